@@ -1,0 +1,23 @@
+"""Machine learning on collider point clouds.
+
+The names below are the public interface. Each is imported on first use, so that the command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gyrotrack.core.errors import GyrotrackError
+    from gyrotrack.tracking.tracker import Tracker
+
+_HOMES = {
+    "GyrotrackError": "gyrotrack.core.errors",
+    "Tracker": "gyrotrack.tracking.tracker",
+}
+__all__ = ["GyrotrackError", "Tracker"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gyrotrack' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

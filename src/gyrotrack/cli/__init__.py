@@ -1,0 +1,1 @@
+"""The `gyrotrack` command: argument parsing and progress display only."""

@@ -1,0 +1,27 @@
+"""The entry point. Commands import their work when they run, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from gyrotrack.cli import tracks
+from gyrotrack.cli.display import say
+from gyrotrack.core.errors import GyrotrackError
+
+app = typer.Typer(
+    help="Machine learning on collider point clouds.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(tracks.app, name="tracks")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input ends it with one line and exit status 1."""
+    try:
+        app(arguments, prog_name="gyrotrack")
+    except (GyrotrackError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""The stages of HyperTrack that hold for any point cloud."""

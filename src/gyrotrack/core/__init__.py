@@ -1,0 +1,1 @@
+"""What every job shares: errors, atomic writes, settings, threads and compiled loops."""

@@ -1,0 +1,37 @@
+"""Writes that appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gyrotrack.core.errors import GyrotrackError
+
+
+def refuse_existing(path: Path) -> None:
+    """Stop before any work is done if the result would replace a file or a folder with files in it."""
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise GyrotrackError(f"{path}: already exists; choose another name, or pass --overwrite")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden name to write a file or folder under; it takes the place of `path` on success.
+
+    A file replaces a file. A folder replaces only an empty folder.
+    """
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        yield draft
+        for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
+            with file.open("rb+") as stream:
+                os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,27 @@
+"""Typed settings, filled in from TOML presets."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from gyrotrack.core.errors import GyrotrackError, blame
+
+PRESETS = Path(__file__).parents[1] / "presets"
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Base of every component's settings. An unknown key is an error."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def load_preset(job: str, preset: str | Path, kind: type[S]) -> S:
+    """Settings from `presets/<job>/<preset>.toml`, or from the TOML file at `preset`."""
+    shipped = {file.stem: file for file in sorted((PRESETS / job).glob("*.toml"))}
+    file = shipped.get(str(preset), Path(preset))
+    if not file.is_file():
+        raise GyrotrackError(f"{preset}: no such preset; use {', '.join(shipped)} or a TOML file")
+    with blame(file, msgspec.MsgspecError, UnicodeError):
+        return msgspec.toml.decode(file.read_text("utf-8-sig"), type=kind)

@@ -1,0 +1,1 @@
+"""File formats, to and from plain arrays. Nothing here knows a model."""

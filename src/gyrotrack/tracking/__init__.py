@@ -1,0 +1,1 @@
+"""The helix tracker: what a solenoid detector adds to the clustering stages."""
