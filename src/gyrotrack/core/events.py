@@ -1,0 +1,37 @@
+"""An event's hits, and what is true of them. They are separate so that inference cannot see the truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+NOISE = -1  # the label of a point that belongs to no cluster
+
+
+@dataclass(frozen=True)
+class Hits:
+    """One event as measured: `hit_id` (n,) and `xyz` (n, 3) in mm. `source` names it in messages."""
+
+    source: str
+    event_id: int | None
+    hit_id: np.ndarray
+    xyz: np.ndarray
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Labels for some or all of an event's hits, each (n,). A `particle_id` of 0 or less is noise."""
+
+    source: str
+    event_id: int | None
+    hit_id: np.ndarray
+    particle_id: np.ndarray
+    weight: np.ndarray
+
+
+def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The row of each of `wanted` in the distinct integers `ids`, or -1. No id passes through a float."""
+    if not len(ids):
+        return np.full(len(wanted), -1)
+    order = np.argsort(ids)
+    rows = order[np.searchsorted(ids, wanted, sorter=order).clip(max=len(ids) - 1)]
+    return np.where(ids[rows] == wanted, rows, -1)

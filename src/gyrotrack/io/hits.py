@@ -1,0 +1,74 @@
+"""Hits, truth and track labels, from TrackML files and plain tables."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.events import Hits, Truth, rows_of
+from gyrotrack.io.discovery import event_number, truth_beside
+from gyrotrack.io.tables import Columns, File, read_table
+
+SUBMISSION = pa.schema([("event_id", pa.int64()), ("hit_id", pa.int64()), ("track_id", pa.int64())])
+WITH_PROBABILITY = SUBMISSION.append(pa.field("probability", pa.float32()))
+MIN_WEIGHTED_HITS = 4  # TrackML gives shorter particles no weight
+
+
+def read_hits(file: File) -> Iterator[Hits]:
+    """Each event of a table with columns x, y, z, and optionally hit_id and event_id."""
+    for source, event_id, rows in read_events(file, dict.fromkeys("xyz", float)):
+        yield Hits(source, event_id, rows["hit_id"], np.stack([rows[axis] for axis in "xyz"], axis=1))
+
+
+def read_truth(file: File) -> Iterator[Truth]:
+    """Each event of a table with particle_id. With no weight column, hits of long enough particles count alike."""
+    for source, event_id, rows in read_events(file, {"particle_id": int, "weight": float}):
+        particle_id = rows["particle_id"]
+        if "weight" not in rows:
+            _, particle, size = np.unique(particle_id, return_inverse=True, return_counts=True)
+            rows["weight"] = 1.0 * (particle_id > 0) * (size[particle] >= MIN_WEIGHTED_HITS)
+        if np.any(rows["weight"] < 0):
+            raise GyrotrackError(f"{source}: has a negative weight")
+        yield Truth(source, event_id, rows["hit_id"], particle_id, rows["weight"])
+
+
+def read_labelled(file: File) -> Iterator[tuple[Hits, Truth]]:
+    """Each event's hits with their truth, row for row."""
+    truths = {truth.event_id: truth for truth in read_truth(truth_beside(file))}
+    for hits in read_hits(file):
+        truth = truths.get(hits.event_id)
+        rows = rows_of(hits.hit_id, truth.hit_id) if truth else np.full(len(hits.hit_id), -1)
+        if truth is None or np.any(rows < 0):
+            raise GyrotrackError(
+                f"{hits.source}: {np.sum(rows < 0)} hits have no truth; training needs it for all"
+            )
+        yield (
+            hits,
+            Truth(truth.source, truth.event_id, hits.hit_id, truth.particle_id[rows], truth.weight[rows]),
+        )
+
+
+def read_events(file: File, types: Mapping[str, type]) -> Iterator[tuple[str, int | None, Columns]]:
+    """A table's rows by event, as (name for messages, event id if known, columns). Hit ids default to 1, 2, ..."""
+    table = read_table(file, {"event_id": int, "hit_id": int, **types}, ("event_id", "hit_id", "weight"))
+    for name, column in table.items():
+        if not (finite := np.isfinite(column)).all():
+            row = finite.argmin()
+            raise GyrotrackError(f"{file}: {name} is {column[row]} in data row {row + 1}; it must be finite")
+    events: list[tuple[str, int | None, slice | np.ndarray]] = [(str(file), event_number(file), slice(None))]
+    if "event_id" in table:
+        order = np.argsort(table["event_id"], kind="stable")
+        ids, starts = np.unique(table["event_id"][order], return_index=True)
+        events = [
+            (f"{file}, event {i}", int(i), at)
+            for i, at in zip(ids, np.split(order, starts[1:]), strict=False)
+        ]
+    for source, event_id, at in events:
+        rows = {name: column[at] for name, column in table.items()}
+        hit_id = np.sort(rows.setdefault("hit_id", np.arange(1, len(next(iter(rows.values()))) + 1)))
+        if len(twice := hit_id[1:][hit_id[1:] == hit_id[:-1]]):
+            raise GyrotrackError(
+                f"{source}: hit_id {twice[0]} is used twice; several events need an event_id column"
+            )
+        yield source, event_id, rows

@@ -1,0 +1,1 @@
+"""TrackML-like events from packages alone: Pythia 8, then ACTS Fatras, then our digitisation."""

@@ -1,0 +1,112 @@
+"""Particles through the TrackML detector, with ACTS Fatras. ACTS takes and gives its data as CSV files."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import acts
+import acts.examples
+import numpy as np
+
+from gyrotrack.io.tables import Columns, read_table, write_table
+from gyrotrack.tracking.simulation.field import solenoid_field
+from gyrotrack.tracking.simulation.particles import ID_FIELDS, KINEMATICS, pack_id, select, unpack_id
+
+QUIET = acts.logging.FATAL  # Fatras logs an error for each of the few particles that it gives up on
+MIN_MOMENTUM_GEV = 0.1  # left at its default, Fatras drops everything under 0.5 GeV
+CROSSING = ("tx", "ty", "tz", "tpx", "tpy", "tpz")
+_MODULE_IDS = ("geometry_id", "volume_id", "layer_id", "module_id", "bounds_type")
+_MODULE_SHAPE = (
+    *(f"c{axis}" for axis in "xyz"),
+    *(f"rot_{axis}{local}" for axis in "xyz" for local in "uv"),
+    *(f"bound_param{i}" for i in range(4)),
+)
+
+
+class Fatras:
+    """ACTS's GenericDetector, which is TrackML's, in our solenoid. `modules` has a row per sensor."""
+
+    def __init__(self) -> None:
+        levels = dict.fromkeys(("logLevel", "surfaceLogLevel", "layerLogLevel", "volumeLogLevel"), QUIET)
+        self._detector = acts.examples.GenericDetector(**levels)
+        self._geometry = self._detector.trackingGeometry()
+        with TemporaryDirectory() as folder:
+            self.field = _field_map(Path(folder) / "field.txt")
+            sequence = _sequence(folder)
+            sequence.addWriter(
+                acts.examples.CsvTrackingGeometryWriter(
+                    level=QUIET,
+                    trackingGeometry=self._geometry,
+                    outputDir=folder,
+                    writePerEvent=False,
+                    writeSensitive=True,
+                    outputPrecision=12,
+                )
+            )
+            sequence.run()
+            types = dict.fromkeys(_MODULE_IDS, int) | dict.fromkeys(_MODULE_SHAPE, float)
+            surfaces = read_table(Path(folder) / "detectors.csv", types)
+        sensors = select(surfaces, surfaces["module_id"] > 0)
+        self.modules = select(sensors, np.unique(sensors["geometry_id"], return_index=True)[1])
+
+    def propagate(self, particles: Columns, seed: int) -> tuple[Columns, Columns]:
+        """Where the particles cross sensors (`index` counts along each), and the particles with their products."""
+        fields = {f"particle_id_{name}": value for name, value in unpack_id(particles["particle_id"]).items()}
+        zeros = np.zeros_like(particles["particle_id"])
+        given = fields | {name: particles[name] for name in ("particle_type", *KINEMATICS)}
+        with TemporaryDirectory() as folder:
+            stem = f"{folder}/event000000000"
+            write_table(Path(f"{stem}-given.csv"), given | {"process": zeros, "vt": zeros})
+            self._run(folder, seed)
+            hits = {"geometry_id": int, "index": int} | dict.fromkeys(CROSSING, float)
+            made = {"particle_type": int} | dict.fromkeys(KINEMATICS, float)
+            return _read(f"{stem}-hits.csv", hits), _read(f"{stem}-made.csv", made)
+
+    def _run(self, folder: str, seed: int) -> None:
+        examples, sequence = acts.examples, _sequence(folder)
+        sequence.addReader(
+            examples.CsvParticleReader(
+                level=QUIET, inputDir=folder, inputStem="given", outputParticles="given"
+            )
+        )
+        sequence.addAlgorithm(
+            examples.FatrasSimulation(
+                level=QUIET,
+                inputParticles="given",
+                outputParticles="made",
+                outputSimHits="hits",
+                randomNumbers=examples.RandomNumbers(seed=seed),
+                trackingGeometry=self._geometry,
+                magneticField=self.field,
+                generateHitsOnSensitive=True,
+                emScattering=True,
+                emEnergyLossIonisation=True,
+                emEnergyLossRadiation=True,
+                emPhotonConversion=True,
+                pMin=MIN_MOMENTUM_GEV * acts.UnitConstants.GeV,
+            )
+        )
+        output = {"level": QUIET, "outputDir": folder, "outputPrecision": 9}
+        sequence.addWriter(examples.CsvSimHitWriter(inputSimHits="hits", outputStem="hits", **output))
+        sequence.addWriter(examples.CsvParticleWriter(inputParticles="made", outputStem="made", **output))
+        sequence.run()
+
+
+def _sequence(folder: str) -> Any:
+    return acts.examples.Sequencer(
+        events=1, numThreads=1, trackFpes=False, logLevel=QUIET, outputDir=folder, outputTimingFile=""
+    )
+
+
+def _field_map(file: Path) -> Any:
+    # r must vary fastest: ACTS misreads the other order without a word.
+    z, r = (grid.ravel() for grid in np.mgrid[-3400:3400:137j, 0:1200:25j])
+    np.savetxt(file, np.column_stack([r, z, *solenoid_field(r, z)]), fmt="%.6f")
+    units = acts.UnitConstants
+    return acts.MagneticFieldMapRz(str(file), lengthUnit=units.mm, bFieldUnit=units.T)
+
+
+def _read(file: str, types: dict[str, type]) -> Columns:
+    table = read_table(Path(file), types | {f"particle_id_{name}": int for name in ID_FIELDS})
+    particle_id = pack_id(**{name: table.pop(f"particle_id_{name}") for name in ID_FIELDS})
+    return table | {"particle_id": particle_id}
