@@ -7,8 +7,72 @@ import typer
 
 from gyrotrack.cli.display import Bars, say, show
 from gyrotrack.cli.options import AsJson, Device, Overwrite, Seed, Threads
+from gyrotrack.core.errors import GyrotrackError
 
 app = typer.Typer(help="Find particle tracks in detector hits.", no_args_is_help=True)
+
+
+@app.command()
+def find(
+    inputs: Annotated[
+        list[Path], typer.Argument(help="TrackML files, folders or zips; CSV or Parquet tables.")
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", help="A .csv, .csv.gz or .parquet file.")],
+    model: Annotated[str, typer.Option(help="fast, accurate, or a model folder.")] = "accurate",
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the tracks of each event. Coordinates are in mm, and track 0 means no track."""
+    from gyrotrack.core.atomic import refuse_existing
+    from gyrotrack.io.discovery import find_files
+    from gyrotrack.io.tables import check_table_name
+
+    check_table_name(output)
+    files = find_files(inputs, "hits")
+    if output.exists() and any(isinstance(file, Path) and file.samefile(output) for file in files):
+        raise GyrotrackError(f"{output}: is also an input; write the result elsewhere")
+    if not overwrite:
+        refuse_existing(output)
+
+    from gyrotrack.tracking.files import find_tracks
+    from gyrotrack.tracking.tracker import Tracker
+
+    totals = find_tracks(Tracker.load(model, device, threads), files, output, Bars())
+    say(f"{output}: " + ", ".join(f"{count:,} {name}" for name, count in totals.items()))
+
+
+@app.command()
+def score(
+    truth: Annotated[Path, typer.Argument(help="TrackML truth, or a table that labels some or all hits.")],
+    result: Annotated[Path, typer.Argument(help="A table with hit_id and track_id, such as find writes.")],
+    as_json: AsJson = False,
+) -> None:
+    """Print the TrackML score, efficiency, fake rate and duplicate rate."""
+    from gyrotrack.tracking.files import score_tracks
+
+    show(score_tracks([truth], result, Bars()), as_json)
+
+
+@app.command()
+def train(
+    data: Annotated[
+        list[Path], typer.Argument(help="TrackML events with truth, or tables with particle_id.")
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
+    preset: Annotated[str, typer.Option(help="fast, accurate, or a TOML file.")] = "accurate",
+    seed: Seed = 0,
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a tracker for your detector. After a kill, the same command carries on."""
+    from gyrotrack.tracking.learning.train import train_tracker
+
+    train_tracker(
+        data, output, preset, seed=seed, device=device, threads=threads, overwrite=overwrite, progress=Bars()
+    )
+    say(f"{output}: model written")
 
 
 @app.command()

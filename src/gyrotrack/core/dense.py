@@ -1,0 +1,155 @@
+"""Small perceptrons on the CPU, a cache-sized block of rows at a time, fused with what makes their input.
+
+For layers 16 to 64 wide a BLAS call spends longer on memory than on arithmetic. Here a block's activations stay
+in the first-level cache from its features to its output.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from torch import Tensor
+
+from gyrotrack.core.kernels import GRAIN, OPTIONS, Array, Formula, compiled, formula, on_host, run
+from gyrotrack.core.simd import LANES, broadcast, load, maximum, splat, stack_floats, store
+from gyrotrack.core.threads import parallel
+
+BLOCK = 64  # rows
+MAX_FEATURES = 48
+_FEATURE_FLOATS = BLOCK * MAX_FEATURES
+
+
+class Packed(NamedTuple):
+    """`weights` holds, for each layer and each register of its outputs, the bias and then a row per input."""
+
+    weights: np.ndarray
+    widths: np.ndarray
+
+
+def pack(layers: list[tuple[Tensor, Tensor]]) -> Packed:
+    pieces = []
+    for matrix, bias in map(on_host, layers):
+        rows = np.pad(np.vstack([bias, matrix.T]), ((0, 0), (0, -len(bias) % LANES)))
+        pieces.append(rows.reshape(len(rows), -1, LANES).transpose(1, 0, 2).ravel())
+    weights = _aligned(sum(map(len, pieces)))
+    weights[:] = np.concatenate(pieces)
+    return Packed(weights, np.array([layers[0][0].shape[1], *(len(bias) for _, bias in layers)]))
+
+
+def _aligned(floats: int) -> np.ndarray:
+    """A buffer that starts on a cache line, so that no register's load straddles two."""
+    buffer = np.empty(floats + 16, np.float32)
+    skip = -buffer.__array_interface__["data"][0] % 64 // 4
+    return buffer[skip : skip + floats]
+
+
+@numba.njit(no_cpython_wrapper=True, **OPTIONS)
+def _layers(x: Array, row_step: int, column_step: int, net: Packed, scratch: Array) -> tuple[int, int]:
+    """Run a block through `net`. Returns the offset and row length of the result in `scratch`."""
+    weights, widths = net
+    source, target, at = 0, len(scratch) // 2, 0
+    for layer in range(len(widths) - 1):
+        inputs, padded = widths[layer], (widths[layer + 1] + LANES - 1) // LANES * LANES
+        floor = splat(0.0 if layer < len(widths) - 2 else -3e38)
+        for column in range(0, padded, LANES):
+            for row in range(0, BLOCK, 8):  # eight independent sums keep both multiply-add units busy
+                a = b = c = d = e = f = g = h = load(weights, at, LANES)
+                i = source + row * row_step
+                for k in range(1, inputs + 1):
+                    w = load(weights, at + k * LANES, LANES)
+                    a = a + w * broadcast(x, i)
+                    b = b + w * broadcast(x, i + row_step)
+                    c = c + w * broadcast(x, i + 2 * row_step)
+                    d = d + w * broadcast(x, i + 3 * row_step)
+                    e = e + w * broadcast(x, i + 4 * row_step)
+                    f = f + w * broadcast(x, i + 5 * row_step)
+                    g = g + w * broadcast(x, i + 6 * row_step)
+                    h = h + w * broadcast(x, i + 7 * row_step)
+                    i += column_step
+                sums = (a, b, c, d, e, f, g, h)
+                for j in range(8):
+                    store(scratch, target + (row + j) * padded + column, LANES, maximum(sums[j], floor))
+            at += (inputs + 1) * LANES
+        x, row_step, column_step = scratch, padded, 1
+        source, target = target, len(scratch) // 2 - target
+    return source, row_step
+
+
+@formula
+def _copy(source: Array, start: int, target: Array, to: int, count: int) -> None:
+    for k in range(0, count, LANES):
+        store(target, to + k, count - k, load(source, start + k, count - k))
+
+
+item: Formula = None  # the feature formula; see `compiled`
+
+
+def _from_features(start: int, stop: int, net: Packed, scratch: Array, out: Array, arguments: tuple) -> None:
+    x = stack_floats(_FEATURE_FLOATS)
+    for first in range(max(start, 0), stop, BLOCK):
+        for row in range(BLOCK):
+            values = item(min(first + row, stop - 1), *arguments)
+            _spill(x, row, values)
+        at, step = _layers(x, 1, BLOCK, net, scratch)
+        for row in range(min(BLOCK, stop - first)):
+            _copy(scratch, at + row * step, out, (first + row) * out.shape[1], out.shape[1])
+
+
+@numba.extending.intrinsic
+def _spill(typing: Any, x: Any, row: Any, values: Any) -> Any:
+    """Write a tuple down one column of the (features, BLOCK) block, with no loop left to unroll."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        start = builder.gep(context.make_array(x)(context, builder, given[0]).data, [given[1]], inbounds=True)
+        for k in range(len(values)):
+            builder.store(
+                builder.extract_value(given[2], k), builder.gep(start, [given[1].type(k * BLOCK)], True)
+            )
+
+    fits = getattr(values, "dtype", None) == numba.float32 and len(values) <= MAX_FEATURES
+    return (numba.void(x, numba.intp, values), emit) if fits else None
+
+
+@formula
+def _from_rows(
+    start: int, stop: int, net: Packed, scratch: Array, out: Array, parts: tuple, residual: bool
+) -> None:
+    inputs, width, own = net.widths[0], out.shape[1], parts[0][0]
+    for first in range(start, stop, BLOCK):
+        rows, column = min(BLOCK, stop - first), 0
+        for table, index in parts:
+            for row in range(BLOCK):
+                i = first + min(row, rows - 1)
+                i = index[i] if len(index) else i
+                _copy(table, i * table.shape[1], scratch, row * inputs + column, table.shape[1])
+            column += table.shape[1]
+        at, step = _layers(scratch, inputs, 1, net, scratch)
+        for row in range(rows):
+            for k in range(0, width, LANES):
+                to, value = (first + row) * width + k, load(scratch, at + row * step + k, LANES)
+                store(out, to, width - k, value + load(own, to, width - k) if residual else value)
+
+
+def _scratch(net: Packed) -> np.ndarray:
+    return _aligned(2 * BLOCK * (max(net.widths.tolist()) + LANES))
+
+
+def apply_to_features(net: Packed, features: Formula, arguments: tuple, out: Tensor) -> None:
+    """Fill row i of `out` with the network's answer to `features(i, *arguments)`."""
+    loop, arrays, result = compiled(_from_features, features), on_host(arguments), out.numpy()
+    parallel(lambda start, stop: loop(start, stop, net, _scratch(net), result, arrays), len(out), GRAIN)
+
+
+_EVERY_ROW = np.empty(0, np.int32)
+
+
+def apply_to_rows(
+    net: Packed, parts: list[tuple[Tensor, Tensor | None]], residual: bool, out: Tensor
+) -> None:
+    """Fill row i of `out` with the answer to the rows `table[index[i]]` of all parts, side by side."""
+    given = tuple((table.contiguous(), _EVERY_ROW if index is None else index) for table, index in parts)
+    parallel(
+        lambda start, stop: run(_from_rows, start, stop, net, _scratch(net), out, given, residual),
+        len(out),
+        GRAIN,
+    )

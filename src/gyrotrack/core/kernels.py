@@ -1,0 +1,174 @@
+"""Loops written once, for one item, and run over all items on the CPU's threads or on a GPU.
+
+A `formula` is a function of numbers and arrays that Numba can compile for either device. `launch` runs one for
+each item, on the device where its tensors are. Inside a formula those tensors are arrays.
+"""
+
+import hashlib
+import re
+import warnings
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from gyrotrack.core.threads import parallel
+
+Array: TypeAlias = Any  # a tensor outside formulas, an array inside
+Formula: TypeAlias = Any
+
+GRAIN = 4096  # items that are worth waking a thread for
+CUDA_BLOCK = 128
+# Formulas allocate nothing, so reference counting (`_nrt`) would only slow their loops.
+OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def formula(function: Callable[..., Any]) -> Formula:
+    """Compile `function` into its callers. It cannot be called from Python: see `launch` and `for_torch`.
+
+    Its float literals become float32, since Numba would widen every expression that they touch.
+    """
+    code = function.__code__
+    constants = tuple(np.float32(value) if type(value) is float else value for value in code.co_consts)
+    function.__code__ = code.replace(co_consts=constants)
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+@cache
+def for_torch(function: Formula) -> Callable[..., Any]:
+    """A formula that is plain arithmetic, as a function of tensors, with gradients."""
+    plain = function.py_func
+    called = {name: plain.__globals__.get(name) for name in plain.__code__.co_names}
+    inner = {name: for_torch(value) for name, value in called.items() if hasattr(value, "py_func")}
+    return FunctionType(plain.__code__, plain.__globals__ | inner)
+
+
+@cache
+def _digest(module: str) -> str:
+    """Of a module's source and all that it imports from this package. Numba's own cache watches one file."""
+    file = Path(__file__).parents[2].joinpath(*module.split(".")).with_suffix(".py")
+    if not file.is_file():
+        return ""
+    source = file.read_text("utf-8")
+    imported = re.findall(r"^from (gyrotrack\.\S+) import", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()[:12]
+
+
+def _bind(template: Callable[..., Any], function: Formula) -> Callable[..., Any]:
+    """A copy of `template` in which the global name `item` is `function`. Closures could not be cached."""
+    bound = FunctionType(template.__code__, template.__globals__ | {"item": function})
+    digest = _digest(function.__module__) + _digest(template.__module__)[:4]
+    bound.__name__ = bound.__qualname__ = f"{template.__name__}_{function.__name__}_{digest}"
+    return bound
+
+
+@cache
+def compiled(template: Callable[..., Any], function: Formula) -> Callable[..., Any]:
+    """`template` around `function`, for the CPU, cached on disk."""
+    return numba.njit(nogil=True, cache=True, **OPTIONS)(_bind(template, function))
+
+
+item: Formula = None  # see `_bind`
+
+
+def _each(start: int, stop: int, arguments: tuple) -> None:
+    for i in range(max(start, 0), stop):  # `max` tells the compiler that no index wraps round
+        item(i, *arguments)
+
+
+def _once(arguments: tuple) -> Any:
+    return item(*arguments)
+
+
+def _row(i: int, out: Array, arguments: tuple) -> None:
+    values = item(i, *arguments)
+    for column in range(len(values)):
+        out[i, column] = values[column]
+
+
+@cache
+def _row_writer(function: Formula) -> Formula:
+    writer = _bind(_row, function)
+    writer.__module__ = function.__module__
+    return formula(writer)
+
+
+def has_cuda_kernels() -> bool:
+    return find_spec("numba_cuda") is not None
+
+
+@cache
+def _cuda_kernel(function: Formula) -> Any:
+    from numba import cuda
+
+    def each(items: int, arguments: tuple) -> None:
+        i = cuda.grid(1)
+        if i < items:
+            function(i, *arguments)
+
+    return cuda.jit(each)
+
+
+def _converted(value: Any, convert: Callable[[Tensor], Any]) -> Any:
+    if isinstance(value, Tensor):
+        return convert(value)
+    if isinstance(value, tuple):
+        parts = [_converted(part, convert) for part in value]
+        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+    return np.float32(value) if isinstance(value, float) else value
+
+
+def on_host(value: Any) -> Any:
+    """`value` with its tensors as NumPy arrays and its floats as float32, through any depth of tuples."""
+    return _converted(value, lambda tensor: tensor.numpy(force=True))
+
+
+def device_of(value: Any) -> torch.device:
+    """The device of the first tensor in nested tuples."""
+    return value.device if isinstance(value, Tensor) else device_of(value[0])
+
+
+def launch(function: Formula, items: int, *arguments: Any, grain: int = GRAIN) -> None:
+    """Call `function(i, *arguments)` for each i below `items`, in any order."""
+    device = device_of(arguments)
+    if device.type == "cpu":
+        loop, arrays = compiled(_each, function), on_host(arguments)
+        parallel(lambda start, stop: loop(start, stop, arrays), items, grain)
+    elif items:
+        from numba import cuda
+
+        with cuda.gpus[device.index], warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Grid size")  # small events cannot fill a GPU
+            arrays = _converted(arguments, lambda tensor: cuda.as_cuda_array(tensor.detach(), sync=False))
+            stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
+            _cuda_kernel(function)[-(-items // CUDA_BLOCK), CUDA_BLOCK, stream](items, arrays)
+
+
+def run(function: Formula, *arguments: Any) -> Any:
+    """Call a formula that is serial by nature, on the CPU. Tensors that it writes must be there."""
+    return compiled(_once, function)(on_host(arguments))
+
+
+def tabulate(function: Formula, items: int, width: int, *arguments: Any) -> Tensor:
+    """(items, width) floats, whose row i is the tuple that `function(i, *arguments)` returns."""
+    out = empty((items, width), torch.float32, device_of(arguments))
+    launch(_row_writer(function), items, out, arguments)
+    return out
+
+
+_NUMPY_TYPES = {torch.float32: np.float32, torch.int32: np.int32, torch.int64: np.int64, torch.bool: np.bool_}
+HOST = torch.device("cpu")
+
+
+def empty(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.device = HOST) -> Tensor:
+    """Like `torch.empty`. NumPy asks the system for huge pages, which makes first writes several times faster."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape, _NUMPY_TYPES[dtype]))
+    return torch.empty(shape, dtype=dtype, device=device)

@@ -1,0 +1,98 @@
+"""Teaching the Set Transformers. A micro-graph's target is the particle that most of its pivots belong to."""
+
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from gyrotrack.core.events import NOISE
+from gyrotrack.core.kernels import Array, empty, formula, launch
+from gyrotrack.core.segments import owners, spans, starts_of
+from gyrotrack.tracking.learning.labelled import Labelled
+from gyrotrack.tracking.learning.lesson import Lesson, draw, thin
+from gyrotrack.tracking.micrographs import HIT, PROBE, Micrographs, token_features
+from gyrotrack.tracking.probes import PIVOT
+from gyrotrack.tracking.rounds import Round
+
+VERDICT_WEIGHT = 0.25  # of a set's two verdicts, against its mean token
+FAKE_WEIGHT = 0.05  # membership means little where the set is not real
+TOKENS_PER_SAMPLE = 2
+
+
+class Targets(NamedTuple):
+    """Whether each token (n,) is the majority particle's, and each set (c, 2) real and whole."""
+
+    member: Tensor
+    verdicts: Tensor
+
+
+@formula
+def _vote(c: int, out: Targets, starts: Array, particle: Array, is_pivot: Array, sizes: Array) -> None:
+    winner, most, pivots = NOISE, 0, 0
+    for i in range(starts[c], starts[c + 1]):
+        votes = 0
+        for j in range(starts[c], starts[c + 1]):
+            votes += (particle[j] == particle[i]) * (1 + 64 * is_pivot[j])  # other hits only break ties
+        if votes > most and particle[i] != NOISE:
+            winner, most = particle[i], votes
+        pivots += is_pivot[i]
+    members = own_pivots = 0
+    for i in range(starts[c], starts[c + 1]):
+        belongs = particle[i] == winner and winner != NOISE
+        out.member[i], members, own_pivots = belongs, members + belongs, own_pivots + belongs * is_pivot[i]
+    real = 2 * own_pivots > pivots and members >= 3
+    out.verdicts[c, 0], out.verdicts[c, 1] = real, real and members >= sizes[winner + 1]
+
+
+def targets(event: Labelled, graphs: Micrographs) -> Targets:
+    hit, device = graphs.tokens[HIT], graphs.tokens.device
+    particle = torch.where(hit >= 0, event.particle[hit], NOISE)
+    is_pivot = ((hit >= 0) & (hit == graphs.probes.ids[PIVOT, graphs.tokens[PROBE]])).int()
+    out = Targets(
+        empty(len(hit), torch.float32, device), empty((len(graphs.summary), 2), torch.float32, device)
+    )
+    launch(
+        _vote, len(out.verdicts), out, graphs.starts, particle, is_pivot, torch.bincount(event.particle + 1)
+    )
+    return out
+
+
+def micrographs_at(stage: Round, event: Labelled, trial: int) -> tuple[Labelled, Micrographs]:
+    pool, pivots = stage.seed(event.pool)
+    return event.on(pool), next(islice(stage.trials(pool, pivots, []), trial, None))
+
+
+def teach_judge(stage: Round, trial: int, lesson: Lesson) -> None:
+    def sample(event: Labelled, generator: torch.Generator) -> tuple[Tensor, ...]:
+        event, graphs = micrographs_at(stage, event, trial)
+        member, verdicts = targets(event, graphs)
+        x = token_features(event.pool.hits, graphs, stage.layers, range(len(member))).table()
+        real = verdicts[owners(graphs.starts), 0]
+        weight = (FAKE_WEIGHT + real) * torch.where(
+            member > 0, 0.5 + 0.5 * event.worth[graphs.tokens[HIT]], 1.0
+        )
+        kept, _ = thin(
+            torch.full_like(verdicts[:, 0], TOKENS_PER_SAMPLE * lesson.quota / (len(x) + 1)), generator
+        )
+        sizes = graphs.starts.diff()[kept]
+        rows = spans(graphs.starts[kept], sizes)[0]
+        return x[rows], member[rows], weight[rows], sizes, verdicts[kept]
+
+    x, member, weight, sizes, verdicts = lesson.collect(sample)
+    judge, starts, schedule = stage.judges[trial], starts_of(sizes), lesson.settings.transformer
+    if trial:
+        judge.load_state_dict(stage.judges[trial - 1].state_dict())
+    else:
+        judge.embed.standardise(x)
+
+    def loss(step: int, generator: torch.Generator) -> Tensor:
+        sets = draw(len(sizes), schedule.batch, generator)
+        rows, begins = spans(starts[sets], sizes[sets])
+        members, said = judge(x.index_select(0, rows), begins)
+        of_tokens = binary_cross_entropy_with_logits(members, member[rows], weight[rows])
+        return of_tokens + VERDICT_WEIGHT * binary_cross_entropy_with_logits(said, verdicts[sets])
+
+    if len(sizes):
+        lesson.fit(judge, loss, schedule)

@@ -1,0 +1,101 @@
+"""Teaching one round, each stage on what the stages before it let through."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from gyrotrack.core.mlp import Features
+from gyrotrack.core.segments import owners
+from gyrotrack.tracking.doublets import doublet_features
+from gyrotrack.tracking.layers import Layers
+from gyrotrack.tracking.learning.filters import teach_filter
+from gyrotrack.tracking.learning.gates import teach_gate
+from gyrotrack.tracking.learning.gnn import teach_gnn
+from gyrotrack.tracking.learning.judges import micrographs_at, targets, teach_judge
+from gyrotrack.tracking.learning.labelled import Labelled
+from gyrotrack.tracking.learning.lesson import Lesson
+from gyrotrack.tracking.learning.roads import teach_road
+from gyrotrack.tracking.learning.voxels import cut_rings, link_rings
+from gyrotrack.tracking.micrographs import HIT
+from gyrotrack.tracking.rounds import Round
+from gyrotrack.tracking.settings import RoundSettings
+from gyrotrack.tracking.triplets import triplet_features
+
+
+def teach_round(
+    settings: RoundSettings,
+    layers: Layers,
+    lesson: Lesson,
+    for_voxels: Sequence[Labelled],
+    held_out: Sequence[Labelled],
+) -> Round:
+    """The voxels learn from other events than the networks, which would otherwise trust them too much."""
+    cells = cut_rings(for_voxels, layers, settings.cells)
+    links = link_rings(
+        lesson.progress.track(for_voxels, f"{lesson.name} voxels"), layers, cells, settings.voxel_price
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(lesson.seed)
+        stage = Round(settings, layers, cells, links)
+
+    def named(name: str) -> Lesson:
+        return replace(lesson, name=f"{lesson.name} {name}")
+
+    def report(name: str, candidates: Callable[[Labelled], tuple[int, float]]) -> None:
+        counts, ceilings = zip(*map(candidates, held_out), strict=True)
+        lesson.progress.say(f"  {name:<18}{fmean(counts):>12,.0f} per event, ceiling {fmean(ceilings):.4f}")
+
+    def after(stages: int) -> Callable[[Labelled], tuple[int, float]]:
+        def count(event: Labelled) -> tuple[int, float]:
+            event, hits = _candidates(stage, event, stages)
+            return hits.shape[1], event.ceiling(hits)
+
+        return count
+
+    def doublets(event: Labelled) -> tuple[Labelled, Tensor, Features]:
+        pool, pairs = stage.pairs(event.pool)
+        return event.on(pool), pairs[:2], doublet_features(pool.hits, pairs, links.log_odds)
+
+    def triplets(event: Labelled) -> tuple[Labelled, Tensor, Features]:
+        pool, pairs = stage.pairs(event.pool)
+        kept = stage.doublets(pool, pairs)
+        joins = stage.joins(pool, kept)
+        return event.on(pool), joins[:3], triplet_features(pool.hits, joins, kept.logit)
+
+    lesson.progress.say(lesson.name)
+    report("hits", lambda event: (event.pool.size, float(event.weight.sum())))
+    report("voxel pairs", after(0))
+    teach_filter(stage.doublet_filter, doublets, settings.doublet_price, named("doublet filter"))
+    report("doublets", after(1))
+    teach_gate(stage, named("gates"))
+    report("gated triplets", after(2))
+    teach_filter(stage.triplet_filter, triplets, settings.triplet_price, named("triplet filter"))
+    report("triplets", after(3))
+    teach_gnn(stage, named("GNN"))
+    teach_road(stage, named("roads"))
+    report("micro-graphs", lambda event: _covered(stage, event))
+    for trial in range(settings.trials):
+        teach_judge(stage, trial, named(f"Set Transformer {trial + 1}"))
+    return stage
+
+
+def _candidates(stage: Round, event: Labelled, stages: int) -> tuple[Labelled, Tensor]:
+    """The hits (k, m) of the candidates that are left after so many of the three stages that follow the voxels."""
+    pool, pairs = stage.pairs(event.pool)
+    if stages == 0:
+        return event.on(pool), pairs[:2]
+    doublets = stage.doublets(pool, pairs)
+    if stages == 1:
+        return event.on(pool), doublets.pairs[:2]
+    joins = stage.joins(pool, doublets)
+    return event.on(pool), (joins if stages == 2 else stage.triplets(pool, doublets, joins).members)[:3]
+
+
+def _covered(stage: Round, event: Labelled) -> tuple[int, float]:
+    event, graphs = micrographs_at(stage, event, 0)
+    member, verdicts = targets(event, graphs)
+    found = graphs.tokens[HIT, member * verdicts[owners(graphs.starts), 0] > 0]
+    return len(verdicts), float(event.weight[found.unique()].sum())

@@ -1,0 +1,122 @@
+"""Micro-graphs: a path's pivots, the hits in its roads and its holes, as tokens for the Set Transformer."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gyrotrack.core.kernels import Array, empty, formula, launch
+from gyrotrack.core.mlp import Features
+from gyrotrack.tracking.helix import rough_log, sign, squash
+from gyrotrack.tracking.layers import Layers, depth_and_along
+from gyrotrack.tracking.pivots import Pivots
+from gyrotrack.tracking.probes import (
+    ARC,
+    BASE,
+    CURVATURE,
+    HEIGHT,
+    IMPACT,
+    LAYER,
+    PATH,
+    PIVOT,
+    RADIUS,
+    SLOPE,
+    Probes,
+)
+from gyrotrack.tracking.roads import Gathered, pull, residuals
+
+TOKEN_FEATURES = 32
+PROBE, HIT, LEADER, RIVALS = range(4)  # the rows of `Micrographs.tokens`; the leader is its probe's first hit
+PIVOTS, HOLES, MEAN_CURVATURE, ORIGIN_Z = range(4)  # the columns of `Micrographs.summary`
+
+
+class Micrographs(NamedTuple):
+    """The `tokens` (4, n) of each path from `starts` (c + 1,) on, and all that their features are made from."""
+
+    starts: Array
+    tokens: Array
+    summary: Array
+    pivots: Pivots
+    probes: Probes
+    roads: Array
+
+
+@formula
+def _assemble(c: int, tokens: Array, summary: Array, probes: Probes, gathered: Gathered) -> None:
+    pivots = holes = bend = 0.0
+    for p in range(probes.starts[c], probes.starts[c + 1]):
+        first, count = gathered.starts[p], gathered.starts[p + 1] - gathered.starts[p]
+        for slot in range(count):
+            i = np.uint32(first + slot)
+            tokens[PROBE, i], tokens[HIT, i] = p, gathered.hits[p, slot]
+            tokens[LEADER, i], tokens[RIVALS, i] = gathered.hits[p, 0], count - 1
+        own = np.float32(probes.ids[PIVOT, p] >= 0)
+        pivots, bend = pivots + own, bend + own * probes.crossing[p, CURVATURE]
+        holes += np.float32(gathered.hits[p, 0] < 0)
+    at, p = probes.crossing, probes.starts[c]
+    summary[c, PIVOTS], summary[c, HOLES], summary[c, MEAN_CURVATURE] = pivots, holes, bend / pivots
+    summary[c, ORIGIN_Z] = at[p, HEIGHT] - at[p, SLOPE] * at[p, RADIUS]
+
+
+def assemble(pivots: Pivots, probes: Probes, roads: Tensor, gathered: Gathered) -> Micrographs:
+    count, device = len(pivots.paths), roads.device
+    tokens = empty((4, int(gathered.starts[-1])), torch.int32, device)
+    summary = empty((count, 4), torch.float32, device)
+    launch(_assemble, count, tokens, summary, probes, gathered, grain=2048)
+    return Micrographs(gathered.starts.index_select(0, probes.starts), tokens, summary, pivots, probes, roads)
+
+
+@formula
+def _features(i: int, hits: Array, graphs: Micrographs, layers: Layers, first: int) -> tuple:
+    token, probes, at, roads = np.uint32(first + i), graphs.probes, graphs.probes.crossing, graphs.roads
+    p, hit, leader = (
+        np.uint32(graphs.tokens[PROBE, token]),
+        graphs.tokens[HIT, token],
+        graphs.tokens[LEADER, token],
+    )
+    c, layer, h = np.uint32(probes.ids[PATH, p]), np.uint32(probes.ids[LAYER, p]), np.uint32(max(hit, 0))
+    there, side, turn = np.float32(hit >= 0), sign(at[p, SLOPE]), sign(at[p, CURVATURE])
+    u, v, depth = residuals(hits, h, probes, p, layers)
+    lead_u, lead_v, lead_depth = residuals(hits, max(leader, 0), probes, p, layers)
+    u_pull, v_pull = pull(u, roads[p, 0], roads[p, 1]) * there, pull(v, roads[p, 2], roads[p, 3]) * there
+    along = depth_and_along(layers, layer, at[p, RADIUS], at[p, HEIGHT])[1]
+    bend, strength = graphs.summary[c, MEAN_CURVATURE], graphs.pivots.strength[c]
+    return (
+        there,
+        np.float32(hit == probes.ids[PIVOT, p]) * there,
+        np.float32(hit == leader),
+        np.float32(probes.ids[PIVOT, p] >= 0),
+        np.float32(graphs.tokens[RIVALS, token]),
+        np.float32(layers.barrel[layer]),
+        rough_log(at[p, RADIUS] + 1.0),
+        squash(at[p, HEIGHT] * side, 100.0),
+        squash(min(along - layers.low[layer], layers.high[layer] - along), 5.0),
+        squash(u_pull, 1.0),
+        squash(v_pull, 1.0),
+        rough_log(1.0 + u_pull * u_pull + v_pull * v_pull),
+        roads[p, 1],
+        roads[p, 3],
+        squash(abs(u - lead_u), 0.03),
+        squash(abs(v - lead_v), 0.05),
+        squash(abs(depth - lead_depth), 0.2),
+        squash(depth * there, 1.0),
+        rough_log(abs(bend) + 5e-5),
+        squash((at[p, CURVATURE] - bend) * sign(bend) / (abs(bend) + 1e-4), 0.03),
+        squash(at[p, SLOPE] * side, 1.0),
+        squash(at[p, ARC], 10.0),
+        squash(at[p, BASE], 10.0),
+        squash(at[p, IMPACT] * turn, 0.5),
+        squash(graphs.summary[c, ORIGIN_Z] * side, 20.0),
+        graphs.summary[c, PIVOTS],
+        graphs.summary[c, HOLES],
+        np.float32(probes.starts[c + np.uint32(1)] - probes.starts[c]) - graphs.summary[c, PIVOTS],
+        strength,
+        graphs.pivots.claim[h] * there,
+        squash(graphs.pivots.claim[h] - strength, 0.1) * there,
+        graphs.pivots.belief[h] * there,
+    )
+
+
+def token_features(hits: Tensor, graphs: Micrographs, layers: Layers, tokens: range) -> Features:
+    return Features(_features, len(tokens), TOKEN_FEATURES, (hits, graphs, layers, tokens.start))

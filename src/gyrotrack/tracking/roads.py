@@ -1,0 +1,173 @@
+"""Roads: a network says how far from each probe the particle's hit may lie, and the nearest hits are gathered.
+
+Residuals are u, along the azimuth, and v, along the layer. Strips measure the two with very different errors.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gyrotrack.clustering.voxels import index_rings, window
+from gyrotrack.core.kernels import Array, empty, formula, launch, tabulate
+from gyrotrack.core.mlp import Features
+from gyrotrack.core.segments import starts_of, take_columns
+from gyrotrack.tracking.helix import PHI, R, Z, position, rough_exp, rough_log, sign, squash
+from gyrotrack.tracking.layers import SITES, Layers, depth_and_along, step_along
+from gyrotrack.tracking.pool import SITE, Pool
+from gyrotrack.tracking.probes import (
+    ALONG_RATE,
+    ANCHOR,
+    ARC,
+    AZIMUTH,
+    AZIMUTH_RATE,
+    BASE,
+    CURVATURE,
+    HEIGHT,
+    IMPACT,
+    LAYER,
+    PARTNER,
+    PIVOT,
+    RADIUS,
+    SLOPE,
+    SPAN,
+    Probes,
+)
+
+ROAD_FEATURES, ROAD_OUTPUTS = 16, 4
+SITES_PER_RING = 16
+MAX_HALF_WIDTH_RAD = np.float32(0.3)
+HITS_PER_PROBE = 4  # the path's own, the overlapping module's, and rivals
+_TURN = np.float32(2 * math.pi)
+
+
+class Rings(NamedTuple):
+    """The pool sorted for searching: `index` for `window`, the `hits` (5, n) in its order, and their `rows`."""
+
+    index: Array
+    hits: Array
+    rows: Array
+
+
+class Gathered(NamedTuple):
+    """Each probe's `hits` (p, HITS_PER_PROBE), pivot first and then by distance, and the `starts` of its tokens.
+
+    A probe that finds nothing has one token, with hit -1: a hole says much about a track.
+    """
+
+    hits: Array
+    starts: Array
+
+
+def sort_into_rings(pool: Pool, layers: Layers) -> Rings:
+    rings = len(layers.place) * SITES // SITES_PER_RING
+    rows, index = index_rings(pool.tags[SITE] // SITES_PER_RING, pool.hits[PHI], rings)
+    return Rings(index, take_columns(pool.hits, rows), rows)
+
+
+@formula
+def _features(p: int, hits: Array, probes: Probes, layers: Layers) -> tuple:
+    at = probes.crossing
+    side, turn = sign(at[p, SLOPE]), sign(at[p, CURVATURE])
+    anchor, partner = position(hits, probes.ids[ANCHOR, p]), position(hits, probes.ids[PARTNER, p])
+    return (
+        np.float32(layers.barrel[np.uint32(probes.ids[LAYER, p])]),
+        rough_log(at[p, RADIUS] + 1.0),
+        squash(at[p, HEIGHT] * side, 100.0),
+        rough_log(abs(at[p, CURVATURE]) + 5e-5),
+        squash(at[p, SLOPE] * side, 1.0),
+        squash(at[p, ARC], 10.0),
+        squash(abs(at[p, ARC]), 10.0),
+        squash(at[p, BASE], 10.0),
+        squash(abs(at[p, BASE]), 10.0),
+        squash(at[p, SPAN], 10.0),
+        squash(at[p, IMPACT] * turn, 1.0),
+        squash(abs(at[p, AZIMUTH_RATE]) * at[p, RADIUS], 0.3),
+        rough_log(anchor[3] + 1.0),
+        squash(anchor[2] * side, 100.0),
+        rough_log(partner[3] + 1.0),
+        squash(partner[2] * side, 100.0),
+    )
+
+
+def road_features(hits: Tensor, probes: Probes, layers: Layers) -> Features:
+    return Features(_features, len(probes.crossing), ROAD_FEATURES, (hits, probes, layers))
+
+
+@formula
+def pull(residual: float, shift: float, gain: float) -> float:
+    """A residual in mm, in units of the road's width and from its centre, given two network outputs."""
+    return residual * rough_exp(gain) - shift
+
+
+@formula
+def residuals(hits: Array, hit: int, probes: Probes, p: int, layers: Layers) -> tuple[float, float, float]:
+    """u and v of a hit that is slid along the track to the layer's middle, mirrored to one sense, and its depth."""
+    at, layer, h = probes.crossing, np.uint32(probes.ids[LAYER, p]), np.uint32(hit)
+    depth, along = depth_and_along(layers, layer, hits[R, h] - at[p, RADIUS], hits[Z, h] - at[p, HEIGHT])
+    turned = hits[PHI, h] - at[p, AZIMUTH] - depth * at[p, AZIMUTH_RATE]
+    turned -= _TURN * np.float32(turned > 0.5 * _TURN) - _TURN * np.float32(turned < -0.5 * _TURN)
+    flip_depth, flip_along = depth_and_along(layers, layer, 1.0, sign(at[p, SLOPE]))
+    u = turned * at[p, RADIUS] * sign(at[p, CURVATURE])
+    return u, (along - depth * at[p, ALONG_RATE]) * flip_along, depth * flip_depth
+
+
+@formula
+def _residuals_of(i: int, hits: Array, pairs: Array, probes: Probes, layers: Layers) -> tuple:
+    return residuals(hits, pairs[1, i], probes, pairs[0, i], layers)
+
+
+def residual_table(hits: Tensor, pairs: Tensor, probes: Probes, layers: Layers) -> Tensor:
+    """(m, 3) residuals for `pairs` (2, m) of a probe and a hit."""
+    return tabulate(_residuals_of, pairs.shape[1], 3, hits, pairs, probes, layers)
+
+
+@formula
+def _search(
+    p: int,
+    found: Array,
+    counts: Array,
+    chi2: Array,
+    roads: Array,
+    probes: Probes,
+    rings: Rings,
+    layers: Layers,
+    width: float,
+) -> None:
+    at, layer, pivot = probes.crossing, probes.ids[LAYER, p], probes.ids[PIVOT, p]
+    u_shift, u_gain, v_shift, v_gain = roads[p, 0], roads[p, 1], roads[p, 2], roads[p, 3]
+    half_depth = layers.half_depth[layer]
+    in_u = (width + abs(u_shift)) / (rough_exp(u_gain) * at[p, RADIUS] + 1e-6)
+    in_phi = min(in_u + half_depth * abs(at[p, AZIMUTH_RATE]), MAX_HALF_WIDTH_RAD)
+    in_v = (width + abs(v_shift)) / (rough_exp(v_gain) + 1e-6) + half_depth * abs(at[p, ALONG_RATE])
+    along = depth_and_along(layers, layer, at[p, RADIUS], at[p, HEIGHT])[1]
+    low = (layer * SITES + step_along(layers, layer, along - in_v)) // SITES_PER_RING
+    high = (layer * SITES + step_along(layers, layer, along + in_v)) // SITES_PER_RING
+    found[p, 0], chi2[p, 0], count = pivot, -1.0, int(pivot >= 0)
+    for ring in range(low, high + 1):
+        first, near, end, size = window(rings.index, ring, min(max(at[p, AZIMUTH], -_TURN), _TURN), in_phi)
+        for j in range(first, first + near):
+            j = j if j < end else j - size
+            u, v, _ = residuals(rings.hits, j, probes, p, layers)
+            u, v = pull(u, u_shift, u_gain), pull(v, v_shift, v_gain)
+            distance = u * u + v * v
+            if (distance < width * width) & (rings.rows[np.uint32(j)] != pivot):
+                slot, count = count, min(count + 1, HITS_PER_PROBE)
+                while slot > 0 and chi2[p, slot - 1] > distance:
+                    if slot < HITS_PER_PROBE:
+                        found[p, slot], chi2[p, slot] = found[p, slot - 1], chi2[p, slot - 1]
+                    slot -= 1
+                if slot < HITS_PER_PROBE:
+                    found[p, slot], chi2[p, slot] = rings.rows[j], distance
+    counts[p] = max(count, 1)
+
+
+def gather(roads: Tensor, probes: Probes, rings: Rings, layers: Layers, width: float) -> Gathered:
+    """The hits within `width` road widths of each probe. `roads` is the network's (p, ROAD_OUTPUTS)."""
+    shape, device = (len(roads), HITS_PER_PROBE), roads.device
+    found, counts = empty(shape, torch.int32, device), empty(len(roads), torch.int32, device)
+    chi2 = empty(shape, torch.float32, device)
+    launch(_search, len(roads), found, counts, chi2, roads, probes, rings, layers, width, grain=1024)
+    return Gathered(found, starts_of(counts))

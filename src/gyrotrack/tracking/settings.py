@@ -1,0 +1,60 @@
+"""What a tracking preset may set. `docs/settings.md` explains each key."""
+
+from typing import Annotated
+
+import msgspec
+
+from gyrotrack.clustering.set_transformer import SetTransformerSettings
+from gyrotrack.core.settings import Settings
+from gyrotrack.tracking.gnn import GNNSettings
+from gyrotrack.training.loop import Schedule
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+Chance = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class RoundSettings(Settings):
+    """A price is the least expected worth for which a stage keeps a candidate; a usual true one is worth 1."""
+
+    cells: Count = 2000
+    voxel_price: Positive = 0.02
+    doublet_price: Positive = 0.02
+    gate_price: Positive = 0.01
+    triplet_price: Positive = 0.02
+    doublet_hidden: tuple[Count, ...] = (16, 16)
+    gate_hidden: tuple[Count, ...] = (16, 16)
+    triplet_hidden: tuple[Count, ...] = (32, 16)
+    road_hidden: tuple[Count, ...] = (32, 16)
+    gnn: GNNSettings = GNNSettings()
+    transformer: SetTransformerSettings = SetTransformerSettings()
+    reach: Count = 2
+    road_width: Positive = 6.0
+    trials: Count = 2
+    retry_below: Chance = 0.9
+
+
+class AssignmentSettings(Settings):
+    """The `settled` cuts choose the tracks that leave the pool after a round; the others, the final tracks."""
+
+    settled_member: Chance = 0.5
+    settled_real: Chance = 0.8
+    settled_whole: Chance = 0.6
+    member: Chance = 0.3
+    real: Chance = 0.3
+
+
+class TrainingSettings(Settings):
+    max_events: Annotated[int, msgspec.Meta(ge=3)] = 1000
+    validation_share: Chance = 0.05
+    voxel_share: Chance = 0.5
+    samples: Count = 4_000_000
+    filters: Schedule = Schedule(steps=2000, batch=4096, learning_rate=1e-2)
+    gnn: Schedule = Schedule(steps=1500, batch=8192, learning_rate=6e-3)
+    transformer: Schedule = Schedule(steps=2500, batch=128, learning_rate=5e-3)
+
+
+class TrackerSettings(Settings):
+    rounds: Annotated[tuple[RoundSettings, ...], msgspec.Meta(min_length=1)]
+    assignment: AssignmentSettings = AssignmentSettings()
+    training: TrainingSettings = TrainingSettings()
