@@ -7,17 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gyrotrack import geometry
     from gyrotrack.core.errors import GyrotrackError
+    from gyrotrack.jets.tagger import Tagger
     from gyrotrack.tracking.tracker import Tracker
 
 _HOMES = {
     "GyrotrackError": "gyrotrack.core.errors",
+    "Tagger": "gyrotrack.jets.tagger",
     "Tracker": "gyrotrack.tracking.tracker",
 }
-__all__ = ["GyrotrackError", "Tracker"]
+__all__ = ["GyrotrackError", "Tagger", "Tracker", "geometry"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "geometry":
+        return import_module("gyrotrack.geometry")
     if name not in _HOMES:
         raise AttributeError(f"module 'gyrotrack' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,131 @@
+"""Jet tagging's speed, each figure beside its peer's in the same run."""
+
+import statistics
+import subprocess
+import sys
+import time
+
+import geoopt
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+
+from benchmarks.jets_geoopt import GeooptPMMLP
+from gyrotrack.core.progress import Progress
+from gyrotrack.core.threads import use_threads
+from gyrotrack.geometry import gromov_delta
+from gyrotrack.io.jetclass import jet_sources
+from gyrotrack.jets import Tagger, TaggerSettings, measure_delta, tag_files
+from gyrotrack.jets.fused.blocks import pack
+from gyrotrack.jets.fused.model import FusedPMMLP
+from gyrotrack.jets.sample import TRAINING, gather_sample
+from gyrotrack.jets.stack import train_stack
+
+CLASSES = ["QCD", "H4q"]
+SEEDS, BATCH = 10, 1024
+WARM_UP, LAP, LAPS = 10, 10, 9  # steps before the clock starts, steps between readings, and readings
+
+
+def now(device):
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def median_seconds(work, device, repeats=15, warm_up=3):
+    times = []
+    for _ in range(warm_up + repeats):
+        start = now(device)
+        work()
+        times.append(now(device) - start)
+    return statistics.median(times[warm_up:])
+
+
+class StepClock(Progress):
+    """Times the steps of the real training loop, as its progress bar."""
+
+    def __init__(self, device):
+        self.device, self.readings = device, []
+
+    def track(self, items, label, total=None):
+        for step in items:
+            if step >= WARM_UP and step % LAP == 0:
+                self.readings.append(now(self.device))
+            yield step
+
+    @property
+    def seconds(self):
+        return float(np.median(np.diff(self.readings))) / LAP
+
+
+def against_geoopt(file, scratch, geometries, device):
+    """Per model: a training step with its batch drawing and optimiser, and a forward pass. Both in float32."""
+    paper = TaggerSettings.choose("paper", seeds=SEEDS, steps=WARM_UP + LAP * LAPS + 1)
+    sample = gather_sample(jet_sources(file), CLASSES, paper.inputs, paper.split, scratch / "sample")
+    clouds = sample.read(CLASSES[1], TRAINING, 0, BATCH)
+    clouds = type(clouds)(clouds.features.contiguous(), clouds.counts.contiguous())
+    features, labels = clouds.features.to(device), torch.arange(BATCH, device=device) % 2
+    for geometry in geometries:
+        clock = StepClock(device)
+        model = train_stack(sample, CLASSES, paper.on(geometry), 0, device, progress=clock)
+        peer = GeooptPMMLP(model).to(device)
+        optimizer = geoopt.optim.RiemannianAdam(peer.parameters(), 1e-3, (0.9, 0.98), weight_decay=5e-4)
+
+        def peer_step(peer=peer, optimizer=optimizer):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(peer(features), labels).backward()
+            optimizer.step()
+
+        yield (
+            f"training step, {geometry}",
+            clock.seconds / SEEDS,
+            median_seconds(peer_step, device, warm_up=6),
+        )
+        if device.type == "cpu":
+            with torch.no_grad():
+                theirs = median_seconds(lambda peer=peer: peer(features), device)
+                fused, rows = FusedPMMLP(model), torch.arange(BATCH)
+                with use_threads(None, torch_count=1):
+                    ours = median_seconds(lambda fused=fused: fused(pack(clouds, rows)), device, 50, 20)
+            yield f"inference, {geometry}", ours / SEEDS, theirs
+
+
+def tagging(file, scratch, jets, model):
+    """`tag_files`, and the whole command with its start-up, against pyarrow reading the same columns."""
+    table, large, cpu = pq.read_table(file), scratch / "large.parquet", torch.device("cpu")
+    repeating = [
+        f"{name}.list.element" for name in table.column_names if name.startswith(("part_is", "part_ch"))
+    ]
+    with pq.ParquetWriter(large, table.schema, use_dictionary=repeating) as writer:
+        for start in range(0, jets, len(table)):
+            writer.write_table(table.slice(0, jets - start), 20_000)
+    tagger, output = Tagger.load(model), scratch / "scores.parquet"
+    read = median_seconds(lambda: pq.read_table(large, columns=tagger.card.inputs.branches), cpu, 3, 1)
+    ours = median_seconds(lambda: tag_files(tagger, large, output, overwrite=True), cpu, 3, 1)
+    yield f"tag_files, {model}, {jets:,} jets", ours, read
+    command = [
+        sys.executable,
+        "-m",
+        "gyrotrack",
+        "jets",
+        "tag",
+        large,
+        "-o",
+        output,
+        "--model",
+        model,
+        "--overwrite",
+    ]
+    whole = median_seconds(lambda: subprocess.run(command, check=True, capture_output=True), cpu, 3, 0)
+    yield f"jets tag with start-up, {model}", whole, read
+
+
+def delta_rates(file):
+    """Jets a second for the exact δ of 20 particles: alone, and from the file to each class's mean."""
+    points, cpu = torch.randn(50_000, 20, 4, generator=torch.Generator().manual_seed(0)), torch.device("cpu")
+    yield "gromov_delta", len(points) / median_seconds(lambda: gromov_delta(points), cpu, 3, 1)
+    jets = pq.read_metadata(file).num_rows
+    yield (
+        "measure_delta, from Parquet",
+        jets / median_seconds(lambda: measure_delta(file, jets=jets), cpu, 3, 1),
+    )

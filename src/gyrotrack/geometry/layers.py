@@ -1,0 +1,116 @@
+"""The layers of Woodward et al. 2024, section 3.
+
+Calling a layer maps points to points. Its `tangent` method is the same map between vectors at the origin,
+log₀ ∘ layer ∘ exp₀, which lets a chain of layers skip the round trips between them.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from gyrotrack.geometry import scales
+from gyrotrack.geometry.spaces import Points, Product, Space, vector_shape
+from gyrotrack.geometry.stereographic import dot
+
+HE_GAIN = 6**0.5  # weights are uniform within ±gain / √inputs; this keeps the variance through a ReLU
+
+
+class ManifoldLinear(nn.Module):
+    """W ⊗ x ⊕ b (the paper's equation 6): (..., inputs) → (..., outputs)."""
+
+    def __init__(self, space: Space, inputs: int, outputs: int, gain: float = HE_GAIN) -> None:
+        super().__init__()
+        bound, self.space = inputs**-0.5, space
+        self.weight = nn.Parameter(torch.empty(*space.stack, outputs, inputs).uniform_(-1, 1) * gain * bound)
+        self.bias = Points(space, torch.empty(vector_shape(space.stack, outputs)).uniform_(-bound, bound))
+
+    def _place(self, v: Tensor) -> tuple[Tensor, Tensor]:
+        """The output points, and their κ‖·‖²."""
+        # Stacks keep the points along the fastest axis, so that a few features do not waste vector lanes.
+        z = (self.weight @ v.mT).mT if self.space.stack else v @ self.weight.mT
+        b, k = self.bias.coordinates, self.space.curvature
+        if self.space.flat:
+            return z + b, k
+        alpha, beta, t = scales.affine_scales(dot(z, z), dot(z, b), dot(b, b), k)
+        return alpha * z + beta * b, t
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._place(self.space.log0(x))[0]
+
+    def tangent(self, v: Tensor, relu: bool = False) -> Tensor:
+        """With `relu`, a `ManifoldReLU` follows."""
+        y, t = self._place(v)
+        if relu:
+            return _relu_log(y, t, self.space)
+        return y if self.space.flat else y * scales.log_scale(t)
+
+
+class ManifoldReLU(nn.Module):
+    """As in the paper's code, ReLU on a ball's coordinates, or in a sphere's tangent space. Keeps the shape."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self.space = space
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.space.exp0(_relu_log(x, self.space.curvature * dot(x, x), self.space))
+
+
+def _relu_log(x: Tensor, t: Tensor, space: Space) -> Tensor:
+    cut = x.relu()
+    return (
+        cut
+        if space.flat
+        else cut * scales.log_scale(t if space.spherical else space.curvature * dot(cut, cut))
+    )
+
+
+class TangentLayerNorm(nn.Module):
+    """LayerNorm in the tangent space at the origin: (..., d) → (..., d).
+
+    Over one or two dimensions the usual form leaves little more than a sign. Without `centre`, and with an
+    `epsilon` near 1, it only limits the length of long vectors.
+    """
+
+    def __init__(self, space: Space, dimension: int, centre: bool = True, epsilon: float = 1e-5) -> None:
+        super().__init__()
+        self.space, self.centre, self.epsilon = space, centre, epsilon
+        self.gain = nn.Parameter(torch.ones(vector_shape(space.stack, dimension)))
+        self.shift = nn.Parameter(torch.zeros(vector_shape(space.stack, dimension)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.space.exp0(self.tangent(self.space.log0(x)))
+
+    def tangent(self, v: Tensor) -> Tensor:
+        if self.centre:
+            v = v - v.mean(-1, keepdim=True)
+        v = v * ((v * v).mean(-1, keepdim=True) + self.epsilon).rsqrt()
+        return self.space.fold(v * self.gain + self.shift)
+
+
+class InterManifoldAttention(nn.Module):
+    """Scales each factor of a point by its share of a softmax over the factors: (..., d) → (..., d).
+
+    After Sun et al. 2022. The factors are compared in tangent spaces as wide as the widest of them.
+    """
+
+    def __init__(self, product: Product) -> None:
+        super().__init__()
+        self.product, dimensions = product, product.signature.dimensions
+        width = max(dimensions)
+        self.maps = nn.ModuleList(
+            ManifoldLinear(s, d, width) for s, d in zip(product, dimensions, strict=True)
+        )
+        self.scores = nn.ModuleList(
+            ManifoldLinear(Space(0, False, s.stack), width, 1, gain=1) for s in product
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product.exp0(torch.cat(self.tangent(self.product.split(self.product.log0(x))), -1))
+
+    def tangent(self, vectors: list[Tensor]) -> list[Tensor]:
+        """One (..., dᵢ) for each factor, in and out."""
+        maps: list[ManifoldLinear] = list(self.maps)  # type: ignore[arg-type]
+        mapped = [layer.tangent(v) for layer, v in zip(maps, vectors, strict=True)]
+        mean = sum(mapped[1:], mapped[0]) / len(mapped)
+        scores = [score(u - mean) for score, u in zip(self.scores, mapped, strict=True)]
+        return [share * v for share, v in zip(torch.stack(scores).softmax(0), vectors, strict=True)]

@@ -1,0 +1,108 @@
+"""The scalars that κ-stereographic maps multiply vectors by.
+
+Every map at the origin rescales a vector by a function of t = κ‖x‖² alone. Each function here is one smooth
+expression for all signs of κ, so values and gradients pass through κ = 0 and ‖x‖ = 0 with no special case.
+They use arithmetic and a few tensor methods only, which lets the fused CPU loops run the same source.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from numpy.polynomial import Polynomial
+from torch import Tensor
+
+Rational = tuple[tuple[float, ...], tuple[float, ...]]  # coefficients, highest power first
+
+
+def _convergent(numerators: list[int]) -> Rational:
+    """1 / (1 + a₁t / (3 + a₂t / (5 + …))) as a ratio of polynomials in t (Abramowitz and Stegun 4.3.94, 4.4.43)."""
+    top, bottom = Polynomial([1.0]), Polynomial([2.0 * len(numerators) + 1])
+    for n in range(len(numerators), 0, -1):
+        top, bottom = bottom, (2 * n - 1) * bottom + Polynomial([0, numerators[n - 1]]) * top
+    return tuple((top.coef[::-1] / top.coef[0]).tolist()), tuple((bottom.coef[::-1] / top.coef[0]).tolist())
+
+
+@dataclass(frozen=True)
+class _Precision:
+    margin: float  # points stay this share of the radius from the rim, and this angle from the far pole
+    rounding: float
+    halvings: int  # of the angle, before the arctangent's continued fraction
+    tangent: Rational
+    arctangent: Rational
+
+
+def _precision(margin: float, rounding: float, halvings: int, depth: int) -> _Precision:
+    squares = [n * n for n in range(1, depth + 1)]
+    return _Precision(margin, rounding, halvings, _convergent([-1] * depth), _convergent(squares))
+
+
+# The margins are geoopt's. The depths are the least that reach the type's rounding error within them.
+_SINGLE, _DOUBLE = _precision(4e-3, 2e-7, 2, 8), _precision(1e-5, 1e-15, 4, 18)
+
+
+def _precision_of(t: Tensor) -> _Precision:
+    return _DOUBLE if t.dtype == torch.float64 else _SINGLE
+
+
+def polynomial(coefficients: tuple[float, ...], t: Tensor) -> Tensor:
+    """Horner's rule, for two or more coefficients with the highest power first."""
+    value = coefficients[0] * t + coefficients[1]
+    for coefficient in coefficients[2:]:
+        value = value * t + coefficient
+    return value
+
+
+def fold_scale(t: Tensor) -> Tensor:
+    """log₀(exp₀ v) / v. It is 1, until v reaches the ball's rim and stops, or the sphere's far pole and wraps."""
+    margin = _precision_of(t).margin
+    rim, pole = 0.5 * math.log(2 / margin - 1), math.pi / 2 - margin
+    angle = t.abs().clamp_min(1.0).sqrt()
+    wrapped = (angle - math.pi * (angle * (1 / math.pi)).round()).clamp_min(-pole).clamp_max(pole)
+    return wrapped.where(t > 0, angle.clamp_max(rim)) / angle
+
+
+def exp_scale(t: Tensor) -> Tensor:
+    """exp₀(v) / v: tan(√t) / √t, which is tanh(√−t) / √−t below zero."""
+    top, bottom = _precision_of(t).tangent
+    fold = fold_scale(t)
+    t = t * fold * fold
+    return fold * polynomial(top, t) / polynomial(bottom, t)
+
+
+def log_scale(t: Tensor) -> Tensor:
+    """log₀(x) / x: arctan(√t) / √t, which is artanh(√−t) / √−t below zero."""
+    precision = _precision_of(t)
+    t = t.clamp_min(precision.rounding - 1)
+    adjacent = 1 + (1 + t).sqrt()  # each step halves the angle arctan(√t / adjacent)
+    for _ in range(precision.halvings - 1):
+        adjacent = adjacent + (adjacent * adjacent + t).sqrt()
+    top, bottom = precision.arctangent
+    t = t / (adjacent * adjacent)
+    return 2**precision.halvings * polynomial(top, t) / (polynomial(bottom, t) * adjacent)
+
+
+def rim_scale(t: Tensor) -> Tensor:
+    """The factor that brings a point back inside the ball's margin; 1 for any other point."""
+    return 1 / (t * (-1 / (1 - _precision_of(t).margin) ** 2)).clamp_min(1.0).sqrt()
+
+
+def addition_divisor(first: Tensor, second: Tensor, total: Tensor) -> Tensor:
+    """The denominator of x ⊕ y, from the t of x, y and x + y. In this form nothing cancels near the rim."""
+    return ((1 + first) * (1 + second) - total).clamp_min(_precision_of(total).margin ** 2)
+
+
+def addition_scales(first: Tensor, second: Tensor, total: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(a, c, t of the result), where x ⊕ y = a (x + y) − c x, from the t of x, y and x + y."""
+    inverse = 1 / addition_divisor(first, second, total)
+    t = total * inverse
+    inside = rim_scale(t)
+    return inside * inverse * (1 + first), inside * t, inside * inside * t
+
+
+def affine_scales(zz: Tensor, zb: Tensor, bb: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(α, β, t of the result), where exp₀(z) ⊕ b = α z + β b, from the three dot products."""
+    stretch = exp_scale(k * zz)
+    xx = stretch * stretch * zz
+    a, c, t = addition_scales(k * xx, k * bb, k * (xx + 2 * stretch * zb + bb).clamp_min(0.0))
+    return stretch * (a - c), a, t

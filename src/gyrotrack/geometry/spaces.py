@@ -1,0 +1,99 @@
+"""Spaces as modules: they own a curvature, which can be learnt, saved and copied like any weight.
+
+A `stack` such as (10,) makes that many independent copies, which take inputs of shape (*stack, n, d).
+"""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from gyrotrack.geometry import scales, stereographic
+from gyrotrack.geometry.signature import Signature
+from gyrotrack.geometry.stereographic import dot
+
+Stack = tuple[int, ...]
+
+
+def vector_shape(stack: Stack, width: int) -> tuple[int, ...]:
+    """The shape of one vector per copy, such that it broadcasts against the inputs."""
+    return (*stack, 1, width) if stack else (width,)
+
+
+class Space(nn.Module):
+    """A space of constant curvature. A learnable curvature is free to change sign.
+
+    With a fixed curvature of 0 it is `flat`, and layers skip the geometry. It is `spherical` if it starts so.
+    """
+
+    curvature: Tensor
+
+    def __init__(self, curvature: float, learnable: bool = True, stack: Stack = ()) -> None:
+        super().__init__()
+        self.flat, self.spherical, self.stack = curvature == 0 and not learnable, curvature > 0, stack
+        value = torch.full(vector_shape(stack, 1), float(curvature))
+        self.curvature = nn.Parameter(value) if learnable else nn.Buffer(value)
+
+    def exp0(self, v: Tensor) -> Tensor:
+        """Vectors at the origin (..., d) → points (..., d)."""
+        return v if self.flat else stereographic.exp0(v, self.curvature)
+
+    def log0(self, x: Tensor) -> Tensor:
+        """Points (..., d) → vectors at the origin (..., d)."""
+        return x if self.flat else stereographic.log0(x, self.curvature)
+
+    def fold(self, v: Tensor) -> Tensor:
+        """log₀(exp₀ v), without the round trip."""
+        return v if self.flat else v * scales.fold_scale(self.curvature * dot(v, v))
+
+
+class Points(nn.Module):
+    """Learnable points (..., d), which `RiemannianAdam` moves along geodesics."""
+
+    def __init__(self, space: Space, coordinates: Tensor) -> None:
+        super().__init__()
+        self.space = space
+        self.coordinates = nn.Parameter(stereographic.project(coordinates, space.curvature).detach())
+
+
+class Product(nn.Module):
+    """A product of spaces. Its points and vectors are (..., d), with the factors' coordinates side by side."""
+
+    def __init__(self, signature: str | Signature, learnable: bool = True, stack: Stack = ()) -> None:
+        super().__init__()
+        self.signature = Signature.parse(signature) if isinstance(signature, str) else signature
+        curvatures = self.signature.initial_curvatures
+        self.spaces = nn.ModuleList(Space(k, learnable and k != 0, stack) for k in curvatures)
+
+    def __iter__(self) -> Iterator[Space]:
+        return (space for space in self.spaces if isinstance(space, Space))
+
+    def split(self, x: Tensor) -> list[Tensor]:
+        """Each factor's coordinates."""
+        return list(x.split(self.signature.dimensions, -1))
+
+    def _each(self, operation: Callable[..., Tensor], *operands: Tensor) -> list[Tensor]:
+        pieces = zip(self, *map(self.split, operands), strict=True)
+        return [operation(*parts, space.curvature) for space, *parts in pieces]
+
+    def exp0(self, v: Tensor) -> Tensor:
+        return torch.cat(self._each(stereographic.exp0, v), -1)
+
+    def log0(self, x: Tensor) -> Tensor:
+        return torch.cat(self._each(stereographic.log0, x), -1)
+
+    def exp(self, x: Tensor, v: Tensor) -> Tensor:
+        return torch.cat(self._each(stereographic.exp, x, v), -1)
+
+    def log(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.cat(self._each(stereographic.log, x, y), -1)
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.cat(self._each(stereographic.add, x, y), -1)
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return torch.cat(self._each(stereographic.transport, x, y, v), -1)
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """(...): the factors' distances, added in quadrature."""
+        return torch.linalg.vector_norm(torch.stack(self._each(stereographic.distance, x, y), -1), dim=-1)

@@ -1,0 +1,157 @@
+"""One particle of 64 jets through every factor and the attention between them, forwards and backwards.
+
+`plan` has a row for each factor. `tape` has `room` rows for each stage of each factor, and the gradients `back`
+are laid out in the same way.
+"""
+
+import numpy as np
+
+from gyrotrack.core.kernels import formula
+from gyrotrack.jets.fused.lanes import Lanes, Rows, accumulate, larger, lift, spread
+from gyrotrack.jets.fused.layers import dot, fold, fold_back, linear, linear_back, normalise, normalise_back
+
+DEPTH = 3  # linear layers in each factor (the paper's section 4)
+
+
+# A row of the plan. Each `_AT` is an offset into a model's weights, but the last, which is into the jet's vector.
+KIND = 0
+WIDTHS = 1  # of the input, then of each layer
+LAYERS_AT = WIDTHS + DEPTH + 1  # one for each layer
+NORM_AT, MAP_AT, SCORE_AT, CURVATURE_AT, POOLED_AT, COLUMNS = range(LAYERS_AT + DEPTH, LAYERS_AT + DEPTH + 6)
+
+# A factor's stages: its input, its layers, and these. SHARE holds its share of the attention, then its map's
+# deviation from the factors' mean.
+NORM, FOLDED, MAP, SHARE, STAGES = range(DEPTH + 1, DEPTH + 6)
+
+_exp = lift(lambda value: value.exp())
+
+
+@formula
+def encode(plan: np.ndarray, room: int, norm: tuple[float, float], w: Rows, x: Rows, tape: Rows) -> None:
+    """Leave each factor's vector in its stage FOLDED, and its share of the attention in SHARE."""
+    for f in range(len(plan)):
+        at, own = plan[f], tape + f * STAGES * room
+        k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
+        fold(k, kind, at[WIDTHS], x, own)
+        for i in range(DEPTH):
+            m, n = at[WIDTHS + i], at[WIDTHS + i + 1]
+            linear(w + at[LAYERS_AT + i], k, kind, i < DEPTH - 1, m, n, own + i * room, own + (i + 1) * room)
+        normalise(w + at[NORM_AT], norm[0], norm[1], d, own + DEPTH * room, own + NORM * room)
+        fold(k, kind, d, own + NORM * room, own + FOLDED * room)
+        own[SHARE * room] = spread(1)
+    if len(plan) > 1:
+        _attend(plan, room, w, tape)
+
+
+@formula
+def _attend(plan: np.ndarray, room: int, w: Rows, tape: Rows) -> None:
+    factors, width, stretch = len(plan), _widest(plan), STAGES * room
+    for f in range(factors):
+        at, own = plan[f], tape + f * stretch
+        k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
+        linear(w + at[MAP_AT], k, kind, False, d, width, own + FOLDED * room, own + MAP * room)
+    _centre(factors, width, stretch, tape + MAP * room, tape + (SHARE * room + 1))
+    shares, peak, total = tape + SHARE * room, spread(-1e30), spread(0)
+    for f in range(factors):
+        score = w + plan[f, SCORE_AT]
+        shares[f * stretch] = dot(shares + (f * stretch + 1), score, width) + score[width]
+        peak = larger(peak, shares[f * stretch])
+    for f in range(factors):
+        shares[f * stretch] = _exp(shares[f * stretch] - peak)
+        total += shares[f * stretch]
+    for f in range(factors):
+        shares[f * stretch] = shares[f * stretch] / total
+
+
+@formula
+def _widest(plan: np.ndarray) -> int:
+    width = 0
+    for f in range(len(plan)):
+        width = max(width, plan[f, WIDTHS + DEPTH])
+    return width
+
+
+@formula
+def _centre(factors: int, width: int, stretch: int, vectors: Rows, out: Rows) -> None:
+    """Take the factors' mean from each factor's vector. The map is its own transpose."""
+    for i in range(width):
+        total = spread(0)
+        for f in range(factors):
+            total += vectors[f * stretch + i]
+        for f in range(factors):
+            out[f * stretch + i] = vectors[f * stretch + i] - total * (1 / factors)
+
+
+@formula
+def pool(plan: np.ndarray, room: int, tape: Rows, weight: Lanes, pooled: Rows) -> None:
+    """Add the encoded particle, times `weight`, to its jet's vector."""
+    for f in range(len(plan)):
+        own, part = tape + f * STAGES * room, pooled + plan[f, POOLED_AT]
+        share = weight * own[SHARE * room]
+        for i in range(plan[f, WIDTHS + DEPTH]):
+            part[i] += share * own[FOLDED * room + i]
+
+
+@formula
+def encode_back(
+    plan: np.ndarray,
+    room: int,
+    centre: float,
+    w: Rows,
+    dw: Rows,
+    x: Rows,
+    tape: Rows,
+    back: Rows,
+    weight: Lanes,
+    g: Rows,
+) -> None:
+    """Add to `dw` what the particle on the `tape` owes, given the gradient `g` of its jet's vector."""
+    if len(plan) > 1:
+        _attend_back(plan, room, w, dw, tape, back, weight, g)
+    for f in range(len(plan)):
+        at, own, grads = plan[f], tape + f * STAGES * room, back + f * STAGES * room
+        k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
+        share, last = weight * own[SHARE * room], grads + FOLDED * room
+        for i in range(d):
+            direct = share * g[at[POOLED_AT] + i]
+            last[i] = last[i] + direct if len(plan) > 1 else direct
+        dk = fold_back(k, kind, d, own + NORM * room, own + FOLDED * room, last)
+        normalise_back(
+            w + at[NORM_AT], dw + at[NORM_AT], centre, d, own + NORM * room, last, grads + DEPTH * room
+        )
+        for i in range(DEPTH - 1, -1, -1):
+            layer, m, n, here, there = (
+                at[LAYERS_AT + i],
+                at[WIDTHS + i],
+                at[WIDTHS + i + 1],
+                i * room,
+                (i + 1) * room,
+            )
+            passed = own + here, own + there, grads + there, grads + here
+            dk += linear_back(w + layer, dw + layer, k, kind, i < DEPTH - 1, m, n, *passed)
+        accumulate(dw + at[CURVATURE_AT], dk + fold_back(k, kind, at[WIDTHS], x, own, grads))
+
+
+@formula
+def _attend_back(
+    plan: np.ndarray, room: int, w: Rows, dw: Rows, tape: Rows, back: Rows, weight: Lanes, g: Rows
+) -> None:
+    factors, width, stretch = len(plan), _widest(plan), STAGES * room
+    shares, dshares, expected = tape + SHARE * room, back + SHARE * room, spread(0)
+    for f in range(factors):
+        vector = tape + (f * stretch + FOLDED * room)
+        dshares[f * stretch] = weight * dot(g + plan[f, POOLED_AT], vector, plan[f, WIDTHS + DEPTH])
+        expected += shares[f * stretch] * dshares[f * stretch]
+    for f in range(factors):
+        dscore, score = shares[f * stretch] * (dshares[f * stretch] - expected), plan[f, SCORE_AT]
+        accumulate(dw + (score + width), dscore)
+        for i in range(width):
+            accumulate(dw + (score + i), dscore * shares[f * stretch + 1 + i])
+            dshares[f * stretch + 1 + i] = dscore * w[score + i]
+    _centre(factors, width, stretch, dshares + 1, back + MAP * room)
+    for f in range(factors):
+        at, own, grads = plan[f], tape + f * stretch, back + f * stretch
+        k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
+        passed = own + FOLDED * room, own + MAP * room, grads + MAP * room, grads + FOLDED * room
+        dk = linear_back(w + at[MAP_AT], dw + at[MAP_AT], k, kind, False, d, width, *passed)
+        accumulate(dw + at[CURVATURE_AT], dk)

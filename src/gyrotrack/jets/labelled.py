@@ -1,0 +1,59 @@
+"""Labelled jets as clouds, class by class, for as long as the caller wants more."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from gyrotrack.io.jetclass import JetSource, particles_of
+from gyrotrack.io.jetclass_labels import Labeller, read_labels
+from gyrotrack.jets.features import Clouds, Inputs
+from gyrotrack.jets.fused.blocks import featurise
+
+
+def labelled_clouds(
+    sources: Iterable[JetSource], classes: Sequence[str], inputs: Inputs, wanted: Callable[[], np.ndarray]
+) -> Iterator[tuple[int, Clouds, np.ndarray, int]]:
+    """For each batch and class: its index, its usable jets and their pT, and how many were unusable.
+
+    `wanted()` says (classes,) which classes still need jets. A file with none of them costs only its labels.
+    """
+    for source in sources:
+        if not wanted().any():
+            return
+        if not np.isin(read_labels(source, classes), np.flatnonzero(wanted())).any():
+            continue
+        labeller = Labeller(source, classes)
+        columns = [*inputs.branches, *labeller.columns]
+        for clouds, pt, labels in source.batches(columns, partial(_parse, inputs, labeller)):
+            usable = clouds.counts.numpy() > 0
+            for label in np.flatnonzero(wanted()).tolist():
+                rows = np.flatnonzero((labels == label) & usable)
+                yield (
+                    label,
+                    clouds[torch.from_numpy(rows)],
+                    pt[rows],
+                    int(np.sum(labels == label)) - len(rows),
+                )
+            if not wanted().any():
+                return
+
+
+def _parse(
+    inputs: Inputs, labeller: Labeller, batch: pa.RecordBatch
+) -> tuple[Clouds, np.ndarray, np.ndarray]:
+    blocks, pt = featurise(particles_of(batch, inputs.branches), inputs)
+    return blocks.clouds(), pt, labeller(batch)
+
+
+def first_jets(
+    sources: Iterable[JetSource], classes: Sequence[str], inputs: Inputs, limit: int
+) -> Iterator[tuple[int, Clouds]]:
+    """Batches of one class each, with its index, until each class has given `limit` usable jets."""
+    room = np.full(len(classes), limit)
+    for label, clouds, _, _ in labelled_clouds(sources, classes, inputs, lambda: room > 0):
+        if len(clouds):
+            yield label, clouds[: room[label]]
+            room[label] -= min(len(clouds), room[label])

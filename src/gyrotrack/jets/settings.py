@@ -1,0 +1,79 @@
+"""Everything that decides how a tagger is trained. `presets/jets/default.toml` explains each setting."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from gyrotrack.core.errors import blame
+from gyrotrack.core.settings import Settings, load_preset
+from gyrotrack.geometry import Signature
+from gyrotrack.jets.features import Inputs
+from gyrotrack.jets.network import Architecture
+from gyrotrack.training.loop import Schedule
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+PLATEAU, FINAL_RATE = (
+    0.3,
+    0.01,
+)  # the paper's schedule: the share of steps at the full rate, and where it ends
+
+
+class TaggerSchedule(Schedule):
+    steps: Count = 5000
+    batch: Count = 1024
+    learning_rate: Annotated[float, msgspec.Meta(gt=0)] = 4e-2
+    weight_decay: Annotated[float, msgspec.Meta(ge=0)] = 0.0
+    betas: tuple[Fraction, Fraction] = (0.9, 0.98)
+    decay: Literal["cosine", "plateau"] = "cosine"
+    clip: bool = True
+
+    def rate(self, step: int) -> float:
+        if self.decay == "cosine":
+            return super().rate(step)
+        return self.learning_rate * FINAL_RATE ** max(0, (step / self.steps - PLATEAU) / (1 - PLATEAU))
+
+
+class Split(Settings):
+    """The share of each class kept for validation, and again for the test; and the most jets used per class."""
+
+    held_out: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.15
+    max_held_out: Count = 100_000
+    max_training: Count = 2_500_000
+
+
+class TaggerSettings(Settings):
+    seeds: Count = 10
+    inputs: Inputs = msgspec.field(default_factory=Inputs)
+    architecture: Architecture = Architecture()
+    schedule: TaggerSchedule = TaggerSchedule()
+    split: Split = Split()
+
+    @classmethod
+    def choose(
+        cls,
+        preset: str | Path = "default",
+        *,
+        geometry: str | None = None,
+        seeds: int | None = None,
+        steps: int | None = None,
+        particles: int | None = None,
+        particle_id: bool = True,
+    ) -> "TaggerSettings":
+        """A preset by name or file, with whichever of its settings are given here replaced."""
+        base = load_preset("jets", preset, cls)
+        inputs = base.inputs if particle_id else base.inputs.without_particle_id()
+        chosen = replace(
+            base.on(geometry or base.architecture.geometry),
+            seeds=base.seeds if seeds is None else seeds,
+            inputs=inputs if particles is None else replace(inputs, particles=particles),
+            schedule=base.schedule if steps is None else replace(base.schedule, steps=steps),
+        )
+        with blame("settings", msgspec.ValidationError):
+            return msgspec.convert(msgspec.to_builtins(chosen), cls)
+
+    def on(self, geometry: str) -> "TaggerSettings":
+        """The same settings on another geometry."""
+        return replace(self, architecture=replace(self.architecture, geometry=str(Signature.parse(geometry))))

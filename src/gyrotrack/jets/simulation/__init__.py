@@ -1,0 +1,1 @@
+"""JetClass-like jets: Pythia 8, a particle-flow detector, anti-kT clustering and truth matching."""

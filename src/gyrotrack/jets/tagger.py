@@ -1,0 +1,103 @@
+"""A trained PM-MLP with all that is needed to apply it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.settings import Settings
+from gyrotrack.core.threads import use_threads
+from gyrotrack.io.jetclass import Jets, JetSource, jet_sources, particles_of
+from gyrotrack.jets.features import MOMENTA, Inputs
+from gyrotrack.jets.fused.blocks import featurise
+from gyrotrack.jets.fused.model import FusedPMMLP
+from gyrotrack.jets.network import PMMLP, Architecture
+from gyrotrack.training.folders import load_model, save_model
+
+WRONG_UNIT = 30  # jets this many times harder or softer than any in training are in MeV or TeV
+KINEMATIC_TWINS = {("QCD", "Tbqq"): "top-kin", ("QCD", "H4q"): "h4q-kin"}
+
+
+class Card(Settings):
+    """`model.json`. `training` is a record for people; nothing reads it."""
+
+    classes: tuple[str, ...]
+    inputs: Inputs
+    architecture: Architecture
+    jet_pt_gev: tuple[float, float]
+    training: dict[str, Any]
+
+
+class Tagger:
+    """Gives each jet a score for each of `classes`. It reads particles' branches only, never labels."""
+
+    def __init__(self, card: Card, weights: dict[str, torch.Tensor]) -> None:
+        self.card = card
+        self.network = PMMLP.seeded(card.architecture, len(card.inputs.features), len(card.classes), [0])
+        self.network.assign(weights)
+        self.network.requires_grad_(False)
+        self._fused = FusedPMMLP(self.network)
+
+    @classmethod
+    def load(cls, model: str | Path = "top") -> "Tagger":
+        """A shipped tagger by name, or a model folder."""
+        card, weights = load_model(model, "jets", Card)
+        with blame(model):
+            return cls(card, weights)
+
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        save_model(Path(folder), "jets", self.card, self.network.weights(0), overwrite)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.card.classes)
+
+    @property
+    def without_particle_id(self) -> str:
+        """Advice for jets that lack particle id."""
+        twin = KINEMATIC_TWINS.get(self.card.classes)
+        own = "a model trained with --no-particle-id"
+        return f"without particle id, use {f'the model {twin}, or ' if twin else ''}{own}"
+
+    def predict(self, jets: Any) -> np.ndarray:
+        """Scores (jets, classes) for an Awkward array, Arrow table or files with JetClass's branches, in GeV.
+
+        A jet with no usable particle gets NaN.
+        """
+        parts = [scores for source in self.open(jets) for scores, _ in self.stream(source)]
+        return np.concatenate([np.empty((0, len(self.classes)), np.float32), *parts])
+
+    def open(self, jets: Any) -> Sequence[JetSource]:
+        """The sources in `jets`, once all are known to have the branches that this tagger reads."""
+        sources = jet_sources(jets)
+        for source in sources:
+            source.require(MOMENTA, "every model needs each particle's four-momentum under JetClass's names")
+            source.require(self.card.inputs.branches, self.without_particle_id)
+        return sources
+
+    def stream(self, source: JetSource) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Scores (jets, classes) and jet pT (jets,), a batch at a time."""
+        branches, checked = self.card.inputs.branches, False
+        for scores, pt in source.batches(branches, lambda batch: self._score(particles_of(batch, branches))):
+            if not checked and pt.any():
+                self._check_unit(source, float(np.median(pt[pt > 0])))
+                checked = True
+            yield scores, pt
+
+    def _score(self, jets: Jets) -> tuple[np.ndarray, np.ndarray]:
+        with use_threads(None, torch_count=1):
+            blocks, pt = featurise(jets, self.card.inputs)
+            scores = self._fused(blocks)[0].mT.softmax(0)
+        filled = blocks.counts.flatten()[: len(jets)] > 0
+        return blocks.unsort(scores.where(filled, torch.nan).mT).numpy(), pt
+
+    def _check_unit(self, source: JetSource, median_pt: float) -> None:
+        low, high = self.card.jet_pt_gev
+        if not low / WRONG_UNIT < median_pt < high * WRONG_UNIT:
+            raise GyrotrackError(
+                f"{source.name}: the median jet pT is {median_pt:.3g}, and this model knows {low:.0f} to {high:.0f} GeV; "
+                "give momenta in GeV, or train a model on such jets"
+            )

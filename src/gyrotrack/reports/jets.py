@@ -1,0 +1,141 @@
+"""The jet report: what a scan found, and what taggers and Gromov's δ make of labelled jets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.io.jetclass import jet_sources
+from gyrotrack.io.jetclass_labels import read_labels
+from gyrotrack.jets.delta import describe_scaling, measure_delta
+from gyrotrack.jets.embedding import embed_particles
+from gyrotrack.jets.features import Inputs
+from gyrotrack.jets.metrics import background_efficiency, background_of, roc_curve, score_jets
+from gyrotrack.jets.scan_tables import ROC, ROC_EFFICIENCIES, SUMMARY, Row, read_rows
+from gyrotrack.jets.tagger import Tagger
+from gyrotrack.reports import jet_plots
+from gyrotrack.reports.page import PAGE, Page, report_folder
+from gyrotrack.reports.style import plot_style
+
+EMBEDDED_JETS = 1000  # of each class; about as many particles as a corner plot can show
+_SHOWN = (
+    "signal",
+    "geometry",
+    "parameters",
+    "accuracy",
+    "accuracy_error",
+    "auc",
+    "lowest",
+    "median",
+    "highest",
+)
+_JUDGED = ("seeds_at_chance", "gap", "margin", "verdict")
+
+
+def report_jets(
+    inputs: Sequence[str | Path],
+    output: str | Path,
+    models: Sequence[str | Path] = (),
+    *,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> Path:
+    """Write a page and its plots to the folder `output`, and return the page. `inputs` are scans and labelled jets.
+
+    Without `models`, those of each scan that the paper draws (R4 and H4), or else its leaders, are applied to the jets.
+    """
+    scans = [Path(path) for path in inputs if Path(path, SUMMARY).is_file()]
+    files = [Path(path) for path in inputs if Path(path) not in scans]
+    if not files and (models or not scans):
+        raise GyrotrackError("a report needs a scan's folder, or labelled jets; and --model needs jets")
+    taggers = {Path(model).name: Tagger.load(model) for model in models}
+    with report_folder(Path(output), "Jet tagging on product manifolds", overwrite) as page, plot_style():
+        for scan in scans:
+            with blame(scan, KeyError, IndexError):
+                summary = read_rows(scan / SUMMARY)
+                _add_scan(page, scan, summary)
+            if files and not models:
+                taggers |= {
+                    Path(row["model"]).name: Tagger.load(scan / row["model"]) for row in _drawn(summary)
+                }
+        if files:
+            _add_delta(page, files, progress)
+        if taggers:
+            _add_taggers(page, files, taggers, progress)
+    return Path(output) / PAGE
+
+
+def _drawn(summary: Sequence[Row]) -> list[Row]:
+    papers = [row for row in summary if row["geometry"] in ("R4", "H4")]
+    return papers or list({row["signal"]: row for row in summary if row["gap"] == 0}.values())
+
+
+def _add_scan(page: Page, scan: Path, summary: list[Row]) -> None:
+    page.section(
+        f"Scan {scan.resolve().name}",
+        "Each geometry's best seed is chosen on validation jets and measured on test jets. Within a dimension, the "
+        "geometry with the best mean validation accuracy leads. Another is behind only if its mean test accuracy "
+        "trails by a gap beyond the margin, which allows for the seeds' spread and the test's size at 95% confidence.",
+    )
+    page.plot("accuracy by dimension", jet_plots.accuracy_by_dimension(summary))
+    leaders = {(row["signal"], row["geometry"]) for row in summary if row["gap"] == 0}
+    points: dict[str, dict[str, list[tuple[float, float]]]] = {}
+    for row in read_rows(scan / ROC):
+        if (row["signal"], row["geometry"]) in leaders:
+            curves = points.setdefault(f"{row['signal']}: each dimension's leader, on test jets", {})
+            curves.setdefault(row["geometry"], []).append(
+                (row["signal_efficiency"], row["background_efficiency"])
+            )
+    panels = {
+        title: {name: tuple(np.transpose(xy)) for name, xy in curves.items()}
+        for title, curves in points.items()
+    }
+    page.plot("ROC of the scan", jet_plots.roc_curves(panels))
+    page.table([{name: row[name] for name in (*_SHOWN, *_JUDGED)} for row in summary])
+
+
+def _add_delta(page: Page, files: list[Path], progress: Progress) -> None:
+    inputs = Inputs().without_particle_id()
+    deltas = measure_delta(files, inputs=inputs, progress=progress)
+    page.section(
+        "Gromov δ", f"Of {describe_scaling(inputs)}. The order of the classes depends on this scaling."
+    )
+    page.plot("delta by class", jet_plots.delta_by_class(deltas))
+    page.table([asdict(each) for each in deltas])
+
+
+def _add_taggers(page: Page, files: list[Path], taggers: Mapping[str, Tagger], progress: Progress) -> None:
+    panels: dict[str, dict[str, jet_plots.Curve]] = {}
+    rows = []
+    for name, tagger in progress.track(taggers.items(), "tagging", len(taggers)):
+        classes, scores, background = tagger.classes, tagger.predict(files), background_of(tagger.classes)
+        labels = np.concatenate([read_labels(source, classes) for source in jet_sources(files)])
+        with blame(name):
+            rows.append({"model": name, **score_jets(scores, labels, classes)})
+        labels[np.isnan(scores[:, 0])] = -1
+        for signal in (
+            sorted(set(labels[labels >= 0].tolist()) - {background}) if background in labels else ()
+        ):
+            passing = background_efficiency(roc_curve(scores, labels, signal, background), ROC_EFFICIENCIES)
+            panels.setdefault(f"{classes[signal]} against {classes[background]}", {})[name] = (
+                ROC_EFFICIENCIES,
+                passing,
+            )
+    names = ", ".join(file.name for file in files)
+    page.section("Taggers", f"On all jets in {names}. Any that a tagger was trained on flatter it.")
+    if panels:
+        page.plot("ROC of the taggers", jet_plots.roc_curves(panels))
+    page.table(rows)
+
+    page.section(
+        "Particles in the tangent space", "Where each tagger puts particles before it averages over a jet."
+    )
+    for name, tagger in progress.track(taggers.items(), "drawing", len(taggers)):
+        embedding = embed_particles(tagger, tagger.open(files), EMBEDDED_JETS)
+        title = f"{name} ({tagger.card.architecture.geometry})"
+        if embedding.types:
+            page.plot(f"corner {name} by type", jet_plots.corner(embedding, title, by_type=True))
+        page.plot(f"corner {name} by pT", jet_plots.corner(embedding, title, by_type=False))

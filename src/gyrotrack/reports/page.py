@@ -1,0 +1,83 @@
+"""One self-contained HTML page of plots and tables. Every piece of text is escaped."""
+
+import base64
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from html import escape
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from gyrotrack.core.atomic import atomic, refuse_existing
+from gyrotrack.core.errors import GyrotrackError
+
+PAGE, DPI = "index.html", 100
+_MARK = '<meta name="generator" content="gyrotrack">'
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+img { max-width: 100% } div { overflow-x: auto }
+table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; margin: 1rem 0 }
+th, td { padding: .15rem .6rem; text-align: right; border-bottom: 1px solid #ddd }
+"""
+
+
+class Page:
+    """Collects a page's parts in order. Each plot is also saved as a PNG file in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.parts: list[str] = []
+
+    def section(self, heading: str, text: str) -> None:
+        self.parts.append(f"<h2>{escape(heading)}</h2>\n<p>{escape(text)}</p>")
+
+    def plot(self, name: str, figure: Figure) -> None:
+        stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:100]
+        file = self.folder / f"{stem}.png"
+        if file.exists():
+            file = file.with_stem(f"{stem}-{len(self.parts)}")
+        figure.savefig(file, dpi=DPI)
+        data = base64.b64encode(file.read_bytes()).decode()
+        self.parts.append(f'<img alt="{escape(name)}" src="data:image/png;base64,{data}">')
+
+    def table(self, rows: Sequence[Mapping[str, object]]) -> None:
+        def line(tag: str, cells: Sequence[object]) -> str:
+            texts = (
+                f"{cell:.4g}" if isinstance(cell, float) else "–" if cell is None else str(cell)
+                for cell in cells
+            )
+            return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
+
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        lines = [line("th", [name.replace("_", " ") for name in names])]
+        lines += [line("td", [row.get(name) for name in names]) for row in rows]
+        self.parts.append("<div><table>\n" + "\n".join(lines) + "\n</table></div>")
+
+
+@contextmanager
+def report_folder(folder: Path, title: str, overwrite: bool) -> Iterator[Page]:
+    """Yield a page to fill; `folder` appears with it and its plots on success. `overwrite` replaces only a report."""
+    if not overwrite:
+        refuse_existing(folder)
+    elif folder.exists() and not _is_report(folder):
+        raise GyrotrackError(f"{folder}: holds something other than a report; choose another name")
+    with atomic(folder) as draft:
+        draft.mkdir()
+        page = Page(draft)
+        yield page
+        head = f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n{_MARK}\n<title>{escape(title)}</title>'
+        body = "\n".join(
+            [head, f"<style>{_STYLE}</style>", f"<h1>{escape(title)}</h1>", *page.parts, "</html>\n"]
+        )
+        (draft / PAGE).write_text(body, "utf-8", "backslashreplace")
+        if folder.exists():
+            shutil.rmtree(folder.resolve())
+
+
+def _is_report(folder: Path) -> bool:
+    if not folder.is_dir():
+        return False
+    others = {file.name for file in folder.iterdir() if file.suffix != ".png"}
+    return not any(folder.iterdir()) or (others == {PAGE} and _MARK.encode() in (folder / PAGE).read_bytes())
