@@ -59,12 +59,13 @@ class StepClock(Progress):
 
 
 def against_geoopt(file, scratch, geometries, device):
-    """Per model: a training step with its batch drawing and optimiser, and a forward pass. Both in float32."""
+    """Per model: a whole training step and a forward pass, in float32."""
     paper = TaggerSettings.choose("paper", seeds=SEEDS, steps=WARM_UP + LAP * LAPS + 1)
     sample = gather_sample(jet_sources(file), CLASSES, paper.inputs, paper.split, scratch / "sample")
     clouds = sample.read(CLASSES[1], TRAINING, 0, BATCH)
     clouds = type(clouds)(clouds.features.contiguous(), clouds.counts.contiguous())
     features, labels = clouds.features.to(device), torch.arange(BATCH, device=device) % 2
+    rows = torch.arange(BATCH)
     for geometry in geometries:
         clock = StepClock(device)
         model = train_stack(sample, CLASSES, paper.on(geometry), 0, device, progress=clock)
@@ -84,7 +85,7 @@ def against_geoopt(file, scratch, geometries, device):
         if device.type == "cpu":
             with torch.no_grad():
                 theirs = median_seconds(lambda peer=peer: peer(features), device)
-                fused, rows = FusedPMMLP(model), torch.arange(BATCH)
+                fused = FusedPMMLP(model)
                 with use_threads(None, torch_count=1):
                     ours = median_seconds(lambda fused=fused: fused(pack(clouds, rows)), device, 50, 20)
             yield f"inference, {geometry}", ours / SEEDS, theirs

@@ -29,6 +29,9 @@ Particles = Annotated[
     int | None, typer.Option(min=1, help="The most used per jet.", show_default="the preset's")
 ]
 ParticleId = Annotated[bool, typer.Option(help="Use each particle's charge and type.")]
+Efficiency = Annotated[
+    list[float] | None, typer.Option(help="Of the signal, for the rejection; repeatable.", show_default="0.5")
+]
 Workers = Annotated[int | None, typer.Option(min=1, help="Processes.", show_default="one for each core")]
 
 
@@ -68,15 +71,14 @@ def tag(
 def score(
     truth: Data,
     result: Annotated[Path, typer.Argument(help="What `jets tag` wrote for these jets.")],
-    efficiency: Annotated[list[float], typer.Option(help="Of the signal, for the rejection; repeatable.")] = [
-        0.5
-    ],
+    efficiency: Efficiency = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy, AUC and rejection against the labels."""
+    from gyrotrack.jets.metrics import EFFICIENCIES
     from gyrotrack.jets.scoring import score_files
 
-    show(score_files(truth, result, efficiency), as_json)
+    show(score_files(truth, result, efficiency or EFFICIENCIES), as_json)
 
 
 @app.command()
@@ -125,7 +127,7 @@ def train(
     record = tagger.card.training
     spread = record["validation_accuracy_by_seed"]
     say(
-        f"kept seed {record['chosen_seed']}; validation accuracy ran from {min(spread):.4f} to {max(spread):.4f}. On test jets:"
+        f"validation accuracy over the seeds: {min(spread):.4f} to {max(spread):.4f}. The best, on test jets:"
     )
     show(record["test"], as_json)
 

@@ -15,7 +15,7 @@ from gyrotrack.geometry.stereographic import dot
 class RiemannianAdam(torch.optim.Optimizer):
     """Adam for a whole `model`: its `Points` follow geodesics, and all other parameters straight lines.
 
-    Weight decay is added to the gradient, as in geoopt. A step can be captured in a CUDA graph if `lr` is a tensor.
+    Weight decay is added to the gradient, as in geoopt. With a tensor `lr`, a CUDA graph can hold the step.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class RiemannianAdam(torch.optim.Optimizer):
             )
             if flat := [parameter for parameter in live if parameter not in self.spaces]:
                 grads, means, squares, steps = self._gather(flat)
-                options = {"fused": True, "amsgrad": False, "maximize": False}
+                options: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False}
                 adam(flat, grads, means, squares, [], steps, beta1=beta1, beta2=beta2, **shared, **options)
             if curved := [parameter for parameter in live if parameter in self.spaces]:
                 curvatures = [self.spaces[points].curvature for points in curved]
@@ -82,7 +82,7 @@ def _move(
     eps: float,
     weight_decay: float,
 ) -> None:
-    """Update every point in place. They go through as the rows of one table: zeros on the right change nothing."""
+    """Update every point in place. They are the rows of one table, since trailing zeros change nothing."""
 
     def table(tensors: list[Tensor]) -> Tensor:
         width = max(tensor.shape[-1] for tensor in tensors)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.kernels import Array, formula, launch
+from gyrotrack.core.kernels import Array, Formula, formula, launch
 from gyrotrack.core.simd import stack_floats
 
 EXACT_POINTS = 48  # 194,580 quadruples; larger clouds are sampled
@@ -15,10 +15,11 @@ UNIT_BALL_DELTA = (
 )
 _CLOUDS = 32  # worked on side by side, one in each vector lane
 _DISTANCES = EXACT_POINTS * (EXACT_POINTS - 1) // 2 * _CLOUDS
+_scratch: Formula = stack_floats
 
 
 def gromov_delta(points: Tensor, counts: Tensor | None = None, seed: int = 0) -> tuple[Tensor, Tensor]:
-    """δ and the diameter (clouds,) of the first `counts` (clouds,) of `points` (clouds, slots, d), on the CPU.
+    """δ and the diameter (clouds,) of the first `counts` (clouds,) of `points` (clouds, slots, d).
 
     δ is the largest, over all quadruples, of half the gap between the two larger sums of opposite distances.
     Above EXACT_POINTS points it is the largest over random subsets, which is a lower bound.
@@ -73,7 +74,7 @@ def _diameter(cloud: int, points: Array, sizes: Array, out: Array) -> None:
 
 @formula
 def _widest_gap(block: int, points: Array, sizes: Array, cloud: Array, slots: Array, out: Array) -> None:
-    distances, widest = stack_floats(_DISTANCES), stack_floats(_CLOUDS)
+    distances, widest = _scratch(_DISTANCES), _scratch(_CLOUDS)
     size = min(slots.shape[1], sizes[cloud[block * _CLOUDS]])  # the block's largest cloud comes first
     for lane in range(_CLOUDS):
         trial = min(block * _CLOUDS + lane, len(cloud) - 1)

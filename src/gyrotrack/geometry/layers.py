@@ -45,7 +45,7 @@ class ManifoldLinear(nn.Module):
 
 
 class ManifoldReLU(nn.Module):
-    """As in the paper's code, ReLU on a ball's coordinates, or in a sphere's tangent space. Keeps the shape."""
+    """ReLU on a ball's coordinates, or in a sphere's tangent space, as in the paper's code."""
 
     def __init__(self, space: Space) -> None:
         super().__init__()

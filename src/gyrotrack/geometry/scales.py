@@ -16,7 +16,10 @@ Rational = tuple[tuple[float, ...], tuple[float, ...]]  # coefficients, highest 
 
 
 def _convergent(numerators: list[int]) -> Rational:
-    """1 / (1 + a₁t / (3 + a₂t / (5 + …))) as a ratio of polynomials in t (Abramowitz and Stegun 4.3.94, 4.4.43)."""
+    """1 / (1 + a₁t / (3 + a₂t / (5 + …))) as a ratio of polynomials in t.
+
+    With each a = −1 it is Lambert's fraction for tan(√t) / √t, and with aₙ = n² Gauss's for arctan(√t) / √t.
+    """
     top, bottom = Polynomial([1.0]), Polynomial([2.0 * len(numerators) + 1])
     for n in range(len(numerators), 0, -1):
         top, bottom = bottom, (2 * n - 1) * bottom + Polynomial([0, numerators[n - 1]]) * top
@@ -54,7 +57,7 @@ def polynomial(coefficients: tuple[float, ...], t: Tensor) -> Tensor:
 
 
 def fold_scale(t: Tensor) -> Tensor:
-    """log₀(exp₀ v) / v. It is 1, until v reaches the ball's rim and stops, or the sphere's far pole and wraps."""
+    """log₀(exp₀ v) / v. It is 1, until v stops at the ball's rim or wraps at the sphere's far pole."""
     margin = _precision_of(t).margin
     rim, pole = 0.5 * math.log(2 / margin - 1), math.pi / 2 - margin
     angle = t.abs().clamp_min(1.0).sqrt()

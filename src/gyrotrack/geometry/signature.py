@@ -29,7 +29,7 @@ class Signature:
         parts = [_FACTOR.fullmatch(part) for part in re.split("[X×]", "".join(text.upper().split()))]
         if not all(parts):
             raise GyrotrackError(
-                f"{text!r} is not a geometry; join factors H, R or S and their dimensions, as in H4 or H4xS2xR2"
+                f"{text!r} is not a geometry; give H, R or S with a dimension, as in H4 or H4xS2xR2"
             )
         return cls(tuple(Factor(part[1], int(part[2])) for part in parts if part))
 

@@ -57,7 +57,7 @@ class Points(nn.Module):
 
 
 class Product(nn.Module):
-    """A product of spaces. Its points and vectors are (..., d), with the factors' coordinates side by side."""
+    """A product of spaces. Points and vectors are (..., d), with the factors' coordinates side by side."""
 
     def __init__(self, signature: str | Signature, learnable: bool = True, stack: Stack = ()) -> None:
         super().__init__()

@@ -1,7 +1,7 @@
 """Gyrovector operations in the κ-stereographic model (Bachmann, Bécigneul and Ganea 2020).
 
 Points x, y and tangent vectors u, v are (..., d) and broadcast together. The curvature `k` is a number, or a
-tensor that broadcasts against (..., 1): negative for the Poincaré ball, 0 for flat space, positive for the sphere.
+tensor that broadcasts against (..., 1): below 0 for the Poincaré ball, and above it for the sphere.
 """
 
 import torch

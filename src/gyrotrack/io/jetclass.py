@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.io.tables import DAMAGE, PARQUET_SUFFIXES
 
-BATCH_JETS = 8192  # about 15 MB of particles, which stays in the processor's cache
-ROOT_READ_JETS = 4 * BATCH_JETS  # uproot has a high cost per read
+BATCH_JETS = 4096  # about 8 MB of particles, which stays in the processor's cache
+ROOT_READ_JETS = 8 * BATCH_JETS  # uproot has a high cost per read
 SUFFIXES = (".root", *PARQUET_SUFFIXES)
 _ARCHIVES = (".zip", ".tar")
 _DAMAGE = (*DAMAGE, tarfile.TarError, ValueError, struct.error)
@@ -27,7 +27,7 @@ _DAMAGE = (*DAMAGE, tarfile.TarError, ValueError, struct.error)
 
 @dataclass(frozen=True)
 class Jets:
-    """Jet i owns the columns offsets[i]:offsets[i + 1] of `values` (branches, particles). Missing values are NaN."""
+    """Jet i is the columns offsets[i]:offsets[i + 1] of `values` (branches, particles). NaN is missing."""
 
     values: np.ndarray
     offsets: np.ndarray
@@ -57,7 +57,7 @@ class JetSource:
 
 
 def jet_sources(data: Any) -> list[JetSource]:
-    """The sources in `data`: files, folders and archives (in name order), or an Awkward array or Arrow table."""
+    """From files, folders and archives (each in name order), or an Awkward array or Arrow table."""
     paths = [data] if isinstance(data, str | os.PathLike) else data
     if not (
         isinstance(paths, list | tuple) and paths and all(isinstance(p, str | os.PathLike) for p in paths)

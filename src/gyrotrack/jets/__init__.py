@@ -1,4 +1,4 @@
-"""Jet tagging on product manifolds. Each public name is imported on first use, so that workers start quickly."""
+"""Jet tagging on product manifolds. Names are imported on first use, so that workers start quickly."""
 
 from importlib import import_module
 from typing import Any

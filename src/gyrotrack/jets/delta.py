@@ -42,7 +42,7 @@ def measure_delta(
     seed: int = 0,
     progress: Progress = SILENT,
 ) -> list[ClassDelta]:
-    """Gromov's δ of the particles' scaled features (by default the kinematic ones), for each class's first `jets`.
+    """δ of the particles' scaled features (by default the kinematic ones), for each class's first `jets`.
 
     Jets with fewer than four distinct particles have no δ, and are left out.
     """

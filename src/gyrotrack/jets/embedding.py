@@ -16,7 +16,7 @@ PARTICLE_TYPES = [name for name in PARTICLE_ID if name != "charge"]
 
 @dataclass(frozen=True)
 class Embedding:
-    """`coordinates` (particles, d), `log_pt` (particles,), and a mask (particles,) for each type that is known."""
+    """`coordinates` (particles, d), `log_pt` (particles,), and a mask (particles,) for each known type."""
 
     coordinates: np.ndarray
     log_pt: np.ndarray

@@ -96,7 +96,7 @@ def export_onnx(tagger: Tagger, output: str | Path, overwrite: bool = False) -> 
 
 
 def _probe(jets: int, particles: int, branches: int) -> Tensor:
-    """Sprays of particles with about the momenta of real jets. Jet i has i fewer than `particles`, and at least 1."""
+    """Sprays with about the momenta of real jets. Jet i has i particles fewer than the first."""
     rng = np.random.default_rng(0)
     direction = rng.normal(size=(jets, 1, 3)) + 0.2 * rng.normal(size=(jets, particles, 3))
     momentum = direction * rng.exponential(10, (jets, particles, 1))

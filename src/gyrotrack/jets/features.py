@@ -24,7 +24,7 @@ PARTICLE_ID = {
 MAX_VALUE, MIN_MOMENTUM = 1e9, 1e-6
 
 
-class Scaling(Settings):
+class Scaling(Settings, frozen=True):
     """A feature enters the network as (value − centre) × factor."""
 
     centre: float = 0.0
@@ -32,13 +32,13 @@ class Scaling(Settings):
 
 
 def _default_features() -> dict[str, Scaling]:
-    """The paper's ten. The scaling was chosen on simulated validation jets; see `presets/jets/default.toml`."""
+    """The paper's ten, with a scaling chosen on simulated validation jets."""
     momentum, angle = Scaling(centre=3.0, factor=0.4), Scaling(factor=4.0)
     kinematics = {"log_pt": momentum, "log_energy": momentum, "delta_eta": angle, "delta_phi": angle}
     return kinematics | dict.fromkeys(PARTICLE_ID, Scaling(factor=0.3))
 
 
-class Inputs(Settings):
+class Inputs(Settings, frozen=True):
     """The `particles` of highest pT in each jet, and their `features` in order."""
 
     particles: Annotated[int, msgspec.Meta(ge=1)] = 20
@@ -60,7 +60,7 @@ class Inputs(Settings):
 
     @property
     def picks(self) -> list[int]:
-        """Where each feature stands among the results of `kinematics`, followed by the `identity` branches."""
+        """Where each feature stands among the KINEMATICS, followed by the `identity` branches."""
         available = [*KINEMATICS, *self.identity]
         return [available.index(name) for name in self.features]
 
@@ -76,7 +76,7 @@ class Inputs(Settings):
 
 @dataclass(frozen=True)
 class Clouds:
-    """Scaled `features` (jets, slots, features), of which each jet fills its first `counts` (jets,); the rest are 0."""
+    """Scaled `features` (jets, slots, f). A jet fills its first `counts` (jets,) slots; the rest are 0."""
 
     features: Tensor
     counts: Tensor
@@ -91,7 +91,7 @@ class Clouds:
 def kinematics(
     px: Tensor, py: Tensor, pz: Tensor, energy: Tensor, jet_px: Tensor, jet_py: Tensor, jet_pz: Tensor
 ) -> tuple[Tensor, ...]:
-    """The KINEMATICS of particles, given their jets' momenta. As in JetClass, Δη is positive away from η = 0."""
+    """The KINEMATICS of particles in jets. As in JetClass, Δη is positive away from η = 0."""
     pt, jet_pt = (px * px + py * py).sqrt(), (jet_px * jet_px + jet_py * jet_py).sqrt()
     cos, sin = jet_px / jet_pt, jet_py / jet_pt
     delta_phi = (py * cos - px * sin).atan2(px * cos + py * sin)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from gyrotrack.jets.fused.blocks import featurise
 
 
 def labelled_clouds(
-    sources: Iterable[JetSource], classes: Sequence[str], inputs: Inputs, wanted: Callable[[], np.ndarray]
+    sources: Iterable[JetSource], classes: Sequence[str], inputs: Inputs, wanted: Callable[[], Any]
 ) -> Iterator[tuple[int, Clouds, np.ndarray, int]]:
     """For each batch and class: its index, its usable jets and their pT, and how many were unusable.
 

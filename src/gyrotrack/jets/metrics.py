@@ -25,7 +25,7 @@ def bootstrap_error(correct: np.ndarray) -> float:
 def roc_curve(
     scores: np.ndarray, labels: np.ndarray, signal: int, background: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The efficiencies for two classes at each distinct cut on the ratio of their scores, from (0, 0) to (1, 1)."""
+    """Two classes' efficiencies at each distinct cut on the ratio of their scores, from 0 to 1."""
     rows = (labels == signal) | (labels == background)
     pair = scores[rows][:, [signal, background]].astype(float).clip(min=1e-100)
     ratio = pair[:, 0] / pair[:, 1]
@@ -47,10 +47,10 @@ def score_jets(
     classes: Sequence[str],
     efficiencies: Sequence[float] = EFFICIENCIES,
 ) -> Figures:
-    """Figures for `scores` (jets, classes) against `labels` (jets,), which index `classes` or are −1 for other jets.
+    """Figures for `scores` (jets, classes) against `labels` (jets,), which index `classes` or are −1.
 
     `auc` is the mean over pairs of classes. A rejection is None when no background jet passes. With more than
-    two classes, each signal has its own `auc_<class>` and `rejection_<percent>_<class>` against the background.
+    two classes, each signal has `auc_<class>` and `rejection_<percent>_<class>` against the background.
     """
     scores, labels = np.asarray(scores), np.asarray(labels)
     if scores.shape != (len(labels), len(classes)):

@@ -16,7 +16,7 @@ from gyrotrack.jets.features import Clouds
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
-class Architecture(Settings):
+class Architecture(Settings, frozen=True):
     """`presets/jets/default.toml` explains each setting."""
 
     geometry: str = "H16"
@@ -44,7 +44,7 @@ class Branch(nn.Module):
 
 
 class PMMLP(nn.Module):
-    """Every parameter has the leading dimensions (copies, 1); the second broadcasts over a jet's particles."""
+    """Every parameter has the leading dimensions (copies, 1); the second broadcasts over slots."""
 
     def __init__(self, settings: Architecture, features: int, classes: int, copies: int = 1) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class PMMLP(nn.Module):
 
     @classmethod
     def seeded(cls, settings: Architecture, features: int, classes: int, seeds: Sequence[int]) -> "PMMLP":
-        """One copy for each seed, whose weights depend on that seed alone. Torch's own generator is left as it was."""
+        """A copy for each seed, whose weights depend on it alone. Torch's generator is left as it was."""
         with torch.random.fork_rng(devices=[]):
             stacked = cls(settings, features, classes, len(seeds))
             for copy, seed in enumerate(seeds):

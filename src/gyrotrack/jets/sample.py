@@ -115,7 +115,7 @@ def _store(
         unusable += skipped
     lost = f"{unusable} jets have no usable particles" + "; try --no-particle-id" * bool(inputs.identity)
     if not sizes.all():
-        label = sizes.all(1).argmin()
+        label = int(sizes.all(1).argmin())
         hint = lost if unusable else f"its classes are {', '.join(classes_present(sources)) or 'none'}"
         where = sources[0].name + " and the other inputs" * (len(sources) > 1)
         raise GyrotrackError(
@@ -132,7 +132,7 @@ def _store(
 
 
 def _deal(seen: int, jets: int, room: np.ndarray, held_out: float) -> list[np.ndarray]:
-    """The rows that go to each part, among the next `jets` of a class. Training takes what the others leave."""
+    """Each part's rows among the next `jets` of a class. Training takes what the others leave."""
     part = np.minimum((np.arange(seen, seen + jets) * GOLDEN % 1) // held_out, 2)
     validation, test = (np.flatnonzero(part == i)[: room[i]] for i in range(2))
     return [

@@ -29,7 +29,7 @@ _CONTENTS = {*TABLES, "models", "scan.json"}
 
 
 def expand(geometries: Sequence[str], dimensions: Sequence[int]) -> list[str]:
-    """A family such as `RxH` at each total dimension, shared out evenly; a signature such as `R2xH6` as it is."""
+    """A family such as `RxH` at each total dimension, shared evenly; a signature such as `R2xH6` as is."""
     found = []
     for text in geometries:
         if any(map(str.isdigit, text)):

@@ -112,7 +112,7 @@ def _spread(accuracies: np.ndarray) -> Row:
 
 
 def write_rows(file: Path, rows: Sequence[Row]) -> None:
-    """A CSV file of mixed text and numbers. Text that a spreadsheet would run as a formula gets a leading quote."""
+    """A CSV file. Text that a spreadsheet would run as a formula gets a leading quote."""
 
     def cell(value: object) -> object:
         if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):

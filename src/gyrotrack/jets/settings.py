@@ -21,7 +21,7 @@ PLATEAU, FINAL_RATE = (
 )  # the paper's schedule: the share of steps at the full rate, and where it ends
 
 
-class TaggerSchedule(Schedule):
+class TaggerSchedule(Schedule, frozen=True):
     steps: Count = 5000
     batch: Count = 1024
     learning_rate: Annotated[float, msgspec.Meta(gt=0)] = 4e-2
@@ -36,15 +36,15 @@ class TaggerSchedule(Schedule):
         return self.learning_rate * FINAL_RATE ** max(0, (step / self.steps - PLATEAU) / (1 - PLATEAU))
 
 
-class Split(Settings):
-    """The share of each class kept for validation, and again for the test; and the most jets used per class."""
+class Split(Settings, frozen=True):
+    """Each class's share for validation, and again for the test; and the most jets used per class."""
 
     held_out: Annotated[float, msgspec.Meta(gt=0, lt=0.5)] = 0.15
     max_held_out: Count = 100_000
     max_training: Count = 2_500_000
 
 
-class TaggerSettings(Settings):
+class TaggerSettings(Settings, frozen=True):
     seeds: Count = 10
     inputs: Inputs = msgspec.field(default_factory=Inputs)
     architecture: Architecture = Architecture()

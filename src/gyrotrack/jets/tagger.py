@@ -18,10 +18,10 @@ from gyrotrack.jets.network import PMMLP, Architecture
 from gyrotrack.training.folders import load_model, save_model
 
 WRONG_UNIT = 30  # jets this many times harder or softer than any in training are in MeV or TeV
-KINEMATIC_TWINS = {("QCD", "Tbqq"): "top-kin", ("QCD", "H4q"): "h4q-kin"}
+KINEMATIC_TWINS: dict[tuple[str, ...], str] = {("QCD", "Tbqq"): "top-kin", ("QCD", "H4q"): "h4q-kin"}
 
 
-class Card(Settings):
+class Card(Settings, frozen=True):
     """`model.json`. `training` is a record for people; nothing reads it."""
 
     classes: tuple[str, ...]
@@ -98,6 +98,6 @@ class Tagger:
         low, high = self.card.jet_pt_gev
         if not low / WRONG_UNIT < median_pt < high * WRONG_UNIT:
             raise GyrotrackError(
-                f"{source.name}: the median jet pT is {median_pt:.3g}, and this model knows {low:.0f} to {high:.0f} GeV; "
-                "give momenta in GeV, or train a model on such jets"
+                f"{source.name}: the median jet pT is {median_pt:.3g}, and this model knows {low:.0f} to "
+                f"{high:.0f} GeV; give momenta in GeV, or train a model on such jets"
             )

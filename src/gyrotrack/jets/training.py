@@ -1,4 +1,4 @@
-"""From labelled jets to a tagger: many seeds, the best chosen on validation jets and measured on test jets."""
+"""From labelled jets to a tagger: the best seed on validation jets, measured on test jets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -95,7 +95,7 @@ def train_tagger(
 ) -> Tagger:
     """Train on files or an Awkward array, for `classes` or else all that have jets.
 
-    With `output` the tagger is saved there, and an interrupted training on files resumes when it is run again.
+    With `output` the tagger is saved there, and an interrupted training on files can resume.
     """
     settings, where, sources = settings or TaggerSettings(), pick_device(device), jet_sources(data)
     if output is not None:

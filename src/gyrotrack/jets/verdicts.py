@@ -12,7 +12,7 @@ BEST, TIE, BEHIND, ALONE = "best", "tie", "behind", "alone"
 
 @dataclass(frozen=True)
 class Entrant:
-    """One geometry's accuracies (seeds,), and for each test jet the share of its seeds that are right (jets,)."""
+    """One geometry's accuracies (seeds,), and the share of seeds that get each test jet right (jets,)."""
 
     validation: np.ndarray
     test: np.ndarray
@@ -22,8 +22,8 @@ class Entrant:
 def gap_and_margin(first: Entrant, second: Entrant, false_alarm: float = FALSE_ALARM) -> tuple[float, float]:
     """The difference in mean test accuracy, and the half-width of its confidence interval.
 
-    This is Welch's interval over the seeds, widened by the error of comparing on these very jets. One seed shows
-    no spread, so the margin is then infinite.
+    This is Welch's interval over the seeds, widened by the error of comparing on these very jets. One seed
+    shows no spread, so the margin is then infinite.
     """
     gap, seeds = float(first.test.mean() - second.test.mean()), np.array([len(first.test), len(second.test)])
     if seeds.min() < 2:
@@ -37,7 +37,7 @@ def gap_and_margin(first: Entrant, second: Entrant, false_alarm: float = FALSE_A
 def judge(entrants: Sequence[Entrant]) -> list[tuple[str, float, float]]:
     """Each entrant's verdict, and its gap and margin to the leader, who has the best mean on validation jets.
 
-    The leader is `best` only if all others are `behind`. Margins allow for every pair that could have been compared.
+    The leader is `best` only if all others are `behind`. Margins allow for all pairs of entrants.
     """
     if len(entrants) == 1:
         return [(ALONE, 0.0, 0.0)]

@@ -14,7 +14,7 @@ PASSES = 2  # how often a window's jets are drawn, on average, before it moves
 
 
 class Window:
-    """`draw` fills `rows` (batch,) with indices into `clouds`, and `labels` (batch,). All three stay in place."""
+    """`draw` fills `rows` (batch,) with indices into `clouds`, and `labels` (batch,). All stay in place."""
 
     def __init__(
         self, sample: Sample, classes: Sequence[str], batch: int, seed: int, device: torch.device

@@ -23,7 +23,7 @@ def _distinct(rows: Sequence[Row], column: str) -> list:
 
 
 def accuracy_by_dimension(summary: Sequence[Row]) -> Figure:
-    """The paper's figure 3 for each signal, and below it the spread over seeds, which that figure leaves out."""
+    """The paper's figure 3 for each signal, and below it the spread over seeds."""
     signals, families = _distinct(summary, "signal"), _distinct(summary, "family")
     dimensions = sorted(_distinct(summary, "dimension"))
     figure = Figure((5.2 * len(signals) + 1.2, 7.5))

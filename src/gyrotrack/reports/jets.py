@@ -43,9 +43,9 @@ def report_jets(
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> Path:
-    """Write a page and its plots to the folder `output`, and return the page. `inputs` are scans and labelled jets.
+    """Write a page and its plots to the folder `output`, from scans and labelled jets. Returns the page.
 
-    Without `models`, those of each scan that the paper draws (R4 and H4), or else its leaders, are applied to the jets.
+    Without `models`, the jets go through a scan's R4 and H4, which the paper draws, or else its leaders.
     """
     scans = [Path(path) for path in inputs if Path(path, SUMMARY).is_file()]
     files = [Path(path) for path in inputs if Path(path) not in scans]
@@ -76,9 +76,10 @@ def _drawn(summary: Sequence[Row]) -> list[Row]:
 def _add_scan(page: Page, scan: Path, summary: list[Row]) -> None:
     page.section(
         f"Scan {scan.resolve().name}",
-        "Each geometry's best seed is chosen on validation jets and measured on test jets. Within a dimension, the "
-        "geometry with the best mean validation accuracy leads. Another is behind only if its mean test accuracy "
-        "trails by a gap beyond the margin, which allows for the seeds' spread and the test's size at 95% confidence.",
+        "The best seed is chosen on validation jets and measured on test jets. Within a dimension, the "
+        "geometry with the best mean validation accuracy leads. Another is behind only if its mean test "
+        "accuracy trails by a gap beyond the margin, which allows for the seeds' spread and the test's size "
+        "at 95% confidence.",
     )
     page.plot("accuracy by dimension", jet_plots.accuracy_by_dimension(summary))
     leaders = {(row["signal"], row["geometry"]) for row in summary if row["gap"] == 0}

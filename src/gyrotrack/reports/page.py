@@ -16,7 +16,7 @@ from gyrotrack.core.errors import GyrotrackError
 PAGE, DPI = "index.html", 100
 _MARK = '<meta name="generator" content="gyrotrack">'
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
 img { max-width: 100% } div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; margin: 1rem 0 }
 th, td { padding: .15rem .6rem; text-align: right; border-bottom: 1px solid #ddd }
@@ -58,7 +58,7 @@ class Page:
 
 @contextmanager
 def report_folder(folder: Path, title: str, overwrite: bool) -> Iterator[Page]:
-    """Yield a page to fill; `folder` appears with it and its plots on success. `overwrite` replaces only a report."""
+    """Yield a page to fill; `folder` appears on success. `overwrite` replaces nothing but a report."""
     if not overwrite:
         refuse_existing(folder)
     elif folder.exists() and not _is_report(folder):
@@ -67,7 +67,8 @@ def report_folder(folder: Path, title: str, overwrite: bool) -> Iterator[Page]:
         draft.mkdir()
         page = Page(draft)
         yield page
-        head = f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n{_MARK}\n<title>{escape(title)}</title>'
+        head = f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n{_MARK}'
+        head += f"\n<title>{escape(title)}</title>"
         body = "\n".join(
             [head, f"<style>{_STYLE}</style>", f"<h1>{escape(title)}</h1>", *page.parts, "</html>\n"]
         )

@@ -21,7 +21,7 @@ WARM_UP = 0.05  # share of the steps over which the learning rate rises
 STEPS_BEFORE_CAPTURE = 3  # compilation and the optimiser's first allocations must be over by then
 
 
-class Schedule(Settings):
+class Schedule(Settings, frozen=True):
     """How long and how fast one network learns."""
 
     steps: Annotated[int, msgspec.Meta(ge=1)] = 1500
@@ -53,7 +53,7 @@ def fit(
     `loss` draws its batch with the generator, which depends on the seed and the step alone. A run that
     resumes from `checkpoint` therefore ends where an unbroken one does. The optimiser is AdamW unless given.
 
-    A loss of shape (copies,) trains independent copies that are stacked along each parameter's first dimension.
+    A loss of shape (copies,) trains independent copies, stacked along each parameter's first dimension.
     Each copy's gradient is clipped to `max_norm` on its own.
 
     If `draw` instead puts each batch into the same tensors, and `loss` uses neither argument, a GPU replays
@@ -104,7 +104,7 @@ def _clip(gradients: list[Tensor], copies: int, max_norm: float) -> None:
 
 
 class _Replayed:
-    """Runs `update` as usual at first, on a side stream as capture demands, and from then on as a CUDA graph."""
+    """Runs `update` as usual at first, on a side stream as capture demands, and then as a CUDA graph."""
 
     def __init__(self, update: Callable[[int], Tensor]) -> None:
         self.update, self.calls, self.graph = update, 0, torch.cuda.CUDAGraph()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.core.kernels import Array, formula, launch
+from gyrotrack.core.kernels import Array, empty, formula, launch
 from gyrotrack.io.jetclass import Jets
 from gyrotrack.jets.features import KINEMATICS, MAX_VALUE, MIN_MOMENTUM, MOMENTA, Clouds, Inputs, kinematics
 from gyrotrack.jets.fused.lanes import if_positive, lift, rows
@@ -19,7 +19,7 @@ _kinematics = lift(kinematics, _DERIVED)
 
 @dataclass(frozen=True)
 class Blocks:
-    """`features` (blocks, slots, f, 64) and `counts` (blocks, 64), for the jets `order` (jets,), largest first.
+    """`features` (blocks, slots, f, 64) and `counts` (blocks, 64) of the jets `order`, largest first.
 
     A block's slots are defined up to its first jet's count, so little work goes on padding.
     """
@@ -47,7 +47,7 @@ def _blank(counts: np.ndarray, features: int) -> Blocks:
     order = np.argsort((slots - counts).astype(np.min_scalar_type(slots)), kind="stable")  # a radix sort
     padded = np.zeros(blocks * LANES, np.float32)
     padded[: len(counts)] = counts[order]
-    values = torch.empty(blocks, slots, features, LANES)
+    values = empty((blocks, slots, features, LANES), torch.float32)
     return Blocks(values, torch.from_numpy(padded).view(blocks, LANES), torch.from_numpy(order))
 
 
@@ -102,7 +102,7 @@ def _choose(
     counts: Array,
     axes: Array,
 ) -> None:
-    """List the jet's usable particles from its own offset on, hardest first if they are too many, and sum them."""
+    """List a jet's usable particles at its own offset, hardest first if they are too many, and sum them."""
     start, stop = np.uint64(offsets[jet]), np.uint64(offsets[jet + 1])
     px = py = pz = 0.0
     end, descending = np.int64(start), True

@@ -1,7 +1,7 @@
 """One particle of 64 jets through every factor and the attention between them, forwards and backwards.
 
-`plan` has a row for each factor. `tape` has `room` rows for each stage of each factor, and the gradients `back`
-are laid out in the same way.
+`plan` has a row for each factor. `tape` has `room` rows for each stage of each factor, and the gradients
+`back` are laid out in the same way.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from gyrotrack.jets.fused.layers import dot, fold, fold_back, linear, linear_bac
 DEPTH = 3  # linear layers in each factor (the paper's section 4)
 
 
-# A row of the plan. Each `_AT` is an offset into a model's weights, but the last, which is into the jet's vector.
+# A row of the plan. Each `_AT` is an offset into a model's weights, but POOLED_AT into the jet's vector.
 KIND = 0
 WIDTHS = 1  # of the input, then of each layer
 LAYERS_AT = WIDTHS + DEPTH + 1  # one for each layer

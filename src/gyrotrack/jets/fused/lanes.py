@@ -6,15 +6,19 @@ With them a loop reads like scalar code and compiles to vector instructions, in 
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 
 from gyrotrack.jets.fused.tracing import FLOATS, LANES, Traced, pull_back
 
-Lanes = Rows = Any  # for annotations: these exist in compiled code only
+# For annotations: both exist in compiled code only.
+Lanes: TypeAlias = Any
+Rows: TypeAlias = Any
+
+intrinsic: Any = extending.intrinsic  # its own annotations count the typing context as an argument
 PARTIAL_SUMS = 16  # a weight's gradient is kept as one register of sums, which are added up at the end
 
 
@@ -67,7 +71,7 @@ def lift(formula: Callable[..., Any], results: int = 1) -> Any:
 
 
 def lift_gradient(formula: Callable[..., Any]) -> Any:
-    """Like `lift`, but it takes the inputs and then the results' gradients, and gives the inputs' gradients."""
+    """Like `lift`, from the inputs followed by the results' gradients, to the inputs' gradients."""
     count = len(inspect.signature(formula).parameters)
 
     def backward(*values: Traced) -> Any:

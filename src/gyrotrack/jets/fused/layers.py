@@ -1,8 +1,8 @@
 """The layers of `geometry.layers` in tangent form, each with its backward pass, for one particle of 64 jets.
 
-A layer reads its weights `w` and input `v`, and fills `out`: its n results, then what the backward pass needs.
-That pass takes the results' gradient `g`, which it may overwrite, sets the input's gradient `dv`, adds to the
-weights' gradient `dw`, and returns the gradient of the curvature `k`.
+A layer reads its weights `w` and input `v`, and fills `out`: its n results, then what the backward pass
+needs. That pass takes the results' gradient `g`, which it may overwrite, sets the input's gradient `dv`, adds
+to the weights' gradient `dw`, and returns the gradient of the curvature `k`.
 """
 
 from gyrotrack.core.kernels import formula

@@ -18,7 +18,7 @@ from gyrotrack.jets.network import PMMLP
 
 
 class FusedPMMLP:
-    """Computes what `model` does, on the CPU in float32. It reads the model's parameters afresh on each call."""
+    """Computes what `model` does, on the CPU in float32. Each call reads its parameters afresh."""
 
     def __init__(self, model: PMMLP) -> None:
         self.model = model
@@ -55,7 +55,7 @@ class FusedPMMLP:
         return self.model.classify(pooled.transpose(1, 2).flatten(2)[..., : len(blocks.order)].mT)
 
     def each_block(self, loop: Any, weights: Tensor, blocks: Blocks, *arrays: Tensor) -> None:
-        """Run `loop` for every copy on every block. Each pair has its own results, so threads cannot change them."""
+        """Run `loop` for every copy on every block. No result depends on the number of threads."""
         arguments = on_host(
             (self.plan, self.room, self.norm, weights, blocks.features, blocks.counts, *arrays)
         )
@@ -69,7 +69,7 @@ class FusedPMMLP:
 
 
 class _Pooled(torch.autograd.Function):
-    """Keeps no activations: the backward pass makes each particle's again, which is cheaper than reading them."""
+    """Keeps no activations: making each particle's again is cheaper than storing them."""
 
     @staticmethod
     def forward(context: Any, weights: Tensor, fused: FusedPMMLP, blocks: Blocks) -> Tensor:
@@ -80,7 +80,7 @@ class _Pooled(torch.autograd.Function):
         return pooled
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         weights, fused, blocks = context.saved
         found = torch.empty(len(weights), len(blocks.counts), weights.shape[1])
         fused.each_block(_backward, weights, blocks, gradient.contiguous(), found)

@@ -84,7 +84,7 @@ class Collider:
         event = np.repeat(np.arange(len(sizes)), sizes)
         codes, which = np.unique(code, return_inverse=True)
         charge = np.array([self.pythia.particleData.charge(int(c)) for c in codes])[which]
-        # Half of the events are charge-conjugated, since Hqql can be asked of Pythia with one lepton charge only.
+        # Half of the events are charge-conjugated, since the settings for Hqql fix the lepton's charge.
         charge *= self.rng.choice([-1, 1], len(sizes))[event]
         pt, eta, phi = cylindrical(*(ak.to_numpy(flat.p[axis]) for axis in ("px", "py", "pz")))
         everything = Particles(event, pt, eta, phi, mass, charge, np.abs(code))

@@ -88,7 +88,7 @@ def _flow(
     track_resolution: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[Particles, np.ndarray]:
-    """Neutral candidates where a cell holds more than its tracks, and a factor (particles,) on the other tracks."""
+    """Neutral candidates where a cell holds more than its tracks, and a factor on the other tracks' pT."""
     bend = particles.charge * np.arcsin((CURLING_PT_GEV / particles.pt_gev).clip(max=1))
     position = np.floor(np.stack([particles.eta, wrapped(particles.phi - bend)]) / calorimeter.cell)
     address = (particles.event * 1024 + position[0]) * 1024 + position[1]  # both indices lie within ±512

@@ -33,7 +33,7 @@ def simulate_jets(
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> None:
-    """Write `jets` jets of each class, shuffled together, as JetClass Parquet. `workers` does not change them."""
+    """Write `jets` jets of each class, shuffled, as JetClass Parquet. `workers` does not change them."""
     output, classes = Path(output), list(dict.fromkeys(classes))
     if not classes or set(classes) - set(PROCESSES):
         raise GyrotrackError(f"cannot simulate {','.join(classes)!r}; choose from {', '.join(PROCESSES)}")

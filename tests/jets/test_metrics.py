@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from gyrotrack import GyrotrackError
+from gyrotrack.jets import score_jets
+from gyrotrack.jets.verdicts import Entrant, gap_and_margin, judge
+
+
+def binary(signal_scores):
+    return np.stack([1 - np.asarray(signal_scores), signal_scores], 1)
+
+
+@given(st.integers(0, 1000))
+def test_auc_is_the_mann_whitney_statistic_even_with_ties(seed):
+    rng, labels = np.random.default_rng(seed), np.arange(60) % 3 == 0
+    score = (rng.integers(0, 7, 60) + 2 * labels) / 8
+    expected = stats.mannwhitneyu(score[labels], score[~labels]).statistic / (20 * 40)
+    assert score_jets(binary(score), labels.astype(int), ["QCD", "H4q"])["auc"] == pytest.approx(expected)
+
+
+def test_figures_of_a_worked_example():
+    scores = binary([0.9, 0.7, 0.6, 0.2, 0.8, 0.4, 0.3, 0.3, 0.1, np.nan, 0.5])
+    figures = score_jets(scores, [1, 1, 1, 1, 0, 0, 0, 0, 0, 0, -1], ["QCD", "H4q"], (0.25, 0.5, 1))
+    assert [figures[f"rejection_{percent}"] for percent in (25, 50, 100)] == [None, 5, 1.25]
+    assert (figures["accuracy"], figures["balanced_accuracy"]) == pytest.approx((7 / 9, (3 / 4 + 4 / 5) / 2))
+    assert (figures["jets"], figures["jets_without_scores"], figures["jets_of_other_classes"]) == (9, 1, 1)
+
+
+def test_the_bootstrap_is_of_an_eighth_of_the_jets():
+    labels = np.arange(80_000) % 2
+    figures = score_jets(
+        binary(np.where(np.arange(80_000) < 72_000, labels, 1.0 - labels)), labels, ["QCD", "H4q"]
+    )
+    assert figures["accuracy_error"] == pytest.approx((0.9 * 0.1 / 10_000) ** 0.5, rel=0.25)
+
+
+def test_each_of_several_signals_is_held_against_qcd():
+    scores = np.array([[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.85, 0.05]])
+    figures = score_jets(scores, [0, 1, 2], ["Hbb", "QCD", "Tbl"])
+    assert (figures["auc_Hbb"], figures["auc_Tbl"], figures["auc"]) == pytest.approx((1, 0, 2 / 3))
+
+
+def test_one_class_cannot_be_scored():
+    with pytest.raises(GyrotrackError, match="found only H4q"):
+        score_jets(binary([0.1, 0.2]), [1, 1], ["QCD", "H4q"])
+
+
+def entrant(rng, mean, seeds=10):
+    accuracies = rng.normal(mean, 0.005, seeds)
+    return Entrant(accuracies + rng.normal(0, 0.001, seeds), accuracies, np.zeros(1000))
+
+
+def test_equal_geometries_are_nearly_always_a_tie():
+    rng = np.random.default_rng(0)
+    verdicts = [
+        {verdict for verdict, _, _ in judge([entrant(rng, 0.9) for _ in range(7)])} for _ in range(200)
+    ]
+    assert np.mean([found == {"tie"} for found in verdicts]) >= 0.93
+
+
+def test_clear_gaps_are_called_but_never_from_one_seed():
+    def verdicts(*means, seeds=10):
+        rng = np.random.default_rng(1)
+        return [verdict for verdict, _, _ in judge([entrant(rng, mean, seeds) for mean in means])]
+
+    assert verdicts(0.85, 0.9, 0.87) == ["behind", "best", "behind"]
+    assert verdicts(0.85, 0.9, 0.9) == ["behind", "tie", "tie"]
+    assert verdicts(0.85, 0.9, seeds=1) == ["tie", "tie"]
+
+
+def test_the_margin_is_welchs_and_grows_when_few_jets_decide():
+    rng = np.random.default_rng(2)
+    first, second = entrant(rng, 0.9), entrant(rng, 0.89, seeds=6)
+    gap, margin = gap_and_margin(first, second)
+    assert (gap - margin, gap + margin) == pytest.approx(
+        stats.ttest_ind(first.test, second.test, equal_var=False).confidence_interval()
+    )
+    disputed = Entrant(first.validation, first.test, 1.0 * (np.arange(1000) < 100))
+    assert gap_and_margin(disputed, second)[1] > 2 * margin

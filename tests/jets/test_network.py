@@ -1,0 +1,94 @@
+"""The torch model against geoopt, and the fused loops against the torch model."""
+
+import copy
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from gyrotrack.core.threads import use_threads
+from gyrotrack.jets import TaggerSettings
+from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.fused.blocks import pack
+from gyrotrack.jets.fused.model import FusedPMMLP
+from gyrotrack.jets.network import PMMLP
+
+GeooptPMMLP = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "jets_geoopt.py")["GeooptPMMLP"]
+GEOMETRIES = ["R3", "H4", "S5", "H32", "H3xS3xR6", "H3xH3"]
+
+
+def build(geometry, preset="default", seeds=(0, 1), classes=3):
+    return PMMLP.seeded(TaggerSettings.choose(preset, geometry=geometry).architecture, 10, classes, seeds)
+
+
+def random_clouds(jets=70, slots=6, spread=0.3, full=False):
+    generator = torch.Generator().manual_seed(0)
+    counts = torch.randint(slots if full else 0, slots + 1, (jets,), generator=generator, dtype=torch.int32)
+    features = spread * torch.randn(jets, slots, 10, generator=generator)
+    return Clouds(features * (torch.arange(slots) < counts[:, None])[..., None], counts)
+
+
+def fused_logits(model, clouds):
+    blocks = pack(clouds, torch.arange(len(clouds)))
+    return blocks.unsort(FusedPMMLP(model)(blocks), dim=1)
+
+
+def gradients(model, logits):
+    return torch.autograd.grad(logits.sin().sum(), list(model.parameters()))
+
+
+@pytest.mark.parametrize(("geometry", "parameters"), [("H2", 121), ("H32", 1804)])
+def test_the_paper_preset_has_the_papers_sizes(geometry, parameters):
+    assert sum(p.numel() for p in build(geometry, "paper", [0], classes=2).parameters()) == parameters
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_logits_and_input_gradients_agree_with_geoopt(geometry, preset):
+    model, clouds = build(geometry, preset).double(), random_clouds(full=True)
+    features = clouds.features.double().requires_grad_()
+    ours, theirs = model(Clouds(features, clouds.counts))[1], GeooptPMMLP(model, 1)(features)
+    assert_close(ours, theirs)
+    assert_close(*(torch.autograd.grad(logits.sum(), features) for logits in (ours, theirs)))
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("geometry", [*GEOMETRIES, "R1xH1"])
+def test_fused_loops_give_torchs_logits_and_gradients(geometry, preset):
+    model, clouds = build(geometry, preset), random_clouds()
+    fused, plain = fused_logits(model, clouds), model(clouds)
+    assert_close(fused, plain, rtol=1e-4, atol=1e-4)
+    for ours, theirs in zip(gradients(model, fused), gradients(model, plain), strict=True):
+        assert (ours - theirs).norm() <= 3e-3 * theirs.norm() + 1e-4
+
+
+@pytest.mark.parametrize("curvature", [-50.0, -1e-9, 0.0, 50.0])
+@pytest.mark.parametrize("spread", [0.0, 100.0])
+def test_fused_loops_stay_finite_at_the_extremes(curvature, spread):
+    model = build("H4xS4")
+    for space in model.product:
+        space.curvature.data.fill_(curvature)
+    logits = fused_logits(model, random_clouds(spread=spread))
+    assert all(value.isfinite().all() for value in (logits, *gradients(model, logits)))
+
+
+def test_padding_and_particle_order_do_not_matter():
+    model, clouds = build("H4xS2"), random_clouds(full=True)
+    junk = torch.cat([clouds.features.flip(1), torch.ones(len(clouds), 3, 10)], 1)
+    for run in (lambda clouds: model(clouds), lambda clouds: fused_logits(model, clouds)):
+        assert_close(run(Clouds(junk, clouds.counts)), run(clouds))
+
+
+def test_a_copy_depends_on_its_seed_alone_and_not_on_threads():
+    clouds, state = random_clouds(jets=300), torch.get_rng_state()
+    model = build("H4", seeds=[5, 6, 7])
+    assert torch.equal(state, torch.get_rng_state())
+    assert_close(model(clouds)[1], build("H4", seeds=[6])(clouds)[0])
+    found = []
+    for threads in (1, 3):
+        with use_threads(threads, torch_count=1):
+            twin = copy.deepcopy(model)
+            found.append(gradients(twin, fused_logits(twin, clouds)))
+    assert_close(*found, rtol=0, atol=0)

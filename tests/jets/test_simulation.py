@@ -1,0 +1,69 @@
+import awkward as ak
+import numpy as np
+import pytest
+
+from gyrotrack import GyrotrackError
+from gyrotrack.jets import simulate_jets
+from gyrotrack.jets.simulation.collisions import PROCESSES
+
+pytest.importorskip("pythia8mc")
+pytest.importorskip("fastjet")
+
+# A jet holds its resonance's visible products, so its mass is near theirs, less what neutrinos take.
+MEDIAN_MASS_GEV = {
+    "QCD": (25, 90),
+    **dict.fromkeys(["Hbb", "Hcc", "Hgg", "H4q"], (110, 135)),
+    "Hqql": (75, 115),
+    "Zqq": (82, 102),
+    "Wqq": (72, 90),
+    "Tbqq": (155, 190),
+    "Tbl": (90, 150),
+}
+
+
+@pytest.fixture(scope="module")
+def jets(tmp_path_factory):
+    file = tmp_path_factory.mktemp("simulated") / "jets.parquet"
+    simulate_jets(file, list(PROCESSES), 40, seed=1, workers=1)
+    return ak.from_parquet(file)
+
+
+@pytest.mark.parametrize("name", PROCESSES)
+def test_each_class_has_its_mass_and_its_leptons(jets, name):
+    own = jets[jets[f"label_{name}"]]
+    mass = np.sqrt(np.abs(own.jet_energy**2 - (own.jet_pt * np.cosh(own.jet_eta)) ** 2))
+    low, high = MEDIAN_MASS_GEV[name]
+    assert len(own) == 40 and low < np.median(mass) < high
+    hard_lepton = (own.part_isElectron + own.part_isMuon > 0) & (np.hypot(own.part_px, own.part_py) > 30)
+    assert (ak.mean(ak.any(hard_lepton, axis=1)) > 0.6) == (name in ("Hqql", "Tbl"))
+
+
+def test_jets_follow_jetclasss_selection_and_conventions(jets):
+    assert ak.all((jets.jet_pt >= 500) & (jets.jet_pt <= 1000) & (abs(jets.jet_eta) < 2))
+    np.testing.assert_allclose(ak.sum(jets.part_energy, axis=1), jets.jet_energy, rtol=1e-5)
+    assert ak.all(sum(jets[name] for name in jets.fields if name.startswith("part_is")) == 1)
+    eta = np.arcsinh(jets.part_pz / np.hypot(jets.part_px, jets.part_py))
+    assert ak.max(abs((eta - jets.jet_eta) * np.sign(jets.jet_eta) - jets.part_deta)) < 1e-5
+
+
+def test_multiplicity_is_near_jetclasss(jets, public_data):
+    real = ak.from_parquet(public_data / "jets" / "jetclass_sample.parquet")
+    ratios = [
+        ak.mean(jets.jet_nparticles[jets[f"label_{n}"]]) / ak.mean(ak.num(real.part_px[real[f"label_{n}"]]))
+        for n in PROCESSES
+    ]
+    assert np.mean(ratios) == pytest.approx(1, abs=0.08)
+
+
+def test_the_seed_alone_decides_the_jets(command, tmp_path):
+    def simulated(name, seed, workers):
+        options = "--classes", "QCD,H4q", "--jets", 3, "--seed", seed, "--workers", workers
+        assert command("jets", "simulate", "-o", tmp_path / name, *options).status == 0
+        return (tmp_path / name).read_bytes()
+
+    assert simulated("a.parquet", 1, 1) == simulated("b.parquet", 1, 2) != simulated("c.parquet", 2, 1)
+
+
+def test_an_unknown_class_is_refused(tmp_path):
+    with pytest.raises(GyrotrackError, match="choose from QCD, Hbb"):
+        simulate_jets(tmp_path / "jets.parquet", ["top"], 1)
