@@ -10,7 +10,7 @@ pytest.importorskip("onnxscript")
 
 
 def test_the_exported_graph_gives_the_taggers_scores_at_any_shape(command, tmp_path):
-    tagger, file = quick_tagger(), tmp_path / "tagger.onnx"
+    tagger, file = quick_tagger("H3xR2"), tmp_path / "tagger.onnx"
     tagger.save(tmp_path / "model")
     assert command("jets", "export", tmp_path / "model", "-o", file).status == 0
     session = onnxruntime.InferenceSession(file)

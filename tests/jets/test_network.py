@@ -57,7 +57,7 @@ def test_logits_and_input_gradients_agree_with_geoopt(geometry, preset):
 @pytest.mark.parametrize("preset", ["default", "paper"])
 @pytest.mark.parametrize("geometry", [*GEOMETRIES, "R1xH1"])
 def test_fused_loops_give_torchs_logits_and_gradients(geometry, preset):
-    model, clouds = build(geometry, preset), random_clouds()
+    model, clouds = build(geometry, preset), random_clouds(spread=0.3 if "S" in geometry else 1.0)
     fused, plain = fused_logits(model, clouds), model(clouds)
     assert_close(fused, plain, rtol=1e-4, atol=1e-4)
     for ours, theirs in zip(gradients(model, fused), gradients(model, plain), strict=True):

@@ -8,7 +8,17 @@ import numpy as np
 
 from gyrotrack.core.kernels import formula
 from gyrotrack.jets.fused.lanes import Lanes, Rows, accumulate, larger, lift, spread
-from gyrotrack.jets.fused.layers import dot, fold, fold_back, linear, linear_back, normalise, normalise_back
+from gyrotrack.jets.fused.layers import (
+    dot,
+    fold,
+    fold_back,
+    input_back,
+    linear,
+    linear_back,
+    normalise,
+    normalise_back,
+    product_back,
+)
 
 DEPTH = 3  # linear layers in each factor (the paper's section 4)
 
@@ -116,20 +126,17 @@ def encode_back(
             direct = share * g[at[POOLED_AT] + i]
             last[i] = last[i] + direct if len(plan) > 1 else direct
         dk = fold_back(k, kind, d, own + NORM * room, own + FOLDED * room, last)
-        normalise_back(
-            w + at[NORM_AT], dw + at[NORM_AT], centre, d, own + NORM * room, last, grads + DEPTH * room
-        )
+        norm = at[NORM_AT]
+        normalise_back(w + norm, dw + norm, centre, d, own + NORM * room, last, grads + DEPTH * room)
         for i in range(DEPTH - 1, -1, -1):
-            layer, m, n, here, there = (
-                at[LAYERS_AT + i],
-                at[WIDTHS + i],
-                at[WIDTHS + i + 1],
-                i * room,
-                (i + 1) * room,
-            )
-            passed = own + here, own + there, grads + there, grads + here
-            dk += linear_back(w + layer, dw + layer, k, kind, i < DEPTH - 1, m, n, *passed)
-        accumulate(dw + at[CURVATURE_AT], dk + fold_back(k, kind, at[WIDTHS], x, own, grads))
+            layer, m, n = at[LAYERS_AT + i], at[WIDTHS + i], at[WIDTHS + i + 1]
+            v, out, dout = own + i * room, own + (i + 1) * room, grads + (i + 1) * room
+            dk += linear_back(w + layer, dw + layer, k, kind, i < DEPTH - 1, m, n, v, out, dout)
+            if i:
+                product_back(w + layer, m, n, dout, grads + i * room)
+            else:
+                dk += input_back(k, kind, m, n, x, v, out, dout)
+        accumulate(dw + at[CURVATURE_AT], dk)
 
 
 @formula
@@ -152,6 +159,7 @@ def _attend_back(
     for f in range(factors):
         at, own, grads = plan[f], tape + f * stretch, back + f * stretch
         k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
-        passed = own + FOLDED * room, own + MAP * room, grads + MAP * room, grads + FOLDED * room
-        dk = linear_back(w + at[MAP_AT], dw + at[MAP_AT], k, kind, False, d, width, *passed)
+        layer, v, out, dout = at[MAP_AT], own + FOLDED * room, own + MAP * room, grads + MAP * room
+        dk = linear_back(w + layer, dw + layer, k, kind, False, d, width, v, out, dout)
+        product_back(w + layer, d, width, dout, grads + FOLDED * room)
         accumulate(dw + at[CURVATURE_AT], dk)

@@ -94,18 +94,9 @@ def linear(w: Rows, k: Lanes, kind: int, relu: bool, m: int, n: int, v: Rows, ou
 
 @formula
 def linear_back(
-    w: Rows,
-    dw: Rows,
-    k: Lanes,
-    kind: int,
-    relu: bool,
-    m: int,
-    n: int,
-    v: Rows,
-    out: Rows,
-    g: Rows,
-    dv: Rows,
+    w: Rows, dw: Rows, k: Lanes, kind: int, relu: bool, m: int, n: int, v: Rows, out: Rows, g: Rows
 ) -> Lanes:
+    """Turns `g` into the gradient of the matrix product, from which `product_back` gives the input's."""
     b, db, z, kept = w + n * m, dw + n * m, out + n, out + 2 * n
     dk = spread(0)
     if kind != FLAT:
@@ -125,12 +116,32 @@ def linear_back(
         for i in range(n):
             g[i] = if_positive(out[i], g[i]) if relu else g[i]
             accumulate(db + i, g[i])
-    for i in range(n):
-        dz = g[i]
+    for i in range(0, n - 1, 2):  # two rows share each load
+        first, second = g[i], g[i + 1]
         for j in range(m):
-            accumulate(dw + (i * m + j), dz * v[j])
-    _multiply(w, 1, m, n, m, g, dv)
+            value = v[j]
+            accumulate(dw + (i * m + j), first * value)
+            accumulate(dw + (i * m + m + j), second * value)
+    for j in range(m * (n % 2)):
+        accumulate(dw + (n * m - m + j), g[n - 1] * v[j])
     return dk
+
+
+@formula
+def product_back(w: Rows, m: int, n: int, g: Rows, dv: Rows) -> None:
+    _multiply(w, 1, m, n, m, g, dv)
+
+
+@formula
+def input_back(k: Lanes, kind: int, m: int, n: int, x: Rows, folded: Rows, out: Rows, g: Rows) -> Lanes:
+    """The curvature's gradient through the fold of the features `x`, which need none themselves.
+
+    The first layer's product is proportional to the fold's scale, so `g` need not go back through the matrix.
+    """
+    if kind == FLAT:
+        return spread(0)
+    xx, scale = dot(x, x, m), folded[m]
+    return xx * _fold_gradient(k * xx, dot(g, out + n, n) * scale / (scale * scale + 1e-12))
 
 
 @formula

@@ -71,5 +71,7 @@ def _piece(job: tuple[str, int, int, int]) -> pa.Table:
         count += len(found[-1])
     table = ak.to_arrow_table(ak.concatenate(found)[:wanted], extensionarray=False)
     for label in PROCESSES:
-        table = table.append_column(f"label_{label}", pa.array(np.full(wanted, label == name)))
+        table = table.append_column(
+            pa.field(f"label_{label}", pa.bool_(), False), [np.full(wanted, label == name)]
+        )
     return table.replace_schema_metadata()
