@@ -6,58 +6,72 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks import jets_speed
+from benchmarks import jets_interfaces, jets_speed
+from benchmarks.measure import print_table
 from gyrotrack.core.devices import allowed_cores, pick_device
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.jets import Tagger, score_files, simulate_jets, tag_files
 
-PARTS = ("geoopt", "tag", "delta")
+PARTS = ("geoopt", "tag", "delta", "commands", "calls")
 SHIPPED = ("top", "top-kin", "h4q", "h4q-kin")
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.jets", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks jets", description=__doc__)
     parser.add_argument(
-        "--sample", type=Path, help="QCD, H4q and Tbqq jets in Parquet; simulated if not given"
+        "--sample", type=Path, help="QCD, H4q and Tbqq jets in Parquet; else they are simulated"
     )
     parser.add_argument(
         "--labelled", type=Path, help="jets to score the shipped taggers on, such as JetClass's"
     )
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", help="for the comparison with geoopt")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--geometries", nargs="+", default=["H4", "H32", "H16xH16"])
-    parser.add_argument("--tagged", type=int, default=1_000_000, help="jets in the file to tag")
+    parser.add_argument(
+        "--sizes", nargs="+", type=int, default=[1000, 100_000, 1_000_000], help="jets in a file"
+    )
     options = parser.parse_args(argv)
     device = pick_device(options.device)
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else f"{allowed_cores()} CPU cores")
     with TemporaryDirectory() as name:
         scratch = Path(name)
         sample = options.sample or scratch / "sample.parquet"
-        if not options.sample and options.parts:
+        if options.parts and not options.sample:
             simulate_jets(sample, ["QCD", "H4q", "Tbqq"], 6000, seed=3)
-        if "geoopt" in options.parts:
-            for work, ours, peer in jets_speed.against_geoopt(sample, scratch, options.geometries, device):
-                print(f"{work:<36}{1e3 * ours:9.4f} ms   geoopt {1e3 * peer:7.2f} ms   {peer / ours:.1f}×")
-        if "tag" in options.parts:
-            for work, ours, peer in jets_speed.tagging(sample, scratch, options.tagged, "top"):
-                print(f"{work:<36}{ours:9.2f} s    pyarrow {peer:6.2f} s    {ours / peer:.2f}× the time")
-        if "delta" in options.parts:
-            for work, rate in jets_speed.delta_rates(sample):
-                print(f"{work:<36}{rate:9,.0f} jets/s")
-        for model in SHIPPED if options.labelled else ():
-            print(f"{model:<10}{_quality(model, options.labelled, scratch)}")
+        for part in options.parts:
+            print_table(*_table(part, sample, scratch, options, device))
+        if options.labelled:
+            rows = (_quality(model, options.labelled, scratch) for model in SHIPPED)
+            print_table(["Tagger", "AUC", "Balanced accuracy", "Jets"], rows)
+
+
+def _table(part, sample, scratch, options, device):
+    if part == "geoopt":
+        timings = jets_speed.against_geoopt(sample, scratch, options.geometries, device)
+        rows = (
+            (w, f"{1e3 * ours:.3g} ms", f"{1e3 * peer:.3g} ms", f"{peer / ours:.0f}×")
+            for w, ours, peer in timings
+        )
+        return ["Per model", "gyrotrack", "geoopt", "Speed-up"], rows
+    if part == "tag":
+        timings = jets_speed.tagging(jets_speed.tiled(sample, max(options.sizes), scratch), scratch, "top")
+        rows = ((w, f"{ours:.2f} s", f"{peer:.2f} s", f"{ours / peer:.2f}×") for w, ours, peer in timings)
+        return [f"Tagging {max(options.sizes):,} jets", "gyrotrack", "pyarrow's read alone", "Ratio"], rows
+    if part == "delta":
+        return ["Exact δ", "Jets a second"], (
+            (w, f"{rate:,.0f}") for w, rate in jets_speed.delta_rates(sample)
+        )
+    if part == "commands":
+        return ["Jets", *map("{:,}".format, options.sizes)], jets_interfaces.commands(
+            sample, scratch, options.sizes
+        )
+    return ["Jets", *map("{:,}".format, jets_interfaces.CALL_SIZES)], jets_interfaces.calls(sample, scratch)
 
 
 def _quality(model, jets, scratch):
-    tag_files(Tagger.load(model), jets, scratch / f"{model}.parquet")
     try:
+        tag_files(Tagger.load(model), jets, scratch / f"{model}.parquet")
         figures = score_files(jets, scratch / f"{model}.parquet")
     except GyrotrackError as error:
-        return f"not measured: {error}"
-    return (
-        f"AUC {figures['auc']:.4f}   accuracy {figures['balanced_accuracy']:.4f}   {figures['jets']:,} jets"
-    )
-
-
-if __name__ == "__main__":
-    main()
+        return model, f"not measured: {error}"
+    return model, f"{figures['auc']:.4f}", f"{figures['balanced_accuracy']:.4f}", f"{figures['jets']:,}"

@@ -19,6 +19,7 @@ from gyrotrack.jets import Tagger, TaggerSettings, measure_delta, tag_files
 from gyrotrack.jets.fused.blocks import pack
 from gyrotrack.jets.fused.model import FusedPMMLP
 from gyrotrack.jets.sample import TRAINING, gather_sample
+from gyrotrack.jets.simulation.samples import ROW_GROUP_JETS, parquet_encoding
 from gyrotrack.jets.stack import train_stack
 
 CLASSES = ["QCD", "H4q"]
@@ -91,34 +92,31 @@ def against_geoopt(file, scratch, geometries, device):
             yield f"inference, {geometry}", ours / SEEDS, theirs
 
 
-def tagging(file, scratch, jets, model):
-    """`tag_files`, and the whole command with its start-up, against pyarrow reading the same columns."""
-    table, large, cpu = pq.read_table(file), scratch / "large.parquet", torch.device("cpu")
-    repeating = [
-        f"{name}.list.element" for name in table.column_names if name.startswith(("part_is", "part_ch"))
-    ]
-    with pq.ParquetWriter(large, table.schema, use_dictionary=repeating) as writer:
-        for start in range(0, jets, len(table)):
-            writer.write_table(table.slice(0, jets - start), 20_000)
-    tagger, output = Tagger.load(model), scratch / "scores.parquet"
-    read = median_seconds(lambda: pq.read_table(large, columns=tagger.card.inputs.branches), cpu, 3, 1)
-    ours = median_seconds(lambda: tag_files(tagger, large, output, overwrite=True), cpu, 3, 1)
-    yield f"tag_files, {model}, {jets:,} jets", ours, read
-    command = [
-        sys.executable,
-        "-m",
-        "gyrotrack",
-        "jets",
-        "tag",
-        large,
-        "-o",
-        output,
-        "--model",
-        model,
-        "--overwrite",
-    ]
-    whole = median_seconds(lambda: subprocess.run(command, check=True, capture_output=True), cpu, 3, 0)
-    yield f"jets tag with start-up, {model}", whole, read
+def tiled(file, jets, scratch):
+    """A file of `jets` jets, made by repeating `file`, and written as `jets simulate` writes."""
+    table, large = pq.read_table(file), scratch / f"{jets}.parquet"
+    if not large.exists():
+        with pq.ParquetWriter(large, table.schema, **parquet_encoding(table)) as writer:
+            for start in range(0, jets, len(table)):
+                writer.write_table(table.slice(0, jets - start), ROW_GROUP_JETS)
+    return large
+
+
+def tagging(file, scratch, model):
+    """Against pyarrow reading the same columns: in a warm process, and each in a new one."""
+    tagger, output, cpu = Tagger.load(model), scratch / "scores.parquet", torch.device("cpu")
+    branches = tagger.card.inputs.branches
+    read = median_seconds(lambda: pq.read_table(file, columns=branches), cpu, 3, 1)
+    ours = median_seconds(lambda: tag_files(tagger, file, output, overwrite=True), cpu, 3, 1)
+    yield "in a warm process", ours, read
+
+    def whole(*arguments):
+        command = [sys.executable, *arguments]
+        return median_seconds(lambda: subprocess.run(command, check=True, capture_output=True), cpu, 3, 0)
+
+    reader = "import sys, pyarrow.parquet as pq; pq.read_table(sys.argv[1], columns=sys.argv[2:])"
+    ours = whole("-m", "gyrotrack", "jets", "tag", file, "-o", output, "--model", model, "--overwrite")
+    yield "in a new process", ours, whole("-c", reader, file, *branches)
 
 
 def delta_rates(file):

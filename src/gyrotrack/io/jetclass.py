@@ -5,6 +5,7 @@ import struct
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,9 +52,13 @@ class JetSource:
             raise GyrotrackError(f"{self.name}: has no branch {', '.join(missing)}; {advice}")
 
     def batches(self, columns: Sequence[str], parse: Callable[[pa.RecordBatch], Any]) -> Iterator[Any]:
-        """`parse` of each batch, in order. Errors name this source."""
-        with blame(self.name, *_DAMAGE):
-            yield from map(parse, self.read(list(columns)))
+        """`parse` of each batch, in order, made one ahead on another thread. Errors name this source."""
+        parsed = map(parse, self.read(list(columns)))
+        with blame(self.name, *_DAMAGE), ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, parsed, None)
+            while (batch := coming.result()) is not None:
+                coming = reader.submit(next, parsed, None)
+                yield batch
 
 
 def jet_sources(data: Any) -> list[JetSource]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from gyrotrack.io.jetclass import JetSource, particles_of
+from gyrotrack.io.jetclass import Jets, JetSource, particles_of
 from gyrotrack.io.jetclass_labels import Labeller, read_labels
 from gyrotrack.jets.features import Clouds, Inputs
 from gyrotrack.jets.fused.blocks import featurise
@@ -28,7 +28,9 @@ def labelled_clouds(
             continue
         labeller = Labeller(source, classes)
         columns = [*inputs.branches, *labeller.columns]
-        for clouds, pt, labels in source.batches(columns, partial(_parse, inputs, labeller)):
+        for jets, labels in source.batches(columns, partial(_parse, inputs, labeller)):
+            blocks, pt = featurise(jets, inputs)
+            clouds = blocks.clouds()
             usable = clouds.counts.numpy() > 0
             for label in np.flatnonzero(wanted()).tolist():
                 rows = np.flatnonzero((labels == label) & usable)
@@ -42,11 +44,8 @@ def labelled_clouds(
                 return
 
 
-def _parse(
-    inputs: Inputs, labeller: Labeller, batch: pa.RecordBatch
-) -> tuple[Clouds, np.ndarray, np.ndarray]:
-    blocks, pt = featurise(particles_of(batch, inputs.branches), inputs)
-    return blocks.clouds(), pt, labeller(batch)
+def _parse(inputs: Inputs, labeller: Labeller, batch: pa.RecordBatch) -> tuple[Jets, np.ndarray]:
+    return particles_of(batch, inputs.branches), labeller(batch)
 
 
 def first_jets(

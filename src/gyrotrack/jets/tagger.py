@@ -81,7 +81,8 @@ class Tagger:
     def stream(self, source: JetSource) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Scores (jets, classes) and jet pT (jets,), a batch at a time."""
         branches, checked = self.card.inputs.branches, False
-        for scores, pt in source.batches(branches, lambda batch: self._score(particles_of(batch, branches))):
+        for jets in source.batches(branches, lambda batch: particles_of(batch, branches)):
+            scores, pt = self._score(jets)
             if not checked and pt.any():
                 self._check_unit(source, float(np.median(pt[pt > 0])))
                 checked = True

@@ -48,14 +48,17 @@ def simulate_jets(
     pieces = iter(progress.track(made, "simulating", len(jobs)))
     per_group = len(classes) * max(1, ROW_GROUP_JETS // (PIECE_JETS * len(classes)))
     rng, group = np.random.default_rng(seed), list(islice(pieces, per_group))
-    with atomic(output) as draft, pq.ParquetWriter(draft, group[0].schema, **_encoding(group[0])) as writer:
+    with (
+        atomic(output) as draft,
+        pq.ParquetWriter(draft, group[0].schema, **parquet_encoding(group[0])) as writer,
+    ):
         while group:
             table = pa.concat_tables(group)
             writer.write_table(table.take(rng.permutation(len(table))))
             group = list(islice(pieces, per_group))
 
 
-def _encoding(table: pa.Table) -> dict[str, list[str]]:
+def parquet_encoding(table: pa.Table) -> dict[str, list[str]]:
     """Dictionaries only where values repeat; on momenta they cost time and space."""
     repeating = [name for name in table.column_names if name.startswith(("part_is", "part_charge"))]
     return {"use_dictionary": [f"{name}.list.element" for name in repeating]}
