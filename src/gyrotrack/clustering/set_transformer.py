@@ -11,7 +11,7 @@ from gyrotrack.core.mlp import MLP, Features
 from gyrotrack.core.settings import Settings
 
 
-class SetTransformerSettings(Settings):
+class SetTransformerSettings(Settings, frozen=True):
     width: Annotated[int, msgspec.Meta(ge=HEAD_WIDTH, multiple_of=HEAD_WIDTH)] = 32
     heads: Annotated[int, msgspec.Meta(ge=1)] = 2
     hidden: Annotated[int, msgspec.Meta(ge=1)] = 48

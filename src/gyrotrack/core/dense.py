@@ -4,19 +4,16 @@ For layers 16 to 64 wide a BLAS call spends longer on memory than on arithmetic.
 in the first-level cache from its features to its output.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
 from torch import Tensor
 
+from gyrotrack.core.blocks import BLOCK, BLOCK_FLOATS, copy_floats, spill
 from gyrotrack.core.kernels import GRAIN, OPTIONS, Array, Formula, compiled, formula, on_host, run
 from gyrotrack.core.simd import LANES, broadcast, load, maximum, splat, stack_floats, store
 from gyrotrack.core.threads import parallel
-
-BLOCK = 64  # rows
-MAX_FEATURES = 48
-_FEATURE_FLOATS = BLOCK * MAX_FEATURES
 
 
 class Packed(NamedTuple):
@@ -75,39 +72,19 @@ def _layers(x: Array, row_step: int, column_step: int, net: Packed, scratch: Arr
     return source, row_step
 
 
-@formula
-def _copy(source: Array, start: int, target: Array, to: int, count: int) -> None:
-    for k in range(0, count, LANES):
-        store(target, to + k, count - k, load(source, start + k, count - k))
-
-
-item: Formula = None  # the feature formula; see `compiled`
+item: Formula = None  # the feature formula; see `bind`
 
 
 def _from_features(start: int, stop: int, net: Packed, scratch: Array, out: Array, arguments: tuple) -> None:
-    x = stack_floats(_FEATURE_FLOATS)
-    for first in range(max(start, 0), stop, BLOCK):
-        for row in range(BLOCK):
-            values = item(min(first + row, stop - 1), *arguments)
-            _spill(x, row, values)
+    x = stack_floats(BLOCK_FLOATS)
+    for k in range(0, BLOCK * net.widths[0], LANES):  # a short block's other rows must not be slow denormals
+        store(x, k, LANES, splat(0.0))
+    for first in range(start, stop, BLOCK):
+        for row in range(min(BLOCK, stop - first)):
+            spill(x, row, item(numba.uint64(first + row), *arguments))
         at, step = _layers(x, 1, BLOCK, net, scratch)
         for row in range(min(BLOCK, stop - first)):
-            _copy(scratch, at + row * step, out, (first + row) * out.shape[1], out.shape[1])
-
-
-@numba.extending.intrinsic
-def _spill(typing: Any, x: Any, row: Any, values: Any) -> Any:
-    """Write a tuple down one column of the (features, BLOCK) block, with no loop left to unroll."""
-
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        start = builder.gep(context.make_array(x)(context, builder, given[0]).data, [given[1]], inbounds=True)
-        for k in range(len(values)):
-            builder.store(
-                builder.extract_value(given[2], k), builder.gep(start, [given[1].type(k * BLOCK)], True)
-            )
-
-    fits = getattr(values, "dtype", None) == numba.float32 and len(values) <= MAX_FEATURES
-    return (numba.void(x, numba.intp, values), emit) if fits else None
+            copy_floats(scratch, at + row * step, out, (first + row) * out.shape[1], out.shape[1])
 
 
 @formula
@@ -121,7 +98,7 @@ def _from_rows(
             for row in range(BLOCK):
                 i = first + min(row, rows - 1)
                 i = index[i] if len(index) else i
-                _copy(table, i * table.shape[1], scratch, row * inputs + column, table.shape[1])
+                copy_floats(table, i * table.shape[1], scratch, row * inputs + column, table.shape[1])
             column += table.shape[1]
         at, step = _layers(scratch, inputs, 1, net, scratch)
         for row in range(rows):

@@ -61,7 +61,7 @@ def _digest(module: str) -> str:
     return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()[:12]
 
 
-def _bind(template: Callable[..., Any], function: Formula) -> Callable[..., Any]:
+def bind(template: Callable[..., Any], function: Formula) -> Callable[..., Any]:
     """A copy of `template` in which the global name `item` is `function`. Closures could not be cached."""
     bound = FunctionType(template.__code__, template.__globals__ | {"item": function})
     digest = _digest(function.__module__) + _digest(template.__module__)[:4]
@@ -72,10 +72,10 @@ def _bind(template: Callable[..., Any], function: Formula) -> Callable[..., Any]
 @cache
 def compiled(template: Callable[..., Any], function: Formula) -> Callable[..., Any]:
     """`template` around `function`, for the CPU, cached on disk."""
-    return numba.njit(nogil=True, cache=True, **OPTIONS)(_bind(template, function))
+    return numba.njit(nogil=True, cache=True, **OPTIONS)(bind(template, function))
 
 
-item: Formula = None  # see `_bind`
+item: Formula = None  # see `bind`
 
 
 def _each(start: int, stop: int, arguments: tuple) -> None:
@@ -85,19 +85,6 @@ def _each(start: int, stop: int, arguments: tuple) -> None:
 
 def _once(arguments: tuple) -> Any:
     return item(*arguments)
-
-
-def _row(i: int, out: Array, arguments: tuple) -> None:
-    values = item(i, *arguments)
-    for column in range(len(values)):
-        out[i, column] = values[column]
-
-
-@cache
-def _row_writer(function: Formula) -> Formula:
-    writer = _bind(_row, function)
-    writer.__module__ = function.__module__
-    return formula(writer)
 
 
 def has_cuda_kernels() -> bool:
@@ -154,13 +141,6 @@ def launch(function: Formula, items: int, *arguments: Any, grain: int = GRAIN) -
 def run(function: Formula, *arguments: Any) -> Any:
     """Call a formula that is serial by nature, on the CPU. Tensors that it writes must be there."""
     return compiled(_once, function)(on_host(arguments))
-
-
-def tabulate(function: Formula, items: int, width: int, *arguments: Any) -> Tensor:
-    """(items, width) floats, whose row i is the tuple that `function(i, *arguments)` returns."""
-    out = empty((items, width), torch.float32, device_of(arguments))
-    launch(_row_writer(function), items, out, arguments)
-    return out
 
 
 _NUMPY_TYPES = {torch.float32: np.float32, torch.int32: np.int32, torch.int64: np.int64, torch.bool: np.bool_}

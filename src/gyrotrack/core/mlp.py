@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.core import dense
-from gyrotrack.core.kernels import Formula, device_of, empty, tabulate
+from gyrotrack.core.blocks import tabulate
+from gyrotrack.core.kernels import Formula, device_of, empty
 
 
 class Features(NamedTuple):
@@ -19,7 +20,8 @@ class Features(NamedTuple):
     arguments: tuple[Any, ...]
 
     def table(self) -> Tensor:
-        return tabulate(self.formula, self.rows, self.width, *self.arguments)
+        """(rows, width)."""
+        return tabulate(self.formula, self.rows, self.width, *self.arguments).T
 
 
 def is_fused(device: torch.device) -> bool:

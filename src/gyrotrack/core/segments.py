@@ -44,16 +44,16 @@ def where(mask: Tensor) -> Tensor:
 
 
 @formula
-def _take(i: int, out: Array, table: Array, rows: Array) -> None:
-    for field in range(len(table)):
-        out[field, i] = table[field, rows[i]]
+def _take(i: int, out: Array, fields: tuple, rows: Array) -> None:
+    for field in range(len(fields)):  # a tuple, so that the compiler knows its length
+        out[field, i] = fields[field][np.uint32(rows[i])]
 
 
 def take_columns(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[:, rows]` for a (fields, n) table, over all threads."""
-    out = empty((len(table), len(rows)), table.dtype, table.device)
-    launch(_take, len(rows), out, table, rows, grain=1 << 15)
-    return out
+    """`table[:, rows]` for a (fields, n) table of 32-bit numbers, over all threads."""
+    out = empty((len(table), len(rows)), torch.int32, table.device)
+    launch(_take, len(rows), out, table.view(torch.int32).unbind(), rows, grain=1 << 16)
+    return out.view(table.dtype)
 
 
 @formula

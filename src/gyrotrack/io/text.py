@@ -32,17 +32,19 @@ def parse_text(data: bytes, types: Mapping[str, pa.DataType]) -> tuple[list[str]
         text = row.text.strip(SEPARATORS)
         return "skip" if not text or text.startswith("#") else "error"
 
-    return names, pyarrow.csv.read_csv(
-        pa.BufferReader(body),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=unless_blank),
-        pyarrow.csv.ConvertOptions(
-            column_types=types,
-            include_columns=wanted,
-            null_values=[""],
-            decimal_point="," if separator != "," and b"," in body and b"." not in body else ".",
-        ),
-    )
+    comma = separator != "," and b"," in body and b"." not in body
+    try:
+        return names, pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=separator, invalid_row_handler=unless_blank),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, include_columns=wanted, null_values=[""], decimal_point=".,"[comma]
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        named = re.sub(r"In CSV column #(\d+)", lambda match: f"column {names[int(match[1])]}", str(error))
+        raise GyrotrackError(named.replace("Row #", "data row ")) from error
 
 
 def _find_header(data: bytes, types: Mapping[str, pa.DataType]) -> tuple[int, str, list[str]]:

@@ -8,7 +8,7 @@ from gyrotrack.core.kernels import Array, formula
 from gyrotrack.core.mlp import Features
 from gyrotrack.tracking.helix import from_beam, position, rough_log, sign, squash
 
-DOUBLET_FEATURES = 12
+DOUBLET_FEATURES = 13
 
 
 class Doublets(NamedTuple):
@@ -41,7 +41,8 @@ def _features(i: int, hits: Array, pairs: Array, log_odds: Array) -> tuple:
         squash(z0 * side * (1.0 - abs(steep)), 2.0),
         steep * side,
         rough_log(chord),
-        squash(dz * side, 30.0),
+        squash(dz * side, 3.0),
+        squash(rb - ra, 0.3),
         log_odds[np.uint32(pairs[2, i])],
     )
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.core.kernels import Array, empty, formula, launch, tabulate
+from gyrotrack.core.blocks import tabulate
+from gyrotrack.core.kernels import Array, empty, formula, launch
 from gyrotrack.core.segments import checked_starts
 from gyrotrack.tracking.doublets import dip
 from gyrotrack.tracking.helix import R, from_beam, rough_exp, sign
@@ -44,18 +45,14 @@ def _geometry(i: int, hits: Array, pairs: Array) -> tuple[float, float, float, f
 
 def gate_geometry(hits: Tensor, pairs: Tensor) -> Tensor:
     """(m, 4): the dip, the sine of the bend at the inner and at the outer hit, and the sense of the turn."""
-    return tabulate(_geometry, pairs.shape[1], 4, hits, pairs)
+    return tabulate(_geometry, pairs.shape[1], 4, hits, pairs).T
 
 
 @formula
-def _ends(i: int, inner: Array, outer: Array, hits: Array, pairs: Array, gates: Array) -> None:
+def _ends(i: int, hits: Array, pairs: Array, gates: Array) -> tuple:
     slant, bend_a, bend_b, turn = _geometry(i, hits, pairs)
-    inner[0, i], inner[1, i], inner[2, i], inner[3, i] = gate_end(
-        slant, bend_a, turn, gates[i, 0], gates[i, 1], gates[i, 2]
-    )
-    outer[0, i], outer[1, i], outer[2, i], outer[3, i] = gate_end(
-        slant, bend_b, turn, gates[i, 3], gates[i, 4], gates[i, 5]
-    )
+    inner = gate_end(slant, bend_a, turn, gates[i, 0], gates[i, 1], gates[i, 2])
+    return inner + gate_end(slant, bend_b, turn, gates[i, 3], gates[i, 4], gates[i, 5])
 
 
 @formula
@@ -108,8 +105,7 @@ def join(hits: Tensor, pairs: Tensor, gates: Tensor) -> Tensor:
     leaving = doublets_leaving(pairs, hits.shape[1])
     if count * int(leaving.diff().max()) > MAX_COMPARISONS:
         checked_starts(leaving.diff().index_select(0, pairs[1]), MAX_COMPARISONS, "pairs of doublets")
-    inner, outer = empty((2, 4, count), torch.float32, device)
-    launch(_ends, count, inner, outer, hits, pairs, gates)
+    inner, outer = tabulate(_ends, count, 8, hits, pairs, gates).view(2, 4, count)
     counts = empty(count, torch.int32, device)
     launch(_count, count, counts, inner, outer, pairs, leaving)
     starts, total = checked_starts(counts, MAX_TRIPLETS, "triplets")

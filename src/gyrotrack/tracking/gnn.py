@@ -15,7 +15,7 @@ from gyrotrack.tracking.triplets import TRIPLET_FEATURES
 SILENCE = -3.0  # the message from nobody
 
 
-class GNNSettings(Settings):
+class GNNSettings(Settings, frozen=True):
     width: Annotated[int, msgspec.Meta(ge=8, multiple_of=8)] = 16
     hidden: Annotated[int, msgspec.Meta(ge=1)] = 32
     layers: Annotated[int, msgspec.Meta(ge=1)] = 2

@@ -21,6 +21,13 @@ def position(hits: Array, hit: int) -> tuple[float, float, float, float]:
 
 
 @formula
+def hit_or_beam(hits: Array, hit: int) -> tuple[float, float]:
+    """x and y of a hit, or of the beam line for -1."""
+    x, y, _, _ = position(hits, max(hit, 0))
+    return x * np.float32(hit >= 0), y * np.float32(hit >= 0)
+
+
+@formula
 def sign(x: float) -> float:
     return -1.0 if x < 0.0 else 1.0
 
@@ -87,10 +94,10 @@ def from_beam(hits: Array, a: int, b: int) -> tuple[float, float, float, float, 
 
 @formula
 def through(hits: Array, a: int, b: int, c: int) -> tuple[float, float, float, float]:
-    """The helix that runs from a to b, with c after both or before both: k, its direction at a, and dz/ds."""
+    """The helix from a to b: k, its direction at a, and dz/ds. c is after both, before both, or the beam."""
     xa, ya, za, _ = position(hits, a)
     xb, yb, zb, _ = position(hits, b)
-    xc, yc, _, _ = position(hits, c)
+    xc, yc = hit_or_beam(hits, c)
     ux, uy = xb - xa, yb - ya
     k, chord = curvature(ux, uy, xc - xa, yc - ya), length(ux, uy)
     sine = min(max(0.5 * k * chord, -0.999), 0.999)

@@ -15,7 +15,8 @@ MAX_LAYERS = 1024
 # In TrackML, layers are at least 7% of their distance from the origin apart, and staggered modules under 2%.
 GAP = 0.04
 THIN_BARREL, THIN_DISC = 0.2, 0.05  # the most depth, over r or |z|; TrackML's first barrel has 0.1
-RARE = 5e-4  # a piece with a smaller share of the hits is stray hits, not a layer
+RARE, FEWEST = 5e-4, 20  # a piece with a smaller share or number of hits is strays, not a layer
+TRIM = 1e-3  # share of a layer's hits, on each side, that may be strays in its depth
 
 
 class Layers(NamedTuple):
@@ -32,11 +33,14 @@ def learn_layers(r: np.ndarray, z: np.ndarray) -> Layers:
     """Layers that hold the (n,) hits and their mirror images in z."""
     points = np.stack([np.tile(r, 2), np.concatenate([z, -z])])
     rows = []
-    for piece in _pieces(points, max(3, RARE * len(r))):
+    for piece in _pieces(points, max(FEWEST, RARE * len(r))):
         low, high = piece.min(axis=1), piece.max(axis=1)
         across = int(np.argmin(high - low))
-        depth, extent = (low[across], high[across]), (low[1 - across], high[1 - across] + 1e-2)
-        rows.append((across == 0, (depth[0] + depth[1]) / 2, (depth[1] - depth[0]) / 2, *extent))
+        depth, extent = (
+            np.quantile(piece[across], [TRIM, 1 - TRIM]),
+            (low[1 - across], high[1 - across] + 1e-2),
+        )
+        rows.append((across == 0, depth.mean(), np.ptp(depth) / 2, *extent))
     if not 3 <= len(rows) <= MAX_LAYERS:
         raise GyrotrackError(f"the hits lie on {len(rows)} layers, and the tracker needs 3 to {MAX_LAYERS}")
     barrel, *sizes = zip(*rows, strict=True)

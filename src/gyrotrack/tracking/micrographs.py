@@ -24,7 +24,7 @@ from gyrotrack.tracking.probes import (
     SLOPE,
     Probes,
 )
-from gyrotrack.tracking.roads import Gathered, pull, residuals
+from gyrotrack.tracking.roads import Gathered, frame_of, pull, residuals
 
 TOKEN_FEATURES = 32
 PROBE, HIT, LEADER, RIVALS = range(4)  # the rows of `Micrographs.tokens`; the leader is its probe's first hit
@@ -52,11 +52,11 @@ def _assemble(c: int, tokens: Array, summary: Array, probes: Probes, gathered: G
             tokens[PROBE, i], tokens[HIT, i] = p, gathered.hits[p, slot]
             tokens[LEADER, i], tokens[RIVALS, i] = gathered.hits[p, 0], count - 1
         own = np.float32(probes.ids[PIVOT, p] >= 0)
-        pivots, bend = pivots + own, bend + own * probes.crossing[p, CURVATURE]
+        pivots, bend = pivots + own, bend + own * probes.crossing[CURVATURE, p]
         holes += np.float32(gathered.hits[p, 0] < 0)
     at, p = probes.crossing, probes.starts[c]
     summary[c, PIVOTS], summary[c, HOLES], summary[c, MEAN_CURVATURE] = pivots, holes, bend / pivots
-    summary[c, ORIGIN_Z] = at[p, HEIGHT] - at[p, SLOPE] * at[p, RADIUS]
+    summary[c, ORIGIN_Z] = at[HEIGHT, p] - at[SLOPE, p] * at[RADIUS, p]
 
 
 def assemble(pivots: Pivots, probes: Probes, roads: Tensor, gathered: Gathered) -> Micrographs:
@@ -76,11 +76,12 @@ def _features(i: int, hits: Array, graphs: Micrographs, layers: Layers, first: i
         graphs.tokens[LEADER, token],
     )
     c, layer, h = np.uint32(probes.ids[PATH, p]), np.uint32(probes.ids[LAYER, p]), np.uint32(max(hit, 0))
-    there, side, turn = np.float32(hit >= 0), sign(at[p, SLOPE]), sign(at[p, CURVATURE])
-    u, v, depth = residuals(hits, h, probes, p, layers)
-    lead_u, lead_v, lead_depth = residuals(hits, max(leader, 0), probes, p, layers)
+    there, side, turn = np.float32(hit >= 0), sign(at[SLOPE, p]), sign(at[CURVATURE, p])
+    frame = frame_of(probes, p, layers)
+    u, v, depth = residuals(hits, h, frame)
+    lead_u, lead_v, lead_depth = residuals(hits, max(leader, 0), frame)
     u_pull, v_pull = pull(u, roads[p, 0], roads[p, 1]) * there, pull(v, roads[p, 2], roads[p, 3]) * there
-    along = depth_and_along(layers, layer, at[p, RADIUS], at[p, HEIGHT])[1]
+    along = depth_and_along(layers, layer, at[RADIUS, p], at[HEIGHT, p])[1]
     bend, strength = graphs.summary[c, MEAN_CURVATURE], graphs.pivots.strength[c]
     return (
         there,
@@ -89,8 +90,8 @@ def _features(i: int, hits: Array, graphs: Micrographs, layers: Layers, first: i
         np.float32(probes.ids[PIVOT, p] >= 0),
         np.float32(graphs.tokens[RIVALS, token]),
         np.float32(layers.barrel[layer]),
-        rough_log(at[p, RADIUS] + 1.0),
-        squash(at[p, HEIGHT] * side, 100.0),
+        rough_log(at[RADIUS, p] + 1.0),
+        squash(at[HEIGHT, p] * side, 100.0),
         squash(min(along - layers.low[layer], layers.high[layer] - along), 5.0),
         squash(u_pull, 1.0),
         squash(v_pull, 1.0),
@@ -102,11 +103,11 @@ def _features(i: int, hits: Array, graphs: Micrographs, layers: Layers, first: i
         squash(abs(depth - lead_depth), 0.2),
         squash(depth * there, 1.0),
         rough_log(abs(bend) + 5e-5),
-        squash((at[p, CURVATURE] - bend) * sign(bend) / (abs(bend) + 1e-4), 0.03),
-        squash(at[p, SLOPE] * side, 1.0),
-        squash(at[p, ARC], 10.0),
-        squash(at[p, BASE], 10.0),
-        squash(at[p, IMPACT] * turn, 0.5),
+        squash((at[CURVATURE, p] - bend) * sign(bend) / (abs(bend) + 1e-4), 0.03),
+        squash(at[SLOPE, p] * side, 1.0),
+        squash(at[ARC, p], 10.0),
+        squash(at[BASE, p], 10.0),
+        squash(at[IMPACT, p] * turn, 0.5),
         squash(graphs.summary[c, ORIGIN_Z] * side, 20.0),
         graphs.summary[c, PIVOTS],
         graphs.summary[c, HOLES],

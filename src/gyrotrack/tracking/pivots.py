@@ -86,7 +86,7 @@ def _trace(
                 fresh &= layer_of(tags, earlier) != layer_of(tags, pivot)
             if fresh:
                 paths[count, size], size = pivot, size + 1
-        if wins >= 2 and size >= 3 and count + 1 < len(paths):
+        if wins >= 2 and size >= 2 and count + 1 < len(paths):
             for slot in range(size, MAX_PIVOTS):
                 paths[count, slot] = -1
             source[count], count = hit, count + 1

@@ -10,23 +10,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.core.kernels import Array, empty, formula, launch, tabulate
+from gyrotrack.core.blocks import tabulate
+from gyrotrack.core.kernels import Array, empty, formula, launch
 from gyrotrack.core.segments import starts_of
-from gyrotrack.tracking.helix import PHI, atan_ratio, cross_layer, impact, length, position, sign, through
+from gyrotrack.tracking.helix import (
+    PHI,
+    atan_ratio,
+    cross_layer,
+    hit_or_beam,
+    impact,
+    length,
+    position,
+    sign,
+    through,
+)
 from gyrotrack.tracking.layers import Layers, depth_and_along
 from gyrotrack.tracking.pivots import MAX_PIVOTS
 from gyrotrack.tracking.pool import Pool, layer_of
 
 # The rows of `Probes.ids`. PIVOT is the path's own hit or -1; the helix runs from ANCHOR to PARTNER.
 PATH, LAYER, PIVOT, ANCHOR, PARTNER, THIRD, HEADING = range(7)
-# The columns of `Probes.crossing`. Rates are per mm of depth, and signed values are along the particle's flight.
+# The rows of `Probes.crossing`. Rates are per mm of depth, and signed values are along the particle's flight.
 AZIMUTH, RADIUS, HEIGHT, AZIMUTH_RATE, ALONG_RATE, CURVATURE, SLOPE, ARC, IMPACT, BASE, SPAN = range(11)
 EDGE_MM, EDGE_SHARE = 3.0, 0.05  # a helix that misses a layer by less, plus that share of its way, may hit it
 PATHS_PER_THREAD = 256
 
 
 class Probes(NamedTuple):
-    """The probes of each path, from the inside out: `starts` (c + 1,), `ids` (7, p), `crossing` (p, 11)."""
+    """The probes of each path, from the inside out: `starts` (c + 1,), `ids` (7, p), `crossing` (11, p)."""
 
     starts: Array
     ids: Array
@@ -66,6 +77,8 @@ def _between(hits: Array, paths: Array, c: int, size: int, layers: Layers, layer
 @formula
 def _beyond(end: tuple, helix: tuple, inwards: bool, layers: Layers, layer: int) -> float:
     """How far past an end of the path the layer is crossed, or -1. The helix runs from that end into the path."""
+    if not layers.barrel[layer] and (layers.place[layer] - end[2]) * helix[3] > 0.0:
+        return -1.0
     reached, s, x, y, z, tx, ty = cross_layer(end, helix, layers.barrel[layer] != 0, layers.place[layer])
     along, start = (
         depth_and_along(layers, layer, length(x, y), z),
@@ -89,7 +102,7 @@ def _list(
         listed[c, i], keys[c, i] = layer_of(pool.tags, paths[c, i]), i
     first, last = position(hits, paths[c, 0]), position(hits, paths[c, size - 1])
     inner = through(hits, paths[c, 0], paths[c, 1], paths[c, 2])
-    outer = through(hits, paths[c, size - 1], paths[c, size - 2], paths[c, size - 3])
+    outer = through(hits, paths[c, size - 1], paths[c, size - 2], paths[c, size - 3] if size > 2 else -1)
     count, before, after = size, 0, 0
     for layer in range(len(layers.place)):
         from_first = layers.place[layer] - depth_and_along(layers, layer, first[3], first[2])[0]
@@ -118,7 +131,7 @@ def _list(
 def _refer(
     c: int, ids: Array, starts: Array, skipped: Array, listed: Array, keys: Array, paths: Array
 ) -> None:
-    """Choose the three pivots that predict each probe of path c. A path of three must use all of them."""
+    """Choose the pivots that predict each probe of path c. Three must all serve, and two need the beam too."""
     size = pivot_count(paths, c)
     for p in range(starts[c], starts[c + 1]):
         slot = skipped[c] + p - starts[c]
@@ -126,7 +139,10 @@ def _refer(
         below = -1 if key < 0.0 else min(int(key), size - 1)
         above, own = below + 1, below if np.float32(below) == key else -1
         below -= own >= 0
-        if below < 0:
+        if size == 2:
+            a = int(key >= 1.0)
+            b, third, heading = 1 - a, 2, 1 - 2 * a
+        elif below < 0:
             a, b, third, heading = above, above + 1, above + 2 if above + 2 < size else own, 1
         elif above >= size:
             a, b, third, heading = below, below - 1, below - 2 if below >= 2 else own, -1
@@ -145,7 +161,7 @@ def _crossing(p: int, hits: Array, ids: Array, layers: Layers) -> tuple:
     start, partner, third = (
         position(hits, anchor),
         position(hits, ids[PARTNER, p]),
-        position(hits, ids[THIRD, p]),
+        hit_or_beam(hits, ids[THIRD, p]),
     )
     helix, barrel = through(hits, anchor, ids[PARTNER, p], ids[THIRD, p]), layers.barrel[layer] != 0
     _, s, x, y, z, tx, ty = cross_layer(start, helix, barrel, layers.place[layer])

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from gyrotrack.clustering.voxels import index_rings, window
-from gyrotrack.core.kernels import Array, empty, formula, launch, tabulate
+from gyrotrack.core.blocks import tabulate
+from gyrotrack.core.kernels import Array, empty, formula, launch
 from gyrotrack.core.mlp import Features
 from gyrotrack.core.segments import starts_of, take_columns
 from gyrotrack.tracking.helix import PHI, R, Z, position, rough_exp, rough_log, sign, squash
@@ -44,9 +45,9 @@ _TURN = np.float32(2 * math.pi)
 
 
 class Rings(NamedTuple):
-    """The pool sorted for searching: `index` for `window`, the `hits` (5, n) in its order, and their `rows`."""
+    """The pool sorted for searching: `sectors` for `window`, the `hits` (5, n) in its order, and their `rows`."""
 
-    index: Array
+    sectors: Array
     hits: Array
     rows: Array
 
@@ -70,21 +71,21 @@ def sort_into_rings(pool: Pool, layers: Layers) -> Rings:
 @formula
 def _features(p: int, hits: Array, probes: Probes, layers: Layers) -> tuple:
     at = probes.crossing
-    side, turn = sign(at[p, SLOPE]), sign(at[p, CURVATURE])
+    side, turn = sign(at[SLOPE, p]), sign(at[CURVATURE, p])
     anchor, partner = position(hits, probes.ids[ANCHOR, p]), position(hits, probes.ids[PARTNER, p])
     return (
         np.float32(layers.barrel[np.uint32(probes.ids[LAYER, p])]),
-        rough_log(at[p, RADIUS] + 1.0),
-        squash(at[p, HEIGHT] * side, 100.0),
-        rough_log(abs(at[p, CURVATURE]) + 5e-5),
-        squash(at[p, SLOPE] * side, 1.0),
-        squash(at[p, ARC], 10.0),
-        squash(abs(at[p, ARC]), 10.0),
-        squash(at[p, BASE], 10.0),
-        squash(abs(at[p, BASE]), 10.0),
-        squash(at[p, SPAN], 10.0),
-        squash(at[p, IMPACT] * turn, 1.0),
-        squash(abs(at[p, AZIMUTH_RATE]) * at[p, RADIUS], 0.3),
+        rough_log(at[RADIUS, p] + 1.0),
+        squash(at[HEIGHT, p] * side, 100.0),
+        rough_log(abs(at[CURVATURE, p]) + 5e-5),
+        squash(at[SLOPE, p] * side, 1.0),
+        squash(at[ARC, p], 10.0),
+        squash(abs(at[ARC, p]), 10.0),
+        squash(at[BASE, p], 10.0),
+        squash(abs(at[BASE, p]), 10.0),
+        squash(at[SPAN, p], 10.0),
+        squash(at[IMPACT, p] * turn, 1.0),
+        squash(abs(at[AZIMUTH_RATE, p]) * at[RADIUS, p], 0.3),
         rough_log(anchor[3] + 1.0),
         squash(anchor[2] * side, 100.0),
         rough_log(partner[3] + 1.0),
@@ -93,7 +94,7 @@ def _features(p: int, hits: Array, probes: Probes, layers: Layers) -> tuple:
 
 
 def road_features(hits: Tensor, probes: Probes, layers: Layers) -> Features:
-    return Features(_features, len(probes.crossing), ROAD_FEATURES, (hits, probes, layers))
+    return Features(_features, probes.ids.shape[1], ROAD_FEATURES, (hits, probes, layers))
 
 
 @formula
@@ -103,25 +104,33 @@ def pull(residual: float, shift: float, gain: float) -> float:
 
 
 @formula
-def residuals(hits: Array, hit: int, probes: Probes, p: int, layers: Layers) -> tuple[float, float, float]:
-    """u and v of a hit that is slid along the track to the layer's middle, mirrored to one sense, and its depth."""
-    at, layer, h = probes.crossing, np.uint32(probes.ids[LAYER, p]), np.uint32(hit)
-    depth, along = depth_and_along(layers, layer, hits[R, h] - at[p, RADIUS], hits[Z, h] - at[p, HEIGHT])
-    turned = hits[PHI, h] - at[p, AZIMUTH] - depth * at[p, AZIMUTH_RATE]
+def frame_of(probes: Probes, p: int, layers: Layers) -> tuple:
+    """What `residuals` needs of a probe, read once."""
+    at, barrel = probes.crossing, layers.barrel[np.uint32(probes.ids[LAYER, p])] != 0
+    place, rates = (at[RADIUS, p], at[HEIGHT, p], at[AZIMUTH, p]), (at[AZIMUTH_RATE, p], at[ALONG_RATE, p])
+    return barrel, place, rates, (sign(at[CURVATURE, p]), sign(at[SLOPE, p]))
+
+
+@formula
+def residuals(hits: Array, hit: int, frame: tuple) -> tuple[float, float, float]:
+    """u and v of a hit that is slid along the track to the layer's middle, and its depth, all mirrored alike."""
+    barrel, (r, z, phi), (phi_rate, along_rate), (turn, side) = frame
+    dr, dz = hits[R, np.uint32(hit)] - r, hits[Z, np.uint32(hit)] - z
+    depth, along = (dr, dz) if barrel else (dz, dr)
+    turned = hits[PHI, np.uint32(hit)] - phi - depth * phi_rate
     turned -= _TURN * np.float32(turned > 0.5 * _TURN) - _TURN * np.float32(turned < -0.5 * _TURN)
-    flip_depth, flip_along = depth_and_along(layers, layer, 1.0, sign(at[p, SLOPE]))
-    u = turned * at[p, RADIUS] * sign(at[p, CURVATURE])
-    return u, (along - depth * at[p, ALONG_RATE]) * flip_along, depth * flip_depth
+    v = along - depth * along_rate
+    return turned * r * turn, v * side if barrel else v, depth if barrel else depth * side
 
 
 @formula
 def _residuals_of(i: int, hits: Array, pairs: Array, probes: Probes, layers: Layers) -> tuple:
-    return residuals(hits, pairs[1, i], probes, pairs[0, i], layers)
+    return residuals(hits, pairs[1, i], frame_of(probes, pairs[0, i], layers))
 
 
 def residual_table(hits: Tensor, pairs: Tensor, probes: Probes, layers: Layers) -> Tensor:
     """(m, 3) residuals for `pairs` (2, m) of a probe and a hit."""
-    return tabulate(_residuals_of, pairs.shape[1], 3, hits, pairs, probes, layers)
+    return tabulate(_residuals_of, pairs.shape[1], 3, hits, pairs, probes, layers).T
 
 
 @formula
@@ -138,19 +147,19 @@ def _search(
 ) -> None:
     at, layer, pivot = probes.crossing, probes.ids[LAYER, p], probes.ids[PIVOT, p]
     u_shift, u_gain, v_shift, v_gain = roads[p, 0], roads[p, 1], roads[p, 2], roads[p, 3]
-    half_depth = layers.half_depth[layer]
-    in_u = (width + abs(u_shift)) / (rough_exp(u_gain) * at[p, RADIUS] + 1e-6)
-    in_phi = min(in_u + half_depth * abs(at[p, AZIMUTH_RATE]), MAX_HALF_WIDTH_RAD)
-    in_v = (width + abs(v_shift)) / (rough_exp(v_gain) + 1e-6) + half_depth * abs(at[p, ALONG_RATE])
-    along = depth_and_along(layers, layer, at[p, RADIUS], at[p, HEIGHT])[1]
+    half_depth, frame = layers.half_depth[layer], frame_of(probes, p, layers)
+    in_u = (width + abs(u_shift)) / (rough_exp(u_gain) * at[RADIUS, p] + 1e-6)
+    in_phi = min(in_u + half_depth * abs(at[AZIMUTH_RATE, p]), MAX_HALF_WIDTH_RAD)
+    in_v = (width + abs(v_shift)) / (rough_exp(v_gain) + 1e-6) + half_depth * abs(at[ALONG_RATE, p])
+    along = depth_and_along(layers, layer, at[RADIUS, p], at[HEIGHT, p])[1]
     low = (layer * SITES + step_along(layers, layer, along - in_v)) // SITES_PER_RING
     high = (layer * SITES + step_along(layers, layer, along + in_v)) // SITES_PER_RING
     found[p, 0], chi2[p, 0], count = pivot, -1.0, int(pivot >= 0)
     for ring in range(low, high + 1):
-        first, near, end, size = window(rings.index, ring, min(max(at[p, AZIMUTH], -_TURN), _TURN), in_phi)
+        first, near, end, size = window(rings.sectors, ring, min(max(at[AZIMUTH, p], -_TURN), _TURN), in_phi)
         for j in range(first, first + near):
             j = j if j < end else j - size
-            u, v, _ = residuals(rings.hits, j, probes, p, layers)
+            u, v, _ = residuals(rings.hits, j, frame)
             u, v = pull(u, u_shift, u_gain), pull(v, v_shift, v_gain)
             distance = u * u + v * v
             if (distance < width * width) & (rings.rows[np.uint32(j)] != pivot):

@@ -14,10 +14,11 @@ Positive = Annotated[float, msgspec.Meta(gt=0)]
 Chance = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
-class RoundSettings(Settings):
+class RoundSettings(Settings, frozen=True):
     """A price is the least expected worth for which a stage keeps a candidate; a usual true one is worth 1."""
 
     cells: Count = 2000
+    overlaps: bool = False
     voxel_price: Positive = 0.02
     doublet_price: Positive = 0.02
     gate_price: Positive = 0.01
@@ -34,7 +35,7 @@ class RoundSettings(Settings):
     retry_below: Chance = 0.9
 
 
-class AssignmentSettings(Settings):
+class AssignmentSettings(Settings, frozen=True):
     """The `settled` cuts choose the tracks that leave the pool after a round; the others, the final tracks."""
 
     settled_member: Chance = 0.5
@@ -44,7 +45,7 @@ class AssignmentSettings(Settings):
     real: Chance = 0.3
 
 
-class TrainingSettings(Settings):
+class TrainingSettings(Settings, frozen=True):
     max_events: Annotated[int, msgspec.Meta(ge=3)] = 1000
     validation_share: Chance = 0.05
     voxel_share: Chance = 0.5
@@ -54,7 +55,7 @@ class TrainingSettings(Settings):
     transformer: Schedule = Schedule(steps=2500, batch=128, learning_rate=5e-3)
 
 
-class TrackerSettings(Settings):
+class TrackerSettings(Settings, frozen=True):
     rounds: Annotated[tuple[RoundSettings, ...], msgspec.Meta(min_length=1)]
     assignment: AssignmentSettings = AssignmentSettings()
     training: TrainingSettings = TrainingSettings()

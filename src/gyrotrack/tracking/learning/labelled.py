@@ -1,6 +1,6 @@
 """Events with their truth, as training holds them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,10 +17,14 @@ WORTH_FLOOR, WORTH_CAP = 0.15, 4.0
 
 @dataclass(frozen=True)
 class Labelled:
-    """A pool, and for each of the event's points its `particle` (from 0, or `NOISE`), `weight` and `worth`."""
+    """A pool, and the truth of each of its event's points. The properties give it for the pool's hits.
+
+    `particle` counts from 0, or is `NOISE`. `progress` is a rank that rises along each particle.
+    """
 
     pool: Pool
     point_particle: Tensor
+    point_progress: Tensor
     point_weight: Tensor
     point_worth: Tensor
 
@@ -32,18 +36,22 @@ class Labelled:
         particle[point], weight[point] = np.where(truth.particle_id > 0, number, NOISE), truth.weight
         weight /= weight.sum() or 1.0
         worth = WORTH_FLOOR + np.minimum(weight * np.count_nonzero(weight), WORTH_CAP, dtype=np.float32)
-        device = layers.place.device
+        fields = particle, _progress(points, particle), weight, worth
         return cls(
-            place_points(points, layers), *(torch.from_numpy(a).to(device) for a in (particle, weight, worth))
+            place_points(points, layers), *(torch.from_numpy(a).to(layers.place.device) for a in fields)
         )
 
     def on(self, pool: Pool) -> "Labelled":
         """The same event, with its pool reordered or reduced."""
-        return Labelled(pool, self.point_particle, self.point_weight, self.point_worth)
+        return replace(self, pool=pool)
 
     @property
     def particle(self) -> Tensor:
         return self.point_particle[self.pool.tags[POINT]]
+
+    @property
+    def progress(self) -> Tensor:
+        return self.point_progress[self.pool.tags[POINT]]
 
     @property
     def weight(self) -> Tensor:
@@ -53,11 +61,25 @@ class Labelled:
     def worth(self) -> Tensor:
         return self.point_worth[self.pool.tags[POINT]]
 
-    def is_true(self, hits: Tensor) -> Tensor:
+    def is_one_particle(self, hits: Tensor) -> Tensor:
         """(m,) whether the hits of each candidate (k, m) are one particle's."""
         particle = self.particle[hits]
         return (particle == particle[0]).all(0) & (particle[0] != NOISE)
 
+    def is_true(self, hits: Tensor) -> Tensor:
+        """(m,) whether they are also in the order of its flight."""
+        return self.is_one_particle(hits) & (self.progress[hits].diff(dim=0) > 0).all(0)
+
     def ceiling(self, hits: Tensor) -> float:
         """The weight that the true ones among candidates (k, m) still cover."""
         return float(self.weight[hits[:, self.is_true(hits)].unique()].sum())
+
+
+def _progress(points: np.ndarray, particle: np.ndarray) -> np.ndarray:
+    """Rank by particle, then by distance from its innermost hit, which unlike r keeps rising on a helix."""
+    rows = np.argsort(particle * 1e6 + np.hypot(points[:, 0], points[:, 1]) + 0.25 * np.abs(points[:, 2]))
+    begins = np.diff(particle[rows], prepend=NOISE - 1) != 0
+    flown = np.linalg.norm(points[rows] - points[rows[begins][np.cumsum(begins) - 1]], axis=1)
+    rank = np.empty(len(rows), np.int32)
+    rank[rows[np.argsort(particle[rows] * 1e6 + flown)]] = np.arange(len(rows))
+    return rank

@@ -24,7 +24,7 @@ def teach_road(stage: Round, lesson: Lesson) -> None:
         event, layers = event.on(pool), stage.layers
         probes = probe(pool, pivots.paths, layers, stage.settings.reach)
         references = probes.ids[ANCHOR : THIRD + 1]
-        true = where(event.is_true(references))
+        true = where(event.is_one_particle(torch.where(references < 0, references[0], references)))
         keys, hits = (event.particle.long() * len(layers.place) + pool.tags[SITE] // SITES).sort(stable=True)
         sought = event.particle[references[0, true]].long() * len(layers.place) + probes.ids[LAYER, true]
         first, stop = (torch.searchsorted(keys, sought, right=right) for right in (False, True))

@@ -34,9 +34,7 @@ def teach_round(
 ) -> Round:
     """The voxels learn from other events than the networks, which would otherwise trust them too much."""
     cells = cut_rings(for_voxels, layers, settings.cells)
-    links = link_rings(
-        lesson.progress.track(for_voxels, f"{lesson.name} voxels"), layers, cells, settings.voxel_price
-    )
+    links = link_rings(lesson.progress.track(for_voxels, f"{lesson.name} voxels"), layers, cells, settings)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(lesson.seed)
         stage = Round(settings, layers, cells, links)

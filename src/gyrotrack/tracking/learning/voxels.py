@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from gyrotrack.clustering.voxels import Example, Links, fit_links
+from gyrotrack.core.blocks import tabulate
 from gyrotrack.core.events import NOISE
-from gyrotrack.core.kernels import Array, formula, on_host, tabulate
+from gyrotrack.core.kernels import Array, formula, on_host
 from gyrotrack.core.segments import spans
 from gyrotrack.tracking.helix import PHI, R, Z
 from gyrotrack.tracking.layers import SITES, Layers, nearest_site, site_edges
 from gyrotrack.tracking.learning.labelled import Labelled
 from gyrotrack.tracking.pool import SITE
+from gyrotrack.tracking.settings import RoundSettings
 
 
 def cut_rings(events: Iterable[Labelled], layers: Layers, cells: int) -> Tensor:
@@ -40,18 +42,23 @@ def cut_rings(events: Iterable[Labelled], layers: Layers, cells: int) -> Tensor:
     )
 
 
-def link_rings(events: Iterable[Labelled], layers: Layers, cells: Tensor, price: float) -> Links:
+def link_rings(events: Iterable[Labelled], layers: Layers, cells: Tensor, settings: RoundSettings) -> Links:
     """Learn the links from each event and from its mirror image."""
     cell = on_host(cells)
 
     def examples() -> Iterator[Example]:
         for event in events:
-            pairs = true_doublets(event)
+            pairs = true_doublets(event, settings.overlaps)
             worth, phi = on_host((event.worth, event.pool.hits[PHI]))
             for sites in _both_sides(event, layers):
                 yield Example(cell[sites], phi, pairs, worth[pairs].mean(axis=0))
 
-    return Links(*(field.to(cells.device) for field in fit_links(examples(), int(cell.max()) + 1, price)))
+    return Links(
+        *(
+            field.to(cells.device)
+            for field in fit_links(examples(), int(cell.max()) + 1, settings.voxel_price)
+        )
+    )
 
 
 @formula
@@ -60,26 +67,20 @@ def _mirrored_site(i: int, hits: Array, layers: Layers) -> tuple[float]:
 
 
 def _both_sides(event: Labelled, layers: Layers) -> Sequence[np.ndarray]:
-    mirrored = tabulate(_mirrored_site, event.pool.size, 1, event.pool.hits, layers)[:, 0].int()
+    mirrored = tabulate(_mirrored_site, event.pool.size, 1, event.pool.hits, layers)[0].int()
     return on_host((event.pool.tags[SITE], mirrored))
 
 
-def true_doublets(event: Labelled) -> np.ndarray:
-    """(2, m): every pair of one particle's hits on layers that it crosses one after the other, inner hit first."""
-    hits, layer, particle = on_host((event.pool.hits, event.pool.tags[SITE] // SITES, event.particle))
+def true_doublets(event: Labelled, overlaps: bool) -> np.ndarray:
+    """(2, m): each hit with its particle's hits on the next layer, and with `overlaps` later on its own."""
+    layer, particle, progress = on_host((event.pool.tags[SITE] // SITES, event.particle, event.progress))
     rows = np.flatnonzero(particle != NOISE)
-    if not len(rows):
-        return np.empty((2, 0), int)
-    rows = rows[np.argsort(particle[rows] * 1e6 + hits[R, rows] + 0.25 * np.abs(hits[Z, rows]))]
-    begins = np.diff(particle[rows], prepend=-2) != 0
-    innermost = rows[begins][np.cumsum(begins) - 1]
-    flown = np.linalg.norm(
-        hits[:3, rows] - hits[:3, innermost], axis=0
-    )  # unlike r, it rises all along a helix
-    rows = rows[np.argsort(particle[rows] * 1e6 + flown)]
+    rows = rows[np.argsort(progress[rows])]
+    begins = np.diff(particle[rows], prepend=NOISE) != 0
     crossings = begins | (np.diff(layer[rows], prepend=-1) != 0)
     following = np.cumsum(crossings)
     starts = np.append(np.flatnonzero(crossings), [len(rows), len(rows)])
-    counts = np.diff(starts)[following] * ~np.append(begins, True)[starts[following]]
-    outer, _ = spans(torch.from_numpy(starts[following]), torch.from_numpy(counts))
+    first = np.arange(1, len(rows) + 1) if overlaps else starts[following]
+    counts = starts[following + ~np.append(begins, True)[starts[following]]] - first
+    outer, _ = spans(torch.from_numpy(first), torch.from_numpy(counts))
     return np.stack([np.repeat(rows, counts), rows[outer.numpy()]])

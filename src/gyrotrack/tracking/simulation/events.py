@@ -16,7 +16,7 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.tables import Columns, write_table
 from gyrotrack.tracking.simulation import nuclear, sensors
 from gyrotrack.tracking.simulation.collisions import collide
-from gyrotrack.tracking.simulation.particles import append, select, vectors
+from gyrotrack.tracking.simulation.particles import append, select, trackml_id, vectors
 from gyrotrack.tracking.simulation.weights import hit_weights
 
 if TYPE_CHECKING:
@@ -100,6 +100,9 @@ def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
 
 
 def _tables(hits: Columns, particles: Columns, modules: Columns) -> dict[str, Columns]:
+    hits, particles = (
+        table | {"particle_id": trackml_id(table["particle_id"])} for table in (hits, particles)
+    )
     hit_id = {"hit_id": np.arange(1, len(hits["x"]) + 1)}
     owner = rows_of(hits["particle_id"], particles["particle_id"])
     weight = hit_weights(

@@ -1,4 +1,4 @@
-"""Tables of particles, keyed by TrackML's 64-bit particle id."""
+"""Tables of particles, keyed by the 64-bit barcode of ACTS."""
 
 import numpy as np
 
@@ -19,10 +19,18 @@ def unpack_id(particle_id: np.ndarray) -> Columns:
     return {name: particle_id >> low & (1 << width) - 1 for name, (low, width) in ID_FIELDS.items()}
 
 
-def is_secondary(particle_id: np.ndarray) -> np.ndarray:
+def trackml_id(barcode: np.ndarray) -> np.ndarray:
+    """The same particles in TrackML's layout: vertex, primary, generation, secondary, process. 0 stays 0."""
+    fields = unpack_id(barcode)
+    generation = fields["gen"] + (fields["sv"] > 0)
+    return (
+        fields["pv"] << 52 | fields["part"] << 36 | generation << 24 | fields["subpart"] << 12 | fields["sv"]
+    )
+
+
+def is_secondary(trackml_id: np.ndarray) -> np.ndarray:
     """Whether each particle was made in the detector's material."""
-    fields = unpack_id(particle_id)
-    return (fields["sv"] > 0) | (fields["gen"] > 0)
+    return trackml_id >> 24 & 0xFFF > 0
 
 
 def select(table: Columns, rows: np.ndarray) -> Columns:

@@ -10,7 +10,7 @@ PT_GEV, PT_WEIGHT = (0.5, 3.0), (0.2, 1.0)
 
 
 def hit_weights(particle_id: np.ndarray, order: np.ndarray, pt_gev: np.ndarray) -> np.ndarray:
-    """Weights (n,) that sum to 1. `order` rises along each particle; noise has id 0."""
+    """Weights (n,) that sum to 1. `order` rises along each particle; ids are TrackML's, with 0 for noise."""
     _, particle, sizes = np.unique(particle_id, return_inverse=True, return_counts=True)
     rank = np.argsort(np.lexsort((order, particle))) - (sizes.cumsum() - sizes)[particle]
     size = sizes[particle]

@@ -1,0 +1,48 @@
+# Each target sets up what it needs in .venv. For a GPU or another build of PyTorch, set TORCH.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark
+
+demo: $(VENV)/.base
+	$(BIN)/gyrotrack demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/pip install --quiet --prefer-binary --editable '.[dev,export,simulate]'
+	touch $@
+
+# The shipped trackers, from nothing. Every line has its own seed, and none is the benchmark's or the demo's.
+EVENTS ?= .benchmarks/training
+SIMULATE = $(BIN)/gyrotrack tracks simulate --overwrite
+
+$(EVENTS)/.done: | $(VENV)/.dev
+	$(SIMULATE) -o $(EVENTS)/a --seed 102 --events 80 --dead-modules 0.01
+	$(SIMULATE) -o $(EVENTS)/b --seed 103 --events 24 --dead-modules 0.02
+	$(SIMULATE) -o $(EVENTS)/c --seed 104 --events 16 --beam-length 5.5 --inefficiency 0.02
+	$(SIMULATE) -o $(EVENTS)/d --seed 105 --events 8 --pileup 20
+	$(SIMULATE) -o $(EVENTS)/e --seed 106 --events 8 --pileup 100 --beam-length 5.5
+	$(SIMULATE) -o $(EVENTS)/f --seed 107 --events 8 --pileup 300
+	touch $@
+
+tracker-%: $(EVENTS)/.done
+	$(BIN)/gyrotrack tracks train $(EVENTS) --preset $* -o src/gyrotrack/presets/tracks/$* --overwrite
