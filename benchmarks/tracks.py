@@ -19,7 +19,8 @@ from gyrotrack.clustering.score import summarise, tally
 from gyrotrack.core.devices import allowed_cores
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import read_hits, read_labelled
-from gyrotrack.tracking.files import find_tracks, score_tracks
+from gyrotrack.tracking.files import find_tracks
+from gyrotrack.tracking.scoring import score_tracks
 from gyrotrack.tracking.simulation.events import Conditions, simulate
 
 MODELS = ("fast", "accurate")

@@ -49,7 +49,7 @@ def test_events_of_no_one_and_two_hits_keep_their_rows(command, tmp_path):
 def test_a_bad_second_file_gives_one_line_and_no_output(command, tmp_path, name, data, cause):
     (tmp_path / name).write_bytes(data)
     done = command("tracks", "find", EVENT, tmp_path / name, "-o", tmp_path / "out.csv", "--model", "fast")
-    (line,) = done.err.splitlines()
+    (line,) = (line for line in done.err.splitlines() if not line.startswith("compiling"))
     assert done.status == 1
     assert name in line
     assert cause in line

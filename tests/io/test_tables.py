@@ -66,6 +66,15 @@ def test_bad_input_names_the_file_and_the_cause_in_one_line(tmp_path, name, data
     assert "\n" not in str(error.value)
 
 
+@pytest.mark.parametrize("style", ["%.1f", "%.18e"])
+def test_ids_written_as_floats_are_read_while_they_are_exact(tmp_path, style):
+    np.savetxt(tmp_path / "a.csv", [[7, 1, 2], [2**52 + 1, 3, 4]], style, header="hit_id x y")
+    assert read_table(tmp_path / "a.csv", TYPES)["hit_id"].tolist() == [7, 2**52 + 1]
+    np.savetxt(tmp_path / "a.csv", [[7, 1, 2], [BIG, 3, 4]], style, header="hit_id x y")
+    with pytest.raises(GyrotrackError, match="too large to be exact"):
+        read_table(tmp_path / "a.csv", TYPES)
+
+
 def test_ids_that_have_been_through_a_float_are_refused(tmp_path):
     pyarrow.parquet.write_table(
         pa.table({"HIT_ID": [float(BIG)], "x": [0], "y": [0]}), tmp_path / "a.parquet"

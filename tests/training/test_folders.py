@@ -31,6 +31,13 @@ def test_a_model_is_replaced_only_when_asked_and_nothing_else_ever_is(folder):
     assert load_model(folder, "tracks", Card)[0] == Card(5)
 
 
+def test_a_folder_named_like_a_shipped_model_is_not_passed_over(folder, monkeypatch):
+    monkeypatch.chdir(folder.rename(folder.with_name("fast")).parent)
+    with pytest.raises(GyrotrackError, match=r"write \./fast"):
+        load_model("fast", "tracks", Card)
+    assert load_model("./fast", "tracks", Card)[0] == Card(3)
+
+
 @pytest.mark.parametrize(
     ("file", "damage", "cause"),
     [

@@ -49,7 +49,7 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Print the TrackML score, efficiency, fake rate and duplicate rate."""
-    from gyrotrack.tracking.files import score_tracks
+    from gyrotrack.tracking.scoring import score_tracks
 
     show(score_tracks([truth], result, Bars()), as_json)
 

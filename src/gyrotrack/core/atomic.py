@@ -17,10 +17,11 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, replace_folder: bool = False) -> Iterator[Path]:
     """Yield a hidden name to write a file or folder under; it takes the place of `path` on success.
 
-    A file replaces a file. A folder replaces only an empty folder.
+    A file replaces a file. A folder replaces an empty folder, or with `replace_folder` any: the old one
+    is deleted only once the new one stands.
     """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,7 +31,12 @@ def atomic(path: Path) -> Iterator[Path]:
         for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())
-        draft.replace(path)
+        if replace_folder and path.is_dir():
+            old = path.replace(draft.with_suffix(".old"))
+            draft.replace(path)
+            draft = old
+        else:
+            draft.replace(path)
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)

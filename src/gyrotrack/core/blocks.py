@@ -8,7 +8,6 @@ from typing import Any
 
 import numba
 import torch
-from numba.extending import intrinsic
 from torch import Tensor
 
 from gyrotrack.core.kernels import (
@@ -23,7 +22,7 @@ from gyrotrack.core.kernels import (
     launch,
     on_host,
 )
-from gyrotrack.core.simd import LANES, load, stack_floats, store
+from gyrotrack.core.simd import LANES, intrinsic, load, stack_floats, store
 from gyrotrack.core.threads import parallel
 
 BLOCK = 64  # rows

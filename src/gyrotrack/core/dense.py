@@ -4,6 +4,7 @@ For layers 16 to 64 wide a BLAS call spends longer on memory than on arithmetic.
 in the first-level cache from its features to its output.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numba
@@ -40,7 +41,7 @@ def _aligned(floats: int) -> np.ndarray:
     return buffer[skip : skip + floats]
 
 
-@numba.njit(no_cpython_wrapper=True, **OPTIONS)
+@numba.njit(**OPTIONS)  # not a formula: inlining it into each caller would only slow compilation
 def _layers(x: Array, row_step: int, column_step: int, net: Packed, scratch: Array) -> tuple[int, int]:
     """Run a block through `net`. Returns the offset and row length of the result in `scratch`."""
     weights, widths = net
@@ -121,7 +122,7 @@ _EVERY_ROW = np.empty(0, np.int32)
 
 
 def apply_to_rows(
-    net: Packed, parts: list[tuple[Tensor, Tensor | None]], residual: bool, out: Tensor
+    net: Packed, parts: Sequence[tuple[Tensor, Tensor | None]], residual: bool, out: Tensor
 ) -> None:
     """Fill row i of `out` with the answer to the rows `table[index[i]]` of all parts, side by side."""
     given = tuple((table.contiguous(), _EVERY_ROW if index is None else index) for table, index in parts)

@@ -12,9 +12,10 @@ class GyrotrackError(ValueError):
 @contextmanager
 def blame(source: object, *kinds: type[BaseException]) -> Iterator[None]:
     """Re-raise our errors, and those of `kinds`, as one line that starts with `source`."""
+    caught: tuple[type[BaseException], ...] = (GyrotrackError, *kinds)
     try:
         yield
-    except (GyrotrackError, *kinds) as error:
+    except caught as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise GyrotrackError(f"{source}: {' '.join(cause.split())}") from error
 

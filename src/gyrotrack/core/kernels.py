@@ -8,7 +8,9 @@ import hashlib
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import FunctionType
@@ -17,8 +19,10 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 import torch
+from numba.core import event
 from torch import Tensor
 
+from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.threads import parallel
 
 Array: TypeAlias = Any  # a tensor outside formulas, an array inside
@@ -28,6 +32,7 @@ GRAIN = 4096  # items that are worth waking a thread for
 CUDA_BLOCK = 128
 # Formulas allocate nothing, so reference counting (`_nrt`) would only slow their loops.
 OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def formula(function: Callable[..., Any]) -> Formula:
@@ -38,7 +43,7 @@ def formula(function: Callable[..., Any]) -> Formula:
     code = function.__code__
     constants = tuple(np.float32(value) if type(value) is float else value for value in code.co_consts)
     function.__code__ = code.replace(co_consts=constants)
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
+    return numba.njit(**OPTIONS, **_INLINED)(function)
 
 
 @cache
@@ -75,6 +80,23 @@ def compiled(template: Callable[..., Any], function: Formula) -> Callable[..., A
     return numba.njit(nogil=True, cache=True, **OPTIONS)(bind(template, function))
 
 
+class _Announcer(event.Listener):
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+
+    def on_start(self, _: event.Event) -> None:
+        self.progress.say("compiling for this machine, which takes about a quarter of a minute")
+        self.progress = SILENT
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def announcing_compilation(progress: Progress) -> AbstractContextManager[Any]:
+    """Explain the wait, if anything inside the block is not in the cache."""
+    return event.install_listener("numba:compile", _Announcer(progress))
+
+
 item: Formula = None  # see `bind`
 
 
@@ -93,7 +115,7 @@ def has_cuda_kernels() -> bool:
 
 @cache
 def _cuda_kernel(function: Formula) -> Any:
-    from numba import cuda
+    cuda: Any = import_module("numba.cuda")
 
     def each(items: int, arguments: tuple) -> None:
         i = cuda.grid(1)

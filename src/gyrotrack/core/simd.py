@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # its stubs keep the typing context among the arguments
 
 # One AVX-512 register where there is one, else one AVX register or two NEON ones.
 LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
@@ -25,7 +26,9 @@ class _Vector(types.Type):
 
 
 vector = _Vector(f"float32x{LANES}")
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+extending.register_model(_Vector)(
+    lambda manager, kind: extending.models.PrimitiveModel(manager, kind, _FLOATS)
+)
 
 
 def _spread(builder: Any, value: Any, kind: Any) -> Any:
@@ -116,7 +119,7 @@ def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
 def _overload(python_operator: Any, instruction: str) -> None:
     operation = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
-    overload(python_operator, jit_options={"forceinline": True})(
+    extending.overload(python_operator, jit_options={"forceinline": True})(
         lambda left, right: (lambda left, right: operation(left, right)) if left == right == vector else None
     )
 

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.io.tables import DAMAGE, TABLE_SUFFIXES, File
@@ -33,7 +34,7 @@ def find_files(inputs: Iterable[Path], part: str) -> list[File]:
     return found
 
 
-def _walk(file: File) -> Iterator[File]:
+def _walk(file: Any) -> Iterator[File]:
     if file.is_dir():
         for child in sorted(file.iterdir(), key=lambda child: child.name):
             if not child.name.startswith((".", "__MACOSX")):
@@ -52,8 +53,9 @@ def truth_beside(file: File) -> File:
     match = _TRACKML.fullmatch(file.name)
     if not match:
         return file
+    folder: Any = file.parent
     for suffix in (match[3], ".csv", ".csv.gz"):
-        if (truth := file.parent / f"{match[1]}-truth{suffix}").exists():
+        if (truth := folder / f"{match[1]}-truth{suffix}").exists():
             return truth
     raise GyrotrackError(f"{file}: has no {match[1]}-truth.csv beside it, and training needs labels")
 

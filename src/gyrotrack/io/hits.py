@@ -12,6 +12,7 @@ from gyrotrack.io.tables import Columns, File, read_table
 
 SUBMISSION = pa.schema([("event_id", pa.int64()), ("hit_id", pa.int64()), ("track_id", pa.int64())])
 WITH_PROBABILITY = SUBMISSION.append(pa.field("probability", pa.float32()))
+NO_TRACK = 0  # in files, where tracks count from 1
 MIN_WEIGHTED_HITS = 4  # TrackML gives shorter particles no weight
 
 

@@ -10,6 +10,8 @@ import pyarrow.csv
 from gyrotrack.core.errors import GyrotrackError
 
 SEPARATORS = ",;\t| "
+# Integers as pandas and NumPy write floats, with every digit. A spreadsheet's rounded 4.5036E+15 is not one.
+_WHOLE_FLOAT = re.compile(rb"-?\d+[.,]0+|-?\d\.\d{15,}e\+\d+")
 HEADER_BYTES = 1 << 16  # how far down a header is looked for
 
 
@@ -32,6 +34,10 @@ def parse_text(data: bytes, types: Mapping[str, pa.DataType]) -> tuple[list[str]
         text = row.text.strip(SEPARATORS)
         return "skip" if not text or text.startswith("#") else "error"
 
+    first_row = re.search(rb"\S.*", body[:HEADER_BYTES])
+    for name, cell in zip(names, first_row[0].split(separator.encode()) if first_row else (), strict=False):
+        if name in types and _WHOLE_FLOAT.fullmatch(cell.strip()):
+            types = {**types, name: pa.float64()}
     comma = separator != "," and b"," in body and b"." not in body
     try:
         return names, pyarrow.csv.read_csv(

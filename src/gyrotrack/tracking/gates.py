@@ -82,8 +82,8 @@ def _fill(
             out[4, at] = j
             at += np.uint64((mismatch(own, _end(inner, j)) < 1.0) | (j == last))
             j = min(j + np.uint64(1), last)
-        for at in range(np.uint64(starts[i]), stop):
-            out[0, at], out[1, at], out[2, at], out[3, at] = pairs[0, i], middle, pairs[1, out[4, at]], i
+        for t in range(np.uint64(starts[i]), stop):
+            out[0, t], out[1, t], out[2, t], out[3, t] = pairs[0, i], middle, pairs[1, out[4, t]], i
 
 
 def doublets_leaving(pairs: Tensor, hits: int) -> Tensor:
@@ -103,7 +103,7 @@ def join(hits: Tensor, pairs: Tensor, gates: Tensor) -> Tensor:
     """(5, t) triplets by first doublet: three hits, then two doublets. `gates` is (m, GATE_OUTPUTS)."""
     count, device = pairs.shape[1], hits.device
     leaving = doublets_leaving(pairs, hits.shape[1])
-    if count * int(leaving.diff().max()) > MAX_COMPARISONS:
+    if count and count * int(leaving.diff().max()) > MAX_COMPARISONS:
         checked_starts(leaving.diff().index_select(0, pairs[1]), MAX_COMPARISONS, "pairs of doublets")
     inner, outer = tabulate(_ends, count, 8, hits, pairs, gates).view(2, 4, count)
     counts = empty(count, torch.int32, device)

@@ -38,7 +38,7 @@ def length(x: float, y: float) -> float:
 
 
 @formula
-def rough_log(x: float) -> float:
+def rough_log(x: float) -> np.float32:
     """log2 of x > 0, linear between powers of two: the float's bits read as an integer. Enough for a feature."""
     return np.float32(np.float32(x).view(np.int32)) * 1.1920929e-07 - 127.0
 

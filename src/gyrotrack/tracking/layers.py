@@ -87,7 +87,7 @@ def step_along(layers: Layers, layer: int, along: float) -> int:
 
 
 @formula
-def nearest_site(layers: Layers, r: float, z: float) -> tuple[int, float]:
+def nearest_site(layers: Layers, r: float, z: float) -> tuple:
     """The site `layer * SITES + step` that is nearest to a point, and the distance to its layer."""
     best = np.int32(0x7FFFFFFF)
     for layer in range(len(layers.place)):
@@ -97,8 +97,8 @@ def nearest_site(layers: Layers, r: float, z: float) -> tuple[int, float]:
         # Positive floats sort as their bits do. With the layer in the lowest bits, a plain minimum finds it.
         bits = np.float32(across * across + beyond * beyond).view(np.int32)
         best = min(best, np.int32(bits & -MAX_LAYERS | layer))
-    layer = best & (MAX_LAYERS - 1)
-    site = layer * SITES + step_along(layers, layer, depth_and_along(layers, layer, r, z)[1])
+    nearest = best & (MAX_LAYERS - 1)
+    site = nearest * SITES + step_along(layers, nearest, depth_and_along(layers, nearest, r, z)[1])
     return site, math.sqrt(np.int32(best).view(np.float32))
 
 

@@ -44,7 +44,7 @@ class Micrographs(NamedTuple):
 
 @formula
 def _assemble(c: int, tokens: Array, summary: Array, probes: Probes, gathered: Gathered) -> None:
-    pivots = holes = bend = 0.0
+    pivots = holes = bend = np.float32(0)
     for p in range(probes.starts[c], probes.starts[c + 1]):
         first, count = gathered.starts[p], gathered.starts[p + 1] - gathered.starts[p]
         for slot in range(count):

@@ -99,8 +99,8 @@ def find_pivots(pool: Pool, triplets: Triplets, doublets: int) -> Pivots:
     members, logit = take_columns(triplets.members, likely), triplets.logit.index_select(0, likely)
     # Outwards means a greater r + |z| / 4: r alone fails in the discs, and |z| alone near a long beam spot.
     depth = pool.hits[R] + 0.25 * pool.hits[Z].abs()
-    depth = (depth * ((DEPTHS - 1) / (depth.max() + 1))).int()
-    outwards = group(depth.index_select(0, members[1]), DEPTHS)[0].cpu()
+    depth = depth * ((DEPTHS - 1) / (depth.max() + 1)) if pool.size else depth
+    outwards = group(depth.int().index_select(0, members[1]), DEPTHS)[0].cpu()
     members, logit = members.cpu(), logit.cpu()
     gain = ((torch.nn.functional.logsigmoid(logit) + 1) * UNIT).int()
 

@@ -78,5 +78,5 @@ def place_points(points: np.ndarray, layers: Layers) -> Pool:
 
 
 @formula
-def layer_of(tags: Array, hit: int) -> int:
+def layer_of(tags: Array, hit: int) -> np.int64:
     return np.int64(np.uint32(tags[SITE, np.uint32(hit)]) // np.uint32(SITES))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -56,7 +56,7 @@ class Round(nn.Module):
         self.triplet_filter = MLP(TRIPLET_FEATURES, *settings.triplet_hidden, 1)
         self.gnn = TripletGNN(settings.gnn)
         self.road = MLP(ROAD_FEATURES, *settings.road_hidden, ROAD_OUTPUTS)
-        self.judges = nn.ModuleList(
+        self.judges: Any = nn.ModuleList(
             SetTransformer(TOKEN_FEATURES, 2, settings.transformer) for _ in range(settings.trials)
         )
         self.to(cells.device)

@@ -1,6 +1,5 @@
 """A model on disk: `model.json` and `weights.safetensors` in one folder. Nothing is pickled."""
 
-import shutil
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,20 +37,22 @@ def save_model(
 ) -> None:
     """Write a model of `job` whole or not at all. `card` is a struct: settings, inputs, how it was trained."""
     check_destination(folder, overwrite)
-    with atomic(folder) as draft:
+    with atomic(folder, replace_folder=overwrite) as draft:
         draft.mkdir()
         header = msgspec.json.encode(_Header(FORMAT_VERSION, job, card))
         (draft / CARD).write_bytes(msgspec.json.format(header) + b"\n")
         plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
         (draft / WEIGHTS).write_bytes(safetensors.torch.save(plain))
-        if folder.exists():
-            shutil.rmtree(folder.resolve())
 
 
 def load_model(model: str | Path, job: str, card: type[C]) -> tuple[C, dict[str, Tensor]]:
     """The card and tensors of a folder, or of the shipped model `presets/<job>/<model>` if it is a string."""
     shipped = {file.parent.name: file.parent for file in sorted((PRESETS / job).glob(f"*/{CARD}"))}
     folder = shipped.get(model, Path(model)) if isinstance(model, str) else model
+    if (Path(model) / CARD).is_file() and not folder.samefile(model):
+        raise GyrotrackError(
+            f"{model}: is both a shipped model and a folder here; write ./{model} or {folder}"
+        )
     if not (folder / CARD).is_file():
         raise GyrotrackError(
             f"{model}: no such model; use {', '.join(shipped)} or a folder with {CARD} in it"

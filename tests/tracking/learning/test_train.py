@@ -66,6 +66,20 @@ def test_one_command_learns_another_detector_without_layer_ids_or_weights(folder
     assert tally(particle, 1.0 * (particle > 0), Tracker.load(folder / "model").find(xyz)).score > 0.95
 
 
+def test_rounds_with_nothing_left_to_find_are_dropped(tmp_path, command):
+    for number in range(6):
+        xyz, particle = toy_event(number, particles=60)
+        columns = dict(zip("xyz", xyz[particle > 0].T, strict=True)) | {"particle_id": particle[particle > 0]}
+        write_table(tmp_path / f"{number}.csv", columns)
+    settle_all = "[assignment]\nsettled_member = 0\nsettled_real = 0\nsettled_whole = 0\n"
+    (tmp_path / "a.toml").write_text(
+        settle_all + PRESET.replace("80\nt", "12\nt") + "[[rounds]]\nvoxel_price = 1e9"
+    )
+    done = command("tracks", "train", tmp_path, "-o", tmp_path / "model", "--preset", tmp_path / "a.toml")
+    assert "the model ends with round 1" in done.err
+    assert len(Tracker.load(tmp_path / "model").rounds) == 1
+
+
 def test_a_killed_training_resumes_to_the_very_model_of_an_unbroken_one(folder, monkeypatch):
     unbroken = train(folder, "unbroken", seed=1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

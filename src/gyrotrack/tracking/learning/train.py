@@ -68,9 +68,7 @@ def train_tracker(
         for number, round_settings in enumerate(settings.rounds, 1):
             if rounds:
                 left = progress.track(labelled, "removing whole tracks")
-                labelled = [
-                    event.on(unsettled(*rounds[-1](event.pool), settings.assignment)) for event in left
-                ]
+                labelled = [_after(rounds[-1], event, settings) for event in left]
             lesson = Lesson(
                 f"round {number}", labelled[held + for_voxels :], settings.training, seed, workspace, progress
             )
@@ -132,6 +130,11 @@ def _layers(events: Sequence[Event]) -> Layers:
 def _labelled(event: Event, layers: Layers) -> Labelled:
     with blame(event[0].source):
         return Labelled.of(*event, layers)
+
+
+def _after(stage: Round, event: Labelled, settings: TrackerSettings) -> Labelled:
+    pool, verdicts = stage(event.pool)
+    return event.on(unsettled(pool, verdicts, settings.assignment))
 
 
 def _validate(tracker: Tracker, events: Sequence[Event]) -> dict[str, float | int]:

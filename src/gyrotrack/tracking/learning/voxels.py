@@ -62,7 +62,7 @@ def link_rings(events: Iterable[Labelled], layers: Layers, cells: Tensor, settin
 
 
 @formula
-def _mirrored_site(i: int, hits: Array, layers: Layers) -> tuple[float]:
+def _mirrored_site(i: int, hits: Array, layers: Layers) -> tuple:
     return (np.float32(nearest_site(layers, hits[R, i], -hits[Z, i])[0]),)
 
 

@@ -1,5 +1,6 @@
 """Particles through the TrackML detector, with ACTS Fatras. ACTS takes and gives its data as CSV files."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -106,7 +107,7 @@ def _field_map(file: Path) -> Any:
     return acts.MagneticFieldMapRz(str(file), lengthUnit=units.mm, bFieldUnit=units.T)
 
 
-def _read(file: str, types: dict[str, type]) -> Columns:
-    table = read_table(Path(file), types | {f"particle_id_{name}": int for name in ID_FIELDS})
+def _read(file: str, types: Mapping[str, type]) -> Columns:
+    table = read_table(Path(file), {**types} | {f"particle_id_{name}": int for name in ID_FIELDS})
     particle_id = pack_id(**{name: table.pop(f"particle_id_{name}") for name in ID_FIELDS})
     return table | {"particle_id": particle_id}
