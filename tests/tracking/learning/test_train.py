@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from toy_detector import toy_event
 
-from gyrotrack import Tracker
+from gyrotrack import Tracker, train_tracker
 from gyrotrack.clustering.score import tally
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.tables import write_table
-from gyrotrack.tracking.learning.train import train_tracker
 from gyrotrack.training import loop
 
 PRESET = """
