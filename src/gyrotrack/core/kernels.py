@@ -115,6 +115,7 @@ def has_cuda_kernels() -> bool:
 
 @cache
 def _cuda_kernel(function: Formula) -> Any:
+    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 wants this alias, which NumPy 2.5 dropped
     cuda: Any = import_module("numba.cuda")
 
     def each(items: int, arguments: tuple) -> None:
@@ -153,7 +154,7 @@ def launch(function: Formula, items: int, *arguments: Any, grain: int = GRAIN) -
     elif items:
         from numba import cuda
 
-        with cuda.gpus[device.index], warnings.catch_warnings():
+        with torch.cuda.device(device), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Grid size")  # small events cannot fill a GPU
             arrays = _converted(arguments, lambda tensor: cuda.as_cuda_array(tensor.detach(), sync=False))
             stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
