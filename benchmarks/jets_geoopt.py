@@ -70,7 +70,11 @@ class GeooptPMMLP(nn.Module):
         for i, factor in enumerate(self.factors if model.attention else ()):
             self.maps.append(Linear(factor.manifold, model.attention.maps[i], copy))
             self.scores.append(Linear(None, model.attention.scores[i], copy))
-        layers = Linear(None, model.hidden, copy), nn.LeakyReLU(model.leak), Linear(None, model.output, copy)
+        layers = (
+            Linear(None, model.hidden, copy),
+            nn.LeakyReLU(model.settings.head_leak),
+            Linear(None, model.output, copy),
+        )
         self.head = nn.Sequential(*layers)
 
     def forward(self, features):

@@ -20,7 +20,16 @@ def commands(sample, scratch, sizes):
             "tag": ("-o", scores),
             "score": (scores,),
             "delta": (),
-            "train": ("-o", scratch / f"model-{size}", "--signal", "Tbqq", "--geometry", "H4", "--steps", 500),
+            "train": (
+                "-o",
+                scratch / f"model-{size}",
+                "--signal",
+                "Tbqq",
+                "--geometry",
+                "H4",
+                "--steps",
+                500,
+            ),
             "report": ("-o", scratch / f"report-{size}", "--model", "top"),
         }.items():
             cost = command_cost("jets", name, file, *options)
@@ -35,14 +44,22 @@ def calls(sample, scratch):
     tagger, cpu = Tagger.load("top"), torch.device("cpu")
     branches = tagger.card.inputs.branches
     export_onnx(tagger, scratch / "top.onnx")
-    session, jets = onnxruntime.InferenceSession(scratch / "top.onnx"), ak.from_parquet(sample, columns=branches)
+    session, jets = (
+        onnxruntime.InferenceSession(scratch / "top.onnx"),
+        ak.from_parquet(sample, columns=branches),
+    )
 
     def exported(part):
         slots = int(ak.max(ak.num(part.part_px)))
-        padded = [ak.to_numpy(ak.fill_none(ak.pad_none(part[name], slots, clip=True), 0)) for name in branches]
+        padded = [
+            ak.to_numpy(ak.fill_none(ak.pad_none(part[name], slots, clip=True), 0)) for name in branches
+        ]
         feed = {"particles": np.stack(padded, -1, dtype=np.float32)}
         return lambda: session.run(None, feed)
 
-    for name, prepare in (("`Tagger.predict`", lambda part: lambda: tagger.predict(part)), ("onnxruntime", exported)):
+    for name, prepare in (
+        ("`Tagger.predict`", lambda part: lambda: tagger.predict(part)),
+        ("onnxruntime", exported),
+    ):
         works = [prepare(ak.to_packed(jets[:size])) for size in CALL_SIZES]
         yield name, *(f"{1e3 * median_seconds(work, cpu, 5, 2):.1f} ms" for work in works)

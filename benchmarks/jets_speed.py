@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
+from itertools import islice
 
 import geoopt
 import numpy as np
@@ -43,13 +44,13 @@ def median_seconds(work, device, repeats=15, warm_up=3):
 
 
 class StepClock(Progress):
-    """Times the steps of the real training loop, as its progress bar."""
+    """Times the steps of the real training loop, as its progress bar, and ends it early."""
 
     def __init__(self, device):
         self.device, self.readings = device, []
 
     def track(self, items, label, total=None):
-        for step in items:
+        for step in islice(items, WARM_UP + LAP * LAPS + 1):
             if step >= WARM_UP and step % LAP == 0:
                 self.readings.append(now(self.device))
             yield step
@@ -61,7 +62,7 @@ class StepClock(Progress):
 
 def against_geoopt(file, scratch, geometries, device):
     """Per model: a whole training step and a forward pass, in float32."""
-    paper = TaggerSettings.choose("paper", seeds=SEEDS, steps=WARM_UP + LAP * LAPS + 1)
+    paper = TaggerSettings.choose("paper", seeds=SEEDS)
     sample = gather_sample(jet_sources(file), CLASSES, paper.inputs, paper.split, scratch / "sample")
     clouds = sample.read(CLASSES[1], TRAINING, 0, BATCH)
     clouds = type(clouds)(clouds.features.contiguous(), clouds.counts.contiguous())

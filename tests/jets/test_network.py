@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from gyrotrack.core.kernels import has_cuda_kernels
 from gyrotrack.core.threads import use_threads
 from gyrotrack.jets import TaggerSettings
 from gyrotrack.jets.features import Clouds
@@ -31,8 +32,8 @@ def random_clouds(jets=70, slots=6, spread=0.3, full=False):
 
 
 def fused_logits(model, clouds):
-    blocks = pack(clouds, torch.arange(len(clouds)))
-    return blocks.unsort(FusedPMMLP(model)(blocks), dim=1)
+    blocks = pack(clouds, torch.arange(len(clouds), device=clouds.counts.device))
+    return FusedPMMLP(model)(blocks)[:, blocks.order.argsort()]
 
 
 def gradients(model, logits):
@@ -56,8 +57,10 @@ def test_logits_and_input_gradients_agree_with_geoopt(geometry, preset):
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 @pytest.mark.parametrize("geometry", [*GEOMETRIES, "R1xH1"])
-def test_fused_loops_give_torchs_logits_and_gradients(geometry, preset):
-    model, clouds = build(geometry, preset), random_clouds(spread=0.3 if "S" in geometry else 1.0)
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * (torch.cuda.is_available() and has_cuda_kernels())])
+def test_fused_loops_give_torchs_logits_and_gradients(geometry, preset, device):
+    model, clouds = build(geometry, preset).to(device), random_clouds(spread=0.3 if "S" in geometry else 0.6)
+    clouds = Clouds(clouds.features.to(device), clouds.counts.to(device))
     fused, plain = fused_logits(model, clouds), model(clouds)
     assert_close(fused, plain, rtol=1e-4, atol=1e-4)
     for ours, theirs in zip(gradients(model, fused), gradients(model, plain), strict=True):

@@ -59,11 +59,12 @@ def tag(
     as_json: AsJson = False,
 ) -> None:
     """Score every jet, in input order."""
+    from gyrotrack.core.kernels import announcing_compilation
     from gyrotrack.core.threads import use_threads
     from gyrotrack.jets.tagger import Tagger
     from gyrotrack.jets.tagging import tag_files
 
-    with use_threads(threads):
+    with use_threads(threads), announcing_compilation(Bars()):
         show(tag_files(Tagger.load(model), inputs, output, overwrite=overwrite, progress=Bars()), as_json)
 
 
@@ -105,6 +106,7 @@ def train(
     """Train a tagger on labelled jets. Run it again to resume."""
     if signal and classes:
         raise GyrotrackError("give --signal or --classes, not both")
+    from gyrotrack.core.kernels import announcing_compilation
     from gyrotrack.core.threads import use_threads
     from gyrotrack.jets.settings import TaggerSettings
     from gyrotrack.jets.training import train_tagger
@@ -113,7 +115,7 @@ def train(
         preset, geometry=geometry, seeds=seeds, steps=steps, particles=particles, particle_id=particle_id
     )
     names = [background, *_listed(signal)] if signal else _listed(classes)
-    with use_threads(threads):
+    with use_threads(threads), announcing_compilation(Bars()):
         tagger = train_tagger(
             data,
             names,

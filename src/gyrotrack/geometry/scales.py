@@ -2,7 +2,7 @@
 
 Every map at the origin rescales a vector by a function of t = κ‖x‖² alone. Each function here is one smooth
 expression for all signs of κ, so values and gradients pass through κ = 0 and ‖x‖ = 0 with no special case.
-They use arithmetic and a few tensor methods only, which lets the fused CPU loops run the same source.
+They use arithmetic and a few tensor methods only, which lets the fused loops run the same source.
 """
 
 import math

@@ -56,7 +56,6 @@ class PMMLP(nn.Module):
         self.attention = InterManifoldAttention(self.product) if len(dimensions) > 1 else None
         flat, width = Space(0, False, stack), max(settings.head_width, classes)
         self.hidden = ManifoldLinear(flat, sum(dimensions), width, gain=1)
-        self.leak = settings.head_leak
         self.output = ManifoldLinear(flat, width, classes, gain=1)
 
     @classmethod
@@ -90,7 +89,7 @@ class PMMLP(nn.Module):
 
     def classify(self, pooled: Tensor) -> Tensor:
         """Jets' vectors (copies, jets, d) → logits (copies, jets, classes)."""
-        hidden = nn.functional.leaky_relu(self.hidden(pooled[:, None]), self.leak)
+        hidden = nn.functional.leaky_relu(self.hidden(pooled[:, None]), self.settings.head_leak)
         return self.output(hidden)[:, 0]
 
     def forward(self, clouds: Clouds) -> Tensor:

@@ -28,11 +28,11 @@ class Blocks:
     counts: Tensor
     order: Tensor
 
-    def unsort(self, values: Tensor, dim: int = 0) -> Tensor:
-        """`values`, with a row for each lane along `dim`, back in the order in which the jets came."""
+    def unsort(self, values: Tensor) -> Tensor:
+        """`values`, with a row for each lane, back in the order in which the jets came."""
         lanes = torch.empty_like(self.order)
         lanes[self.order] = torch.arange(len(lanes))
-        return values.index_select(dim, lanes)
+        return values.index_select(0, lanes)
 
     def clouds(self) -> Clouds:
         counts = self.unsort(self.counts.flatten()).int()
@@ -52,7 +52,13 @@ def _blank(counts: np.ndarray, features: int) -> Blocks:
 
 
 def pack(clouds: Clouds, chosen: Tensor) -> Blocks:
-    """The jets `chosen` (jets,) of `clouds`."""
+    """The jets `chosen` (jets,) of `clouds`. A GPU takes every slot, and so the jets in the order given."""
+    if chosen.is_cuda:
+        padded = clouds[torch.nn.functional.pad(chosen, (0, -len(chosen) % LANES))]
+        features = padded.features.unflatten(0, (-1, LANES)).permute(0, 2, 3, 1).contiguous()
+        return Blocks(
+            features, padded.counts.float().view(-1, LANES), torch.arange(len(chosen), device=chosen.device)
+        )
     blocks = _blank(clouds.counts[chosen].numpy(), clouds.features.shape[2])
     launch(
         _pack,

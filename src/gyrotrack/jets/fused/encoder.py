@@ -4,10 +4,10 @@
 `back` are laid out in the same way.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from gyrotrack.core.kernels import formula
-from gyrotrack.jets.fused.lanes import Lanes, Rows, accumulate, larger, lift, spread
+from gyrotrack.core.kernels import Array, formula
+from gyrotrack.jets.fused.lanes import Lanes, Rows, accumulate, if_positive, larger, lift, spread
 from gyrotrack.jets.fused.layers import (
     dot,
     fold,
@@ -36,8 +36,23 @@ NORM, FOLDED, MAP, SHARE, STAGES = range(DEPTH + 1, DEPTH + 6)
 _exp = lift(lambda value: value.exp())
 
 
+class Layout(NamedTuple):
+    """What the loops need to know of a model. `norm` is the centre and epsilon of `layers.normalise`."""
+
+    plan: Array
+    room: int
+    norm: tuple[float, float]
+    tape_rows: int
+    width: int  # of a jet's vector
+
+
 @formula
-def encode(plan: np.ndarray, room: int, norm: tuple[float, float], w: Rows, x: Rows, tape: Rows) -> None:
+def share_of_mean(count: Lanes, slot: int) -> Lanes:
+    return if_positive(count - slot, 1 / larger(count, 1))
+
+
+@formula
+def encode(plan: Array, room: int, norm: tuple[float, float], w: Rows, x: Rows, tape: Rows) -> None:
     """Leave each factor's vector in its stage FOLDED, and its share of the attention in SHARE."""
     for f in range(len(plan)):
         at, own = plan[f], tape + f * STAGES * room
@@ -54,7 +69,7 @@ def encode(plan: np.ndarray, room: int, norm: tuple[float, float], w: Rows, x: R
 
 
 @formula
-def _attend(plan: np.ndarray, room: int, w: Rows, tape: Rows) -> None:
+def _attend(plan: Array, room: int, w: Rows, tape: Rows) -> None:
     factors, width, stretch = len(plan), _widest(plan), STAGES * room
     for f in range(factors):
         at, own = plan[f], tape + f * stretch
@@ -74,7 +89,7 @@ def _attend(plan: np.ndarray, room: int, w: Rows, tape: Rows) -> None:
 
 
 @formula
-def _widest(plan: np.ndarray) -> int:
+def _widest(plan: Array) -> int:
     width = 0
     for f in range(len(plan)):
         width = max(width, plan[f, WIDTHS + DEPTH])
@@ -93,7 +108,7 @@ def _centre(factors: int, width: int, stretch: int, vectors: Rows, out: Rows) ->
 
 
 @formula
-def pool(plan: np.ndarray, room: int, tape: Rows, weight: Lanes, pooled: Rows) -> None:
+def pool(plan: Array, room: int, tape: Rows, weight: Lanes, pooled: Rows) -> None:
     """Add the encoded particle, times `weight`, to its jet's vector."""
     for f in range(len(plan)):
         own, part = tape + f * STAGES * room, pooled + plan[f, POOLED_AT]
@@ -104,7 +119,7 @@ def pool(plan: np.ndarray, room: int, tape: Rows, weight: Lanes, pooled: Rows) -
 
 @formula
 def encode_back(
-    plan: np.ndarray,
+    plan: Array,
     room: int,
     centre: float,
     w: Rows,
@@ -141,7 +156,7 @@ def encode_back(
 
 @formula
 def _attend_back(
-    plan: np.ndarray, room: int, w: Rows, dw: Rows, tape: Rows, back: Rows, weight: Lanes, g: Rows
+    plan: Array, room: int, w: Rows, dw: Rows, tape: Rows, back: Rows, weight: Lanes, g: Rows
 ) -> None:
     factors, width, stretch = len(plan), _widest(plan), STAGES * room
     shares, dshares, expected = tape + SHARE * room, back + SHARE * room, spread(0)

@@ -1,6 +1,7 @@
 """Two Numba types: a value for each of 64 jets, and a pointer to rows of such values.
 
-With them a loop reads like scalar code and compiles to vector instructions, in float32 throughout.
+With them a loop reads like scalar code and compiles to vector instructions, in float32 throughout. On a GPU
+the same loop runs in 64 threads, each of which holds one lane.
 """
 
 import inspect
@@ -12,7 +13,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
 
-from gyrotrack.jets.fused.tracing import FLOATS, LANES, Traced, pull_back
+from gyrotrack.jets.fused.tracing import LANES, Traced, pull_back
 
 # For annotations: both exist in compiled code only.
 Lanes: TypeAlias = Any
@@ -20,6 +21,17 @@ Rows: TypeAlias = Any
 
 intrinsic: Any = extending.intrinsic  # its own annotations count the typing context as an argument
 PARTIAL_SUMS = 16  # a weight's gradient is kept as one register of sums, which are added up at the end
+# PTX that adds up $1 over a warp, whose first thread then adds the sum to the float at $0.
+_WARP_SUM = " ".join(
+    [
+        "{ .reg .f32 sum, other; .reg .u32 lane; .reg .pred first; mov.f32 sum, $1;",
+        *(
+            f"shfl.sync.bfly.b32 other, sum, {gap}, 31, -1; add.f32 sum, sum, other;"
+            for gap in (16, 8, 4, 2, 1)
+        ),
+        "mov.u32 lane, %laneid; setp.eq.u32 first, lane, 0; @first red.add.f32 [$0], sum; }",
+    ]
+)
 
 
 class _LanesType(types.Type):
@@ -34,18 +46,26 @@ class _RowsType(types.Type):
 
 
 _LANES = _LanesType()
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
-register_model(_RowsType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.FloatType().as_pointer())
-)
+
+
+def register_types(register: Callable[..., Any], primitive: type, lanes: ir.Type) -> None:
+    """Tell one of Numba's targets how both types are held."""
+    register(_LanesType)(lambda manager, kind: primitive(manager, kind, lanes))
+    register(_RowsType)(lambda manager, kind: primitive(manager, kind, ir.FloatType().as_pointer()))
+
+
+register_types(register_model, models.PrimitiveModel, ir.VectorType(ir.FloatType(), LANES))
 
 
 def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: list[int]) -> ir.Value:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
 
 
-def _spread(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
-    return _pick(builder, builder.insert_element(FLOATS(None), scalar, ir.IntType(32)(0)), [0] * LANES)
+def _spread(context: Any, builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    kind = context.get_value_type(_LANES)
+    if kind == scalar.type:
+        return scalar
+    return _pick(builder, builder.insert_element(kind(None), scalar, ir.IntType(32)(0)), [0] * LANES)
 
 
 def lift(formula: Callable[..., Any], results: int = 1) -> Any:
@@ -58,7 +78,9 @@ def lift(formula: Callable[..., Any], results: int = 1) -> Any:
             values = [builder.extract_value(arguments[0], i) for i in range(len(kinds))]
             for i, kind in enumerate(kinds):
                 if kind != _LANES:
-                    values[i] = _spread(builder, context.cast(builder, values[i], kind, types.float32))
+                    values[i] = _spread(
+                        context, builder, context.cast(builder, values[i], kind, types.float32)
+                    )
             found = formula(*(Traced(builder, tape, value) for value in values))
             if results == 1:
                 return found.value
@@ -130,8 +152,10 @@ def _skip(typing: Any, view: Any, count: Any) -> Any:
 def _load(typing: Any, view: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         if view.width == 1:
-            return _spread(builder, builder.load(arguments[0]))
-        return builder.load(builder.bitcast(arguments[0], FLOATS.as_pointer()), align=4)
+            return _spread(context, builder, builder.load(arguments[0]))
+        return builder.load(
+            builder.bitcast(arguments[0], context.get_value_type(_LANES).as_pointer()), align=4
+        )
 
     return _LANES(view), emit
 
@@ -139,16 +163,20 @@ def _load(typing: Any, view: Any) -> Any:
 @intrinsic
 def _store(typing: Any, view: Any, value: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[1], builder.bitcast(arguments[0], FLOATS.as_pointer()), align=4)
+        builder.store(arguments[1], builder.bitcast(arguments[0], arguments[1].type.as_pointer()), align=4)
 
     return types.void(_RowsType(LANES), _LANES), emit
 
 
 @intrinsic
 def accumulate(typing: Any, view: Any, value: Any) -> Any:
-    """Add all lanes of `value` to the partial sums that `view` points at."""
+    """Add all lanes of `value` to the partial sums that `view` points at. On a GPU, each warp has one sum."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        if arguments[1].type == ir.FloatType():
+            kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+            builder.asm(kind, _WARP_SUM, "l,f", arguments, side_effect=True)
+            return
         place = builder.bitcast(arguments[0], ir.VectorType(ir.FloatType(), PARTIAL_SUMS).as_pointer())
         total = builder.load(place, align=4)
         for start in range(0, LANES, PARTIAL_SUMS):
@@ -156,7 +184,7 @@ def accumulate(typing: Any, view: Any, value: Any) -> Any:
             total = builder.fadd(total, part, flags=("contract",))
         builder.store(total, place, align=4)
 
-    return types.void(_RowsType(PARTIAL_SUMS), _LANES), emit
+    return types.void(view, _LANES), emit
 
 
 def _on_rows(operation: Callable[..., Any], function: Callable[..., Any]) -> None:

@@ -11,7 +11,6 @@ from numba.core import cgutils
 from gyrotrack.geometry.scales import log_scale, polynomial
 
 LANES = 64  # four AVX-512 registers: enough independent work to hide each instruction's latency
-FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 _FUSABLE = ("contract", "nsz")  # allows fused multiply-adds, and no reordering
 _MANTISSA_BITS, _ROOT_HALF_BITS = 23, 0x3F3504F3  # of float32, and √½ in it
 
@@ -19,7 +18,7 @@ Rule = Callable[["Traced"], "Traced"]
 
 
 class Traced:
-    """`LANES` float32 values with the tensor methods that our formulas use. Each use emits instructions.
+    """A vector of float32 (on a GPU, a single one) whose tensor methods emit instructions.
 
     `rules` pairs every operand with the map from this value's gradient to its share of the operand's.
     `exp`, `log`, `asinh` and `atan2` serve forward passes only.
@@ -30,7 +29,12 @@ class Traced:
     def __init__(self, builder: ir.IRBuilder, tape: list["Traced"], value: ir.Value) -> None:
         self.builder, self.tape, self.value = builder, tape, value
         self.rules: Sequence[tuple[Traced, Rule]] = ()
+        self.count = getattr(value.type, "count", None)
+        self.integers = ir.VectorType(ir.IntType(32), self.count) if self.count else ir.IntType(32)
         tape.append(self)
+
+    def _constant(self, kind: ir.Type, number: float) -> ir.Value:
+        return kind([number] * self.count if self.count else number)
 
     def _new(self, value: ir.Value, *rules: tuple["Traced", Rule]) -> "Traced":
         result = Traced(self.builder, self.tape, value)
@@ -38,11 +42,16 @@ class Traced:
         return result
 
     def like(self, other: "Traced | float") -> "Traced":
-        return other if isinstance(other, Traced) else self._new(FLOATS([float(other)] * LANES))
+        return (
+            other if isinstance(other, Traced) else self._new(self._constant(self.value.type, float(other)))
+        )
 
     def _call(self, name: str) -> ir.Value:
-        kind = ir.FunctionType(FLOATS, [FLOATS])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}.v{LANES}f32")
+        name = (
+            f"llvm.{name}.v{self.count}f32" if self.count else f"__nv_{name}f"
+        )  # the latter is CUDA's libdevice
+        kind = ir.FunctionType(self.value.type, [self.value.type])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
         return self.builder.call(function, [self.value])
 
     def __add__(self, other: "Traced | float") -> "Traced":
@@ -62,7 +71,7 @@ class Traced:
         return result
 
     def __neg__(self) -> "Traced":
-        return self._new(self.builder.fneg(self.value), (self, lambda g: -g))
+        return self * -1
 
     def __sub__(self, other: "Traced | float") -> "Traced":
         return self + -other
@@ -106,23 +115,23 @@ class Traced:
         power = (self.clamp_min(-80) * (1 / math.log(2))).round()
         rest = self.clamp_min(-80) - power * math.log(2)
         series: Any = polynomial(tuple(1 / math.factorial(n) for n in range(6, -1, -1)), rest)  # type: ignore[arg-type]
-        return series._shift_exponent(self.builder.fptosi(power.value, _INTEGERS))
+        return series._shift_exponent(self.builder.fptosi(power.value, self.integers))
 
     def log(self) -> "Traced":
         """For positive values: the exponent, plus the series of 2 artanh for a mantissa within √½ and √2."""
         offset = self.builder.sub(
-            self.builder.bitcast(self.value, _INTEGERS), _INTEGERS([_ROOT_HALF_BITS] * LANES)
+            self.builder.bitcast(self.value, self.integers), self._constant(self.integers, _ROOT_HALF_BITS)
         )
-        power = self.builder.ashr(offset, _INTEGERS([_MANTISSA_BITS] * LANES))
+        power = self.builder.ashr(offset, self._constant(self.integers, _MANTISSA_BITS))
         mantissa = self._shift_exponent(self.builder.neg(power))
         s: Any = (mantissa - 1) / (mantissa + 1)
         series = s * polynomial((2 / 9, 2 / 7, 2 / 5, 2 / 3, 2), s * s)
-        return self._new(self.builder.sitofp(power, FLOATS)) * math.log(2) + series
+        return self._new(self.builder.sitofp(power, self.value.type)) * math.log(2) + series
 
     def _shift_exponent(self, power: ir.Value) -> "Traced":
-        shift = self.builder.shl(power, _INTEGERS([_MANTISSA_BITS] * LANES))
-        bits = self.builder.add(self.builder.bitcast(self.value, _INTEGERS), shift)
-        return self._new(self.builder.bitcast(bits, FLOATS))
+        shift = self.builder.shl(power, self._constant(self.integers, _MANTISSA_BITS))
+        bits = self.builder.add(self.builder.bitcast(self.value, self.integers), shift)
+        return self._new(self.builder.bitcast(bits, self.value.type))
 
     def asinh(self) -> "Traced":
         size = (self.abs() + (self * self + 1).sqrt()).log()
