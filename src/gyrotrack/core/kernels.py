@@ -113,9 +113,12 @@ def has_cuda_kernels() -> bool:
     return find_spec("numba_cuda") is not None
 
 
+if has_cuda_kernels():
+    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 wants this alias, which NumPy 2.5 dropped
+
+
 @cache
 def _cuda_kernel(function: Formula) -> Any:
-    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 wants this alias, which NumPy 2.5 dropped
     cuda: Any = import_module("numba.cuda")
 
     def each(items: int, arguments: tuple) -> None:
