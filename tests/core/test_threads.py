@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -34,3 +36,22 @@ def test_an_error_in_any_chunk_reaches_the_caller():
 def test_a_batch_systems_thread_limit_is_kept(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert allowed_cores() == 1
+
+
+def test_numbas_extensions_are_loaded_before_any_thread_can_compile(tmp_path):
+    """They load on first use, without a lock. A thread that compiles meanwhile finds its operators replaced."""
+    (tmp_path / "slow-1.dist-info").mkdir()
+    (tmp_path / "slow-1.dist-info/METADATA").write_text("Name: slow\nVersion: 1\n")
+    (tmp_path / "slow-1.dist-info/entry_points.txt").write_text("[numba_extensions]\ninit = slow:init\n")
+    (tmp_path / "slow.py").write_text(
+        "import time\ndone = []\ndef init():\n time.sleep(0.5)\n done.append(1)\n"
+    )
+    code = """
+import slow
+from numba.core.entrypoints import init_all
+from gyrotrack.core.threads import parallel, use_threads
+with use_threads(2):
+    parallel(lambda start, stop: (init_all(), print(slow.done, end="")), 2, 1)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "[1][1]"

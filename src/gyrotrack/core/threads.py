@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 
 import torch
+from numba.core import entrypoints
 
 from gyrotrack.core.devices import allowed_cores
 
@@ -31,6 +32,7 @@ def use_threads(count: int | None, torch_count: int | None = None) -> Iterator[N
 @cache
 def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process too, because threads do not survive a fork."""
+    entrypoints.init_all()  # Numba would do this on first use with no lock, which breaks other threads' compiling
     return ThreadPoolExecutor(workers, "gyrotrack", initializer=torch.set_grad_enabled, initargs=(False,))
 
 
