@@ -62,6 +62,7 @@ def test_a_bad_second_file_gives_one_line_and_no_output(command, tmp_path, name,
         (["--model", "best"], "best: no such model; use accurate, fast"),
         (["--device", "tpu"], "device tpu is not available"),
         (["-o", "out.xlsx"], "out.xlsx: unknown output format"),
+        (["-o", EVENT.parent], "is a folder"),
         (["-o", EVENT, "--overwrite"], "is also an input"),
     ],
 )

@@ -68,7 +68,9 @@ def _numbers(name: str, column: pa.ChunkedArray, kind: pa.DataType) -> np.ndarra
 
 
 def check_table_name(path: Path) -> None:
-    """Refuse an output whose suffix names no format, before any work is done."""
+    """Refuse an output that cannot be a table, before any work is done."""
+    if path.is_dir():
+        raise GyrotrackError(f"{path}: is a folder; name a .csv, .csv.gz or .parquet file")
     if not path.name.lower().endswith((".csv", ".csv.gz", *PARQUET_SUFFIXES)):
         raise GyrotrackError(f"{path}: unknown output format; end the name with .csv, .csv.gz or .parquet")
 

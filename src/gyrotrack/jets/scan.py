@@ -1,6 +1,5 @@
 """Geometries × dimensions × seeds, for one or more signals, in a job that resumes."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,13 +122,11 @@ def scan_geometries(
     for done, (job, _) in enumerate(zip(waiting, map_processes(_run, waiting, workers), strict=True), 1):
         progress.say(f"trained {job.settings.architecture.geometry} ({done} of {len(waiting)})")
 
-    with atomic(output) as draft:
+    with atomic(output, replace_folder=overwrite) as draft:
         draft.mkdir()
         summary = write_tables([job.folder(signal) for signal in signals for job in jobs], draft)
         record = {"sources": sample.sources, "jets": sample.sizes, "seed": seed, "settings": settings}
         (draft / "scan.json").write_bytes(msgspec.json.format(msgspec.json.encode(record)))
-        if output.exists():
-            shutil.rmtree(output.resolve())
     workspace.discard()
     return summary
 

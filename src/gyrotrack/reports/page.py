@@ -2,7 +2,6 @@
 
 import base64
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -63,7 +62,7 @@ def report_folder(folder: Path, title: str, overwrite: bool) -> Iterator[Page]:
         refuse_existing(folder)
     elif folder.exists() and not _is_report(folder):
         raise GyrotrackError(f"{folder}: holds something other than a report; choose another name")
-    with atomic(folder) as draft:
+    with atomic(folder, replace_folder=overwrite) as draft:
         draft.mkdir()
         page = Page(draft)
         yield page
@@ -73,8 +72,6 @@ def report_folder(folder: Path, title: str, overwrite: bool) -> Iterator[Page]:
             [head, f"<style>{_STYLE}</style>", f"<h1>{escape(title)}</h1>", *page.parts, "</html>\n"]
         )
         (draft / PAGE).write_text(body, "utf-8", "backslashreplace")
-        if folder.exists():
-            shutil.rmtree(folder.resolve())
 
 
 def _is_report(folder: Path) -> bool:
