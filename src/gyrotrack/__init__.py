@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gyrotrack import geometry
+    from gyrotrack.clustering.clusterer import Clusterer
     from gyrotrack.core.errors import GyrotrackError
     from gyrotrack.jets.tagger import Tagger
     from gyrotrack.tracking.learning.train import train_tracker
     from gyrotrack.tracking.tracker import Tracker
 
 _HOMES = {
+    "Clusterer": "gyrotrack.clustering.clusterer",
     "GyrotrackError": "gyrotrack.core.errors",
     "Tagger": "gyrotrack.jets.tagger",
     "Tracker": "gyrotrack.tracking.tracker",
     "train_tracker": "gyrotrack.tracking.learning.train",
 }
-__all__ = ["GyrotrackError", "Tagger", "Tracker", "geometry", "train_tracker"]
+__all__ = ["Clusterer", "GyrotrackError", "Tagger", "Tracker", "geometry", "train_tracker"]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gyrotrack.cli import demo, jets, tracks
+from gyrotrack.cli import clusters, demo, jets, tracks
 from gyrotrack.cli.display import say
 from gyrotrack.core.errors import GyrotrackError
 
@@ -16,6 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(tracks.app, name="tracks")
+app.add_typer(clusters.app, name="clusters")
 app.add_typer(jets.app, name="jets")
 app.command()(demo.demo)
 

@@ -20,11 +20,17 @@ class Tally:
     duplicates: int
 
 
-def tally(particle_id: np.ndarray, weight: np.ndarray, track: np.ndarray, unassigned: int = NOISE) -> Tally:
+def tally(
+    particle_id: np.ndarray,
+    weight: np.ndarray,
+    track: np.ndarray,
+    unassigned: int = NOISE,
+    strict: bool = False,
+) -> Tally:
     """Compare two labellings of the same n points. A `particle_id` of 0 or less is noise.
 
     As in the official library, the score treats the label `unassigned` as one more track, and noise as one more
-    particle. The counts do neither.
+    particle. The counts do neither, nor does a `strict` score.
     """
     ids, particle, particle_size = np.unique(particle_id, return_inverse=True, return_counts=True)
     names, track, track_size = np.unique(track, return_inverse=True, return_counts=True)
@@ -36,7 +42,7 @@ def tally(particle_id: np.ndarray, weight: np.ndarray, track: np.ndarray, unassi
     weighted = (np.bincount(particle, weight, len(ids)) > 0) & (ids > 0)
     tracks = int(np.sum(names != unassigned))
     return Tally(
-        score=float(weight[matched[pair]].sum() / (weight.sum() or 1.0)),
+        score=float(weight[(matched & genuine if strict else matched)[pair]].sum() / (weight.sum() or 1.0)),
         particles=int(weighted.sum()),
         found=int(np.sum(matched & genuine & weighted[p])),
         tracks=tracks,
@@ -58,3 +64,9 @@ def summarise(tallies: Sequence[Tally]) -> dict[str, float | int]:
         "particles": particles,
         "tracks": tracks,
     }
+
+
+def for_clusters(figures: dict[str, float | int]) -> dict[str, float | int]:
+    """`summarise`'s figures under names that do not speak of tracks."""
+    names = {"particles": "true_clusters", "tracks": "clusters"}
+    return {names.get(name, name): value for name, value in figures.items()}

@@ -33,9 +33,16 @@ class SetTransformer(nn.Module):
 
     def forward(self, members: Tensor | Features, starts: Tensor) -> tuple[Tensor, Tensor]:
         """(n,) and (sets, verdicts) from the (n, features) members of sets that begin at `starts`."""
-        x = self.embed(members)
-        for query, update in zip(self.queries, self.updates, strict=True):
+        return self.read(self.mix(self.embed(members), starts), starts)
+
+    def mix(self, x: Tensor, starts: Tensor, blocks: slice = slice(None)) -> Tensor:
+        """(n, width) states through these self-attention `blocks`."""
+        for query, update in list(zip(self.queries, self.updates, strict=True))[blocks]:
             x = update(x, attend(query(x), starts))
+        return x
+
+    def read(self, x: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits that (n, width) states stand for."""
         out = self.head(x)
         # Means over each set, as differences of running sums: unlike scattered adds, they repeat exactly on a GPU.
         running = nn.functional.pad(out[:, 1:].T.cumsum(1, dtype=torch.float64), (1, 0))

@@ -1,7 +1,8 @@
 """Voxel-Dynamics for points that are symmetric about an axis: which cells connect, and how far in azimuth.
 
 The cells are rings, and the caller says which ring each point is in. Each pair of rings has its own window in
-|Δφ|, so the C-matrix needs no entry for each azimuth, and little data fills it.
+|Δφ|, so the C-matrix needs no entry for each azimuth, and little data fills it. Points with no such symmetry
+all have φ = 0, which leaves the plain C-matrix of the slides.
 """
 
 import math
@@ -42,33 +43,66 @@ class Example(NamedTuple):
     worth: np.ndarray
 
 
-def fit_links(examples: Iterable[Example], cells: int, price: float) -> Links:
-    """For each pair of cells, the window that maximises (worth of true pairs) - `price` × (random pairs)."""
+class Census(NamedTuple):
+    """What the examples showed, sparsely: an entry for each `link` and `window` in which a true pair fell.
+
+    `true` (entries,) is the link's worth up to that window. `pair` (links,) is source × cells + target, and
+    `meetings` (links,) counts all pairs of points, true or not.
+    """
+
+    cells: int
+    windows_rad: np.ndarray
+    pair: np.ndarray
+    meetings: np.ndarray
+    link: np.ndarray
+    window: np.ndarray
+    true: np.ndarray
+
+
+def count_links(examples: Iterable[Example], cells: int, windows_rad: np.ndarray = WINDOWS_RAD) -> Census:
+    """Histogram the true pairs by their cells and by |Δφ|, in up to 63 `windows_rad`."""
     keys, worths, occupancies = [], [], []
     for cell, phi, (a, b), worth in examples:
         turn = np.abs((phi[b] - phi[a] + np.pi) % (2 * np.pi) - np.pi)
-        key = (cell[a].astype(np.int64) * cells + cell[b]) * 64 + np.searchsorted(WINDOWS_RAD, turn)
+        key = (cell[a].astype(np.int64) * cells + cell[b]) * 64 + np.searchsorted(windows_rad, turn)
         key, same = np.unique(key, return_inverse=True)
-        keys.append(key)
-        worths.append(np.bincount(same, worth, len(key)))
+        inside = key % 64 < len(windows_rad)
+        keys.append(key[inside])
+        worths.append(np.bincount(same, worth, len(key))[inside])
         occupancies.append(np.bincount(cell, minlength=cells))
-    key, window = np.divmod(np.concatenate(keys), 64)
-    links, link = np.unique(key, return_inverse=True)
-    source, target = np.divmod(links, cells)
-    true = np.bincount(link * 64 + window, np.concatenate(worths), len(links) * 64).reshape(-1, 64)
-    true = true[:, : len(WINDOWS_RAD)].cumsum(axis=1)
-    meetings = sum((count[source] + 0.05) * (count[target] + 0.05) for count in occupancies)
-    random = np.outer(meetings, WINDOWS_RAD / np.pi + 1 / SECTORS)
-    gain = true - price * random
-    kept = np.flatnonzero(gain.max(axis=1) > 0)
-    # One step wider than the best, because the best ends exactly at a pair that happened to be seen.
-    best = np.minimum(gain[kept].argmax(axis=1) + 1, len(WINDOWS_RAD) - 1)
+    key, same = np.unique(np.concatenate(keys), return_inverse=True)
+    running = np.r_[0, np.bincount(same, np.concatenate(worths), len(key)).cumsum()]
+    pair, first, link = np.unique(key // 64, return_index=True, return_inverse=True)
+    source, target = np.divmod(pair, cells)
+    meetings = sum(((n[source] + 0.05) * (n[target] + 0.05) for n in occupancies), np.zeros(len(pair)))
+    return Census(cells, windows_rad, pair, meetings, link, key % 64, running[1:] - running[first][link])
+
+
+def choose_links(census: Census, price: float, margin: int = 1) -> Links:
+    """For each pair of cells, the window that maximises (worth of true pairs) - `price` × (random pairs).
+
+    It is widened by `margin` steps, because the best ends exactly at a pair that happened to be seen.
+    """
+    cells, windows_rad, pair, meetings, link, window, true = census
+    share = windows_rad / np.pi + 1 / SECTORS
+    gain, top = true - price * (meetings[link] * share[window]), np.zeros(len(pair))
+    np.maximum.at(top, link, gain)
+    winners = np.flatnonzero((gain == top[link]) & (gain > 0))
+    winners = winners[np.diff(link[winners], prepend=-1) > 0]
+    kept, best = link[winners], np.minimum(window[winners] + margin, len(windows_rad) - 1)
+    within = true[np.searchsorted(link * 64 + window, kept * 64 + best, "right") - 1]
+    source, target = np.divmod(pair[kept], cells)
     return Links(
-        torch.tensor(np.searchsorted(source[kept], np.arange(cells + 1)), dtype=torch.int32),
-        torch.tensor(target[kept], dtype=torch.int32),
-        torch.tensor(WINDOWS_RAD[best], dtype=torch.float32),
-        torch.tensor(np.log(true[kept, best] / random[kept, best]), dtype=torch.float32),
+        torch.tensor(np.searchsorted(source, np.arange(cells + 1)), dtype=torch.int32),
+        torch.tensor(target, dtype=torch.int32),
+        torch.tensor(windows_rad[best], dtype=torch.float32),
+        torch.tensor(np.log(within / (meetings[kept] * share[best])), dtype=torch.float32),
     )
+
+
+def fit_links(examples: Iterable[Example], cells: int, price: float) -> Links:
+    """The C-matrix of `examples` at one `price`: see `choose_links`."""
+    return choose_links(count_links(examples, cells), price)
 
 
 @formula
@@ -119,11 +153,11 @@ def _fill(a: int, pairs: Array, starts: Array, cell: Array, phi: Array, index: A
             at, b = at + np.uint64(1), b + 1
 
 
-def find_pairs(cell: Tensor, phi: Tensor, index: Tensor, links: Links) -> Tensor:
+def find_pairs(cell: Tensor, phi: Tensor, index: Tensor, links: Links, limit: int | None = None) -> Tensor:
     """(3, m): source point, target point and link, by source. The points are in `index_rings`' order."""
     counts = empty(len(cell), torch.int32, cell.device)
     launch(_count, len(cell), counts, cell, phi, index, links)
-    starts, total = checked_starts(counts, MAX_PAIRS, "pairs of hits")
+    starts, total = checked_starts(counts, limit or MAX_PAIRS, "pairs of hits")
     pairs = empty((3, total), torch.int32, cell.device)
     launch(_fill, len(cell), pairs, starts, cell, phi, index, links)
     return pairs

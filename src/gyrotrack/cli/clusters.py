@@ -1,0 +1,214 @@
+"""`gyrotrack clusters ...`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gyrotrack.cli.display import Bars, say, show
+from gyrotrack.cli.options import AsJson, Device, Overwrite, Seed, Threads
+
+app = typer.Typer(help="Learn to cluster any point cloud.", no_args_is_help=True)
+
+Tables = Annotated[
+    list[Path], typer.Argument(help="CSV or Parquet tables, or TrackML files; folders or zips.")
+]
+Result = Annotated[Path, typer.Option("-o", "--output", help="A .csv, .csv.gz or .parquet file.")]
+Model = Annotated[str, typer.Option(help="A model folder, or tracks, calorimeter, vertices or decays.")]
+Application = Annotated[str, typer.Argument(help="calorimeter, vertices or decays.")]
+Event = Annotated[str, typer.Option(help="The column of event numbers. Without it, a file is one event.")]
+Label = Annotated[str, typer.Option(help="The column of true clusters: any integers or strings.")]
+Noise = Annotated[str, typer.Option(help="The label of points that are in no cluster.")]
+Weight = Annotated[
+    str, typer.Option(help="The column of weights in the score. Without it, points count alike.")
+]
+Pileup = Annotated[
+    float | None,
+    typer.Option(min=0.001, help="First thin the events to this pile-up, as the model's training did."),
+]
+
+
+def _totals(output: Path, totals: dict[str, int]) -> None:
+    say(f"{output}: " + ", ".join(f"{count:,} {name}" for name, count in totals.items()))
+
+
+@app.command()
+def train(
+    data: Tables,
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
+    preset: Annotated[
+        str, typer.Option(help="default, paper, tracks, calorimeter, vertices, decays, or a TOML file.")
+    ] = "default",
+    coordinates: Annotated[str | None, typer.Option(help="Columns that place a point, as in x,y,z.")] = None,
+    features: Annotated[str | None, typer.Option(help="Columns that describe it further.")] = None,
+    momentum: Annotated[
+        str | None, typer.Option(help="Columns px,py,pz,energy, for Lorentz invariants.")
+    ] = None,
+    rotation: Annotated[
+        str | None, typer.Option(help="Two coordinates whose plane may turn, as in x,y.")
+    ] = None,
+    mirrors: Annotated[str | None, typer.Option(help="Coordinates that may each change sign.")] = None,
+    event: Event = "event_id",
+    label: Label = "label",
+    noise: Noise = "-1",
+    weight: Weight = "weight",
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Train this many steps.", show_default="the preset's")
+    ] = None,
+    minutes: Annotated[float | None, typer.Option(min=0.001, help="Train the networks this long.")] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train on labelled clouds. After a kill, the same command carries on."""
+    from gyrotrack.clustering.learning.folders import train_folder
+    from gyrotrack.clustering.settings import JOB, ClustererSettings
+    from gyrotrack.core.settings import load_preset
+    from gyrotrack.io.clouds import Layout
+
+    roles = {
+        "coordinates": coordinates,
+        "features": features,
+        "momentum": momentum,
+        "rotation": rotation,
+        "mirrors": mirrors,
+    }
+    given = {role: names for role, names in roles.items() if names is not None}
+    settings = load_preset(JOB, preset, ClustererSettings).adjusted(given, steps, minutes)
+    layout = Layout(event, label, noise, weight)
+    train_folder(
+        data,
+        output,
+        settings,
+        layout,
+        seed=seed,
+        device=device,
+        threads=threads,
+        overwrite=overwrite,
+        progress=Bars(),
+    )
+    say(f"{output}: model written")
+
+
+@app.command()
+def find(
+    inputs: Tables,
+    output: Result,
+    model: Model,
+    event: Event = "event_id",
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the clusters of each event. Cluster -1 is noise."""
+    from gyrotrack.clustering.files import checked_inputs, write_clusters
+    from gyrotrack.io.clouds import Layout, read_clouds
+
+    files = checked_inputs(inputs, output, overwrite)
+
+    from gyrotrack.clustering.clusterer import Clusterer
+
+    clusterer = Clusterer.load(model, device, threads)
+    clouds = Bars().track(read_clouds(files, clusterer.columns, Layout(event)), "events")
+    _totals(output, write_clusters(clusterer.find_with_probability, clouds, output))
+
+
+@app.command()
+def score(
+    truth: Annotated[Path, typer.Argument(help="The labelled table, or TrackML events.")],
+    result: Annotated[Path, typer.Argument(help="A table such as find writes.")],
+    event: Event = "event_id",
+    label: Label = "label",
+    noise: Noise = "-1",
+    weight: Weight = "weight",
+    as_json: AsJson = False,
+) -> None:
+    """Print the double majority score, efficiency, fake rate and duplicate rate."""
+    from gyrotrack.clustering.files import score_clusters
+    from gyrotrack.io.clouds import Layout
+
+    show(score_clusters(truth, result, Layout(event, label, noise, weight), Bars()), as_json)
+
+
+@app.command()
+def edges(
+    data: Tables,
+    model: Model,
+    pileup: Pileup = None,
+    event: Event = "event_id",
+    label: Label = "label",
+    noise: Noise = "-1",
+    as_json: AsJson = False,
+) -> None:
+    """Print how well a model's starting graph holds the true edges of labelled clouds."""
+    from gyrotrack.clustering.clusterer import Clusterer
+    from gyrotrack.clustering.evaluation import graph_table, thinned
+    from gyrotrack.clustering.files import read_examples
+    from gyrotrack.io.clouds import Layout
+
+    clusterer = Clusterer.load(model, "cpu")
+    clouds = read_examples(data, clusterer.columns, Layout(event, label, noise), Bars())
+    show(graph_table(clusterer, Bars().track(thinned(clusterer, clouds, pileup), "events")), as_json)
+
+
+@app.command()
+def report(
+    data: Tables,
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the page and its plots.")],
+    model: Model,
+    pileup: Pileup = None,
+    event: Event = "event_id",
+    label: Label = "label",
+    noise: Noise = "-1",
+    weight: Weight = "weight",
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Plot how a model learnt, its voxels, and how it does on labelled clouds."""
+    from gyrotrack.clustering.clusterer import Clusterer
+    from gyrotrack.clustering.evaluation import thinned
+    from gyrotrack.clustering.files import read_examples
+    from gyrotrack.io.clouds import Layout
+    from gyrotrack.reports.clusters import write_report
+
+    clusterer = Clusterer.load(model, device)
+    clouds = read_examples(data, clusterer.columns, Layout(event, label, noise, weight), Bars())
+    write_report(clusterer, Bars().track(thinned(clusterer, clouds, pileup), "events"), output, overwrite)
+    say(f"{output / 'index.html'}: report written")
+
+
+@app.command()
+def simulate(
+    application: Application,
+    output: Result,
+    events: Annotated[int, typer.Option(min=1, help="How many events.")] = 1000,
+    seed: Seed = 0,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate labelled clouds: calorimeter showers, pile-up vertices, or the decays inside jets."""
+    from gyrotrack.applications.catalogue import simulate_clouds
+
+    simulate_clouds(application, output, events, seed, workers=threads, overwrite=overwrite, progress=Bars())
+    say(f"{output}: {events} events")
+
+
+@app.command()
+def baseline(
+    application: Application,
+    inputs: Tables,
+    output: Result,
+    tune: Annotated[Path, typer.Option(help="Other labelled events, on which to choose its parameters.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Cluster an application's events the classical way: CLUE, a vertex fit in z, or exclusive kT."""
+    from gyrotrack.applications import catalogue
+    from gyrotrack.clustering.files import checked_inputs, read_examples, write_clusters
+    from gyrotrack.io.clouds import Layout, read_clouds
+
+    chosen, files = catalogue.application(application), checked_inputs(inputs, output, overwrite)
+    best = catalogue.tune_baseline(chosen, read_examples([tune], chosen.columns, Layout()), Bars())
+    say("tuned: " + ", ".join(f"{name} {value}" for name, value in best.items()))
+    clouds = (c for c in read_clouds(files, chosen.columns, Layout()) if len(c.values))
+    _totals(output, write_clusters(lambda values: (chosen.baseline(values, **best), None), clouds, output))

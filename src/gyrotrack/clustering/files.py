@@ -1,0 +1,88 @@
+"""Training, finding and scoring clusters from files to files."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.score import for_clusters, summarise
+from gyrotrack.core.atomic import refuse_existing
+from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.events import NOISE, rows_of
+from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.io.clouds import CLUSTER, EVENT, POINT, RESULT, Cloud, Layout, read_clouds
+from gyrotrack.io.discovery import find_files
+from gyrotrack.io.tables import File, check_table_name, table_writer
+
+Finder = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
+
+
+def labelled(cloud: Cloud) -> Labelled:
+    with blame(cloud.source):
+        return Labelled.of(cloud.values, np.asarray(cloud.label), cloud.weight)
+
+
+def read_examples(
+    data: Iterable[Path], columns: Sequence[str], layout: Layout, progress: Progress = SILENT
+) -> list[Labelled]:
+    """All labelled clouds in these files, folders and zips."""
+    files = progress.track(find_files(data, "hits"), "reading")
+    return [labelled(cloud) for cloud in read_clouds(files, columns, layout, labelled=True)]
+
+
+def checked_inputs(inputs: Iterable[Path], output: Path, overwrite: bool) -> list[File]:
+    """The files below `inputs`, once it is known that a result may go to `output`."""
+    check_table_name(output)
+    files = find_files(inputs, "hits")
+    if output.exists() and any(isinstance(file, Path) and file.samefile(output) for file in files):
+        raise GyrotrackError(f"{output}: is also an input; write the result elsewhere")
+    if not overwrite:
+        refuse_existing(output)
+    return files
+
+
+def _distinct(clouds: Iterable[Cloud]) -> Iterator[Cloud]:
+    sources: dict[int, str] = {}
+    for cloud in clouds:
+        if cloud.event_id in sources:
+            raise GyrotrackError(
+                f"{cloud.source}: is event {cloud.event_id}, as is {sources[cloud.event_id]}; run them apart"
+            )
+        sources[cloud.event_id] = cloud.source
+        yield cloud
+
+
+def write_clusters(find: Finder, clouds: Iterable[Cloud], output: Path) -> dict[str, int]:
+    """Write a row for each point, and return the totals. `find` gives labels, and probabilities if it has any."""
+    totals = {"events": 0, "points": 0, "clusters": 0}
+    with table_writer(output, RESULT) as append:
+        for cloud in _distinct(clouds):
+            with blame(cloud.source):
+                labels, chances = find(cloud.values)
+            ids = {EVENT: np.full(len(labels), cloud.event_id), POINT: cloud.point_id, CLUSTER: labels}
+            append(ids | {"probability": [None] * len(labels) if chances is None else chances})
+            totals["events"] += 1
+            totals["points"] += len(labels)
+            totals["clusters"] += len(np.unique(labels[labels != NOISE]))
+    return totals
+
+
+def score_clusters(
+    truth: Path, result: Path, layout: Layout, progress: Progress = SILENT
+) -> dict[str, float | int]:
+    """Score `result` on every event of `truth`."""
+    found, tallies = {cloud.event_id: cloud for cloud in read_clouds([result], [CLUSTER], Layout())}, []
+    files = progress.track(find_files([truth], "hits"), "scoring")
+    for cloud in _distinct(read_clouds(files, [], layout, labelled=True)):
+        if not len(cloud.point_id):
+            continue
+        answer = found.get(cloud.event_id)
+        if answer is None or np.any((rows := rows_of(cloud.point_id, answer.point_id)) < 0):
+            raise GyrotrackError(
+                f"{result}: lacks points of {cloud.source}; list noise with {CLUSTER} {NOISE}"
+            )
+        tallies.append(labelled(cloud).tally(np.maximum(answer.values[rows, 0], NOISE)))
+    if not any(event.particles for event in tallies):
+        raise GyrotrackError(f"{truth}: has no cluster with any weight, so there is no score")
+    return for_clusters(summarise(tallies))
