@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+from toy_clouds import same_partition
+
+from gyrotrack.applications import calorimeter, decays, vertices
+
+
+def test_clue_finds_two_peaks_and_leaves_a_lone_weak_cell():
+    cells = np.array([[x, 0, 0, e] for x, e in ((0, 1), (1, 3), (2, 1), (9, 2), (10, 1), (30, 0.1))])
+    assert same_partition(calorimeter.clue(cells, 1.5, 1, 3, 3, 1), np.array([0, 0, 0, 1, 1, -1]))
+
+
+def test_the_vertex_fit_gives_a_poor_track_to_the_nearer_vertex_in_its_own_errors():
+    tracks = np.array([[0, 0.05], [0.03, 0.05], [1, 0.05], [1.02, 0.05], [-1.5, 1.0]])
+    assert same_partition(vertices.fit_vertices(tracks, 1, 0.3, 2, 30, 5), np.array([0, 0, 1, 1, 0]))
+
+
+def test_the_heavier_parent_in_a_jet_has_the_mass_of_a_w():
+    masses = []
+    for values, label, _ in decays.simulate(30, np.random.default_rng(0)):
+        squares = np.array([values[label == parent, 3:].sum(0) for parent in (0, 1)]) ** 2
+        masses.append(np.sqrt(np.max(squares[:, 3] - squares[:, :3].sum(1))))
+    assert np.median(masses) == pytest.approx(decays.W_MASS_GEV, abs=4)

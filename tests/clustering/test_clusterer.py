@@ -1,0 +1,135 @@
+import msgspec
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from msgspec.structs import replace
+from toy_clouds import TINY, rays, same_partition
+
+from gyrotrack import Clusterer, GyrotrackError
+from gyrotrack.clustering.evaluation import evaluate
+from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.learning.batches import gather
+from gyrotrack.clustering.learning.lesson import batch_losses
+from gyrotrack.clustering.learning.train import train
+from gyrotrack.clustering.settings import ClustererSettings, Reduction, TrainingSettings
+from gyrotrack.core.progress import Progress
+from gyrotrack.training import loop
+
+ROUND = {"coordinates": ("x", "y"), "rotation": ("x", "y"), "mirrors": ("y",)}
+SETTINGS = msgspec.toml.decode(TINY, type=ClustererSettings)
+CLOUDS, LABELS = zip(*(rays(np.random.default_rng(seed)) for seed in range(40)), strict=True)
+UNSEEN = [rays(np.random.default_rng(seed)) for seed in range(100, 110)]
+
+
+@pytest.fixture(scope="module")
+def model():
+    names = [np.where(label < 0, "none", np.char.add("ray ", label.astype(str))) for label in LABELS]
+    return Clusterer.fit(CLOUDS, names, noise="none", preset=SETTINGS, device="cpu", **ROUND)
+
+
+def test_it_learns_behind_the_gate_and_reaches_every_layer(model):
+    assert np.mean([Labelled.of(*cloud).tally(model.find(cloud[0])).score for cloud in UNSEEN]) > 0.9
+    history, training = model.card.history, model.card.training
+    assert history["step"] == [50, 100, 150]
+    assert history["loss mask"][-1] < history["loss mask"][0]
+    assert all(any(sizes) for name, sizes in history.items() if name.startswith("gradient"))
+    assert [training[f"{split}_clouds"] for split in ("graph", "network", "validation")] == [10, 26, 4]
+
+
+def test_neither_row_order_nor_repeated_rows_nor_saving_change_the_clusters(model, tmp_path):
+    model.save(tmp_path / "model")
+    loaded, rng = Clusterer.load(tmp_path / "model", "cpu"), np.random.default_rng(0)
+    for points, _ in UNSEEN:
+        rows = rng.permutation(np.r_[: len(points), 0, 0])
+        assert same_partition(loaded.find(points[rows]), model.find(points)[rows])
+
+
+def test_clouds_with_nothing_to_join_are_noise(model):
+    assert model.find([]).tolist() == []
+    assert model.find([[1.0, 2.0]]).tolist() == [-1]
+    assert model.find([[5.0, 0], [-5.0, 0]]).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    ("points", "message"),
+    [
+        (np.ones((4, 3)), r"\(4, 3\), not \(n, 2\); the model reads x, y"),
+        ({"x": [1.0]}, "no column y"),
+        ({"y": [1.0], "x": [1.0]}, "has the columns y, x; the model reads x, y, in that order"),
+        ([[1, 2], [3, np.nan]], "y is not finite at index 1"),
+        ([["a", "b"]], "must be numbers"),
+        (UNSEEN[0][0] * [100, 1], "x is far outside"),
+    ],
+)
+def test_wrong_columns_are_refused_by_name(model, points, message):
+    with pytest.raises(GyrotrackError, match=message):
+        model.find(points)
+
+
+@pytest.mark.parametrize(
+    ("clouds", "labels", "options", "message"),
+    [
+        (CLOUDS, LABELS[1:], {}, "one length"),
+        (CLOUDS[:2], LABELS[:2], {}, "needs 3 or more"),
+        (CLOUDS[:3], [label[1:] for label in LABELS[:3]], {}, "cloud 0: has 31 points"),
+        (CLOUDS[:3], [label / 2 for label in LABELS[:3]], {}, "not exact integers"),
+        (CLOUDS, LABELS, {"rotation": ("x0", "z")}, "names z"),
+        (CLOUDS, LABELS, {"rotations": ("x0", "x1")}, "rotations"),
+    ],
+)
+def test_bad_examples_are_refused(clouds, labels, options, message):
+    with pytest.raises(GyrotrackError, match=message):
+        Clusterer.fit(clouds, labels, **options)
+
+
+def test_damaged_voxels_never_reach_the_compiled_search(model, tmp_path):
+    model.save(tmp_path / "model")
+    tensors = safetensors.torch.load((file := tmp_path / "model/weights.safetensors").read_bytes())
+    tensors["voxels.0.target"] += 1000
+    file.write_bytes(safetensors.torch.save(tensors))
+    with pytest.raises(GyrotrackError, match="damaged"):
+        Clusterer.load(tmp_path / "model")
+
+
+def test_bare_arrays_need_no_names_and_the_clock_can_end_training():
+    model = Clusterer.fit(CLOUDS[:4], LABELS[:4], minutes=1e-9, device="cpu")
+    assert (model.columns, model.card.settings.graph.estimator) == (("x0", "x1"), "full")
+    assert model.card.history["step"] == [1]
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, mixed):
+    class Killed(Progress):
+        def track(self, items, label, total=None):
+            for item in items:
+                if label == "networks" and item == 5:
+                    raise KeyboardInterrupt
+                yield item
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    settings = SETTINGS.adjusted(ROUND, steps=8)
+    plan = replace(
+        settings.training, reduction=Reduction(5, 2, 4, 0.5), tune_cuts=False, mixed_precision=mixed
+    )
+    job = (list(map(Labelled.of, CLOUDS, LABELS)), replace(settings, training=plan), 0, torch.device("cpu"))
+    with pytest.raises(KeyboardInterrupt):
+        train(*job, tmp_path / "checkpoint", Killed())
+    resumed, unbroken = train(*job, tmp_path / "checkpoint"), train(*job)
+    torch.testing.assert_close(resumed.network.state_dict(), unbroken.network.state_dict(), atol=0, rtol=0)
+    assert resumed.card.history["loss mask"] == unbroken.card.history["loss mask"]
+
+
+def test_a_batch_with_no_edges_has_no_loss(model):
+    lone = Labelled.of(np.float32([[1, 0]]), [0])
+    losses = batch_losses(
+        model.network, gather([lone], model.maker, 1), model.card.settings, np.random.default_rng(0)
+    )[0]
+    losses.sum().backward()
+    assert losses.tolist() == [0, 0]
+    assert evaluate(model, [lone]).tallies[0].score == 0
+
+
+def test_the_rate_swings_between_its_bounds_and_ends_at_the_lower():
+    plan = TrainingSettings(learning_rate=1e-4, final_learning_rate=1e-5, cycles=3)
+    assert [plan.rate(done) for done in (0, 0.2, 0.4, 1)] == pytest.approx([0, 1e-5, 1e-4, 1e-5])

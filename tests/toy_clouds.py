@@ -1,0 +1,36 @@
+"""Clouds that a tiny model learns in seconds: rays from the origin, with a little noise."""
+
+import numpy as np
+
+TINY = """
+[graph]
+estimator = "voxels"
+cells = [4]
+[gnn]
+layers = 2
+width = 16
+latent = 8
+[transformer]
+width = 16
+hidden = 16
+[training]
+steps = 150
+batch_edges = 400
+learning_rate = 1e-2
+records = 3
+validation_edges = 2000
+"""
+
+
+def rays(rng, count=5, size=6):
+    """(n, 2) points and (n,) labels, shuffled."""
+    angle = rng.uniform(0, 2 * np.pi) + 2 * np.pi * (np.arange(count) + 0.5 * rng.random(count)) / count
+    label = np.r_[np.repeat(np.arange(count), size), -1]
+    turn = np.r_[np.repeat(angle, size) + rng.normal(0, 0.02, count * size), rng.uniform(0, 2 * np.pi)]
+    place = rng.uniform(1, 10, len(label)) * np.exp(1j * turn)
+    order = rng.permutation(len(label))
+    return np.c_[place.real, place.imag][order], label[order]
+
+
+def same_partition(a, b):
+    return np.array_equal(a < 0, b < 0) and np.array_equal(a[:, None] == a, b[:, None] == b)
