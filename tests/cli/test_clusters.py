@@ -81,11 +81,20 @@ def test_points_left_as_noise_earn_nothing(command, tmp_path):
 @pytest.mark.parametrize(
     ("name", "events", "floor"), [("calorimeter", 8, 0.6), ("vertices", 1, 0.7), ("decays", 20, 0.5)]
 )
-def test_each_application_has_events_that_its_baseline_can_cluster(command, tmp_path, name, events, floor):
+def test_each_applications_baseline_and_shipped_model_cluster_its_events(
+    command, tmp_path, name, events, floor
+):
     data, result = tmp_path / "events.parquet", tmp_path / "found.parquet"
     assert command("clusters", "simulate", name, "-o", data, "--events", events).status == 0
-    assert command("clusters", "baseline", name, data, "--tune", data, "-o", result).status == 0
-    figures = json.loads(command("clusters", "score", data, result, "--json").out)
-    assert figures["events"] == events
-    assert floor < figures["score"] < 1
     assert read_table(data, {"label": int})["label"].max() >= 1
+    for method in (("baseline", name, data, "--tune", data), ("find", data, "--model", name)):
+        assert command("clusters", *method, "-o", result, "--overwrite").status == 0
+        figures = json.loads(command("clusters", "score", data, result, "--json").out)
+        assert figures["events"] == events
+        assert floor < figures["score"] < 1
+
+
+def test_the_shipped_tracks_model_clusters_a_public_event(command, public_data, tmp_path):
+    event, result = public_data / "trackml/thinned", tmp_path / "found.csv"
+    assert command("clusters", "find", event, "-o", result, "--model", "tracks").status == 0
+    assert json.loads(command("clusters", "score", event, result, "--json").out)["score"] > 0.8

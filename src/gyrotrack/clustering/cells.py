@@ -12,7 +12,7 @@ from gyrotrack.clustering.inputs import Inputs
 from gyrotrack.clustering.voxels import Links, find_pairs, index_rings
 from gyrotrack.core.errors import GyrotrackError
 
-LLOYD_STEPS, POINTS_PER_CELL = 8, 64  # more of either left the edge table as it was
+LLOYD_STEPS, POINTS_PER_CELL = 8, 64  # the cells need only follow the density, not converge
 
 
 def mirrored_axes(inputs: Inputs) -> list[int]:

@@ -119,7 +119,7 @@ class Clusterer:
 
     def find_with_probability(self, points: Any) -> tuple[np.ndarray, np.ndarray]:
         """`find`'s labels, and the chance that each point's cluster is real and the point is its own."""
-        with use_threads(self.threads):
+        with use_threads(self.threads, torch_count=1):  # its idle threads would spin on the cores
             graph, node = self.graph(points)
             if not graph.edges.numel():
                 return np.full(len(node), NOISE), np.zeros(len(node), np.float32)

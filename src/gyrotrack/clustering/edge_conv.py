@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from gyrotrack.clustering.pooling import Incidence
 from gyrotrack.core.kernels import empty
 from gyrotrack.core.mlp import MLP
+from gyrotrack.core.threads import parallel, use_threads
 
 Aggregation = Literal["mean", "max", "attention"]
 
@@ -30,13 +31,18 @@ def over_edges(
     size = (CPU_TRAINING_BLOCK if learning else CPU_BLOCK) if edges.is_cpu else GPU_BLOCK
     if learning and edges.shape[1] <= size:
         return function(*edges, *states).float()
-    blocks = zip(*(part.split(size) for part in (*edges, *states)), strict=True)
+    blocks = list(zip(*(part.split(size) for part in (*edges, *states)), strict=True))
     if learning:
         return torch.cat([checkpoint(function, *block, use_reentrant=False).float() for block in blocks])
-    out = empty((edges.shape[1], width), torch.float32, edges.device) if out is None else out
-    for block, target in zip(blocks, out.split(size), strict=True):
-        target.copy_(function(*block))
-    return out
+    result = empty((edges.shape[1], width), torch.float32, edges.device) if out is None else out
+
+    def fill(start: int, stop: int) -> None:
+        result[start:stop] = function(*blocks[start // size])
+
+    # A block stays in one core's cache, so the threads share out the blocks and torch does not split them.
+    with use_threads(None if edges.is_cpu else 1, torch_count=1):
+        parallel(fill, len(result), size, even=True)
+    return result
 
 
 class SuperEdgeConv(nn.Module):

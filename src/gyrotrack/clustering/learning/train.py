@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from itertools import accumulate, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -87,10 +86,12 @@ def _resolved(settings: ClustererSettings, clouds: Sequence[Labelled]) -> Cluste
 
 
 def _few(split: Split) -> list[Labelled]:
-    before = accumulate((len(cloud.label) for cloud in split.sample()), initial=0)
-    return [
-        c for _, c in takewhile(lambda x: x[0] < SAMPLE_POINTS, zip(before, split.sample(), strict=False))
-    ]
+    taken, points = [], 0
+    for cloud in split.sample():
+        taken.append(cloud)
+        if (points := points + len(cloud.label)) >= SAMPLE_POINTS:
+            break
+    return taken
 
 
 def fit_graph(split: Split, seed: int, progress: Progress = SILENT) -> GraphMaker:

@@ -22,7 +22,7 @@ LOG_PRICES, BISECTIONS = (-8.0, 14.0), 12  # relative to the share of pairs that
 
 
 def measure(maker: GraphMaker, clouds: Sequence[Labelled]) -> dict[str, float | int]:
-    """The edge table of scaled `clouds`."""
+    """The edge table of `clouds` that are scaled and in canonical order."""
     dimensions, kind = len(maker.inputs.coordinates), maker.settings.connectivity
     return edge_table(
         mark_edges(maker(c.values).edges.numpy(), c.values[:, :dimensions], c.label, kind)[1] for c in clouds

@@ -1,0 +1,170 @@
+"""HyperTrack on tracks and on three other applications. `docs/clusters-benchmarks.md` has the method."""
+
+import argparse
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from benchmarks import clusters_speed
+from benchmarks.measure import print_table
+from gyrotrack import Clusterer
+from gyrotrack.applications.catalogue import APPLICATIONS, simulate_clouds, tune_baseline
+from gyrotrack.clustering.evaluation import thinned
+from gyrotrack.clustering.files import read_examples
+from gyrotrack.clustering.inputs import Scaling, canonical_order
+from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.learning.batches import Split
+from gyrotrack.clustering.learning.train import fit_graph, teach
+from gyrotrack.clustering.learning.voxels import measure
+from gyrotrack.clustering.settings import JOB, ClustererSettings
+from gyrotrack.core.settings import load_preset
+from gyrotrack.io.clouds import Layout
+from gyrotrack.tracking.simulation.events import Conditions, simulate
+
+SEED = 2027  # kept for this report: no model was trained or tuned on its events
+SAMPLES = {
+    "training-55": (40, Conditions(dead_modules=0.01, seed=102)),
+    "training-5.5": (40, Conditions(beam_length_mm=5.5, seed=108)),
+    "test-55": (10, Conditions(seed=SEED)),
+    "test-5.5": (10, Conditions(beam_length_mm=5.5, seed=SEED)),
+    "pileup-2": (10, Conditions(pileup=2, seed=SEED)),
+    "pileup-20": (10, Conditions(pileup=20, seed=SEED)),
+}
+TEST_EVENTS = {"calorimeter": 1000, "vertices": 400, "decays": 1000}
+TUNING_EVENTS = 200
+DRAWS = {2: 100, 20: 10, 100: 1}  # thinned events at each pile-up
+ESTIMATORS = {"voxels": {}, "voxels, then neural": {"cells": (512,), "neural": True, "neural_steps": 3000}}
+GEOMETRIES, GEOMETRY_STEPS, GEOMETRY_SEEDS = ("", "R16", "H16", "H8xS8"), 400, 2
+Rows = Iterator[list[str]]
+
+
+def preset(name: str) -> ClustererSettings:
+    return load_preset(JOB, name, ClustererSettings)
+
+
+def mean_and_error(values: list[float]) -> str:
+    return f"{np.mean(values):.3f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.3f}"
+
+
+class Bench:
+    """Events are made on first use, and kept in the cache folder."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options, self.hits = options, cache(self._hits)
+
+    def folder(self, name: str) -> Path:
+        (events, conditions), folder = SAMPLES[name], self.options.cache / name
+        if len(list(folder.glob("*-hits.csv"))) < events:
+            simulate(folder, range(events), conditions, overwrite=True)
+        return folder
+
+    def _hits(self, name: str) -> list[Labelled]:
+        return read_examples([self.folder(name)], "xyz", Layout())
+
+    def table(self, name: str, events: int, seed: int) -> Path:
+        if not (file := self.options.cache / f"{name}-{seed}.parquet").exists():
+            simulate_clouds(name, file, events, seed)
+        return file
+
+    def thinned(self, sample: str, pileup: int) -> list[Labelled]:
+        model = Clusterer.load("tracks", "cpu")
+        return thinned(model, (self.hits(sample) * 10)[: DRAWS[pileup]], pileup)
+
+    def edges(self) -> Rows:
+        for beam in ("5.5", "55"):
+            settings, events = preset("tracks"), self.hits(f"training-{beam}")
+            scaling = Scaling.learn(settings.inputs, events[0].values.astype(float))
+            tests = [scaled(self.thinned(f"test-{beam}", pileup), scaling) for pileup in DRAWS]
+            tests = [[c.take(canonical_order(settings.inputs, c.values)) for c in each] for each in tests]
+            for name, changes in ESTIMATORS.items():
+                graph = replace(settings.graph, max_edges=100_000_000, **changes)
+                torch.manual_seed(0)
+                maker = fit_graph(Split(scaled(events, scaling), replace(settings, graph=graph)), 0)
+                cells = "{efficiency:.3f}, {false_positive_rate:.4f}, {purity:.3f}".format_map
+                yield [f"{beam} mm", name, *(cells(measure(maker, clouds)) for clouds in tests)]
+
+    def tracks(self) -> Rows:
+        model = Clusterer.load("tracks", "cpu")
+        for name, samples in (
+            ("Thinned from pile-up 200", [self.thinned("test-55", pileup) for pileup in (2, 20)]),
+            ("Simulated at that pile-up", [self.hits(f"pileup-{pileup}") for pileup in (2, 20)]),
+        ):
+            yield [
+                name,
+                *(mean_and_error([c.tally(model.find(c.values)).score for c in each]) for each in samples),
+            ]
+
+    def speed(self) -> Rows:
+        usual, dense = (self.thinned("test-55", pileup)[0] for pileup in (20, 100))
+        return clusters_speed.rows("tracks", usual, dense, self.options.peer)
+
+    def applications(self) -> Rows:
+        for chosen in APPLICATIONS:
+            files = (
+                self.table(chosen.name, TUNING_EVENTS, 2),
+                self.table(chosen.name, TEST_EVENTS[chosen.name], SEED),
+            )
+            tuning, test = (read_examples([file], chosen.columns, Layout()) for file in files)
+            model, best = Clusterer.load(chosen.name, "cpu"), tune_baseline(chosen, tuning)
+            ours = np.array([c.tally(model.find(c.values)).score for c in test])
+            theirs = np.array([c.tally(chosen.baseline(c.values.astype(float), **best)).score for c in test])
+            tuned = ", ".join(f"{name} {value}" for name, value in best.items())
+            yield [
+                chosen.name,
+                f"{ours.mean():.3f}",
+                f"{theirs.mean():.3f}",
+                mean_and_error(list(ours - theirs)),
+                tuned,
+            ]
+
+    def geometry(self) -> Rows:
+        tracker, small = Clusterer.load("tracks", "cpu"), preset("default")
+        settings, scaling = tracker.card.settings, tracker.card.scaling
+        events, test = scaled(self.hits("training-55"), scaling), self.thinned("test-55", 2)[:40]
+        plan = replace(
+            settings.training, steps=GEOMETRY_STEPS, batch_edges=1, records=1, validation_edges=50_000
+        )
+        plan = replace(
+            plan, mixed_precision=False, tune_cuts=False, reduction=replace(plan.reduction, high=2)
+        )
+        for geometry in GEOMETRIES:
+            gnn, scores = replace(small.gnn, latent=16, geometry=geometry), []
+            tried = replace(settings, gnn=gnn, transformer=small.transformer, training=plan)
+            for seed in range(GEOMETRY_SEEDS):
+                torch.manual_seed(seed)
+                splits = Split(events[1:], tried), Split(events[:1], tried)
+                model = Clusterer(teach(tracker.maker, *splits, scaling, seed, torch.device("cpu")))
+                scores.append(np.mean([c.tally(model.find(c.values)).score for c in test]))
+            yield [geometry or "Two-point MLP", ", ".join(f"{score:.3f}" for score in scores)]
+
+
+def scaled(clouds: list[Labelled], scaling: Scaling) -> list[Labelled]:
+    return [cloud._replace(values=scaling.apply(cloud.values)) for cloud in clouds]
+
+
+TABLES = {
+    "edges": ("σz", "Estimator", *(f"Pile-up {pileup}" for pileup in DRAWS)),
+    "tracks": ("Events", "Pile-up 2", "Pile-up 20"),
+    "speed": ("Figure", "Value"),
+    "applications": ("Application", "gyrotrack", "Baseline", "Difference", "Baseline's parameters"),
+    "geometry": ("Edge score", "Score for each seed"),
+}
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks clusters", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument(
+        "--cache", type=Path, default=Path(".benchmarks/clusters"), help="for simulated events"
+    )
+    parser.add_argument(
+        "--peer",
+        help="a command that clusters {event}, an .npz of points, edges and label, and prints 'seconds: S'",
+    )
+    bench = Bench(parser.parse_args(arguments))
+    for name in bench.options.only:
+        print_table(TABLES[name], getattr(bench, name)())
