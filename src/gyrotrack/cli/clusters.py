@@ -102,8 +102,9 @@ def find(
     overwrite: Overwrite = False,
 ) -> None:
     """Find the clusters of each event. Cluster -1 is noise."""
-    from gyrotrack.clustering.files import checked_inputs, write_clusters
+    from gyrotrack.clustering.files import write_clusters
     from gyrotrack.io.clouds import Layout, read_clouds
+    from gyrotrack.io.discovery import checked_inputs
 
     files = checked_inputs(inputs, output, overwrite)
 
@@ -204,8 +205,9 @@ def baseline(
 ) -> None:
     """Cluster an application's events the classical way: CLUE, a vertex fit in z, or exclusive kT."""
     from gyrotrack.applications import catalogue
-    from gyrotrack.clustering.files import checked_inputs, read_examples, write_clusters
+    from gyrotrack.clustering.files import read_examples, write_clusters
     from gyrotrack.io.clouds import Layout, read_clouds
+    from gyrotrack.io.discovery import checked_inputs
 
     chosen, files = catalogue.application(application), checked_inputs(inputs, output, overwrite)
     best = catalogue.tune_baseline(chosen, read_examples([tune], chosen.columns, Layout()), Bars())

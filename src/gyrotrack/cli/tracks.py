@@ -7,7 +7,6 @@ import typer
 
 from gyrotrack.cli.display import Bars, say, show
 from gyrotrack.cli.options import AsJson, Device, Overwrite, Seed, Threads
-from gyrotrack.core.errors import GyrotrackError
 
 app = typer.Typer(help="Find particle tracks in detector hits.", no_args_is_help=True)
 
@@ -24,16 +23,9 @@ def find(
     overwrite: Overwrite = False,
 ) -> None:
     """Find the tracks of each event. Coordinates are in mm, and track 0 means no track."""
-    from gyrotrack.core.atomic import refuse_existing
-    from gyrotrack.io.discovery import find_files
-    from gyrotrack.io.tables import check_table_name
+    from gyrotrack.io.discovery import checked_inputs
 
-    check_table_name(output)
-    files = find_files(inputs, "hits")
-    if output.exists() and any(isinstance(file, Path) and file.samefile(output) for file in files):
-        raise GyrotrackError(f"{output}: is also an input; write the result elsewhere")
-    if not overwrite:
-        refuse_existing(output)
+    files = checked_inputs(inputs, output, overwrite)  # before the seconds that torch takes to import
 
     from gyrotrack.tracking.files import find_tracks
     from gyrotrack.tracking.tracker import Tracker

@@ -7,13 +7,12 @@ import numpy as np
 
 from gyrotrack.clustering.labelled import Labelled
 from gyrotrack.clustering.score import for_clusters, summarise
-from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.events import NOISE, rows_of
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.clouds import CLUSTER, EVENT, POINT, RESULT, Cloud, Layout, read_clouds
 from gyrotrack.io.discovery import find_files
-from gyrotrack.io.tables import File, check_table_name, table_writer
+from gyrotrack.io.tables import table_writer
 
 Finder = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
 
@@ -29,17 +28,6 @@ def read_examples(
     """All labelled clouds in these files, folders and zips."""
     files = progress.track(find_files(data, "hits"), "reading")
     return [labelled(cloud) for cloud in read_clouds(files, columns, layout, labelled=True)]
-
-
-def checked_inputs(inputs: Iterable[Path], output: Path, overwrite: bool) -> list[File]:
-    """The files below `inputs`, once it is known that a result may go to `output`."""
-    check_table_name(output)
-    files = find_files(inputs, "hits")
-    if output.exists() and any(isinstance(file, Path) and file.samefile(output) for file in files):
-        raise GyrotrackError(f"{output}: is also an input; write the result elsewhere")
-    if not overwrite:
-        refuse_existing(output)
-    return files
 
 
 def _distinct(clouds: Iterable[Cloud]) -> Iterator[Cloud]:

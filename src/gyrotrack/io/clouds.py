@@ -13,7 +13,7 @@ from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.events import NOISE, rows_of
 from gyrotrack.io.discovery import event_number, truth_beside
 from gyrotrack.io.hits import read_truth
-from gyrotrack.io.tables import DAMAGE, Columns, File, _read, read_table
+from gyrotrack.io.tables import DAMAGE, Columns, File, read_arrow, read_table
 from gyrotrack.io.text import plain_name
 
 EVENT, POINT, LABEL, WEIGHT, CLUSTER = "event_id", "point_id", "label", "weight", "cluster_id"
@@ -104,7 +104,7 @@ def _read_file(file: File, columns: list[str], layout: Layout, labelled: bool) -
 def _read_labels(file: File, name: str, noise: str) -> np.ndarray:
     """A number for each label that is not empty. They are compared as text, so no id passes through a float."""
     with blame(file, *DAMAGE):
-        names, table = _read(file, {name: pa.string()})
+        names, table = read_arrow(file, {name: pa.string()})
         if names.count(name) != 1:
             raise GyrotrackError(
                 f"needs one column {name}, or another --label; found {', '.join(names)[:200]}"

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.errors import GyrotrackError, blame
-from gyrotrack.io.tables import DAMAGE, TABLE_SUFFIXES, File
+from gyrotrack.io.tables import DAMAGE, TABLE_SUFFIXES, File, check_table_name
 
 _TRACKML = re.compile(r"(event\d+)-(hits|truth|particles|cells)(\.csv|\.csv\.gz|\.parquet)", re.IGNORECASE)
 _NUMBERED = re.compile(r"event[-_]?(\d{1,18})(?!\d)|(?:^|[-_])(\d{1,18})\.", re.IGNORECASE)
@@ -32,6 +33,17 @@ def find_files(inputs: Iterable[Path], part: str) -> list[File]:
             )
         found += chosen
     return found
+
+
+def checked_inputs(inputs: Iterable[Path], output: Path, overwrite: bool) -> list[File]:
+    """The files below `inputs`, once it is known that a result may go to `output`."""
+    check_table_name(output)
+    files = find_files(inputs, "hits")
+    if output.exists() and any(isinstance(file, Path) and file.samefile(output) for file in files):
+        raise GyrotrackError(f"{output}: is also an input; write the result elsewhere")
+    if not overwrite:
+        refuse_existing(output)
+    return files
 
 
 def _walk(file: Any) -> Iterator[File]:

@@ -34,7 +34,7 @@ def read_table(file: File, types: Mapping[str, type], optional: Collection[str] 
     """
     arrow_types = {name: pa.int64() if kind is int else pa.float64() for name, kind in types.items()}
     with blame(file, *DAMAGE):
-        names, table = _read(file, arrow_types)
+        names, table = read_arrow(file, arrow_types)
         if missing := [name for name in types if name not in names and name not in optional]:
             raise GyrotrackError(f"has no column {', '.join(missing)}; found {', '.join(names)[:200]}")
         if twice := [name for name in types if names.count(name) > 1]:
@@ -44,7 +44,8 @@ def read_table(file: File, types: Mapping[str, type], optional: Collection[str] 
         return {name: _numbers(name, table[name], arrow_types[name]) for name in table.column_names}
 
 
-def _read(file: File, types: Mapping[str, pa.DataType]) -> tuple[list[str], pa.Table]:
+def read_arrow(file: File, types: Mapping[str, pa.DataType]) -> tuple[list[str], pa.Table]:
+    """All of a file's column names, and a table of those in `types`, unchecked."""
     name = file.name.lower()
     if not name.endswith(PARQUET_SUFFIXES):
         data = file.read_bytes()
