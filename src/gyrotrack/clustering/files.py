@@ -8,7 +8,7 @@ import numpy as np
 from gyrotrack.clustering.labelled import Labelled
 from gyrotrack.clustering.score import for_clusters, summarise
 from gyrotrack.core.errors import GyrotrackError, blame
-from gyrotrack.core.events import NOISE, rows_of
+from gyrotrack.core.events import NOISE, claim_event, rows_of
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.clouds import CLUSTER, EVENT, POINT, RESULT, Cloud, Layout, read_clouds
 from gyrotrack.io.discovery import find_files
@@ -33,11 +33,7 @@ def read_examples(
 def _distinct(clouds: Iterable[Cloud]) -> Iterator[Cloud]:
     sources: dict[int, str] = {}
     for cloud in clouds:
-        if cloud.event_id in sources:
-            raise GyrotrackError(
-                f"{cloud.source}: is event {cloud.event_id}, as is {sources[cloud.event_id]}; run them apart"
-            )
-        sources[cloud.event_id] = cloud.source
+        claim_event(sources, cloud.event_id, cloud.source)
         yield cloud
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gyrotrack.core.errors import GyrotrackError
+
 NOISE = -1  # the label of a point that belongs to no cluster
 
 
@@ -26,6 +28,13 @@ class Truth:
     hit_id: np.ndarray
     particle_id: np.ndarray
     weight: np.ndarray
+
+
+def claim_event(sources: dict[int, str], event_id: int, source: str) -> None:
+    """Note where an event came from. A second of the same number is refused, since a result would merge them."""
+    if event_id in sources:
+        raise GyrotrackError(f"{source}: is event {event_id}, as is {sources[event_id]}; run them apart")
+    sources[event_id] = source
 
 
 def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gyrotrack.core.errors import GyrotrackError, blame
-from gyrotrack.core.events import NOISE, Hits
+from gyrotrack.core.errors import blame
+from gyrotrack.core.events import NOISE, Hits, claim_event
 from gyrotrack.core.kernels import announcing_compilation
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.hits import SUBMISSION, WITH_PROBABILITY, read_hits
@@ -24,11 +24,7 @@ def find_tracks(
     with table_writer(output, schema) as append, announcing_compilation(progress):
         for number, hits in enumerate(_events(files, progress)):
             event_id = number if hits.event_id is None else hits.event_id
-            if event_id in sources:
-                raise GyrotrackError(
-                    f"{hits.source}: is event {event_id}, as is {sources[event_id]}; run them apart"
-                )
-            sources[event_id] = hits.source
+            claim_event(sources, event_id, hits.source)
             with blame(hits.source):
                 labels, probability = tracker.find_with_probability(hits.xyz)
             ids = {

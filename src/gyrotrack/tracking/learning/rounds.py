@@ -46,13 +46,6 @@ def teach_round(
         counts, ceilings = zip(*map(candidates, held_out), strict=True)
         lesson.progress.say(f"  {name:<18}{fmean(counts):>12,.0f} per event, ceiling {fmean(ceilings):.4f}")
 
-    def after(stages: int) -> Callable[[Labelled], tuple[int, float]]:
-        def count(event: Labelled) -> tuple[int, float]:
-            event, hits = _candidates(stage, event, stages)
-            return hits.shape[1], event.ceiling(hits)
-
-        return count
-
     def doublets(event: Labelled) -> tuple[Labelled, Tensor, Features]:
         pool, pairs = stage.pairs(event.pool)
         return event.on(pool), pairs[:2], doublet_features(pool.hits, pairs, links.log_odds)
@@ -63,15 +56,24 @@ def teach_round(
         joins = stage.joins(pool, kept)
         return event.on(pool), joins[:3], triplet_features(pool.hits, joins, kept.logit)
 
+    def kept_doublets(event: Labelled) -> tuple[int, float]:
+        pool, pairs = stage.pairs(event.pool)
+        return _count(event.on(pool), stage.doublets(pool, pairs).pairs[:2])
+
+    def kept_triplets(event: Labelled) -> tuple[int, float]:
+        pool, pairs = stage.pairs(event.pool)
+        kept = stage.doublets(pool, pairs)
+        return _count(event.on(pool), stage.triplets(pool, kept, stage.joins(pool, kept)).members[:3])
+
     lesson.progress.say(lesson.name)
     report("hits", lambda event: (event.pool.size, float(event.weight.sum())))
-    report("voxel pairs", after(0))
+    report("voxel pairs", lambda event: _count(*doublets(event)[:2]))
     teach_filter(stage.doublet_filter, doublets, settings.doublet_price, named("doublet filter"))
-    report("doublets", after(1))
+    report("doublets", kept_doublets)
     teach_gate(stage, named("gates"))
-    report("gated triplets", after(2))
+    report("gated triplets", lambda event: _count(*triplets(event)[:2]))
     teach_filter(stage.triplet_filter, triplets, settings.triplet_price, named("triplet filter"))
-    report("triplets", after(3))
+    report("triplets", kept_triplets)
     teach_gnn(stage, named("GNN"))
     teach_road(stage, named("roads"))
     report("micro-graphs", lambda event: _covered(stage, event))
@@ -80,16 +82,8 @@ def teach_round(
     return stage
 
 
-def _candidates(stage: Round, event: Labelled, stages: int) -> tuple[Labelled, Tensor]:
-    """The hits (k, m) of the candidates that are left after so many of the three stages that follow the voxels."""
-    pool, pairs = stage.pairs(event.pool)
-    if stages == 0:
-        return event.on(pool), pairs[:2]
-    doublets = stage.doublets(pool, pairs)
-    if stages == 1:
-        return event.on(pool), doublets.pairs[:2]
-    joins = stage.joins(pool, doublets)
-    return event.on(pool), (joins if stages == 2 else stage.triplets(pool, doublets, joins).members)[:3]
+def _count(event: Labelled, hits: Tensor) -> tuple[int, float]:
+    return hits.shape[1], event.ceiling(hits)
 
 
 def _covered(stage: Round, event: Labelled) -> tuple[int, float]:
