@@ -1,71 +1,34 @@
 """`gyrotrack jets ...`"""
 
 import json
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gyrotrack.cli.display import Bars, say, show
+from gyrotrack.cli.jets_files import simulate, tag
+from gyrotrack.cli.jets_options import (
+    Background,
+    Classes,
+    Data,
+    Efficiency,
+    Folder,
+    ParticleId,
+    Particles,
+    Preset,
+    Seeds,
+    Steps,
+    Workers,
+    listed,
+    show_table,
+)
 from gyrotrack.cli.options import AsJson, Device, Overwrite, Seed, Threads
 from gyrotrack.core.errors import GyrotrackError
 
 app = typer.Typer(help="Tag jets, and find the geometry that suits them.", no_args_is_help=True)
 
-Data = Annotated[
-    list[Path], typer.Argument(help="JetClass ROOT or Parquet files, or folders or archives of them.")
-]
-Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")]
-Model = Annotated[str, typer.Option(help="top, h4q, top-kin, h4q-kin, or a model folder.")]
-Preset = Annotated[str, typer.Option(help="default, paper, large, or a TOML file.")]
-Background = Annotated[str, typer.Option(help="The class that signals are told from.")]
-Classes = Annotated[str | None, typer.Option(help="Classes, with commas.", show_default="all that have jets")]
-Seeds = Annotated[
-    int | None, typer.Option(min=1, help="Models to train at once.", show_default="the preset's")
-]
-Steps = Annotated[int | None, typer.Option(min=1, help="Batches to train on.", show_default="the preset's")]
-Particles = Annotated[
-    int | None, typer.Option(min=1, help="The most used per jet.", show_default="the preset's")
-]
-ParticleId = Annotated[bool, typer.Option(help="Use each particle's charge and type.")]
-Efficiency = Annotated[
-    list[float] | None, typer.Option(help="Of the signal, for the rejection; repeatable.", show_default="0.5")
-]
-Workers = Annotated[int | None, typer.Option(min=1, help="Processes.", show_default="one for each core")]
-
-
-def _listed(text: str | None) -> list[str]:
-    return [part.strip() for part in (text or "").split(",") if part.strip()]
-
-
-def _show_table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> None:
-    cells = [
-        list(columns),
-        *([f"{row[c]:.4f}" if isinstance(row[c], float) else str(row[c]) for c in columns] for row in rows),
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for line in cells:
-        print("  ".join(map(str.rjust, line, widths)))
-
-
-@app.command()
-def tag(
-    inputs: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet, .csv or .csv.gz file.")],
-    model: Model = "top",
-    threads: Threads = None,
-    overwrite: Overwrite = False,
-    as_json: AsJson = False,
-) -> None:
-    """Score every jet, in input order."""
-    from gyrotrack.core.kernels import announcing_compilation
-    from gyrotrack.core.threads import use_threads
-    from gyrotrack.jets.tagger import Tagger
-    from gyrotrack.jets.tagging import tag_files
-
-    with use_threads(threads), announcing_compilation(Bars()):
-        show(tag_files(Tagger.load(model), inputs, output, overwrite=overwrite, progress=Bars()), as_json)
+app.command()(tag)
 
 
 @app.command()
@@ -114,7 +77,7 @@ def train(
     settings = TaggerSettings.choose(
         preset, geometry=geometry, seeds=seeds, steps=steps, particles=particles, particle_id=particle_id
     )
-    names = [background, *_listed(signal)] if signal else _listed(classes)
+    names = [background, *listed(signal)] if signal else listed(classes)
     with use_threads(threads), announcing_compilation(Bars()):
         tagger = train_tagger(
             data,
@@ -155,7 +118,7 @@ def scan(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare geometries over dimensions and seeds. Run it again to resume."""
-    if not all(part.isdecimal() for part in _listed(dimensions)):
+    if not all(part.isdecimal() for part in listed(dimensions)):
         raise GyrotrackError(f"--dimensions {dimensions}: expected whole numbers with commas, as in 2,4,8")
     from gyrotrack.jets.scan import scan_geometries
     from gyrotrack.jets.settings import TaggerSettings
@@ -163,7 +126,7 @@ def scan(
     settings = TaggerSettings.choose(
         preset, seeds=seeds, steps=steps, particles=particles, particle_id=particle_id
     )
-    grid = _listed(signal), _listed(geometries), list(map(int, _listed(dimensions)))
+    grid = listed(signal), listed(geometries), list(map(int, listed(dimensions)))
     rows = scan_geometries(
         data,
         output,
@@ -176,7 +139,7 @@ def scan(
         overwrite=overwrite,
         progress=Bars(),
     )
-    _show_table(
+    show_table(
         rows, ("signal", "geometry", "accuracy", "lowest", "median", "highest", "gap", "margin", "verdict")
     )
 
@@ -200,13 +163,13 @@ def delta(
 
     inputs = TaggerSettings.choose(preset, particles=particles, particle_id=particle_id).inputs
     rows = list(
-        map(asdict, measure_delta(data, _listed(classes), inputs, jets=jets, seed=seed, progress=Bars()))
+        map(asdict, measure_delta(data, listed(classes), inputs, jets=jets, seed=seed, progress=Bars()))
     )
     say(f"δ of {describe_scaling(inputs)}")
     if as_json:
         print(json.dumps({row.pop("name"): row for row in rows}))
     else:
-        _show_table(rows, list(rows[0]))
+        show_table(rows, list(rows[0]))
 
 
 @app.command()
@@ -240,19 +203,4 @@ def export(
     show({"particles": ", ".join(tagger.card.inputs.branches), "scores": ", ".join(tagger.classes)}, False)
 
 
-@app.command()
-def simulate(
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet file.")],
-    classes: Annotated[
-        str, typer.Option(help="JetClass classes, with commas.")
-    ] = "QCD,Hbb,Hcc,Hgg,H4q,Hqql,Zqq,Wqq,Tbqq,Tbl",
-    jets: Annotated[int, typer.Option(min=1, help="Of each class.")] = 1000,
-    seed: Seed = 0,
-    workers: Workers = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Simulate jets like JetClass's."""
-    from gyrotrack.jets.simulation.samples import simulate_jets
-
-    simulate_jets(output, _listed(classes), jets, seed, workers=workers, overwrite=overwrite, progress=Bars())
-    say(f"wrote {jets} jets of each class to {output}")
+app.command()(simulate)

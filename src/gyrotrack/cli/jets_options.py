@@ -1,0 +1,42 @@
+"""Options and tables that the `jets` commands share."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Data = Annotated[
+    list[Path], typer.Argument(help="JetClass ROOT or Parquet files, or folders or archives of them.")
+]
+Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")]
+Model = Annotated[str, typer.Option(help="top, h4q, top-kin, h4q-kin, or a model folder.")]
+Preset = Annotated[str, typer.Option(help="default, paper, large, or a TOML file.")]
+Background = Annotated[str, typer.Option(help="The class that signals are told from.")]
+Classes = Annotated[str | None, typer.Option(help="Classes, with commas.", show_default="all that have jets")]
+Seeds = Annotated[
+    int | None, typer.Option(min=1, help="Models to train at once.", show_default="the preset's")
+]
+Steps = Annotated[int | None, typer.Option(min=1, help="Batches to train on.", show_default="the preset's")]
+Particles = Annotated[
+    int | None, typer.Option(min=1, help="The most used per jet.", show_default="the preset's")
+]
+ParticleId = Annotated[bool, typer.Option(help="Use each particle's charge and type.")]
+Efficiency = Annotated[
+    list[float] | None, typer.Option(help="Of the signal, for the rejection; repeatable.", show_default="0.5")
+]
+Workers = Annotated[int | None, typer.Option(min=1, help="Processes.", show_default="one for each core")]
+
+
+def listed(text: str | None) -> list[str]:
+    return [part.strip() for part in (text or "").split(",") if part.strip()]
+
+
+def show_table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> None:
+    cells = [
+        list(columns),
+        *([f"{row[c]:.4f}" if isinstance(row[c], float) else str(row[c]) for c in columns] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        print("  ".join(map(str.rjust, line, widths)))
