@@ -11,12 +11,16 @@ NOISE = -1  # the label of a point that belongs to no cluster
 
 @dataclass(frozen=True)
 class Hits:
-    """One event as measured: `hit_id` (n,) and `xyz` (n, 3) in mm. `source` names it in messages."""
+    """One event as measured: `hit_id` (n,) and `xyz` (n, 3) in mm. `source` names it in messages.
+
+    `extra` (n, k) holds the further inputs that were asked for, if any were.
+    """
 
     source: str
     event_id: int | None
     hit_id: np.ndarray
     xyz: np.ndarray
+    extra: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,15 @@ class Truth:
     hit_id: np.ndarray
     particle_id: np.ndarray
     weight: np.ndarray
+
+
+@dataclass(frozen=True)
+class Particles:
+    """An event's true particles. `columns` has particle_id, vx, vy, vz in mm, px, py, pz in GeV, and q."""
+
+    source: str
+    event_id: int | None
+    columns: dict[str, np.ndarray]
 
 
 def claim_event(sources: dict[int, str], event_id: int, source: str) -> None:

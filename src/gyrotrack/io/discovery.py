@@ -72,6 +72,14 @@ def truth_beside(file: File) -> File:
     raise GyrotrackError(f"{file}: has no {match[1]}-truth.csv beside it, and training needs labels")
 
 
+def beside(file: File, part: str) -> File | None:
+    """Another `part` (particles, cells) of a TrackML file's event, if it is there."""
+    match = _TRACKML.fullmatch(file.name)
+    folder: Any = file.parent
+    names = [f"{match[1]}-{part}{suffix}" for suffix in (match[3], ".csv", ".csv.gz")] if match else []
+    return next((folder / name for name in names if (folder / name).exists()), None)
+
+
 def event_number(file: File) -> int | None:
     """The event that a name such as `event000021000-hits.csv` or `labels-21000.csv` speaks of."""
     match = _NUMBERED.search(file.name)
