@@ -86,10 +86,22 @@ def test_bad_examples_are_refused(clouds, labels, options, message):
 def test_damaged_voxels_never_reach_the_compiled_search(model, tmp_path):
     model.save(tmp_path / "model")
     tensors = safetensors.torch.load((file := tmp_path / "model/weights.safetensors").read_bytes())
-    tensors["voxels.0.target"] += 1000
-    file.write_bytes(safetensors.torch.save(tensors))
-    with pytest.raises(GyrotrackError, match="damaged"):
-        Clusterer.load(tmp_path / "model")
+    for name, message in (("voxels.0.target", "damaged"), ("voxels.0.window", "do not fit")):
+        file.write_bytes(safetensors.torch.save(tensors | {name: tensors[name].int() + 1000}))
+        with pytest.raises(GyrotrackError, match=message):
+            Clusterer.load(tmp_path / "model")
+
+
+def test_a_folder_with_a_window_for_each_link_loads_alike(model, tmp_path):
+    model.save(tmp_path / "model")
+    tensors = safetensors.torch.load((file := tmp_path / "model/weights.safetensors").read_bytes())
+    del tensors["voxels.0.window"]
+    wide = {f"voxels.0.{name}": part for name, part in model.maker.levels[0][1]._asdict().items()}
+    file.write_bytes(safetensors.torch.save(tensors | wide))
+    points = UNSEEN[0][0]
+    assert torch.equal(
+        Clusterer.load(tmp_path / "model").graph(points)[0].edges, model.graph(points)[0].edges
+    )
 
 
 def test_bare_arrays_need_no_names_and_the_clock_can_end_training():

@@ -115,7 +115,7 @@ class GraphMaker:
         """All that `restore` needs."""
         found: dict[str, Tensor] = {}
         for level, (cells, links) in enumerate(self.levels):
-            parts = {"centres": torch.from_numpy(cells.centres), **links._asdict()}
+            parts = {"centres": torch.from_numpy(cells.centres), **_packed(links)}
             found |= {f"voxels.{level}.{name}": tensor for name, tensor in parts.items()}
         if self.two_point is not None:
             found |= self.two_point.state_dict(prefix="two_point.") | {
@@ -128,13 +128,33 @@ class GraphMaker:
         levels = []
         for level in range(len(settings.cells) if settings.estimator == "voxels" else 0):
             parts = under(f"voxels.{level}.", tensors)
-            levels.append((Cells(inputs, parts.pop("centres").numpy()), Links(**parts)))
+            levels.append((Cells(inputs, parts["centres"].numpy()), _unpacked(parts)))
             levels[-1][0].check(levels[-1][1])
         if not settings.neural:
             return cls(inputs, settings, levels)
         two_point = two_point_network(inputs, settings)
         two_point.load_state_dict(under("two_point.", tensors))
         return cls(inputs, settings, levels, two_point, float(tensors["two_point_cut"]))
+
+
+def _packed(links: Links) -> dict[str, Tensor]:
+    """Three bytes a link, as a rule. There are at most 63 distinct windows, and the graph reads no log-odds."""
+    windows, window = links.window_rad.unique(return_inverse=True)
+    narrow = torch.uint16 if len(links.starts) <= 1 << 16 else torch.int32
+    return {
+        "starts": links.starts,
+        "target": links.target.to(narrow),
+        "window_rad": windows,
+        "window": window.to(torch.uint8),
+    }
+
+
+def _unpacked(parts: dict[str, Tensor]) -> Links:
+    """Without `window`, each link has its own `window_rad`."""
+    windows = parts["window_rad"]
+    if "window" in parts:
+        windows = torch.gather(windows, 0, parts["window"].long())
+    return Links(parts["starts"], parts["target"].int(), windows, torch.zeros_like(windows))
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
