@@ -87,7 +87,10 @@ class Collider:
         # Half of the events are charge-conjugated, since the settings for Hqql fix the lepton's charge.
         charge *= self.rng.choice([-1, 1], len(sizes))[event]
         pt, eta, phi = cylindrical(*(ak.to_numpy(flat.p[axis]) for axis in ("px", "py", "pz")))
-        everything = Particles(event, pt, eta, phi, mass, charge, np.abs(code))
+        vertex = np.stack([ak.to_numpy(ak.fill_none(flat.vProd[axis], 0)) for axis in ("px", "py", "pz")], 1)
+        everything = Particles(
+            event, pt, eta, phi, mass, charge, np.abs(code), vertex, np.zeros((len(pt), 4))
+        )
         visible = ~np.isin(everything.species, NEUTRINOS)
 
         products = np.flatnonzero(visible & (np.abs(status) == DECAY_PRODUCT))

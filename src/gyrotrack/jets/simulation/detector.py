@@ -1,6 +1,7 @@
 """A particle-flow detector: tracks, and the calorimeter energy that tracks do not explain.
 
-Efficiencies, resolutions and cell sizes are those of JetClass's public Delphes card, with uniform cells.
+Efficiencies, resolutions and cell sizes are those of JetClass's public Delphes card, with uniform cells. Impact
+parameters follow the CMS tracker's resolutions (JINST 9 P10009, figure 14), as a constant and a scattering term.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,9 @@ import numpy as np
 from gyrotrack.jets.simulation.particles import ELECTRON, MUON, NEUTRAL_HADRON, PHOTON, Particles, wrapped
 
 BARREL_ETA, TRACKER_ETA, MIN_TRACK_PT_GEV = 1.5, 2.5, 0.1
-CURLING_PT_GEV = 0.3 * 3.8 * 1.29 / 2  # in 3.8 T, softer tracks never reach the calorimeter at 1.29 m
+GEV_PER_MM = 0.3e-3 * 3.8  # a track's pT over its radius, in 3.8 T
+CURLING_PT_GEV = GEV_PER_MM * 1290 / 2  # softer tracks never reach the calorimeter at 1290 mm
+D0_ERROR_MM, DZ_ERROR_MM, SCATTERING_MM_GEV = 0.010, 0.030, 0.085
 SOFT_TRACK_PT_GEV = 1.7  # JetClass has half of its tracks at this pT; read off 100 of its top jets
 # σ(pT)/pT = constant ⊕ slope · pT. Rows: hadron, electron, muon. Columns: |η| up to 0.5, 1.5 and 2.5.
 _CONSTANT = np.array([[0.06, 0.10, 0.25], [0.03, 0.05, 0.15], [0.01, 0.015, 0.025]])
@@ -58,7 +61,24 @@ def detect(particles: Particles, rng: np.random.Generator) -> Particles:
 
     turn_on = 1 / (1 + (SOFT_TRACK_PT_GEV / measured.pt_gev) ** 3)
     kept = tracked & ((particles.species == MUON) | (rng.random(len(turn_on)) < turn_on))
-    return sum(neutrals, measured[kept])
+    return sum(
+        neutrals, replace(measured[kept], impact_mm=_measured_impact(particles[kept], rng.spawn(1)[0]))
+    )
+
+
+def impact_parameters(tracks: Particles) -> np.ndarray:
+    """(tracks, 2): d0 and dz of each helix where it is closest to the beam. d0 has the sign of x py − y px."""
+    (x, y, z), cos, sin = tracks.vertex_mm.T, np.cos(tracks.phi), np.sin(tracks.phi)
+    curvature = tracks.charge * GEV_PER_MM / tracks.pt_gev
+    along, across = curvature * (x * cos + y * sin), 1 + curvature * (x * sin - y * cos)
+    d0, flight = (np.hypot(along, across) - 1) / curvature, np.arctan2(along, across) / curvature
+    return np.stack([d0, z - flight * np.sinh(tracks.eta)], 1)
+
+
+def _measured_impact(tracks: Particles, rng: np.random.Generator) -> np.ndarray:
+    scattering = SCATTERING_MM_GEV / tracks.pt_gev[:, None] * np.cosh(tracks.eta)[:, None] ** [0.5, 1.5]
+    error = np.hypot([D0_ERROR_MM, DZ_ERROR_MM], scattering)
+    return np.stack([rng.normal(impact_parameters(tracks), error), error], 2).reshape(-1, 4)
 
 
 def _tracking_efficiency(particles: Particles) -> np.ndarray:
@@ -108,5 +128,8 @@ def _flow(
     pull = np.where(neutral, 0, excess * track_variance / both / explained.clip(min=1e-9))
 
     zero, species = np.zeros(len(first)), np.full(len(first), calorimeter.species)
-    cells = Particles(particles.event[first], excess / np.cosh(eta), eta, phi, zero, zero, species)
+    untracked = np.zeros((len(first), 3)), np.zeros((len(first), 4))
+    cells = Particles(
+        particles.event[first], excess / np.cosh(eta), eta, phi, zero, zero, species, *untracked
+    )
     return cells[neutral], 1 + pull[cell]

@@ -10,7 +10,11 @@ NEUTRINOS = (12, 14, 16)
 
 @dataclass(frozen=True)
 class Particles:
-    """Every field is (particles,). `species` is the PDG code without its sign."""
+    """Every field has a row per particle. `species` is the PDG code without its sign.
+
+    `vertex_mm` (particles, 3) is where each was made. `impact_mm` (particles, 4) is what the detector measures of a
+    track: d0, its error, dz and its error; zero for the rest.
+    """
 
     event: np.ndarray
     pt_gev: np.ndarray
@@ -19,6 +23,8 @@ class Particles:
     mass_gev: np.ndarray
     charge: np.ndarray
     species: np.ndarray
+    vertex_mm: np.ndarray
+    impact_mm: np.ndarray
 
     def __getitem__(self, rows: np.ndarray) -> "Particles":
         return Particles(*(getattr(self, field.name)[rows] for field in fields(self)))

@@ -30,6 +30,7 @@ def find_jets(candidates: Particles, collisions: Collisions, match: bool) -> ak.
         "energy": energy,
         "deta": (constituents.eta - axis_eta) * np.where(axis_eta > 0, 1, -1),
         "dphi": wrapped(constituents.phi - axis_phi),
+        **dict(zip(("d0val", "d0err", "dzval", "dzerr"), constituents.impact_mm.T, strict=True)),
         "charge": constituents.charge,
     }
     flags = {
