@@ -28,7 +28,7 @@ $(VENV)/.base: pyproject.toml
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install --quiet --prefer-binary --editable '.[dev,export,simulate]'
+	$(BIN)/pip install --quiet --prefer-binary --editable '.[dask,dev,export,simulate]'
 	touch $@
 
 # The shipped trackers, from nothing. Every line has its own seed, and none is the benchmark's or the demo's.

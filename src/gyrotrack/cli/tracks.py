@@ -75,6 +75,13 @@ def simulate(
     beam_length: Annotated[float, typer.Option(min=0, max=300, help="The beam's σz in mm.")] = 55,
     inefficiency: Annotated[float, typer.Option(min=0, max=1, help="Share of hits that are lost.")] = 0,
     dead_modules: Annotated[float, typer.Option(min=0, max=1, help="Share of modules that are dead.")] = 0,
+    field: Annotated[
+        float, typer.Option(min=-6, max=6, help="The solenoid's field in T, with its sign.")
+    ] = 2,
+    material: Annotated[float, typer.Option(min=0.1, max=10, help="A factor on every thickness.")] = 1,
+    misalignment: Annotated[
+        float, typer.Option(min=0, max=10, help="Spread of the layers' shifts in mm.")
+    ] = 0,
     first_event: Annotated[int, typer.Option(min=0, help="Number of the first event.")] = 0,
     seed: Seed = 0,
     threads: Threads = None,
@@ -83,7 +90,9 @@ def simulate(
     """Simulate labelled events with Pythia 8 and ACTS Fatras."""
     from gyrotrack.tracking.simulation.events import Conditions, simulate
 
-    conditions = Conditions(pileup, beam_length, inefficiency, dead_modules, seed)
+    conditions = Conditions(
+        pileup, beam_length, inefficiency, dead_modules, seed, field, material, misalignment
+    )
     numbers = range(first_event, first_event + events)
     hits = simulate(output, numbers, conditions, workers=threads, overwrite=overwrite, progress=Bars())
     say(f"{output}: {events} events, {hits} hits")

@@ -1,6 +1,8 @@
 """Independent jobs over worker processes."""
 
 import multiprocessing
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -10,12 +12,29 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
+def process_pool(workers: int, cores: int | None = None) -> ProcessPoolExecutor:
+    """Fresh processes that each use at most `cores`, and end when this one does, however it is killed."""
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), become_worker, (cores,))
+
+
+def become_worker(cores: int | None) -> None:
+    if cores:
+        os.environ["OMP_NUM_THREADS"] = str(cores)
+    threading.Thread(target=_follow_parent, daemon=True).start()
+
+
+def _follow_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 def map_processes(function: Callable[[A], B], jobs: Iterable[A], workers: int) -> Iterator[B]:
     """Results in the order of `jobs`. Only a few wait at a time, so memory does not grow with their number."""
     if workers <= 1:
         yield from map(function, jobs)
         return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    pool = process_pool(workers)
     pending: deque[Future[B]] = deque()
     try:
         for job in jobs:

@@ -28,13 +28,19 @@ _POSITION, _MOMENTUM = ("tx", "ty", "tz"), ("tpx", "tpy", "tpz")
 
 @dataclass(frozen=True)
 class Conditions:
-    """The beam, and the shares of hits and of modules that are lost, drawn anew for each event."""
+    """The beam, and the shares of hits and of modules that are lost, drawn anew for each event.
+
+    The last three change the detector: its signed field, a factor on every thickness, and each layer's shift.
+    """
 
     pileup: float = 200.0
     beam_length_mm: float = 55.0
     inefficiency: float = 0.0
     dead_modules: float = 0.0
     seed: int = 0
+    field_tesla: float = 2.0
+    material: float = 1.0
+    misalignment_mm: float = 0.0
 
 
 def simulate(
@@ -69,18 +75,19 @@ def _write_event(folder: Path, conditions: Conditions, number: int) -> int:
 
 
 @cache
-def _fatras() -> "Fatras":
+def _fatras(field_tesla: float, material: float) -> "Fatras":
     from gyrotrack.tracking.simulation.fatras import Fatras
 
-    return Fatras()
+    return Fatras(field_tesla, material)
 
 
 def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
     """The hits, truth and particles tables. The losses are drawn last, so they leave the collisions unchanged."""
-    rng, fatras = np.random.default_rng([conditions.seed, number]), _fatras()
+    rng = np.random.default_rng([conditions.seed, number])
+    fatras = _fatras(conditions.field_tesla, conditions.material)
     primaries = collide(conditions.pileup, conditions.beam_length_mm, rng)
     crossings, particles = fatras.propagate(primaries, int(rng.integers(2**31)))
-    crossings, pions = nuclear.interact(crossings, particles, rng)
+    crossings, pions = nuclear.interact(crossings, particles, rng, conditions.material)
     if len(pions["q"]):
         more_crossings, pions = fatras.propagate(pions, int(rng.integers(2**31)))
         crossings, particles = append(crossings, more_crossings), append(particles, pions)
@@ -89,7 +96,9 @@ def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
     rows, xyz = sensors.noise(fatras.modules, len(crossings["module"]), rng)
     noise = {name: np.zeros(len(rows), column.dtype) for name, column in crossings.items()}
     hits = append(crossings, noise | {"module": rows} | dict(zip(_POSITION, xyz.T, strict=True)))
-    measured = sensors.measure(select(fatras.modules, hits["module"]), vectors(hits, *_POSITION), rng)
+    modules = select(fatras.modules, hits["module"])
+    measured = sensors.measure(modules, vectors(hits, *_POSITION), rng)
+    measured += sensors.misplacement(modules, conditions.misalignment_mm)
     hits |= dict(zip("xyz", measured.T, strict=True))
     # By module, and at random inside one, so that the row order says nothing of the truth.
     hits = select(hits, np.lexsort((rng.random(len(measured)), hits["module"])))

@@ -1,0 +1,1 @@
+"""A job over many files: processes, shards, Dask and resuming."""
