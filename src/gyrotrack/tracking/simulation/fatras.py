@@ -1,5 +1,6 @@
 """Particles through the TrackML detector, with ACTS Fatras. ACTS takes and gives its data as CSV files."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,10 +8,12 @@ from typing import Any
 
 import acts
 import acts.examples
+import acts.examples.json
+import acts.json
 import numpy as np
 
 from gyrotrack.io.tables import Columns, read_table, write_table
-from gyrotrack.tracking.simulation.field import solenoid_field
+from gyrotrack.tracking.simulation.field import CENTRAL_FIELD_T, solenoid_field
 from gyrotrack.tracking.simulation.particles import ID_FIELDS, KINEMATICS, pack_id, select, unpack_id
 
 QUIET = acts.logging.FATAL  # Fatras logs an error for each of the few particles that it gives up on
@@ -25,14 +28,16 @@ _MODULE_SHAPE = (
 
 
 class Fatras:
-    """ACTS's GenericDetector, which is TrackML's, in our solenoid. `modules` has a row per sensor."""
+    """ACTS's GenericDetector, which is TrackML's, in our solenoid. `modules` has a row per sensor.
 
-    def __init__(self) -> None:
-        levels = dict.fromkeys(("logLevel", "surfaceLogLevel", "layerLogLevel", "volumeLogLevel"), QUIET)
-        self._detector = acts.examples.GenericDetector(**levels)
-        self._geometry = self._detector.trackingGeometry()
+    `material` multiplies the thickness of everything in it.
+    """
+
+    def __init__(self, field_tesla: float = CENTRAL_FIELD_T, material: float = 1.0) -> None:
         with TemporaryDirectory() as folder:
-            self.field = _field_map(Path(folder) / "field.txt")
+            self._detector = _detector(material, Path(folder))
+            self._geometry = self._detector.trackingGeometry()
+            self.field = _field_map(Path(folder) / "field.txt", field_tesla)
             sequence = _sequence(folder)
             sequence.addWriter(
                 acts.examples.CsvTrackingGeometryWriter(
@@ -99,10 +104,31 @@ def _sequence(folder: str) -> Any:
     )
 
 
-def _field_map(file: Path) -> Any:
+def _detector(material: float, folder: Path) -> Any:
+    levels = dict.fromkeys(("logLevel", "surfaceLogLevel", "layerLogLevel", "volumeLogLevel"), QUIET)
+    plain = acts.examples.GenericDetector(**levels)
+    if material == 1:
+        return plain
+    converter, file = acts.json.MaterialMapJsonConverter.Config(), folder / "material.json"
+    acts.examples.json.JsonMaterialWriter(
+        level=QUIET,
+        converterCfg=converter,
+        fileName=str(file.with_suffix("")),
+        writeFormat=acts.examples.json.JsonFormat.Json,
+    ).write(plain.trackingGeometry())
+
+    def thickened(node: dict) -> dict:
+        return node | {"thickness": node["thickness"] * material} if "thickness" in node else node
+
+    file.write_text(json.dumps(json.loads(file.read_text(), object_hook=thickened)))
+    decorator = acts.json.JsonMaterialDecorator(converter, str(file), QUIET)
+    return acts.examples.GenericDetector(materialDecorator=decorator, **levels)
+
+
+def _field_map(file: Path, tesla: float) -> Any:
     # r must vary fastest: ACTS misreads the other order without a word.
     z, r = (grid.ravel() for grid in np.mgrid[-3400:3400:137j, 0:1200:25j])
-    np.savetxt(file, np.column_stack([r, z, *solenoid_field(r, z)]), fmt="%.6f")
+    np.savetxt(file, np.column_stack([r, z, *solenoid_field(r, z, tesla)]), fmt="%.6f")
     units = acts.UnitConstants
     return acts.MagneticFieldMapRz(str(file), lengthUnit=units.mm, bFieldUnit=units.T)
 

@@ -11,7 +11,9 @@ CENTRAL_FIELD_T, COIL_RADIUS_MM, COIL_LENGTH_MM = 2.0, 1276.0, 5250.0
 TURNS = 240
 
 
-def solenoid_field(r_mm: np.ndarray, z_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def solenoid_field(
+    r_mm: np.ndarray, z_mm: np.ndarray, central_tesla: float = CENTRAL_FIELD_T
+) -> tuple[np.ndarray, np.ndarray]:
     """(Br, Bz) in tesla at (n,) points inside the coil, as a sum over current loops."""
     r = np.maximum(np.append(r_mm, 0.0), 1e-2)[:, None]  # the extra point, the centre, sets the current
     dz = np.append(z_mm, 0.0)[:, None] - (np.arange(TURNS) + 0.5 - TURNS / 2) * COIL_LENGTH_MM / TURNS
@@ -20,5 +22,5 @@ def solenoid_field(r_mm: np.ndarray, z_mm: np.ndarray) -> tuple[np.ndarray, np.n
     k, e = ellipk(4 * a * r / far), ellipe(4 * a * r / far)
     radial = (dz / r * (e * (a**2 + r**2 + dz**2) / near - k) / np.sqrt(far)).sum(axis=1)
     axial = ((e * (a**2 - r**2 - dz**2) / near + k) / np.sqrt(far)).sum(axis=1)
-    scale = CENTRAL_FIELD_T / axial[-1]
+    scale = central_tesla / axial[-1]
     return scale * radial[:-1], scale * axial[:-1]

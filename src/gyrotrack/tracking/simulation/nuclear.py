@@ -12,11 +12,13 @@ PION, PION_MASS_GEV, MIN_PT_GEV = 211, 0.13957, 0.1
 FIRST_HADRON_CODE = 100  # the Particle Data Group numbers leptons and bosons below this
 
 
-def interact(hits: Columns, particles: Columns, rng: np.random.Generator) -> tuple[Columns, Columns]:
+def interact(
+    hits: Columns, particles: Columns, rng: np.random.Generator, material: float = 1.0
+) -> tuple[Columns, Columns]:
     """The hits that are left, and the new pions."""
     owner = rows_of(hits["particle_id"], particles["particle_id"])
     hadron = np.abs(particles["particle_type"][owner]) > FIRST_HADRON_CODE
-    struck = hadron & (rng.random(len(owner)) < CHANCE_PER_HIT)
+    struck = hadron & (rng.random(len(owner)) < CHANCE_PER_HIT * material)
     last = np.full(len(particles["particle_id"]), np.iinfo(np.int64).max)
     np.minimum.at(last, owner[struck], hits["index"][struck])
 

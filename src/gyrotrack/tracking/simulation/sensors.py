@@ -13,6 +13,7 @@ _RESPONSE = {
     (12, 13, 14): (0.017, 0.0, 1.2),
     (16, 17, 18): (0.024, 0.0, 10.8),
 }
+_LAYER_IDS = 16
 _RECTANGLE = 6  # ACTS's bounds type; the other modules are trapezoids
 NOISE_SHARE = 0.15  # of all hits, spread evenly over modules, as in TrackML
 
@@ -55,3 +56,9 @@ def noise(modules: Columns, crossings: int, rng: np.random.Generator) -> tuple[n
     u, v = rng.uniform(-1, 1, len(rows)) * (narrow + share * (wide - narrow)), (2 * share - 1) * half
     centre, along_u, along_v = _frame(chosen)
     return rows, centre + u[:, None] * along_u + v[:, None] * along_v
+
+
+def misplacement(modules: Columns, spread_mm: float) -> np.ndarray:
+    """(n, 3) errors in the positions that `modules` report: each layer is shifted whole, alike in every event."""
+    shape = (max(map(max, _RESPONSE)) + 1, _LAYER_IDS, 3)
+    return spread_mm * np.random.default_rng(0).normal(size=shape)[modules["volume_id"], modules["layer_id"]]
