@@ -63,20 +63,28 @@ def simulate_clouds(
     progress: Progress = SILENT,
 ) -> None:
     """Write a table with a row for each point."""
-    floats = (*application(name).columns, WEIGHT)
-    schema = pa.schema(
-        [(EVENT, pa.int64()), *((column, pa.float32()) for column in floats), (LABEL, pa.int32())]
-    )
+    schema, parts = cloud_schema(name), pieces(events)
     if not overwrite:
         refuse_existing(output)
-    pieces = [range(first, min(first + PIECE_EVENTS, events)) for first in range(0, events, PIECE_EVENTS)]
-    made = map_processes(partial(_piece, name, seed), pieces, min(workers or allowed_cores(), len(pieces)))
+    made = map_processes(
+        partial(simulate_piece, name, seed), parts, min(workers or allowed_cores(), len(parts))
+    )
     with table_writer(output, schema) as append:
-        for piece in progress.track(made, "simulating", len(pieces)):
+        for piece in progress.track(made, "simulating", len(parts)):
             append(piece)
 
 
-def _piece(name: str, seed: int, numbers: range) -> Columns:
+def cloud_schema(name: str) -> pa.Schema:
+    floats = ((column, pa.float32()) for column in (*application(name).columns, WEIGHT))
+    return pa.schema([(EVENT, pa.int64()), *floats, (LABEL, pa.int32())])
+
+
+def pieces(events: int) -> list[range]:
+    """The event numbers that are simulated together."""
+    return [range(first, min(first + PIECE_EVENTS, events)) for first in range(0, events, PIECE_EVENTS)]
+
+
+def simulate_piece(name: str, seed: int, numbers: range) -> Columns:
     chosen = application(name)
     clouds = chosen.simulate(len(numbers), np.random.default_rng([seed, numbers.start]))
     values, label, weight = map(np.concatenate, zip(*clouds, strict=True))
