@@ -52,7 +52,7 @@ def test_trackml_hits_take_their_truth_from_beside_them(tmp_path):
         ("x,label\n1,2\n2,\n", {}, "noise needs a label too"),
         ("x,label\ninf,2\n", {}, "x is inf"),
         ("x,label\n1,2\n", {"weight": "energy"}, "no column energy"),
-        ("x,label,point_id\n1,2,3\n1,2,3\n", {}, "point 3 is listed twice"),
+        ("x,label,point_id\n1,2,3\n1,2,3\n", {}, "point_id 3 is used twice"),
     ],
 )
 def test_bad_tables_are_refused_with_file_and_cause(tmp_path, text, layout, message):

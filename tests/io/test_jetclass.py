@@ -60,7 +60,6 @@ def archived(folder, kind):
 )
 def test_every_container_gives_the_same_particles_in_small_batches(make, tmp_path, monkeypatch):
     monkeypatch.setattr(jetclass, "BATCH_JETS", 64)
-    monkeypatch.setattr(jetclass, "ROOT_READ_JETS", 128)
     values, sizes, batches = read(make(tmp_path))
     np.testing.assert_array_equal(values, [ak.flatten(demo_jets()[name]) for name in BRANCHES])
     np.testing.assert_array_equal(sizes, ak.num(demo_jets().part_px))

@@ -13,7 +13,8 @@ NOISE = -1  # the label of a point that belongs to no cluster
 class Hits:
     """One event as measured: `hit_id` (n,) and `xyz` (n, 3) in mm. `source` names it in messages.
 
-    `extra` (n, k) holds the further inputs that were asked for, if any were.
+    `extra` (n, k) holds the further inputs that were asked for, if any were. The event's number gains `stride`
+    for each input that comes before its file.
     """
 
     source: str
@@ -21,6 +22,7 @@ class Hits:
     hit_id: np.ndarray
     xyz: np.ndarray
     extra: np.ndarray | None = None
+    stride: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""Independent jobs over worker processes."""
+"""Independent jobs over worker processes, and reading ahead on a thread."""
 
 import multiprocessing
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import TypeVar
 
 A = TypeVar("A")
@@ -45,3 +45,16 @@ def map_processes(function: Callable[[A], B], jobs: Iterable[A], workers: int) -
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def ahead(items: Iterable[A]) -> Iterator[A]:
+    """`items`, none of which is None, each made on another thread while the last is used. The first starts now."""
+    reader, coming = ThreadPoolExecutor(1), iter(items)
+
+    def follow(future: Future[A | None]) -> Iterator[A]:
+        with reader:
+            while (item := future.result()) is not None:
+                future = reader.submit(next, coming, None)
+                yield item
+
+    return follow(reader.submit(next, coming, None))

@@ -1,8 +1,8 @@
-"""Point clouds in any table with a row for each point, or in TrackML files."""
+"""Point clouds in any table, or in TrackML's or ACTS's files."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +11,17 @@ import pyarrow.compute as pc
 
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.events import NOISE, rows_of
-from gyrotrack.io.discovery import event_number, truth_beside
+from gyrotrack.io.discovery import beside, needed_beside, part_of
+from gyrotrack.io.events import EVENT, EventFile
 from gyrotrack.io.hits import read_truth
-from gyrotrack.io.tables import DAMAGE, Columns, File, read_arrow, read_table
-from gyrotrack.io.text import plain_name
+from gyrotrack.io.names import AS_GIVEN, Names, plain_name
+from gyrotrack.io.source import listing
+from gyrotrack.io.tables import File, Kind, whole_numbers
 
-EVENT, POINT, LABEL, WEIGHT, CLUSTER = "event_id", "point_id", "label", "weight", "cluster_id"
+POINT, LABEL, WEIGHT, CLUSTER = "point_id", "label", "weight", "cluster_id"
 RESULT = pa.schema([*((name, pa.int64()) for name in (EVENT, POINT, CLUSTER)), ("probability", pa.float32())])
-_IDS = (POINT, "hit_id")
+IDS = (POINT, "hit_id")
+_SCIENTIFIC = re.compile(r"-?\d\.\d{15,}e\+(0\d|1[0-4])")  # a whole number as numpy.savetxt writes it
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,13 @@ class Layout:
     label: str = LABEL
     noise: str = str(NOISE)
     weight: str = WEIGHT
+    names: Names = AS_GIVEN
+
+    @property
+    def all_names(self) -> Names:
+        roles = {EVENT: self.event, LABEL: self.label, WEIGHT: self.weight}
+        moved = {ours: theirs for ours, theirs in roles.items() if plain_name(theirs) != ours}
+        return replace(self.names, columns={**self.names.columns, **moved})
 
 
 class Cloud(NamedTuple):
@@ -40,80 +50,83 @@ class Cloud(NamedTuple):
     values: np.ndarray
     label: np.ndarray | None
     weight: np.ndarray | None
+    stride: int = 0  # see `Event`
 
 
 def read_clouds(
     files: Iterable[File], columns: Sequence[str], layout: Layout, labelled: bool = False
 ) -> Iterator[Cloud]:
-    """Each event of `files`. Events with no id count from 0, and points with none from 1 in their event."""
-    numbers, event = count(), plain_name(layout.event)
-    for file in files:
-        table, labels = _read_file(file, [plain_name(name) for name in columns], layout, labelled)
-        for given, at in _events(table.get(event)):
-            source = str(file) if given is None else f"{file}, event {given}"
-            rows = {name: column[at] for name, column in table.items()}
-            size = len(next(iter(rows.values()), labels))
-            point_id = next((rows[name] for name in _IDS if name in rows), np.arange(1, size + 1))
-            ordered = np.sort(point_id)
-            if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
-                raise GyrotrackError(
-                    f"{source}: point {twice[0]} is listed twice; several events need {event}"
-                )
-            values = np.array([rows[plain_name(name)] for name in columns]).reshape(len(columns), size).T
-            event_id = next(i for i in (given, event_number(file), next(numbers)) if i is not None)
-            truth = (labels[at], rows.get(plain_name(layout.weight))) if labelled else (None, None)
-            yield Cloud(source, event_id, point_id, values, *truth)
+    """Each event of `files`. One with no id takes its file's place, and points with none count from 1."""
+    for position, file in enumerate(files):
+        yield from _clouds(file, position, columns, layout, labelled)
 
 
-def _events(event_id: np.ndarray | None) -> Iterator[tuple[int | None, slice | np.ndarray]]:
-    if event_id is None:
-        yield None, slice(None)
-        return
-    order = np.argsort(event_id, kind="stable")
-    ids, starts = np.unique(event_id[order], return_index=True)
-    yield from zip(ids.tolist(), np.split(order, starts[1:]), strict=False)
-
-
-def _read_file(file: File, columns: list[str], layout: Layout, labelled: bool) -> tuple[Columns, np.ndarray]:
-    event, weight = plain_name(layout.event), plain_name(layout.weight)
-    if labelled and plain_name(layout.label) in columns:
+def _clouds(
+    file: File, position: int, columns: Sequence[str], layout: Layout, labelled: bool
+) -> Iterator[Cloud]:
+    names = layout.all_names
+    if labelled and plain_name(names.columns.get(LABEL, LABEL)) in map(plain_name, columns):
         raise GyrotrackError(f"{layout.label} is the label, so it cannot also be an input")
-    types = dict.fromkeys([*columns, *[weight] * labelled], float) | dict.fromkeys([event, *_IDS], int)
-    table = read_table(file, types, {EVENT, WEIGHT, *_IDS} - set(columns))
-    for name, column in table.items():
-        if not (finite := np.isfinite(column)).all():
-            row = finite.argmin()
-            raise GyrotrackError(f"{file}: {name} is {column[row]} in data row {row + 1}; it must be finite")
-    if not labelled:
-        return table, np.empty(0)
-    if (beside := truth_beside(file)) is file or "hit_id" not in table:
-        labels = _read_labels(file, plain_name(layout.label), layout.noise)
-        if missing := len(next(iter(table.values()), labels)) - len(labels):
-            raise GyrotrackError(
-                f"{file}: {abs(missing)} rows have a {layout.label} without numbers, or numbers without one; "
-                "noise needs a label too"
-            )
-        return table, labels
-    truth = next(read_truth(beside), None)
-    if truth is None or np.any((rows := rows_of(table["hit_id"], truth.hit_id)) < 0):
-        raise GyrotrackError(f"{beside}: lacks some of the hits of {file.name}")
-    particle = truth.particle_id[rows]
-    return table | {weight: truth.weight[rows]}, np.where(particle > 0, particle, NOISE)
+    types: dict[str, Kind] = dict.fromkeys(IDS, int)
+    types |= dict.fromkeys(columns, float)
+    truth = beside(file, "truth") if labelled and part_of(file) == "hits" else None
+    table = EventFile(
+        file, [*types, *(LABEL, WEIGHT, "particle_id") * (labelled and not truth)], names, columns
+    )
+    if labelled and not truth:
+        types |= {WEIGHT: float} | _labels(table, layout)
+    elif not table.has(*IDS[1:]) and not columns:
+        raise GyrotrackError(f"{file}: has no column hit_id, by which to find its truth")
+    for event in table.events(types, {WEIGHT, *IDS} - set(columns), position):
+        rows, point_id = event.rows, table.ids(event, *IDS)
+        label, weight = (rows.get(LABEL), rows.get(WEIGHT)) if labelled else (None, None)
+        if truth:
+            rows["particle_id"], weight = _from_truth(truth, rows.get("hit_id", point_id), file)
+        if labelled and label is None:
+            label = np.where(rows["particle_id"] > 0, rows["particle_id"], NOISE)
+        values = np.array([rows[name] for name in columns]).reshape(len(columns), len(point_id)).T
+        event_id = position if event.event_id is None else event.event_id
+        yield Cloud(event.source, event_id, point_id, values, label, weight, event.stride)
 
 
-def _read_labels(file: File, name: str, noise: str) -> np.ndarray:
-    """A number for each label that is not empty. They are compared as text, so no id passes through a float."""
-    with blame(file, *DAMAGE):
-        names, table = read_arrow(file, {name: pa.string()})
-        if names.count(name) != 1:
-            raise GyrotrackError(
-                f"needs one column {name}, or another --label; found {', '.join(names)[:200]}"
-            )
-    column = table[name]
-    if pa.types.is_floating(column.type):
-        column = pa.array(read_table(file, {name: int})[name])
-    with blame(f"{file}: column {name}", pa.ArrowException):
-        text = pa.chunked_array([[noise], *pa.chunked_array(column).cast(pa.string()).chunks], pa.string())
-    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"^(-?\d+)[.,]0*$", r"\1")
-    given = text[1:].filter(pc.not_equal(text[1:], "")).combine_chunks()
-    return np.where(pc.equal(given, text[0]), NOISE, given.dictionary_encode().indices)
+def _labels(table: EventFile, layout: Layout) -> dict[str, Kind]:
+    if table.has(LABEL):
+        return {LABEL: _Numbering(layout.noise)}
+    if table.has("particle_id"):
+        return {"particle_id": int}
+    with blame(table.file):
+        if part_of(table.file) == "hits":
+            needed_beside(table.file, "truth")
+        raise GyrotrackError(
+            f"needs one column {LABEL}, or another --label; found {listing(table.table.columns)}"
+        )
+
+
+def _from_truth(file: File, hit_id: np.ndarray, hits: File) -> tuple[np.ndarray, np.ndarray]:
+    truth = next(read_truth(file), None)
+    if truth is None or np.any((rows := rows_of(hit_id, truth.hit_id)) < 0):
+        raise GyrotrackError(f"{file}: lacks some of the hits of {hits.name}")
+    return truth.particle_id[rows], truth.weight[rows]
+
+
+class _Numbering:
+    """Numbers a file's labels as they first appear. They are compared as text, so no id passes through a float."""
+
+    def __init__(self, noise: str) -> None:
+        self.numbers = {self._plain(pa.array([noise]))[0]: NOISE}
+
+    def __call__(self, column: pa.Array) -> np.ndarray:
+        if pa.types.is_floating(column.type):
+            column = pa.array(whole_numbers(column))
+        encoded, numbers = column.dictionary_encode(), self.numbers
+        texts = self._plain(encoded.dictionary)
+        if "" in texts:
+            raise GyrotrackError("has an empty label; noise needs a label too")
+        own = np.array([numbers.setdefault(text, len(numbers) - 1) for text in texts], np.int64)
+        return own[encoded.indices.to_numpy()]
+
+    @staticmethod
+    def _plain(labels: pa.Array) -> list[str]:
+        text = pc.utf8_trim_whitespace(labels.cast(pa.string()))
+        text = pc.replace_substring_regex(text, r"^(-?\d+)[.,]0*$", r"\1")
+        return [f"{float(t):.0f}" if _SCIENTIFIC.fullmatch(t) else t for t in text.to_pylist()]

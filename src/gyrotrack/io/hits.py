@@ -1,66 +1,59 @@
-"""Hits, truth and track labels, from TrackML files and plain tables."""
+"""Hits, truth and particles, from TrackML, ACTS, ColliderML and plain tables.
+
+`names` say what a file calls its columns. `position` is the file's place among the inputs.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.events import Hits, Particles, Truth, rows_of
-from gyrotrack.io.cells import CELL_SHAPES, cell_shapes
-from gyrotrack.io.discovery import beside, event_number, truth_beside
-from gyrotrack.io.tables import Columns, File, read_arrow, read_table
+from gyrotrack.io.cells import CELL_SHAPES, CELL_TYPES, cell_shapes
+from gyrotrack.io.discovery import beside, needed_beside, part_of, particles_beside
+from gyrotrack.io.events import Event, EventFile
+from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.tables import Columns, File, read_table
 
 SUBMISSION = pa.schema([("event_id", pa.int64()), ("hit_id", pa.int64()), ("track_id", pa.int64())])
 WITH_PROBABILITY = SUBMISSION.append(pa.field("probability", pa.float32()))
 NO_TRACK = 0  # in files, where tracks count from 1
 MIN_WEIGHTED_HITS = 4  # TrackML gives shorter particles no weight
+XYZ = ("x", "y", "z")
+_TRUTH = {"particle_id": int, "weight": float}
+_PARTICLES = {"particle_id": int} | dict.fromkeys(("vx", "vy", "vz", "px", "py", "pz"), float)
+COLUMNS = ("event_id", "hit_id", *XYZ, *_TRUTH, *list(_PARTICLES)[1:], "q")
 
 
-def read_hits(file: File, extra: Sequence[str] = ()) -> Iterator[Hits]:
+def read_hits(
+    file: File, extra: Sequence[str] = (), names: Names = AS_GIVEN, position: int = 0
+) -> Iterator[Hits]:
     """Each event of a table with columns x, y, z and those in `extra`, and optionally hit_id and event_id."""
-    cells = beside(file, "cells") if set(extra) & set(CELL_SHAPES) else None
-    stored = [name for name in extra if not (cells and name in CELL_SHAPES)]
-    for source, event_id, rows in read_events(file, dict.fromkeys([*"xyz", *stored], float)):
-        if cells:
-            rows |= cell_shapes(
-                rows["hit_id"], read_table(cells, {"hit_id": int, "ch0": int, "ch1": int, "value": float})
-            )
-        more = np.stack([rows[name] for name in extra], axis=1) if extra else None
-        yield Hits(source, event_id, rows["hit_id"], np.stack([rows[axis] for axis in "xyz"], axis=1), more)
+    for event in _with_hits(file, extra, {}, names, position):
+        yield _hits(event, extra)
 
 
-def read_particles(file: File) -> Iterator[Particles]:
-    """The particles of each event of a hits or truth file. Nothing, if the data does not describe them."""
-    types = {"particle_id": int} | dict.fromkeys(("vx", "vy", "vz", "px", "py", "pz", "q"), float)
-    file = beside(file, "particles") or file
-    if set(types) <= set(read_arrow(file, {"particle_id": pa.string()})[0]):
-        for source, event_id, rows in read_events(file, types):
-            ids, first = np.unique(rows["particle_id"], return_index=True)
-            yield Particles(source, event_id, {name: rows[name][first[ids > 0]] for name in types})
-
-
-def read_truth(file: File) -> Iterator[Truth]:
+def read_truth(file: File, names: Names = AS_GIVEN, position: int = 0) -> Iterator[Truth]:
     """Each event of a table with particle_id. With no weight column, hits of long enough particles count alike."""
-    for source, event_id, rows in read_events(file, {"particle_id": int, "weight": float}):
-        particle_id = rows["particle_id"]
-        if "weight" not in rows:
-            _, particle, size = np.unique(particle_id, return_inverse=True, return_counts=True)
-            rows["weight"] = 1.0 * (particle_id > 0) * (size[particle] >= MIN_WEIGHTED_HITS)
-        if np.any(rows["weight"] < 0):
-            raise GyrotrackError(f"{source}: has a negative weight")
-        yield Truth(source, event_id, rows["hit_id"], particle_id, rows["weight"])
+    return map(_truth, _events(EventFile(file, ["hit_id", *_TRUTH], names), _TRUTH, position))
 
 
-def read_labelled(file: File, extra: Sequence[str] = ()) -> Iterator[tuple[Hits, Truth]]:
+def read_labelled(
+    file: File, extra: Sequence[str] = (), names: Names = AS_GIVEN, position: int = 0
+) -> Iterator[tuple[Hits, Truth]]:
     """Each event's hits with their truth, row for row."""
-    truths = {truth.event_id: truth for truth in read_truth(truth_beside(file))}
-    for hits in read_hits(file, extra):
+    if not (other := truth_beside(file, names)):
+        for event in _with_hits(file, extra, _TRUTH, names, position):
+            yield _hits(event, extra), _truth(event)
+        return
+    truths = {truth.event_id: truth for truth in read_truth(other, names, position)}
+    for hits in read_hits(file, extra, names, position):
         truth = truths.get(hits.event_id)
         rows = rows_of(hits.hit_id, truth.hit_id) if truth else np.full(len(hits.hit_id), -1)
         if truth is None or np.any(rows < 0):
             raise GyrotrackError(
-                f"{hits.source}: {np.sum(rows < 0)} hits have no truth; training needs it for all"
+                f"{hits.source}: {np.sum(rows < 0)} hits have no truth; this needs it for all"
             )
         yield (
             hits,
@@ -68,26 +61,61 @@ def read_labelled(file: File, extra: Sequence[str] = ()) -> Iterator[tuple[Hits,
         )
 
 
-def read_events(file: File, types: Mapping[str, type]) -> Iterator[tuple[str, int | None, Columns]]:
-    """A table's rows by event, as (name for messages, event id if known, columns). Hit ids default to 1, 2, ..."""
-    table = read_table(file, {"event_id": int, "hit_id": int, **types}, ("event_id", "hit_id", "weight"))
-    for name, column in table.items():
-        if not (finite := np.isfinite(column)).all():
-            row = finite.argmin()
-            raise GyrotrackError(f"{file}: {name} is {column[row]} in data row {row + 1}; it must be finite")
-    events: list[tuple[str, int | None, slice | np.ndarray]] = [(str(file), event_number(file), slice(None))]
-    if "event_id" in table:
-        order = np.argsort(table["event_id"], kind="stable")
-        ids, starts = np.unique(table["event_id"][order], return_index=True)
-        events = [
-            (f"{file}, event {i}", int(i), at)
-            for i, at in zip(ids, np.split(order, starts[1:]), strict=False)
-        ]
-    for source, event_id, at in events:
-        rows = {name: column[at] for name, column in table.items()}
-        hit_id = np.sort(rows.setdefault("hit_id", np.arange(1, len(next(iter(rows.values()))) + 1)))
-        if len(twice := hit_id[1:][hit_id[1:] == hit_id[:-1]]):
-            raise GyrotrackError(
-                f"{source}: hit_id {twice[0]} is used twice; several events need an event_id column"
+def truth_beside(file: File, names: Names = AS_GIVEN) -> File | None:
+    """The truth file of a TrackML hits file. Any other table holds its own labels."""
+    if part_of(file) != "hits":
+        return None
+    if beside(file, "truth") or not EventFile(file, ["particle_id"], names).has("particle_id"):
+        with blame(file):
+            return needed_beside(file, "truth")
+    return None
+
+
+def read_particles(file: File, names: Names = AS_GIVEN, position: int = 0) -> Iterator[Particles]:
+    """The particles of each event of a hits or truth file. Nothing, if the data does not describe them."""
+    table = EventFile(particles_beside(file) or file, [*_PARTICLES, "q", "charge"], names)
+    charge = "q" if table.has("q") else "charge"
+    if table.has(*_PARTICLES, charge):
+        for source, event_id, rows, _ in table.events(_PARTICLES | {charge: float}, position=position):
+            ids, first = np.unique(rows["particle_id"], return_index=True)
+            columns = {name: rows[name] for name in _PARTICLES} | {"q": rows[charge]}
+            yield Particles(
+                source, event_id, {name: column[first[ids > 0]] for name, column in columns.items()}
             )
-        yield source, event_id, rows
+
+
+def _events(table: EventFile, types: Mapping[str, type], position: int) -> Iterator[Event]:
+    for event in table.events({"hit_id": int, **types}, ("hit_id", "weight"), position):
+        yield event._replace(rows=event.rows | {"hit_id": table.ids(event, "hit_id")})
+
+
+def _with_hits(
+    file: File, extra: Sequence[str], more: Mapping[str, type], names: Names, position: int
+) -> Iterator[Event]:
+    cells = beside(file, "cells") if set(extra) & set(CELL_SHAPES) else None
+    stored = [*XYZ, *(name for name in extra if not (cells and name in CELL_SHAPES))]
+    table = EventFile(file, ["hit_id", *stored, *more], names, stored)
+    for event in _events(table, {**dict.fromkeys(stored, float), **more}, position):
+        if cells:
+            event.rows.update(cell_shapes(event.rows["hit_id"], read_table(cells, CELL_TYPES)))
+        yield event
+
+
+def _side_by_side(rows: Columns, columns: Sequence[str]) -> np.ndarray:
+    return np.stack([rows[name] for name in columns], axis=1)
+
+
+def _hits(event: Event, extra: Sequence[str]) -> Hits:
+    source, event_id, rows, stride = event
+    more = _side_by_side(rows, extra) if extra else None
+    return Hits(source, event_id, rows["hit_id"], _side_by_side(rows, XYZ), more, stride)
+
+
+def _truth(event: Event) -> Truth:
+    particle_id, weight = event.rows["particle_id"], event.rows.get("weight")
+    if weight is None:
+        _, particle, size = np.unique(particle_id, return_inverse=True, return_counts=True)
+        weight = 1.0 * (particle_id > 0) * (size[particle] >= MIN_WEIGHTED_HITS)
+    if np.any(weight < 0):
+        raise GyrotrackError(f"{event.source}: has a negative weight")
+    return Truth(event.source, event.event_id, event.rows["hit_id"], particle_id, weight)

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.io.jetclass import JetSource, plain_column
+from gyrotrack.io.jetclass import JetSource
+from gyrotrack.io.source import plain_column
 
 UNLABELLED = -1  # a jet of none of the classes asked for
 NUMBERED = "jet_label"
