@@ -46,14 +46,17 @@ def test_events_of_no_one_and_two_hits_keep_their_rows(command, tmp_path):
         ("b.zip", b"PK\x03\x04 cut short", "truncated or damaged"),
     ],
 )
-def test_a_bad_second_file_gives_one_line_and_no_output(command, tmp_path, name, data, cause):
+def test_a_bad_second_file_is_named_and_the_first_is_kept_under_another_name(
+    command, tmp_path, name, data, cause
+):
     (tmp_path / name).write_bytes(data)
     done = command("tracks", "find", EVENT, tmp_path / name, "-o", tmp_path / "out.csv", "--model", "fast")
-    (line,) = (line for line in done.err.splitlines() if not line.startswith("compiling"))
+    line, verdict = (line for line in done.err.splitlines() if not line.startswith("compiling"))
     assert done.status == 1
     assert name in line
     assert cause in line
-    assert [file.name for file in tmp_path.iterdir()] == [name]
+    assert "1 of 2 files failed" in verdict
+    assert {file.name for file in tmp_path.iterdir()} == {name, "out.incomplete.csv", "out.csv.unfinished"}
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,10 @@ class Spread:
         """The tasks that fall to this run."""
         return self.shard.of(tasks) if self.shard else tasks
 
+    def on(self, cores: int | None) -> "Spread":
+        """For work that uses a core for each process."""
+        return self if self.workers or self.scheduler else Spread(cores, self.shard)
+
     def file(self, output: Path) -> Path:
         """Where this run's share of `output` goes."""
         return self.shard.file(output) if self.shard else output

@@ -1,19 +1,19 @@
 """`gyrotrack clusters ...`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gyrotrack.cli.display import Bars, say, show
-from gyrotrack.cli.options import AsJson, Device, Overwrite, Seed, Threads
+from gyrotrack.batch.spread import HERE, Spread
+from gyrotrack.cli.display import Bars, say, say_totals, show
+from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Table, Threads, grouped
+from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(help="Learn to cluster any point cloud.", no_args_is_help=True)
 
-Tables = Annotated[
-    list[Path], typer.Argument(help="CSV or Parquet tables, or TrackML files; folders or zips.")
-]
-Result = Annotated[Path, typer.Option("-o", "--output", help="A .csv, .csv.gz or .parquet file.")]
+Tables = Annotated[list[Path], typer.Argument(help="Tables, or TrackML or ACTS files; folders or archives.")]
 Model = Annotated[str, typer.Option(help="A model folder, or tracks, calorimeter, vertices or decays.")]
 Application = Annotated[str, typer.Argument(help="calorimeter, vertices or decays.")]
 Event = Annotated[str, typer.Option(help="The column of event numbers. Without it, a file is one event.")]
@@ -28,11 +28,8 @@ Pileup = Annotated[
 ]
 
 
-def _totals(output: Path, totals: dict[str, int]) -> None:
-    say(f"{output}: " + ", ".join(f"{count:,} {name}" for name, count in totals.items()))
-
-
 @app.command()
+@grouped
 def train(
     data: Tables,
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
@@ -52,11 +49,13 @@ def train(
     label: Label = "label",
     noise: Noise = "-1",
     weight: Weight = "weight",
+    names: Names = AS_GIVEN,
     steps: Annotated[
         int | None, typer.Option(min=1, help="Train this many steps.", show_default="the preset's")
     ] = None,
     minutes: Annotated[float | None, typer.Option(min=0.001, help="Train the networks this long.")] = None,
     seed: Seed = 0,
+    processes: Processes = 1,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
@@ -66,6 +65,7 @@ def train(
     from gyrotrack.clustering.settings import JOB, ClustererSettings
     from gyrotrack.core.settings import load_preset
     from gyrotrack.io.clouds import Layout
+    from gyrotrack.training.team import together
 
     roles = {
         "coordinates": coordinates,
@@ -74,48 +74,46 @@ def train(
         "rotation": rotation,
         "mirrors": mirrors,
     }
-    given = {role: names for role, names in roles.items() if names is not None}
+    given = {role: text for role, text in roles.items() if text is not None}
     settings = load_preset(JOB, preset, ClustererSettings).adjusted(given, steps, minutes)
-    layout = Layout(event, label, noise, weight)
-    train_folder(
-        data,
-        output,
-        settings,
-        layout,
-        seed=seed,
-        device=device,
-        threads=threads,
-        overwrite=overwrite,
-        progress=Bars(),
-    )
+    layout = Layout(event, label, noise, weight, names)
+    trainer = partial(train_folder, data, output, settings, layout, seed=seed, overwrite=overwrite)
+    together(trainer, processes, device, threads, Bars())
     say(f"{output}: model written")
 
 
 @app.command()
+@grouped
 def find(
     inputs: Tables,
-    output: Result,
+    output: Table,
     model: Model,
     event: Event = "event_id",
+    names: Names = AS_GIVEN,
+    spread: Spread = HERE,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find the clusters of each event. Cluster -1 is noise."""
-    from gyrotrack.clustering.files import write_clusters
-    from gyrotrack.io.clouds import Layout, read_clouds
-    from gyrotrack.io.discovery import checked_inputs
+    """Find the clusters of each event; cluster -1 is noise. After a kill, the same command carries on."""
+    from gyrotrack.batch.tables import Run
+    from gyrotrack.io.clouds import EVENT, IDS, LABEL, WEIGHT, Layout
+    from gyrotrack.io.discovery import find_files
 
-    files = checked_inputs(inputs, output, overwrite)
+    run = Run(find_files(inputs, "hits", [output]), [output], spread, overwrite)
 
+    from gyrotrack.batch import models
+    from gyrotrack.batch.events import FindClusters
     from gyrotrack.clustering.clusterer import Clusterer
+    from gyrotrack.clustering.settings import JOB
 
-    clusterer = Clusterer.load(model, device, threads)
-    clouds = Bars().track(read_clouds(files, clusterer.columns, Layout(event)), "events")
-    _totals(output, write_clusters(clusterer.find_with_probability, clouds, output))
+    clusterer = models.Model.named(JOB, Clusterer.load, model, spread, device, threads)
+    names.check([*clusterer.load().columns, EVENT, *IDS, LABEL, WEIGHT])
+    say_totals(run.outputs[0], run.finish(FindClusters(clusterer, Layout(event, names=names)), Bars()))
 
 
 @app.command()
+@grouped
 def score(
     truth: Annotated[Path, typer.Argument(help="The labelled table, or TrackML events.")],
     result: Annotated[Path, typer.Argument(help="A table such as find writes.")],
@@ -123,16 +121,18 @@ def score(
     label: Label = "label",
     noise: Noise = "-1",
     weight: Weight = "weight",
+    names: Names = AS_GIVEN,
     as_json: AsJson = False,
 ) -> None:
     """Print the double majority score, efficiency, fake rate and duplicate rate."""
     from gyrotrack.clustering.files import score_clusters
     from gyrotrack.io.clouds import Layout
 
-    show(score_clusters(truth, result, Layout(event, label, noise, weight), Bars()), as_json)
+    show(score_clusters(truth, result, Layout(event, label, noise, weight, names), Bars()), as_json)
 
 
 @app.command()
+@grouped
 def edges(
     data: Tables,
     model: Model,
@@ -140,6 +140,7 @@ def edges(
     event: Event = "event_id",
     label: Label = "label",
     noise: Noise = "-1",
+    names: Names = AS_GIVEN,
     as_json: AsJson = False,
 ) -> None:
     """Print how well a model's starting graph holds the true edges of labelled clouds."""
@@ -149,11 +150,12 @@ def edges(
     from gyrotrack.io.clouds import Layout
 
     clusterer = Clusterer.load(model, "cpu")
-    clouds = read_examples(data, clusterer.columns, Layout(event, label, noise), Bars())
+    clouds = read_examples(data, clusterer.columns, Layout(event, label, noise, names=names), Bars())
     show(graph_table(clusterer, Bars().track(thinned(clusterer, clouds, pileup), "events")), as_json)
 
 
 @app.command()
+@grouped
 def report(
     data: Tables,
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the page and its plots.")],
@@ -163,6 +165,7 @@ def report(
     label: Label = "label",
     noise: Noise = "-1",
     weight: Weight = "weight",
+    names: Names = AS_GIVEN,
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
@@ -174,32 +177,41 @@ def report(
     from gyrotrack.reports.clusters import write_report
 
     clusterer = Clusterer.load(model, device)
-    clouds = read_examples(data, clusterer.columns, Layout(event, label, noise, weight), Bars())
+    clouds = read_examples(data, clusterer.columns, Layout(event, label, noise, weight, names), Bars())
     write_report(clusterer, Bars().track(thinned(clusterer, clouds, pileup), "events"), output, overwrite)
     say(f"{output / 'index.html'}: report written")
 
 
 @app.command()
+@grouped
 def simulate(
     application: Application,
-    output: Result,
+    output: Table,
     events: Annotated[int, typer.Option(min=1, help="How many events.")] = 1000,
     seed: Seed = 0,
+    spread: Spread = HERE,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate labelled clouds: calorimeter showers, pile-up vertices, or the decays inside jets."""
-    from gyrotrack.applications.catalogue import simulate_clouds
+    from gyrotrack.applications.catalogue import cloud_schema, pieces, simulate_piece
+    from gyrotrack.batch.simulations import SimulatePieces
+    from gyrotrack.batch.tables import Run
+    from gyrotrack.core.devices import allowed_cores
 
-    simulate_clouds(application, output, events, seed, workers=threads, overwrite=overwrite, progress=Bars())
-    say(f"{output}: {events} events")
+    job = SimulatePieces(
+        partial(simulate_piece, application, seed), (application, seed), [cloud_schema(application)]
+    )
+    run = Run(pieces(events), [output], spread.on(threads), overwrite)
+    run.finish(job, Bars(), allowed_cores())
+    say(f"{run.outputs[0]}: {sum(map(len, spread.share(run.tasks)))} events")
 
 
 @app.command()
 def baseline(
     application: Application,
     inputs: Tables,
-    output: Result,
+    output: Table,
     tune: Annotated[Path, typer.Option(help="Other labelled events, on which to choose its parameters.")],
     overwrite: Overwrite = False,
 ) -> None:
@@ -213,4 +225,4 @@ def baseline(
     best = catalogue.tune_baseline(chosen, read_examples([tune], chosen.columns, Layout()), Bars())
     say("tuned: " + ", ".join(f"{name} {value}" for name, value in best.items()))
     clouds = (c for c in read_clouds(files, chosen.columns, Layout()) if len(c.values))
-    _totals(output, write_clusters(lambda values: (chosen.baseline(values, **best), None), clouds, output))
+    say_totals(output, write_clusters(lambda values: (chosen.baseline(values, **best), None), clouds, output))

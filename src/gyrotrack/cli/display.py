@@ -49,6 +49,10 @@ class Bars(Progress):
         say(text)
 
 
+def say_totals(output: object, totals: Mapping[str, int]) -> None:
+    say(f"{output}: " + (", ".join(f"{count:,} {name}" for name, count in totals.items()) or "no rows"))
+
+
 def show(figures: Mapping[str, object], as_json: bool) -> None:
     """Print named figures as one JSON object, or one to a line."""
     if as_json:

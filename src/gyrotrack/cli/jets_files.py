@@ -1,33 +1,54 @@
 """`gyrotrack jets tag` and `gyrotrack jets simulate`, which work on many files."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gyrotrack.batch.spread import HERE, Spread
 from gyrotrack.cli.display import Bars, say, show
-from gyrotrack.cli.jets_options import Data, Model, Workers, listed
-from gyrotrack.cli.options import AsJson, Overwrite, Seed, Threads
+from gyrotrack.cli.jets_options import Data, Model, listed
+from gyrotrack.cli.options import AsJson, Overwrite, Seed, Table, Threads, grouped
+from gyrotrack.io.names import AS_GIVEN, Names
 
 
+@grouped
 def tag(
     inputs: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet, .csv or .csv.gz file.")],
+    output: Table,
     model: Model = "top",
+    names: Names = AS_GIVEN,
+    spread: Spread = HERE,
     threads: Threads = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score every jet, in input order."""
+    """Score every jet, in input order. After a kill, the same command carries on."""
+    from gyrotrack.batch.tables import Run
+    from gyrotrack.io.jet_layouts import BRANCHES
+    from gyrotrack.io.jetclass import jet_files
+
+    names.check([*BRANCHES, *(name for name in names.columns if name.startswith("label_"))])
+    run = Run(jet_files(inputs, [output]), [output], spread, overwrite)
+
+    from gyrotrack.batch import models
+    from gyrotrack.batch.jets import TagJets
     from gyrotrack.core.kernels import announcing_compilation
-    from gyrotrack.core.threads import use_threads
     from gyrotrack.jets.tagger import Tagger
-    from gyrotrack.jets.tagging import tag_files
+    from gyrotrack.jets.tagging import TOTALS, score_schema, warn_of_odd_jets
 
-    with use_threads(threads), announcing_compilation(Bars()):
-        show(tag_files(Tagger.load(model), inputs, output, overwrite=overwrite, progress=Bars()), as_json)
+    tagger = models.Model.named("jets", Tagger.load, model, spread)
+    with announcing_compilation(Bars()):
+        job = TagJets(tagger, names, threads, [score_schema(tagger.load())])
+        totals = dict.fromkeys(TOTALS, 0) | run.finish(job, Bars())
+    warn_of_odd_jets(tagger.load(), totals, Bars())
+    if spread.shard:
+        say(f"wrote {run.outputs[0]}")
+    show(totals, as_json)
 
 
+@grouped
 def simulate(
     output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet file.")],
     classes: Annotated[
@@ -35,11 +56,17 @@ def simulate(
     ] = "QCD,Hbb,Hcc,Hgg,H4q,Hqql,Zqq,Wqq,Tbqq,Tbl",
     jets: Annotated[int, typer.Option(min=1, help="Of each class.")] = 1000,
     seed: Seed = 0,
-    workers: Workers = None,
+    spread: Spread = HERE,
     overwrite: Overwrite = False,
 ) -> None:
-    """Simulate jets like JetClass's."""
-    from gyrotrack.jets.simulation.samples import simulate_jets
+    """Simulate jets like JetClass's, by default on a process for each core."""
+    from gyrotrack.batch.simulations import SimulatePieces
+    from gyrotrack.batch.tables import Run
+    from gyrotrack.core.devices import allowed_cores
+    from gyrotrack.jets.simulation import samples
 
-    simulate_jets(output, listed(classes), jets, seed, workers=workers, overwrite=overwrite, progress=Bars())
-    say(f"wrote {jets} jets of each class to {output}")
+    run = Run(samples.pieces(output, listed(classes), jets, seed), [output], spread, overwrite)
+    schema, writer = samples.jet_schema(), partial(samples.shuffling_writer, seed, len(set(listed(classes))))
+    job = SimulatePieces(samples.simulate_piece, ("jets", schema.names), [schema], writer)
+    run.finish(job, Bars(), allowed_cores())
+    say(f"wrote {'a share of ' * bool(spread.shard)}{jets} jets of each class to {run.outputs[0]}")

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gyrotrack.cli import clusters, demo, jets, tracks
+from gyrotrack.cli import clusters, demo, jets, merge, tracks
 from gyrotrack.cli.display import say
 from gyrotrack.core.errors import GyrotrackError
 
@@ -19,6 +19,7 @@ app.add_typer(tracks.app, name="tracks")
 app.add_typer(clusters.app, name="clusters")
 app.add_typer(jets.app, name="jets")
 app.command()(demo.demo)
+app.command()(merge.merge)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,73 +1,135 @@
 """`gyrotrack tracks ...`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gyrotrack.cli.display import Bars, say, show
-from gyrotrack.cli.options import AsJson, Device, Overwrite, Seed, Threads
+from gyrotrack.batch.spread import HERE, Spread
+from gyrotrack.cli.display import Bars, say, say_totals, show
+from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Table, Threads, grouped
+from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(help="Find particle tracks in detector hits.", no_args_is_help=True)
 
+Inputs = Annotated[
+    list[Path], typer.Argument(help="TrackML, ACTS or ColliderML files, or any tables; folders or archives.")
+]
+Model = Annotated[str, typer.Option(help="fast, accurate, thorough, or a model folder.")]
+Result = Annotated[Path, typer.Argument(help="A table with hit_id and track_id, such as find writes.")]
+
 
 @app.command()
+@grouped
 def find(
-    inputs: Annotated[
-        list[Path], typer.Argument(help="TrackML files, folders or zips; CSV or Parquet tables.")
-    ],
-    output: Annotated[Path, typer.Option("-o", "--output", help="A .csv, .csv.gz or .parquet file.")],
-    model: Annotated[str, typer.Option(help="fast, accurate, or a model folder.")] = "accurate",
+    inputs: Inputs,
+    output: Table,
+    model: Model = "accurate",
+    fit: Annotated[bool, typer.Option("--fit", help="Also write a row per track, to <name>-fits.")] = False,
+    names: Names = AS_GIVEN,
+    spread: Spread = HERE,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find the tracks of each event. Coordinates are in mm, and track 0 means no track."""
-    from gyrotrack.io.discovery import checked_inputs
+    """Find the tracks of each event; track 0 means no track. After a kill, the same command carries on."""
+    from gyrotrack.batch.tables import Run
+    from gyrotrack.io.discovery import find_files
+    from gyrotrack.io.hits import COLUMNS
+    from gyrotrack.io.shards import marked
+    from gyrotrack.io.writers import check_table_name
 
-    files = checked_inputs(inputs, output, overwrite)  # before the seconds that torch takes to import
+    check_table_name(output)
+    outputs = [output, marked(output, "-fits")][: 1 + fit]
+    run = Run(find_files(inputs, "hits", outputs), outputs, spread, overwrite)  # before torch's slow import
 
-    from gyrotrack.tracking.files import find_tracks
-    from gyrotrack.tracking.tracker import Tracker
+    from gyrotrack.batch import models
+    from gyrotrack.batch.events import FindTracks
+    from gyrotrack.core.kernels import announcing_compilation
+    from gyrotrack.tracking.files import fit_schema, result_schema
+    from gyrotrack.tracking.tracker import JOB, Tracker
 
-    totals = find_tracks(Tracker.load(model, device, threads), files, output, Bars())
-    say(f"{output}: " + ", ".join(f"{count:,} {name}" for name, count in totals.items()))
+    tracker = models.Model.named(JOB, Tracker.load, model, spread, device, threads)
+    names.check([*COLUMNS, *tracker.load().extra_inputs])
+    schemas = [result_schema(output), *([fit_schema()] if fit else [])]
+    with announcing_compilation(Bars()):
+        say_totals(
+            " and ".join(map(str, run.outputs)), run.finish(FindTracks(tracker, names, schemas), Bars())
+        )
 
 
 @app.command()
+@grouped
+def fit(
+    inputs: Inputs,
+    result: Result,
+    output: Table,
+    model: Model = "accurate",
+    names: Names = AS_GIVEN,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit each track of a result: its charge, momentum and perigee, with their covariance."""
+    from gyrotrack.io.discovery import check_output, checked_inputs
+    from gyrotrack.io.shards import whole_or_shards
+
+    files = checked_inputs(inputs, output, overwrite)
+    check_output(output, whole_or_shards(result), overwrite)
+
+    from gyrotrack.tracking.files import fit_tracks
+    from gyrotrack.tracking.tracker import Tracker
+
+    say_totals(output, fit_tracks(Tracker.load(model, "cpu", threads), files, result, output, Bars(), names))
+
+
+@app.command()
+@grouped
 def score(
-    truth: Annotated[Path, typer.Argument(help="TrackML truth, or a table that labels some or all hits.")],
-    result: Annotated[Path, typer.Argument(help="A table with hit_id and track_id, such as find writes.")],
+    truth: Annotated[
+        Path, typer.Argument(help="Events with truth, or a table that labels some or all hits.")
+    ],
+    result: Result,
+    names: Names = AS_GIVEN,
     as_json: AsJson = False,
 ) -> None:
     """Print the TrackML score, efficiency, fake rate and duplicate rate."""
+    from gyrotrack.io.hits import COLUMNS
     from gyrotrack.tracking.scoring import score_tracks
 
-    show(score_tracks([truth], result, Bars()), as_json)
+    names.check(COLUMNS)
+    show(score_tracks([truth], result, Bars(), names), as_json)
 
 
 @app.command()
+@grouped
 def train(
-    data: Annotated[
-        list[Path], typer.Argument(help="TrackML events with truth, or tables with particle_id.")
-    ],
+    data: Annotated[list[Path], typer.Argument(help="Events with truth, or tables with particle_id.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
-    preset: Annotated[str, typer.Option(help="fast, accurate, or a TOML file.")] = "accurate",
+    preset: Annotated[str, typer.Option(help="fast, accurate, thorough, or a TOML file.")] = "accurate",
+    inputs: Annotated[str, typer.Option(help="Further columns for the networks to see, with commas.")] = "",
+    names: Names = AS_GIVEN,
     seed: Seed = 0,
+    processes: Processes = 1,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a tracker for your detector. After a kill, the same command carries on."""
+    from gyrotrack.io.hits import COLUMNS
     from gyrotrack.tracking.learning.train import train_tracker
+    from gyrotrack.tracking.tracker import tracking_device
+    from gyrotrack.training.team import together
 
-    train_tracker(
-        data, output, preset, seed=seed, device=device, threads=threads, overwrite=overwrite, progress=Bars()
-    )
+    extra = [name.strip() for name in inputs.split(",") if name.strip()]
+    names.check([*COLUMNS, *extra])
+    trainer = partial(train_tracker, data, output, preset, inputs=extra, seed=seed, overwrite=overwrite)
+    together(trainer, processes, str(tracking_device(device)), threads, Bars())
     say(f"{output}: model written")
 
 
 @app.command()
+@grouped
 def simulate(
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the TrackML files.")],
     events: Annotated[int, typer.Option(min=1, help="How many events.")] = 1,
@@ -84,15 +146,16 @@ def simulate(
     ] = 0,
     first_event: Annotated[int, typer.Option(min=0, help="Number of the first event.")] = 0,
     seed: Seed = 0,
+    spread: Spread = HERE,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Simulate labelled events with Pythia 8 and ACTS Fatras."""
-    from gyrotrack.tracking.simulation.events import Conditions, simulate
+    """Simulate labelled events with Pythia 8 and ACTS Fatras. After a kill, the same command carries on."""
+    from gyrotrack.batch.simulations import simulate_events
+    from gyrotrack.tracking.simulation.events import Conditions
 
     conditions = Conditions(
         pileup, beam_length, inefficiency, dead_modules, seed, field, material, misalignment
     )
     numbers = range(first_event, first_event + events)
-    hits = simulate(output, numbers, conditions, workers=threads, overwrite=overwrite, progress=Bars())
-    say(f"{output}: {events} events, {hits} hits")
+    say_totals(output, simulate_events(output, numbers, conditions, spread.on(threads), overwrite, Bars()))

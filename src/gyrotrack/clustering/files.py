@@ -10,9 +10,10 @@ from gyrotrack.clustering.score import for_clusters, summarise
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.events import NOISE, claim_event, rows_of
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.clouds import CLUSTER, EVENT, POINT, RESULT, Cloud, Layout, read_clouds
+from gyrotrack.io.clouds import CLUSTER, EVENT, IDS, POINT, RESULT, Cloud, Layout, read_clouds
 from gyrotrack.io.discovery import find_files
-from gyrotrack.io.tables import table_writer
+from gyrotrack.io.results import Result
+from gyrotrack.io.writers import Append, table_writer
 
 Finder = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
 
@@ -39,34 +40,38 @@ def _distinct(clouds: Iterable[Cloud]) -> Iterator[Cloud]:
 
 def write_clusters(find: Finder, clouds: Iterable[Cloud], output: Path) -> dict[str, int]:
     """Write a row for each point, and return the totals. `find` gives labels, and probabilities if it has any."""
-    totals = {"events": 0, "points": 0, "clusters": 0}
     with table_writer(output, RESULT) as append:
-        for cloud in _distinct(clouds):
-            with blame(cloud.source):
-                labels, chances = find(cloud.values)
-            ids = {EVENT: np.full(len(labels), cloud.event_id), POINT: cloud.point_id, CLUSTER: labels}
-            append(ids | {"probability": [None] * len(labels) if chances is None else chances})
-            totals["events"] += 1
-            totals["points"] += len(labels)
-            totals["clusters"] += len(np.unique(labels[labels != NOISE]))
+        return append_clusters(find, _distinct(clouds), append)
+
+
+def append_clusters(find: Finder, clouds: Iterable[Cloud], append: Append) -> dict[str, int]:
+    totals = {"events": 0, "points": 0, "clusters": 0}
+    for cloud in clouds:
+        with blame(cloud.source):
+            labels, chances = find(cloud.values)
+        ids = {EVENT: np.full(len(labels), cloud.event_id), POINT: cloud.point_id, CLUSTER: labels}
+        append(ids | {"probability": [None] * len(labels) if chances is None else chances})
+        totals["events"] += 1
+        totals["points"] += len(labels)
+        totals["clusters"] += len(np.unique(labels[labels != NOISE]))
     return totals
 
 
 def score_clusters(
     truth: Path, result: Path, layout: Layout, progress: Progress = SILENT
 ) -> dict[str, float | int]:
-    """Score `result` on every event of `truth`."""
-    found, tallies = {cloud.event_id: cloud for cloud in read_clouds([result], [CLUSTER], Layout())}, []
+    """Score `result`, or its shards, on every event of `truth`."""
+    found, tallies = Result(result, {CLUSTER: int}, IDS), []
     files = progress.track(find_files([truth], "hits"), "scoring")
     for cloud in _distinct(read_clouds(files, [], layout, labelled=True)):
         if not len(cloud.point_id):
             continue
-        answer = found.get(cloud.event_id)
-        if answer is None or np.any((rows := rows_of(cloud.point_id, answer.point_id)) < 0):
+        answer = found.take(cloud.event_id, cloud.source)
+        if answer is None or np.any((rows := rows_of(cloud.point_id, answer[POINT])) < 0):
             raise GyrotrackError(
                 f"{result}: lacks points of {cloud.source}; list noise with {CLUSTER} {NOISE}"
             )
-        tallies.append(labelled(cloud).tally(np.maximum(answer.values[rows, 0], NOISE)))
+        tallies.append(labelled(cloud).tally(np.maximum(answer[CLUSTER][rows], NOISE)))
     if not any(event.particles for event in tallies):
         raise GyrotrackError(f"{truth}: has no cluster with any weight, so there is no score")
     return for_clusters(summarise(tallies))

@@ -1,5 +1,6 @@
 """Writes that appear whole or not at all."""
 
+import glob
 import os
 import secrets
 import shutil
@@ -38,6 +39,18 @@ def atomic(path: Path, replace_folder: bool = False) -> Iterator[Path]:
         else:
             draft.replace(path)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        _remove(draft)
+
+
+def remove_drafts(path: Path) -> None:
+    """Clear away what killed runs left of `path`. Call it only once `path` is written."""
+    path = path.resolve()
+    for suffix in ("partial", "old"):
+        for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.{suffix}"):
+            _remove(draft)
+
+
+def _remove(draft: Path) -> None:
+    if draft.is_dir():
+        shutil.rmtree(draft)
+    draft.unlink(missing_ok=True)

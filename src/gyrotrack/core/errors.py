@@ -10,9 +10,9 @@ class GyrotrackError(ValueError):
 
 
 @contextmanager
-def blame(source: object, *kinds: type[BaseException]) -> Iterator[None]:
-    """Re-raise our errors, and those of `kinds`, as one line that starts with `source`."""
-    caught: tuple[type[BaseException], ...] = (GyrotrackError, *kinds)
+def blame(source: object, *kinds: type[BaseException], ours: bool = True) -> Iterator[None]:
+    """Re-raise errors of `kinds`, and by default `ours` too, as one line that starts with `source`."""
+    caught: tuple[type[BaseException], ...] = (GyrotrackError, *kinds) if ours else kinds
     try:
         yield
     except caught as error:

@@ -48,7 +48,9 @@ class Particles:
 def claim_event(sources: dict[int, str], event_id: int, source: str) -> None:
     """Note where an event came from. A second of the same number is refused, since a result would merge them."""
     if event_id in sources:
-        raise GyrotrackError(f"{source}: is event {event_id}, as is {sources[event_id]}; run them apart")
+        raise GyrotrackError(
+            f"{source}: is event {event_id}, as is {sources[event_id]}; run them apart, or pass --number-by-file"
+        )
     sources[event_id] = source
 
 

@@ -8,7 +8,8 @@ from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.archives import File, Member, is_archive, members
 from gyrotrack.io.shards import unmarked, whole_or_shards
-from gyrotrack.io.tables import TABLE_SUFFIXES, check_table_name
+from gyrotrack.io.tables import TABLE_SUFFIXES
+from gyrotrack.io.writers import check_table_name
 
 _PARTS = "hits|truth|particles[a-z_]*|cells|measurements|spacepoint|measurement-simhit-map"
 _EVENT_FILE = re.compile(rf"(event\d+)-({_PARTS})(\.csv|\.csv\.gz|\.parquet)", re.IGNORECASE)
@@ -122,6 +123,11 @@ def beside(file: File, part: str) -> File | None:
     match = _EVENT_FILE.fullmatch(file.name)
     names = [f"{match[1]}-{part}{suffix}" for suffix in (match[3], ".csv", ".csv.gz")] if match else []
     return next((file.with_name(name) for name in names if file.with_name(name).exists()), None)
+
+
+def companions(file: File) -> list[File]:
+    """The other files that finding may read along with this one."""
+    return [cells] if (cells := beside(file, "cells")) else []
 
 
 def needed_beside(file: File, part: str) -> File:

@@ -25,7 +25,7 @@ def open_hdf5(file: File, name: str | None) -> Table:
     """The group or array at the path `name`, or else the only group that has arrays."""
     with _opened(file) as root:
         groups = _groups(root)
-        chosen = "/" + name.strip("/") if name else next(iter(groups)) if len(groups) == 1 else None
+        chosen = "/" + name.strip("/") if name else next(iter(groups)) if len(groups) == 1 else ""
         arrays = {dataset.name: dataset for group in groups.values() for dataset in group}
         if chosen not in groups and chosen not in arrays:
             raise GyrotrackError(f"choose one of its groups with --tree: {listing(groups)}")
@@ -57,9 +57,9 @@ def _groups(root: h5py.File) -> dict[str, list[h5py.Dataset]]:
     groups: dict[str, list[h5py.Dataset]] = {}
 
     def visit(path: str, node: Any) -> None:
-        if isinstance(node, h5py.Dataset) and node.shape and not (node.external or node.is_virtual):
-            if not re.search(r"(^|/)(_i_table|meta)/", path):
-                groups.setdefault(node.parent.name, []).append(node)
+        own = isinstance(node, h5py.Dataset) and node.shape and not (node.external or node.is_virtual)
+        if own and not re.search(r"(^|/)(_i_table|meta)/", path):
+            groups.setdefault(node.parent.name, []).append(node)
 
     root.visititems(visit)
     return groups

@@ -125,7 +125,7 @@ def _has_particle_rows(table: Table) -> bool:
 def _by_jet(table: Table) -> Table:
     """A run of rows with one `jet_id` becomes one row."""
     keys = {name: int for name in _KEYS if name in table.columns}
-    heads, starts, rows = [], [], 0
+    heads, starts, rows = list[np.ndarray](), [], 0
     for batch in read_rows(table, keys):
         ids = np.stack(list(batch.columns.values()), 1)
         new = np.flatnonzero((ids != np.r_[heads[-1][-1:] if heads else ids[:1] + 1, ids[:-1]]).any(1))

@@ -13,20 +13,28 @@ from gyrotrack.io.hits import NO_TRACK
 from gyrotrack.io.shards import whole_or_shards
 from gyrotrack.io.tables import BATCH_ROWS, DAMAGE, Columns, open_table, without_empty_rows
 
-_WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_index", "entry")
+_WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_index", "entry", "label")
 
 
 def read_result(path: Path) -> pa.Table:
     """All of it. From text, ids come as integers and the other columns as floats."""
-    tables = []
+    tables = list(result_tables(path))
+    with blame(path, pa.ArrowException, ours=False):
+        return pa.concat_tables(tables)
+
+
+def result_tables(path: Path) -> Iterator[pa.Table]:
+    """Its rows a batch at a time, or one empty table if there are none."""
+    empty = True
     for file in whole_or_shards(path):
         with blame(file, *DAMAGE):
             table = open_table(file, _WHOLE)
             types = {name: pa.int64() if name in _WHOLE else pa.float64() for name in table.columns if name}
-            batches = list(map(without_empty_rows, table.read(types, BATCH_ROWS)))
-            tables.append(pa.Table.from_batches(batches) if batches else pa.schema(types).empty_table())
-    with blame(path, pa.ArrowException):
-        return pa.concat_tables([table for table in tables if len(table)] or tables[:1])
+            for batch in table.read(types, BATCH_ROWS):
+                empty = False
+                yield pa.table(without_empty_rows(batch))
+    if empty:
+        yield pa.schema(types).empty_table()
 
 
 def event_rows(

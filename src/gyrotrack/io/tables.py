@@ -30,7 +30,7 @@ _NO_ID = 2**64 - 1  # what ACTS writes for none
 
 
 class Rows(NamedTuple):
-    """A batch. With `sizes` (rows,), some columns hold lists of those lengths, end to end, and the rest are `per_row`."""
+    """A batch. With `sizes` (rows,), `columns` hold lists of those lengths end to end, and the rest are `per_row`."""
 
     columns: Columns
     sizes: np.ndarray | None

@@ -1,50 +1,97 @@
-"""Finding tracks from files to a file."""
+"""Finding and fitting tracks, from files to a file."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from gyrotrack.core.errors import blame
 from gyrotrack.core.events import NOISE, Hits, claim_event
 from gyrotrack.core.kernels import announcing_compilation
+from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.hits import SUBMISSION, WITH_PROBABILITY, read_hits
-from gyrotrack.io.tables import PARQUET_SUFFIXES, File, table_writer
+from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.results import TrackResult
+from gyrotrack.io.tables import File
+from gyrotrack.io.writers import Append, is_csv, table_writer
+from gyrotrack.tracking.fit import COLUMNS
 from gyrotrack.tracking.tracker import Tracker
 
 
+def result_schema(output: Path) -> pa.Schema:
+    """CSV is a TrackML submission, which may have no further column."""
+    return SUBMISSION if is_csv(output) else WITH_PROBABILITY
+
+
+def fit_schema() -> pa.Schema:
+    return pa.schema([("event_id", pa.int64()), *((n, pa.from_numpy_dtype(t)) for n, t in COLUMNS.items())])
+
+
 def find_tracks(
-    tracker: Tracker, files: Sequence[File], output: Path, progress: Progress = SILENT
+    tracker: Tracker,
+    files: Sequence[File],
+    output: Path,
+    progress: Progress = SILENT,
+    names: Names = AS_GIVEN,
 ) -> dict[str, int]:
     """Write a row for each hit of `files`, in their order, and return the totals."""
-    totals, sources = {"events": 0, "hits": 0, "tracks": 0}, dict[int, str]()
-    schema = WITH_PROBABILITY if output.name.lower().endswith(PARQUET_SUFFIXES) else SUBMISSION
-    with table_writer(output, schema) as append, announcing_compilation(progress):
-        for number, hits in enumerate(_events(files, progress)):
-            event_id = number if hits.event_id is None else hits.event_id
-            claim_event(sources, event_id, hits.source)
-            with blame(hits.source):
-                labels, probability = tracker.find_with_probability(hits.xyz)
-            ids = {
-                "event_id": np.full(len(labels), event_id),
-                "hit_id": hits.hit_id,
-                "track_id": labels - NOISE,
-            }
-            append(ids | {"probability": probability})
-            totals["events"] += 1
-            totals["hits"] += len(labels)
-            totals["tracks"] += int(labels.max(initial=NOISE)) + 1
+    events = (hits for hits, _ in _events(files, tracker.extra_inputs, names, progress))
+    with table_writer(output, result_schema(output)) as append, announcing_compilation(progress):
+        return write_tracks(tracker, events, append)
+
+
+def write_tracks(
+    tracker: Tracker, events: Iterable[Hits], append: Append, append_fits: Append | None = None
+) -> dict[str, int]:
+    totals = {"events": 0, "hits": 0, "tracks": 0}
+    for hits in events:
+        with blame(hits.source):
+            labels, probability = tracker.find_with_probability(hits.xyz, hits.extra)
+        ids = {"event_id": np.full(len(labels), hits.event_id or 0), "hit_id": hits.hit_id}
+        append(ids | {"track_id": labels - NOISE, "probability": probability})
+        if append_fits:
+            _fit(tracker, hits, labels, append_fits)
+        totals["events"] += 1
+        totals["hits"] += len(labels)
+        totals["tracks"] += int(labels.max(initial=NOISE)) + 1
     return totals
 
 
-def _events(files: Sequence[File], progress: Progress) -> Iterator[Hits]:
-    """Each file is read while the one before it is tracked."""
-    with ThreadPoolExecutor(1) as reader:
-        upcoming = reader.submit(list, read_hits(files[0]))
-        for position in progress.track(range(len(files)), "files"):
-            events = upcoming.result()
-            if position + 1 < len(files):
-                upcoming = reader.submit(list, read_hits(files[position + 1]))
-            yield from progress.track(events, "events") if len(events) > 1 else events
+def fit_tracks(
+    tracker: Tracker,
+    files: Sequence[File],
+    result: Path,
+    output: Path,
+    progress: Progress = SILENT,
+    names: Names = AS_GIVEN,
+) -> dict[str, int]:
+    """Write a row for each track that `result`, or its shards, has in the events of `files`."""
+    found, totals = TrackResult(result), {"events": 0, "tracks": 0}
+    with table_writer(output, fit_schema()) as append, announcing_compilation(progress):
+        for hits, as_read in _events(files, (), names, progress):
+            labels = found.labels(hits if len(files) > 1 else as_read) + NOISE
+            totals["events"] += 1
+            totals["tracks"] += _fit(tracker, hits, labels, append)
+    return totals
+
+
+def _fit(tracker: Tracker, hits: Hits, labels: np.ndarray, append: Append) -> int:
+    with blame(hits.source):
+        fits = tracker.fit(hits.xyz, labels)
+    count = len(fits["track_id"])
+    append(fits | {"event_id": np.full(count, hits.event_id or 0), "track_id": fits["track_id"] - NOISE})
+    return count
+
+
+def _events(
+    files: Sequence[File], extra: Sequence[str], names: Names, progress: Progress
+) -> Iterator[tuple[Hits, Hits]]:
+    """Each event with its number and as it was read, which happens while the one before is worked on."""
+    sources: dict[int, str] = {}
+    placed = ((i, hits) for i, file in enumerate(files) for hits in read_hits(file, extra, names, i))
+    for position, hits in progress.track(ahead(placed), "events"):
+        claim_event(sources, number := position if hits.event_id is None else hits.event_id, hits.source)
+        yield replace(hits, event_id=number), hits

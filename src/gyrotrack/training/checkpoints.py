@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.atomic import atomic
+from gyrotrack.training.team import is_leader, size
 
 
 class Workspace:
@@ -17,7 +18,7 @@ class Workspace:
 
     def __init__(self, destination: Path, job: object) -> None:
         destination = destination.resolve()
-        digest = hashlib.sha256(msgspec.json.encode(job)).hexdigest()[:16]
+        digest = hashlib.sha256(msgspec.json.encode(job if size() == 1 else (job, size()))).hexdigest()[:16]
         self.folder = destination.with_name(f"{destination.name}.unfinished") / digest
 
     def checkpoint(self, name: str) -> Path:
@@ -25,6 +26,8 @@ class Workspace:
 
     def discard(self) -> None:
         """Call once the destination is written."""
+        if not is_leader():
+            return
         shutil.rmtree(self.folder, ignore_errors=True)
         if self.folder.parent.is_dir() and not any(self.folder.parent.iterdir()):
             self.folder.parent.rmdir()

@@ -8,9 +8,10 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from gyrotrack.core.atomic import atomic, refuse_existing
+from gyrotrack.core.atomic import atomic, refuse_existing, remove_drafts
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.settings import PRESETS
+from gyrotrack.training.team import is_leader
 
 FORMAT_VERSION = 1
 CARD, WEIGHTS = "model.json", "weights.safetensors"
@@ -36,6 +37,8 @@ def save_model(
     folder: Path, job: str, card: Any, tensors: dict[str, Tensor], overwrite: bool = False
 ) -> None:
     """Write a model of `job` whole or not at all. `card` is a struct: settings, inputs, how it was trained."""
+    if not is_leader():
+        return
     check_destination(folder, overwrite)
     with atomic(folder, replace_folder=overwrite) as draft:
         draft.mkdir()
@@ -43,10 +46,11 @@ def save_model(
         (draft / CARD).write_bytes(msgspec.json.format(header) + b"\n")
         plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
         (draft / WEIGHTS).write_bytes(safetensors.torch.save(plain))
+    remove_drafts(folder)
 
 
-def load_model(model: str | Path, job: str, card: type[C]) -> tuple[C, dict[str, Tensor]]:
-    """The card and tensors of a folder, or of the shipped model `presets/<job>/<model>` if it is a string."""
+def model_folder(model: str | Path, job: str) -> Path:
+    """A folder as it is, or the shipped model `presets/<job>/<model>` if a string names one."""
     shipped = {file.parent.name: file.parent for file in sorted((PRESETS / job).glob(f"*/{CARD}"))}
     folder = shipped.get(model, Path(model)) if isinstance(model, str) else model
     if (Path(model) / CARD).is_file() and not folder.samefile(model):
@@ -57,6 +61,12 @@ def load_model(model: str | Path, job: str, card: type[C]) -> tuple[C, dict[str,
         raise GyrotrackError(
             f"{model}: no such model; use {', '.join(shipped)} or a folder with {CARD} in it"
         )
+    return folder
+
+
+def load_model(model: str | Path, job: str, card: type[C]) -> tuple[C, dict[str, Tensor]]:
+    """The card and tensors of a folder or a shipped model."""
+    folder = model_folder(model, job)
     with blame(folder / CARD, msgspec.MsgspecError, OSError):
         header = msgspec.json.decode((folder / CARD).read_bytes(), type=_Header)
         if header.format_version > FORMAT_VERSION:

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import msgspec
 import numpy as np
@@ -15,6 +15,10 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import Settings
 from gyrotrack.training.checkpoints import load_checkpoint, save_checkpoint
+from gyrotrack.training.team import fabric_for, is_leader, size
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
 
 CHECKPOINT_SECONDS = 20.0  # the most work that a kill can cost
 WARM_UP = 0.05  # share of the steps over which the learning rate rises
@@ -58,12 +62,13 @@ def fit(
 
     If `draw` instead puts each batch into the same tensors, and `loss` uses neither argument, a GPU replays
     the whole step as one CUDA graph.
-    """
-    from lightning_fabric import Fabric  # takes seconds, and inference imports this module's settings
 
+    In a team of n processes, each takes one of n successive steps, and their mean gradient makes one update.
+    Only the leader's `progress` sees the steps, and may end them early; the others follow its model's buffers.
+    """
     parameters = list(model.parameters())
     device = parameters[0].device
-    fabric = Fabric(accelerator=device.type, devices=[device.index] if device.type == "cuda" else 1)
+    fabric, team = fabric_for(device), size()
     optimizer = optimizer or torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
     first = load_checkpoint(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else 0
     generator, saved_at = torch.Generator(device), time.monotonic()
@@ -73,27 +78,61 @@ def fit(
         optimizer.zero_grad()
         value = loss(step, generator)
         fabric.backward(value.sum())
+        if team > 1:
+            value = _average(fabric, parameters, value.detach())
         if max_norm is not None:
             _clip([p.grad for p in parameters if p.grad is not None], value.numel(), max_norm)
         optimizer.step()
         return value.detach()
 
     with torch.enable_grad(), torch.cuda.device(device.index if device.type == "cuda" else -1):
-        advance = _Replayed(update) if draw and device.type == "cuda" else update
-        for step in progress.track(range(first, schedule.steps), label):
+        advance = _Replayed(update) if draw and device.type == "cuda" and team == 1 else update
+        steps = range(first, schedule.steps, team)
+        for turn in (
+            _in_step(fabric, model, steps, progress, label) if team > 1 else progress.track(steps, label)
+        ):
+            step = turn + fabric.global_rank
             generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
-            rate.fill_(schedule.rate(step))
+            rate.fill_(schedule.rate(turn))
             if draw:
                 draw(step, generator)
             value = advance(step)
-            if step + 1 == schedule.steps or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            if is_leader() and (turn == steps[-1] or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 if not value.isfinite().any():
                     raise GyrotrackError(
                         f"{label}: the loss is {value.sum().item()}; lower the learning rate"
                     )
                 if checkpoint:
-                    save_checkpoint(checkpoint, step + 1, model, optimizer)
+                    save_checkpoint(checkpoint, turn + team, model, optimizer)
                 saved_at = time.monotonic()
+
+
+def _in_step(
+    fabric: "Fabric", model: nn.Module, steps: range, progress: Progress, label: str
+) -> Iterator[int]:
+    """The leader's steps in every process. All start from its weights, and have its buffers at each step."""
+    coming = iter(progress.track(steps, label) if is_leader() else ())
+    shared = dict(model.state_dict())
+    fabric.barrier()  # all have read the checkpoint before the leader can write the next
+    while True:
+        step, values = fabric.broadcast((next(coming, None), {n: t.cpu() for n, t in shared.items()}))
+        for name, tensor in shared.items():
+            tensor.copy_(values[name])
+        if step is None:
+            return
+        yield step
+        shared = {name: buffer.detach() for name, buffer in model.named_buffers()}
+
+
+def _average(fabric: "Fabric", parameters: list[nn.Parameter], loss: Tensor) -> Tensor:
+    """Replace each gradient by the team's mean, in one exchange, and return the mean loss."""
+    used = loss.new_tensor([p.grad is not None for p in parameters])
+    pieces = [used, loss, *(torch.zeros_like(p) if p.grad is None else p.grad for p in parameters)]
+    mean = cast(Tensor, fabric.all_reduce(torch.cat([piece.flatten() for piece in pieces])))
+    used, mean_loss, *gradients = mean.split([piece.numel() for piece in pieces])
+    for parameter, gradient, share in zip(parameters, gradients, used.tolist(), strict=True):
+        parameter.grad = torch.empty_like(parameter).copy_(gradient.view_as(parameter)) if share else None
+    return mean_loss.view_as(loss)
 
 
 def _clip(gradients: list[Tensor], copies: int, max_norm: float) -> None:

@@ -1,7 +1,8 @@
 """Labelled samples of any size, made in independent pieces over all cores."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import awkward as ak
@@ -14,6 +15,7 @@ from gyrotrack.core.devices import allowed_cores
 from gyrotrack.core.errors import GyrotrackError, require_extra
 from gyrotrack.core.processes import map_processes
 from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.io.writers import Append, gathering
 from gyrotrack.jets.simulation.collisions import PROCESSES, Collider
 from gyrotrack.jets.simulation.detector import detect
 from gyrotrack.jets.simulation.reconstruction import find_jets
@@ -21,6 +23,8 @@ from gyrotrack.jets.simulation.reconstruction import find_jets
 PIECE_JETS = 2000  # two seconds of work, against a tenth of one to start Pythia
 EVENTS_AT_ONCE = 250  # enough to hide the cost of each array operation
 ROW_GROUP_JETS = 20_000  # about 20 MB: what a reader holds at a time
+
+Piece = tuple[str, int, int, int]  # the class, how many jets, the seed, and how many of the class come before
 
 
 def simulate_jets(
@@ -34,28 +38,48 @@ def simulate_jets(
     progress: Progress = SILENT,
 ) -> None:
     """Write `jets` jets of each class, shuffled, as JetClass Parquet. `workers` does not change them."""
-    output, classes = Path(output), list(dict.fromkeys(classes))
+    output = Path(output)
+    tasks = pieces(output, classes, jets, seed)
+    if not overwrite:
+        refuse_existing(output)
+    made = map_processes(simulate_piece, tasks, min(workers or allowed_cores(), len(tasks)))
+    with shuffling_writer(seed, len(set(classes)), output, jet_schema()) as append:
+        for piece in progress.track(made, "simulating", len(tasks)):
+            append(piece)
+
+
+def pieces(output: Path, classes: Sequence[str], jets: int, seed: int) -> list[Piece]:
+    """The independent pieces of a sample, once it is known that it can be made."""
+    classes = list(dict.fromkeys(classes))
     if not classes or set(classes) - set(PROCESSES):
         raise GyrotrackError(f"cannot simulate {','.join(classes)!r}; choose from {', '.join(PROCESSES)}")
     if output.suffix != ".parquet" or jets < 1:
         raise GyrotrackError(f"{output}: expected a name that ends in .parquet, and at least one jet")
     require_extra("simulate", "pythia8mc", "fastjet")
-    if not overwrite:
-        refuse_existing(output)
     starts = range(0, jets, PIECE_JETS)
-    jobs = [(name, min(PIECE_JETS, jets - start), seed, start) for start in starts for name in classes]
-    made = map_processes(_piece, jobs, min(workers or allowed_cores(), len(jobs)))
-    pieces = iter(progress.track(made, "simulating", len(jobs)))
-    per_group = len(classes) * max(1, ROW_GROUP_JETS // (PIECE_JETS * len(classes)))
-    rng, group = np.random.default_rng(seed), list(islice(pieces, per_group))
+    return [(name, min(PIECE_JETS, jets - start), seed, start) for start in starts for name in classes]
+
+
+@cache
+def jet_schema() -> pa.Schema:
+    """Whatever branches the detector gives, as one jet shows them."""
+    return simulate_piece(("QCD", 1, 0, 0)).schema
+
+
+@contextmanager
+def shuffling_writer(seed: int, classes: int, output: Path, schema: pa.Schema) -> Iterator[Append]:
+    """Each row group mixes whole turns of the classes' pieces."""
+    rng, turn = np.random.default_rng(seed), PIECE_JETS * classes
+
+    def write(table: pa.Table) -> None:
+        writer.write_table(table.take(rng.permutation(len(table))))
+
     with (
         atomic(output) as draft,
-        pq.ParquetWriter(draft, group[0].schema, **parquet_encoding(group[0])) as writer,
+        pq.ParquetWriter(draft, schema, **parquet_encoding(schema.empty_table())) as writer,
+        gathering(write, schema, turn * max(1, ROW_GROUP_JETS // turn)) as append,
     ):
-        while group:
-            table = pa.concat_tables(group)
-            writer.write_table(table.take(rng.permutation(len(table))))
-            group = list(islice(pieces, per_group))
+        yield append
 
 
 def parquet_encoding(table: pa.Table) -> dict[str, list[str]]:
@@ -64,7 +88,7 @@ def parquet_encoding(table: pa.Table) -> dict[str, list[str]]:
     return {"use_dictionary": [f"{name}.list.element" for name in repeating]}
 
 
-def _piece(job: tuple[str, int, int, int]) -> pa.Table:
+def simulate_piece(job: Piece) -> pa.Table:
     name, wanted, seed, start = job
     rng = np.random.default_rng([seed, list(PROCESSES).index(name), start])
     collider, found, count = Collider(PROCESSES[name], rng), [], 0

@@ -55,22 +55,23 @@ def simulate(
     """Write the events with these `numbers` into `folder`, and return how many hits they have."""
     require_extra("simulate", "acts", "pythia8mc")
     for number in () if overwrite else numbers:
-        refuse_existing(_file(folder, number, "hits"))
+        refuse_existing(event_file(folder, number, "hits"))
     workers = min(workers or allowed_cores(), len(numbers))
-    written = map_processes(partial(_write_event, folder, conditions), numbers, workers)
+    written = map_processes(partial(write_event, folder, conditions), numbers, workers)
     return sum(progress.track(written, "simulating", len(numbers)))
 
 
-def _file(folder: Path, number: int, part: str) -> Path:
+def event_file(folder: Path, number: int, part: str) -> Path:
     return folder / f"event{number:09d}-{part}.csv"
 
 
-def _write_event(folder: Path, conditions: Conditions, number: int) -> int:
+def write_event(folder: Path, conditions: Conditions, number: int) -> int:
+    """Returns its number of hits."""
     tables = simulate_event(conditions, number)
-    _file(folder, number, "hits").unlink(missing_ok=True)  # old hits must never stand beside new truth
+    event_file(folder, number, "hits").unlink(missing_ok=True)  # old hits must never stand beside new truth
     for part in PARTS:
         table = {n: c.astype(np.float32) if c.dtype.kind == "f" else c for n, c in tables[part].items()}
-        write_table(_file(folder, number, part), table)
+        write_table(event_file(folder, number, part), table)
     return len(tables["hits"]["hit_id"])
 
 
