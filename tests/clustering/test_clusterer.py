@@ -1,5 +1,7 @@
+import awkward as ak
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pytest
 import safetensors.torch
 import torch
@@ -145,3 +147,12 @@ def test_a_batch_with_no_edges_has_no_loss(model):
 def test_the_rate_swings_between_its_bounds_and_ends_at_the_lower():
     plan = TrainingSettings(learning_rate=1e-4, final_learning_rate=1e-5, cycles=3)
     assert [plan.rate(done) for done in (0, 0.2, 0.4, 1)] == pytest.approx([0, 1e-5, 1e-4, 1e-5])
+
+
+def test_points_and_labels_may_be_any_kind_of_array_or_table(model):
+    points, label = UNSEEN[0]
+    columns = dict(zip("xy", points.T, strict=True))
+    for given in (torch.tensor(points, requires_grad=True), pa.table(columns), ak.Array(columns)):
+        assert same_partition(model.find(given), model.find(points))
+    for given in (torch.tensor(label), pa.chunked_array([label]), ak.Array(label)):
+        assert same_partition(Labelled.of(points, given).label, label)

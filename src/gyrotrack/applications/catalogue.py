@@ -100,17 +100,21 @@ def simulate_piece(name: str, seed: int, numbers: range) -> Columns:
 def tune_baseline(
     chosen: Application, clouds: Sequence[Labelled], progress: Progress = SILENT
 ) -> dict[str, Any]:
-    """The baseline's best parameters for `clouds`: each in turn moves to its best value, from the grid's middle."""
+    """The baseline's best parameters for `clouds`."""
 
-    @cache
     def score(*values: Any) -> float:
         return summarise(
             [c.tally(chosen.baseline(c.values.astype(float), *values)) for c in clouds if len(c.label)]
         )["score"]
 
-    best = {name: values[(len(values) - 1) // 2] for name, values in chosen.grid.items()}
+    return best_on_grid(score, chosen.grid, progress)
+
+
+def best_on_grid(
+    score: Callable[..., float], grid: Mapping[str, Sequence[Any]], progress: Progress = SILENT
+) -> dict[str, Any]:
+    """From the grid's middle, each of `score`'s parameters in turn moves to its best value."""
+    known, best = cache(score), {name: values[(len(values) - 1) // 2] for name, values in grid.items()}
     for name in progress.track(list(best) * TUNING_PASSES, "tuning the baseline"):
-        best = max(
-            (best | {name: value} for value in chosen.grid[name]), key=lambda tried: score(*tried.values())
-        )
+        best = max((best | {name: value} for value in grid[name]), key=lambda tried: known(*tried.values()))
     return best

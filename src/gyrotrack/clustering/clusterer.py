@@ -1,6 +1,7 @@
 """HyperTrack for any labelled point clouds."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from gyrotrack.clustering.graphs import Graph, GraphMaker, under
-from gyrotrack.clustering.inputs import Inputs, canonical_order, column_names
+from gyrotrack.clustering.inputs import Inputs, canonical_order
 from gyrotrack.clustering.labelled import Labelled
 from gyrotrack.clustering.learning.train import train
 from gyrotrack.clustering.model import Card, Model
@@ -22,6 +23,7 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
 from gyrotrack.core.threads import use_threads
+from gyrotrack.io.memory import as_array, column_names
 from gyrotrack.training.folders import load_model, save_model
 
 
@@ -134,5 +136,5 @@ def _with_coordinates(inputs: Inputs, clouds: Sequence[Any]) -> Inputs:
     if (names := column_names(clouds[0])) is not None:
         return replace(inputs, coordinates=tuple(name for name in names if name not in inputs.columns))
     with blame("each cloud must be an (n, d) array", ValueError):
-        width = max(np.shape(cloud)[-1] if np.ndim(cloud) == 2 else 1 for cloud in clouds[:10])
+        width = max(array.shape[1] if array.ndim == 2 else 1 for array in map(as_array, islice(clouds, 10)))
     return replace(inputs, coordinates=tuple(f"x{i}" for i in range(width - len(inputs.columns))))

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.settings import Settings
+from gyrotrack.io.memory import as_points, column_names
 
 # A cloud is foreign if this share of it lies further than this many training ranges outside that range.
 FOREIGN_SHARE, FOREIGN_MARGIN, FOREIGN_POINTS = 0.1, 0.25, 20
@@ -53,30 +54,20 @@ class Inputs(Settings, frozen=True):
         return signs
 
     def table(self, points: Any) -> np.ndarray:
-        """(n, columns) floats from an array, or from a dict, data frame or record array with our columns."""
+        """(n, columns) floats from any array, or any table in memory that has our columns."""
         wanted, names = self.columns, column_names(points)
         expected = f"the model reads {', '.join(wanted)}, in that order"
         if missing := [name for name in wanted if names is not None and name not in names]:
             raise GyrotrackError(f"has no column {', '.join(missing)}; {expected}")
         if names is not None and names != wanted:
             raise GyrotrackError(f"has the columns {', '.join(names)}; {expected}")
-        with blame("points must be numbers", TypeError, ValueError):
-            rows = points if names is None else np.stack([np.asarray(points[name]) for name in names], 1)
-            array = np.asarray(rows, np.float64)
+        array = as_points(points, wanted)
         if array.shape != (0,) and (array.ndim != 2 or array.shape[1] != len(wanted)):
             raise GyrotrackError(f"has the shape {array.shape}, not (n, {len(wanted)}); {expected}")
         array = array.reshape(-1, len(wanted))
         if len(bad := np.argwhere(~np.isfinite(array))):
             raise GyrotrackError(f"{wanted[bad[0, 1]]} is not finite at index {bad[0, 0]}")
         return array
-
-
-def column_names(points: Any) -> tuple[str, ...] | None:
-    """The names that `points` carries, if it is a dict, a data frame or a record array."""
-    names = (
-        points.keys() if hasattr(points, "keys") else getattr(getattr(points, "dtype", None), "names", None)
-    )
-    return None if names is None else tuple(map(str, names))
 
 
 class Scaling(msgspec.Struct, frozen=True):

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from gyrotrack.clustering.score import Tally, tally
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.events import NOISE
+from gyrotrack.io.memory import as_array
 
 
 class Labelled(NamedTuple):
@@ -24,11 +25,11 @@ class Labelled(NamedTuple):
     ) -> "Labelled":
         """From any integers or strings. Noise has no weight, and other points 1 unless `weights` are given."""
         with blame("labels must be integers or strings, and weights numbers", TypeError, ValueError):
-            labels = np.asarray(labels)
+            labels = as_array(labels)
             names, which = np.unique(
                 labels.astype(str) if labels.dtype == object else labels, return_inverse=True
             )
-            weight = np.ones(labels.shape) if weights is None else np.asarray(weights, np.float64)
+            weight = np.ones(labels.shape) if weights is None else as_array(weights).astype(np.float64)
         if not labels.shape == weight.shape == (len(values),):
             raise GyrotrackError(
                 f"has {len(values)} points, but labels of shape {labels.shape} and weights of shape {weight.shape}"

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 from gyrotrack.core.atomic import atomic, refuse_existing
 from gyrotrack.core.errors import GyrotrackError
 
-PAGE, DPI = "index.html", 100
+PAGE, DPI, SLIDE_DPI = "index.html", 100, 180
 _MARK = '<meta name="generator" content="gyrotrack">'
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
-img { max-width: 100% } div { overflow-x: auto }
+img { max-width: 100% } .table { overflow-x: auto } p { overflow-wrap: anywhere }
+.gallery { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr)); gap: .75rem }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; margin: 1rem 0 }
 th, td { padding: .15rem .6rem; text-align: right; border-bottom: 1px solid #ddd }
 """
@@ -32,14 +33,22 @@ class Page:
     def section(self, heading: str, text: str) -> None:
         self.parts.append(f"<h2>{escape(heading)}</h2>\n<p>{escape(text)}</p>")
 
-    def plot(self, name: str, figure: Figure) -> None:
+    def plot(self, name: str, figure: Figure, dpi: int = DPI) -> None:
         stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:100]
         file = self.folder / f"{stem}.png"
         if file.exists():
             file = file.with_stem(f"{stem}-{len(self.parts)}")
-        figure.savefig(file, dpi=DPI)
+        figure.savefig(file, dpi=dpi)
         data = base64.b64encode(file.read_bytes()).decode()
         self.parts.append(f'<img alt="{escape(name)}" src="data:image/png;base64,{data}">')
+
+    def gallery(self, figures: Iterable[tuple[str, Figure | None]]) -> None:
+        """Small plots side by side, each fine enough for a slide."""
+        self.parts.append('<div class="gallery">')
+        for name, figure in figures:
+            if figure:
+                self.plot(name, figure, SLIDE_DPI)
+        self.parts.append("</div>")
 
     def table(self, rows: Sequence[Mapping[str, object]]) -> None:
         def line(tag: str, cells: Sequence[object]) -> str:
@@ -52,7 +61,7 @@ class Page:
         names = list(dict.fromkeys(name for row in rows for name in row))
         lines = [line("th", [name.replace("_", " ") for name in names])]
         lines += [line("td", [row.get(name) for name in names]) for row in rows]
-        self.parts.append("<div><table>\n" + "\n".join(lines) + "\n</table></div>")
+        self.parts.append('<div class="table"><table>\n' + "\n".join(lines) + "\n</table></div>")
 
 
 @contextmanager
@@ -67,6 +76,7 @@ def report_folder(folder: Path, title: str, overwrite: bool) -> Iterator[Page]:
         page = Page(draft)
         yield page
         head = f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n{_MARK}'
+        head += '\n<meta name="viewport" content="width=device-width, initial-scale=1">'
         head += f"\n<title>{escape(title)}</title>"
         body = "\n".join(
             [head, f"<style>{_STYLE}</style>", f"<h1>{escape(title)}</h1>", *page.parts, "</html>\n"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.files import read_examples
+from gyrotrack.clustering.labelled import Labelled
 from gyrotrack.clustering.learning.train import digest, train
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.devices import pick_device
@@ -30,11 +31,27 @@ def train_folder(
 ) -> Clusterer:
     """After a kill, the same call carries on from its checkpoint in `<folder>.unfinished`."""
     settings.inputs.check()
-    place = pick_device(device)
+    pick_device(device)
     check_destination(folder, overwrite)
     clouds = read_examples(data, settings.inputs.columns, layout, progress)
+    with blame(", ".join(map(str, data[:3]))):
+        return train_into(folder, clouds, settings, seed, device, threads, overwrite, progress)
+
+
+def train_into(
+    folder: Path,
+    clouds: Sequence[Labelled],
+    settings: ClustererSettings,
+    seed: int,
+    device: str,
+    threads: int | None,
+    overwrite: bool,
+    progress: Progress,
+) -> Clusterer:
+    """`train_folder`, for clouds in memory."""
+    place = pick_device(device)
     workspace = Workspace(folder, (settings, seed, place.type, digest(clouds)))
-    with use_threads(threads), blame(", ".join(map(str, data[:3]))):
+    with use_threads(threads):
         model = Clusterer(
             train(clouds, settings, seed, place, workspace.checkpoint("networks"), progress), threads
         )

@@ -22,6 +22,7 @@ from gyrotrack.clustering.settings import ENDLESS, ClustererSettings
 from gyrotrack.clustering.walks import Micrographs
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.training import team
 from gyrotrack.training.loop import Schedule, fit
 
 GATE_STEPS = 25  # between looks at the AUC
@@ -120,7 +121,8 @@ class Lesson(Progress):
     def _batch(self, step: int) -> Batch:
         if self.network.device.type == "cpu":
             return self._build(step, self.history.done(step))
-        for later in range(step + len(self._coming), step + BATCHES_AHEAD):
+        stride = team.size()  # the steps between are other processes'
+        for later in range(step + len(self._coming) * stride, step + BATCHES_AHEAD * stride, stride):
             self._coming[later] = self._builders.submit(self._build, later, self.history.done(later))
         return self._coming.pop(step).result().to(self.network.device)
 

@@ -1,0 +1,1 @@
+"""Pile-up decomposition: fitted tracks into collisions."""

@@ -1,0 +1,177 @@
+import os
+import shutil
+from html import escape
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from gyrotrack import GyrotrackError, Tracker
+from gyrotrack.io.names import AS_GIVEN
+from gyrotrack.io.tables import read_table, write_table
+from gyrotrack.reports import event_display, page
+from gyrotrack.reports.track_events import read_events
+from gyrotrack.reports.track_plots import wilson_errors
+from gyrotrack.reports.tracks import report_tracks
+from gyrotrack.tracking.files import find_tracks
+
+NASTY = "<img src=x onerror=document.title=1>$x^{&\"'"
+RADII_MM = np.array([32, 72, 116, 172, 260, 360.0])  # TrackML's barrel
+
+
+def helices(count=120):
+    """A table of hits with their particles, in 2 T, and a result in which the last 20 particles are lost."""
+    rng = np.random.default_rng(0)
+    q, phi, slope = rng.choice((-1.0, 1.0), count), rng.uniform(-3, 3, count), rng.uniform(-0.9, 0.9, count)
+    q, phi, slope, number = (np.repeat(c, 6) for c in (q, phi, slope, np.arange(1, count + 1)))
+    r, k, pt = np.tile(RADII_MM, count), -q * 0.6e-3 / 2, 2.0
+    half = np.arcsin(k * r / 2)
+    hits = {"x": r * np.cos(phi + half), "y": r * np.sin(phi + half), "z": slope * 2 * half / k}
+    hits |= {"particle_id": number, "px": pt * np.cos(phi), "py": pt * np.sin(phi), "pz": pt * slope, "q": q}
+    ids = {"hit_id": np.arange(1, 6 * count + 1)}
+    track = np.where(number > count - 20, 0, 7 * number)
+    return ids | hits | dict.fromkeys(("vx", "vy", "vz"), 0 * r), ids | {"track_id": track}
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = tmp_path / f"{NASTY}.csv", tmp_path / "result.csv"
+    for path, table in zip(paths, helices(), strict=True):
+        write_table(path, table)
+    return paths
+
+
+@pytest.fixture
+def plots(monkeypatch):
+    """The figures by name, without the seconds that drawing them takes."""
+    made = {}
+    monkeypatch.setattr(page.Page, "plot", lambda self, name, figure, dpi: made.update({name: figure}))
+    return made
+
+
+def test_the_command_writes_one_offline_page_in_which_names_stay_text(command, files, tmp_path):
+    write_table(files[0], {name: helices()[0][name] for name in "xyz"})
+    done = command("tracks", "report", *files, "-o", tmp_path / "report", "--no-fit")
+    assert done.status == 0, done.err
+    html, tags = (tmp_path / "report/index.html").read_text(), []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append(dict(attributes))
+    parser.feed(html)
+    assert NASTY not in html and escape(NASTY) in html and "No truth" in html
+    assert all(tag.get("src", "data:").startswith("data:") and "href" not in tag for tag in tags)
+    names = {file.stem for file in (tmp_path / "report").iterdir()}
+    assert names == {"index", "event", "tracks-hits", "tracks-per-event"}
+    assert "already exists" in command("tracks", "report", *files, "-o", tmp_path / "report").err
+
+
+def test_full_truth_gives_every_kind_of_plot_and_the_right_efficiency(files, tmp_path, plots):
+    html = report_tracks(*files, tmp_path / "report", "fast").read_text()
+    assert "83.33%" in html and "The charge is right for 100.00%" in html
+    wanted = {"score", "hit multiplicity", "efficiency eta", "fakes hits", "resolution pt by pt", "pull qop"}
+    assert wanted <= set(plots)
+    assert plots["efficiency pt"].axes[0].containers[0][0].get_ydata() == pytest.approx([100 * 100 / 120])
+    assert plots["resolution pt by pt"].axes[0].containers[0][0].get_ydata()[0] < 2
+
+
+def test_partial_labels_give_no_fake_rates_and_say_so_on_each_plot(files, tmp_path, plots):
+    hits = helices()[0]
+    inner = np.hypot(hits["x"], hits["y"]) < 200
+    write_table(tmp_path / "labels.csv", {name: hits[name][inner] for name in ("hit_id", "particle_id")})
+    html = report_tracks(*files, tmp_path / "report", None, truth=tmp_path / "labels.csv").read_text()
+    assert "66.7% of hits" in html and "<th>fake rate" not in html
+    judged = [name for name in plots if not name.startswith(("tracks", "event"))]
+    assert "partial efficiency eta" in judged
+    assert not [name for name in judged if "fakes" in name or "multiplicity" in name]
+    assert all("labelled hits only" in plots[name].axes[0].get_title("right") for name in judged)
+
+
+def test_labels_go_to_their_own_event_whatever_the_order(tmp_path):
+    hits, result = helices()
+    for name, table, numbers in (
+        ("hits", hits, (3, 4, 5)),
+        ("result", result, (5, 3, 4)),
+        ("labels", hits, (5, 3)),
+    ):
+        columns = {column: np.tile(values, len(numbers)) for column, values in table.items()}
+        write_table(tmp_path / f"{name}.csv", columns | {"event_id": np.repeat(numbers, len(hits["x"]))})
+    found = read_events(
+        [tmp_path / "hits.csv"], tmp_path / "result.csv", [tmp_path / "labels.csv"], None, AS_GIVEN
+    )
+    assert [(event.number, event.complete) for event in found] == [(3, True), (4, False), (5, True)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        ({"hit_id": [9999], "particle_id": [1]}, {}, "labels hit 9999"),
+        ({"event_id": [1, 2], "hit_id": [1, 1], "particle_id": [1, 1]}, {}, "labels none of the events"),
+        ({"hit_id": [1], "particle_id": [1]}, {"event": 8}, "no hits in event 8"),
+    ],
+)
+def test_inputs_that_do_not_belong_together_leave_no_report(files, tmp_path, labels, options, message):
+    write_table(tmp_path / "labels.csv", labels)
+    with pytest.raises(GyrotrackError, match=message):
+        report_tracks(*files, tmp_path / "report", None, truth=tmp_path / "labels.csv", **options)
+    assert not list(tmp_path.glob("*report*"))
+
+
+def test_a_result_with_no_tracks_still_gets_its_page(files, tmp_path, plots):
+    write_table(files[1], helices()[1] | {"track_id": np.zeros(720, int)})
+    assert "0.00%" in report_tracks(*files, tmp_path / "report", "fast").read_text()
+    assert plots["efficiency pt"].axes[0].containers[0][0].get_ydata() == [0]
+
+
+def test_lines_run_outwards_under_the_results_ids_and_are_thinned_by_whole_tracks(files, monkeypatch):
+    event = next(read_events(files[:1], files[1], [], Tracker.load("fast", "cpu"), AS_GIVEN))
+    shuffled = np.random.default_rng(0).permutation(720)
+    event = event._replace(xyz=event.xyz[shuffled], labels=event.labels[shuffled], truth=None)
+    monkeypatch.setattr(event_display, "MAX_POINTS", 250)
+    for lines in event_display.track_lines(event):
+        radii = np.hypot(*lines.points.T[:2]).reshape(-1, 8)
+        np.testing.assert_allclose(radii, np.broadcast_to([0, *RADII_MM, np.nan], radii.shape), atol=0.5)
+        assert len(lines.points) <= 250 and not np.any(lines.about[:, 0] % 7)
+    assert " of " in lines.name
+
+
+def test_error_bars_are_wilson_intervals():
+    for passed, total in ((0, 7), (3, 10), (40, 40)):
+        down, up = wilson_errors(np.array([passed]), np.array([total]))[:, 0]
+        interval = binomtest(passed, total).proportion_ci(0.682689, "wilson")
+        assert [passed / total - down, passed / total + up] == pytest.approx(interval, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_whole_event_works_in_a_browser(public_data, tmp_path):
+    if not (browser := shutil.which("chromium")) or not (driver := shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver")
+    webdriver = pytest.importorskip("selenium.webdriver")
+    types = {"hit_id": int} | dict.fromkeys("xyz", float)
+    hits, result = tmp_path / f"{NASTY}.parquet", tmp_path / "result.csv"
+    write_table(hits, read_table(public_data / "trackml/full/event000021000-hits.csv.gz", types))
+    find_tracks(Tracker.load("fast", "cpu"), [hits], result)
+    options = webdriver.ChromeOptions()
+    options.binary_location = browser
+    flags = "headless enable-unsafe-swiftshader window-size=700,1000 no-first-run disable-quic disable-sync"
+    flags += " disable-background-networking disable-component-update" + " no-sandbox" * (os.geteuid() == 0)
+    for flag in flags.split():
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as window:
+        window.set_script_timeout(120)
+        window.get(report_tracks(hits, result, tmp_path / "report", "fast").as_uri())
+        run, display = window.execute_script, "document.getElementById('event')"
+        assert window.title == "Tracks" and NASTY in run("return document.body.innerText")
+        assert run("return performance.getEntriesByType('resource').length") == 0
+        assert run("return [...document.images].every(image => image.naturalWidth > 0)")
+        assert run(f"return {display}.data.length") <= 9
+
+        def picture():
+            return run(f"return {display}._fullLayout.scene._scene.toImage('png')")
+
+        before = picture()
+        assert len(before) > 200_000  # an empty scene compresses to almost nothing
+        window.find_elements("class name", "updatemenu-button")[1].click()
+        assert run(f"return {display}.layout.scene.camera.eye.y") == 0
+        assert picture() != before
+        assert window.get_log("browser") == []
