@@ -6,22 +6,24 @@ from pathlib import Path
 
 import pytest
 import torch
+from msgspec.structs import replace
 from torch.testing import assert_close
 
 from gyrotrack.core.kernels import has_cuda_kernels
 from gyrotrack.core.threads import use_threads
 from gyrotrack.jets import TaggerSettings
-from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.features import Clouds, Inputs
 from gyrotrack.jets.fused.blocks import pack
-from gyrotrack.jets.fused.model import FusedPMMLP
-from gyrotrack.jets.network import PMMLP
+from gyrotrack.jets.fused.model import fuse
+from gyrotrack.jets.models import build_network
 
 GeooptPMMLP = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "jets_geoopt.py")["GeooptPMMLP"]
 GEOMETRIES = ["R3", "H4", "S5", "H32", "H3xS3xR6", "H3xH3"]
 
 
-def build(geometry, preset="default", seeds=(0, 1), classes=3):
-    return PMMLP.seeded(TaggerSettings.choose(preset, geometry=geometry).architecture, 10, classes, seeds)
+def build(geometry, preset="default", seeds=(0, 1), classes=3, jet_geometry="", **changes):
+    settings = TaggerSettings.choose(preset, geometry=geometry, jet_geometry=jet_geometry).architecture
+    return build_network(replace(settings, **changes), Inputs(), classes, seeds)
 
 
 def random_clouds(jets=70, slots=6, spread=0.3, full=False):
@@ -33,7 +35,7 @@ def random_clouds(jets=70, slots=6, spread=0.3, full=False):
 
 def fused_logits(model, clouds):
     blocks = pack(clouds, torch.arange(len(clouds), device=clouds.counts.device))
-    return FusedPMMLP(model)(blocks)[:, blocks.order.argsort()]
+    return fuse(model)(blocks)[:, blocks.order.argsort()]
 
 
 def gradients(model, logits):
@@ -67,28 +69,43 @@ def test_fused_loops_give_torchs_logits_and_gradients(geometry, preset, device):
         assert (ours - theirs).norm() <= 3e-3 * theirs.norm() + 1e-4
 
 
+@pytest.mark.parametrize("preset", ["default", "transformer"])
+@pytest.mark.parametrize(("geometry", "jet_geometry"), [("R3", "H2"), ("H4", "R2"), ("H3xS2xR2", "H2xS2")])
+def test_so_they_do_with_attention_and_jet_level_spaces(geometry, jet_geometry, preset):
+    model, clouds = build(geometry, preset, jet_geometry=jet_geometry, keys=4), random_clouds(600)
+    fused, plain = fused_logits(model, clouds), model(clouds)
+    assert_close(fused, plain, rtol=1e-4, atol=1e-4)
+    for ours, theirs in zip(gradients(model, fused), gradients(model, plain), strict=True):
+        assert (ours - theirs).norm() <= 3e-3 * theirs.norm() + 1e-4
+
+
 @pytest.mark.parametrize("curvature", [-50.0, -1e-9, 0.0, 50.0])
 @pytest.mark.parametrize("spread", [0.0, 100.0])
-def test_fused_loops_stay_finite_at_the_extremes(curvature, spread):
-    model = build("H4xS4")
-    for space in model.product:
+@pytest.mark.parametrize(
+    ("preset", "jet_geometry"), [("default", ""), ("default", "H2xS2"), ("transformer", "H2xS2")]
+)
+def test_fused_loops_stay_finite_at_the_extremes(curvature, spread, preset, jet_geometry):
+    model = build("H4xS4", preset, jet_geometry=jet_geometry)
+    for space in model.spaces:
         space.curvature.data.fill_(curvature)
     logits = fused_logits(model, random_clouds(spread=spread))
     assert all(value.isfinite().all() for value in (logits, *gradients(model, logits)))
 
 
-def test_padding_and_particle_order_do_not_matter():
-    model, clouds = build("H4xS2"), random_clouds(full=True)
+@pytest.mark.parametrize("preset", ["default", "transformer"])
+def test_padding_and_particle_order_do_not_matter(preset):
+    model, clouds = build("H4xS2", preset, jet_geometry="H2"), random_clouds(full=True)
     junk = torch.cat([clouds.features.flip(1), torch.ones(len(clouds), 3, 10)], 1)
     for run in (lambda clouds: model(clouds), lambda clouds: fused_logits(model, clouds)):
         assert_close(run(Clouds(junk, clouds.counts)), run(clouds))
 
 
-def test_a_copy_depends_on_its_seed_alone_and_not_on_threads():
+@pytest.mark.parametrize("preset", ["default", "transformer"])
+def test_a_copy_depends_on_its_seed_alone_and_not_on_threads(preset):
     clouds, state = random_clouds(jets=300), torch.get_rng_state()
-    model = build("H4", seeds=[5, 6, 7])
+    model = build("H4", preset, seeds=[5, 6, 7])
     assert torch.equal(state, torch.get_rng_state())
-    assert_close(model(clouds)[1], build("H4", seeds=[6])(clouds)[0])
+    assert_close(model(clouds)[1], build("H4", preset, seeds=[6])(clouds)[0])
     found = []
     for threads in (1, 3):
         with use_threads(threads, torch_count=1):

@@ -5,7 +5,7 @@ from toy_jets import demo_jets, written
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.core.progress import Progress
 from gyrotrack.jets import TaggerSettings, scan_geometries
-from gyrotrack.jets.scan import expand
+from gyrotrack.jets.candidates import expand
 from gyrotrack.jets.scan_tables import TABLES, read_rows
 
 SETTINGS = TaggerSettings.choose(seeds=3, steps=10)

@@ -10,7 +10,7 @@ from gyrotrack.io.jetclass import jet_sources, particles_of
 from gyrotrack.io.jetclass_labels import read_labels
 from gyrotrack.jets import TaggerSettings, score_jets
 from gyrotrack.jets.features import MOMENTA
-from gyrotrack.jets.fused.blocks import featurise
+from gyrotrack.jets.fused.featurise import featurise
 
 SHIPPED = ["top", "top-kin", "h4q", "h4q-kin"]
 

@@ -41,6 +41,7 @@ def test_a_report_holds_every_plot_and_keeps_names_as_text(command, tmp_path):
         "delta",
         "roc",
         "roc",
+        "sculpting",
     ]
     embedded = {base64.b64decode(source.removeprefix("data:image/png;base64,")) for source in page.images}
     assert embedded == {plot.read_bytes() for plot in plots}

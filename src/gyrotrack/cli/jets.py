@@ -9,22 +9,20 @@ import typer
 from gyrotrack.cli.display import Bars, say, show
 from gyrotrack.cli.jets_files import simulate, tag
 from gyrotrack.cli.jets_options import (
-    Background,
     Classes,
     Data,
     Efficiency,
     Folder,
+    Model,
     ParticleId,
     Particles,
     Preset,
-    Seeds,
-    Steps,
-    Workers,
     listed,
     show_table,
 )
-from gyrotrack.cli.options import AsJson, Device, Overwrite, Seed, Threads
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.cli.jets_training import scan, train
+from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped
+from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(help="Tag jets, and find the geometry that suits them.", no_args_is_help=True)
 
@@ -32,119 +30,28 @@ app.command()(tag)
 
 
 @app.command()
+@grouped
 def score(
     truth: Data,
     result: Annotated[Path, typer.Argument(help="What `jets tag` wrote for these jets.")],
     efficiency: Efficiency = None,
+    names: Names = AS_GIVEN,
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy, AUC and rejection against the labels."""
+    from gyrotrack.io.jetclass import jet_sources
     from gyrotrack.jets.metrics import EFFICIENCIES
     from gyrotrack.jets.scoring import score_files
 
-    show(score_files(truth, result, efficiency or EFFICIENCIES), as_json)
+    show(score_files(jet_sources(truth, names), result, efficiency or EFFICIENCIES), as_json)
+
+
+app.command()(train)
+app.command()(scan)
 
 
 @app.command()
-def train(
-    data: Data,
-    output: Folder,
-    signal: Annotated[str | None, typer.Option(help="A class such as H4q, or several with commas.")] = None,
-    background: Background = "QCD",
-    classes: Classes = None,
-    geometry: Annotated[
-        str | None, typer.Option(help="Such as H4 or H4xS2xR2.", show_default="the preset's")
-    ] = None,
-    preset: Preset = "default",
-    seeds: Seeds = None,
-    steps: Steps = None,
-    particles: Particles = None,
-    particle_id: ParticleId = True,
-    seed: Seed = 0,
-    device: Device = "auto",
-    threads: Threads = None,
-    overwrite: Overwrite = False,
-    as_json: AsJson = False,
-) -> None:
-    """Train a tagger on labelled jets. Run it again to resume."""
-    if signal and classes:
-        raise GyrotrackError("give --signal or --classes, not both")
-    from gyrotrack.core.kernels import announcing_compilation
-    from gyrotrack.core.threads import use_threads
-    from gyrotrack.jets.settings import TaggerSettings
-    from gyrotrack.jets.training import train_tagger
-
-    settings = TaggerSettings.choose(
-        preset, geometry=geometry, seeds=seeds, steps=steps, particles=particles, particle_id=particle_id
-    )
-    names = [background, *listed(signal)] if signal else listed(classes)
-    with use_threads(threads), announcing_compilation(Bars()):
-        tagger = train_tagger(
-            data,
-            names,
-            settings,
-            output=output,
-            seed=seed,
-            device=device,
-            overwrite=overwrite,
-            progress=Bars(),
-        )
-    record = tagger.card.training
-    spread = record["validation_accuracy_by_seed"]
-    say(
-        f"validation accuracy over the seeds: {min(spread):.4f} to {max(spread):.4f}. The best, on test jets:"
-    )
-    show(record["test"], as_json)
-
-
-@app.command()
-def scan(
-    data: Data,
-    output: Folder,
-    signal: Annotated[str, typer.Option(help="A class, or several with commas to scan each in turn.")],
-    background: Background = "QCD",
-    geometries: Annotated[
-        str, typer.Option(help="Families such as RxH, or signatures such as R2xH6.")
-    ] = "R,H,RxR,HxH,RxH,RxS,HxS",
-    dimensions: Annotated[str, typer.Option(help="Each family's total dimensions.")] = "2,4,8,16,32",
-    preset: Preset = "default",
-    seeds: Seeds = None,
-    steps: Steps = None,
-    particles: Particles = None,
-    particle_id: ParticleId = True,
-    seed: Seed = 0,
-    device: Device = "auto",
-    workers: Workers = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Compare geometries over dimensions and seeds. Run it again to resume."""
-    if not all(part.isdecimal() for part in listed(dimensions)):
-        raise GyrotrackError(f"--dimensions {dimensions}: expected whole numbers with commas, as in 2,4,8")
-    from gyrotrack.jets.scan import scan_geometries
-    from gyrotrack.jets.settings import TaggerSettings
-
-    settings = TaggerSettings.choose(
-        preset, seeds=seeds, steps=steps, particles=particles, particle_id=particle_id
-    )
-    grid = listed(signal), listed(geometries), list(map(int, listed(dimensions)))
-    rows = scan_geometries(
-        data,
-        output,
-        *grid,
-        settings,
-        background=background,
-        seed=seed,
-        device=device,
-        workers=workers,
-        overwrite=overwrite,
-        progress=Bars(),
-    )
-    show_table(
-        rows, ("signal", "geometry", "accuracy", "lowest", "median", "highest", "gap", "margin", "verdict")
-    )
-
-
-@app.command()
+@grouped
 def delta(
     data: Data,
     classes: Classes = None,
@@ -152,18 +59,25 @@ def delta(
     preset: Preset = "default",
     particles: Particles = None,
     particle_id: ParticleId = False,
+    names: Names = AS_GIVEN,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Measure how tree-like each class is, by Gromov's δ."""
     from dataclasses import asdict
 
+    from gyrotrack.io.jetclass import jet_sources
     from gyrotrack.jets.delta import describe_scaling, measure_delta
     from gyrotrack.jets.settings import TaggerSettings
 
     inputs = TaggerSettings.choose(preset, particles=particles, particle_id=particle_id).inputs
     rows = list(
-        map(asdict, measure_delta(data, listed(classes), inputs, jets=jets, seed=seed, progress=Bars()))
+        map(
+            asdict,
+            measure_delta(
+                jet_sources(data, names), listed(classes), inputs, jets=jets, seed=seed, progress=Bars()
+            ),
+        )
     )
     say(f"δ of {describe_scaling(inputs)}")
     if as_json:
@@ -173,18 +87,46 @@ def delta(
 
 
 @app.command()
+@grouped
 def report(
     inputs: Annotated[list[Path], typer.Argument(help="A scan's folder, labelled jets, or both.")],
     output: Folder,
     model: Annotated[
         list[str] | None, typer.Option(help="A tagger to apply to the jets; repeatable.")
     ] = None,
+    names: Names = AS_GIVEN,
     overwrite: Overwrite = False,
 ) -> None:
     """Write an HTML page, with its plots also as files."""
     from gyrotrack.reports.jets import report_jets
 
-    say(f"wrote {report_jets(inputs, output, model or (), overwrite=overwrite, progress=Bars())}")
+    say(
+        f"wrote {report_jets(inputs, output, model or (), names=names, overwrite=overwrite, progress=Bars())}"
+    )
+
+
+@app.command()
+@grouped
+def embed(
+    inputs: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet file.")],
+    model: Model = "top",
+    tangent: Annotated[
+        bool, typer.Option("--tangent", help="Write vectors at the origin, not points.")
+    ] = False,
+    names: Names = AS_GIVEN,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write where a tagger puts each jet and each of its particles."""
+    from gyrotrack.core.kernels import announcing_compilation
+    from gyrotrack.io.jetclass import jet_sources
+    from gyrotrack.jets.embedding import embed_files
+    from gyrotrack.jets.tagger import Tagger
+
+    tagger, sources = Tagger.load(model), jet_sources(inputs, names)
+    with announcing_compilation(Bars()):
+        jets = embed_files(tagger, sources, output, tangent=tangent, overwrite=overwrite, progress=Bars())
+    say(f"wrote the coordinates of {jets} jets on {tagger.card.architecture.name} to {output}")
 
 
 @app.command()

@@ -6,12 +6,10 @@ from typing import Annotated
 
 import typer
 
-Data = Annotated[
-    list[Path], typer.Argument(help="JetClass ROOT or Parquet files, or folders or archives of them.")
-]
+Data = Annotated[list[Path], typer.Argument(help="Files of jets, or folders or archives of them.")]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")]
-Model = Annotated[str, typer.Option(help="top, h4q, top-kin, h4q-kin, or a model folder.")]
-Preset = Annotated[str, typer.Option(help="default, paper, large, or a TOML file.")]
+Model = Annotated[str, typer.Option(help="top, h4q, jetclass, each also with -kin, or a model folder.")]
+Preset = Annotated[str, typer.Option(help="default, paper, large, transformer, jetclass, or a TOML file.")]
 Background = Annotated[str, typer.Option(help="The class that signals are told from.")]
 Classes = Annotated[str | None, typer.Option(help="Classes, with commas.", show_default="all that have jets")]
 Seeds = Annotated[
@@ -21,11 +19,15 @@ Steps = Annotated[int | None, typer.Option(min=1, help="Batches to train on.", s
 Particles = Annotated[
     int | None, typer.Option(min=1, help="The most used per jet.", show_default="the preset's")
 ]
-ParticleId = Annotated[bool, typer.Option(help="Use each particle's charge and type.")]
+ParticleId = Annotated[
+    bool, typer.Option(help="Use charge, type and impact parameters, where the preset does.")
+]
 Efficiency = Annotated[
     list[float] | None, typer.Option(help="Of the signal, for the rejection; repeatable.", show_default="0.5")
 ]
-Workers = Annotated[int | None, typer.Option(min=1, help="Processes.", show_default="one for each core")]
+Decorrelate = Annotated[
+    str | None, typer.Option(metavar="mass", help="Keep the score from shaping the background's mass.")
+]
 
 
 def listed(text: str | None) -> list[str]:

@@ -2,7 +2,13 @@
 
 from gyrotrack.geometry.adam import RiemannianAdam
 from gyrotrack.geometry.hyperbolicity import gromov_delta, suggested_curvature
-from gyrotrack.geometry.layers import InterManifoldAttention, ManifoldLinear, ManifoldReLU, TangentLayerNorm
+from gyrotrack.geometry.layers import (
+    InterManifoldAttention,
+    ManifoldLinear,
+    ManifoldReLU,
+    Prototypes,
+    TangentLayerNorm,
+)
 from gyrotrack.geometry.signature import Factor, Signature
 from gyrotrack.geometry.spaces import Points, Product, Space
 from gyrotrack.geometry.stereographic import (
@@ -15,6 +21,7 @@ from gyrotrack.geometry.stereographic import (
     log,
     log0,
     matvec,
+    midpoint,
     project,
     scale,
     transport,
@@ -27,6 +34,7 @@ __all__ = [
     "ManifoldReLU",
     "Points",
     "Product",
+    "Prototypes",
     "RiemannianAdam",
     "Signature",
     "Space",
@@ -41,6 +49,7 @@ __all__ = [
     "log",
     "log0",
     "matvec",
+    "midpoint",
     "project",
     "scale",
     "suggested_curvature",

@@ -114,3 +114,32 @@ class InterManifoldAttention(nn.Module):
         mean = sum(mapped[1:], mapped[0]) / len(mapped)
         scores = [score(u - mean) for score, u in zip(self.scores, mapped, strict=True)]
         return [share * v for share, v in zip(torch.stack(scores).softmax(0), vectors, strict=True)]
+
+
+class Prototypes(nn.Module):
+    """A classifier on a product: points (..., n, d) → logits (..., n, classes).
+
+    Each class owns a point, and its logit is a bias less the squared distance to it. In flat space that is a
+    linear classifier.
+    """
+
+    def __init__(self, product: Product, classes: int) -> None:
+        super().__init__()
+        self.product, spaces = product, list(product)
+        self.points = nn.ModuleList(
+            Points(space, torch.empty(*space.stack, classes, d).uniform_(-0.3, 0.3) / d**0.5)
+            for space, d in zip(spaces, product.signature.dimensions, strict=True)
+        )
+        self.bias = nn.Parameter(torch.zeros(vector_shape(spaces[0].stack, classes)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.bias
+        owned: list[Points] = list(self.points)  # type: ignore[arg-type]
+        for part, points in zip(self.product.split(x), owned, strict=True):
+            centres, k = points.coordinates, points.space.curvature
+            xx, cc = dot(part, part), dot(centres, centres).mT
+            gap = (xx + cc - 2 * part @ centres.mT).clamp_min(0)
+            logits = logits - (
+                4 * gap if points.space.flat else scales.squared_distance(gap, k * xx, k * cc, k)
+            )
+        return logits

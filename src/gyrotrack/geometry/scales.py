@@ -109,3 +109,38 @@ def affine_scales(zz: Tensor, zb: Tensor, bb: Tensor, k: Tensor) -> tuple[Tensor
     xx = stretch * stretch * zz
     a, c, t = addition_scales(k * xx, k * bb, k * (xx + 2 * stretch * zb + bb).clamp_min(0.0))
     return stretch * (a - c), a, t
+
+
+def point_scales(vv: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    """(exp₀(v) / v, t of that point), from ‖v‖²."""
+    stretch = exp_scale(k * vv)
+    return stretch, k * vv * stretch * stretch
+
+
+def squared_distance(gap: Tensor, first: Tensor, second: Tensor, k: Tensor) -> Tensor:
+    """The square of the geodesic's length, from ‖x − y‖² and the t of x and y. It is smooth where x = y."""
+    chord = gap / addition_divisor(first, second, k * gap)  # ‖−x ⊕ y‖²
+    stretch = log_scale(k * chord)
+    return 4 * chord * stretch * stretch
+
+
+def moment_scales(vv: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    """(λx / v, λ − 1) at x = exp₀(v): the point on the hyperboloid or sphere, where a midpoint is a mean."""
+    stretch, t = point_scales(vv, k)
+    conformal = 2 / (1 + t)
+    return conformal * stretch, conformal - 1
+
+
+def midpoint_scale(t: Tensor, height: Tensor) -> Tensor:
+    """The gyro-midpoint over s, from the t of s = Σ w λx and height = Σ w (λ − 1), for weights that sum to 1.
+
+    This is Ungar's ½ ⊗ (s / height), in a form that also holds beyond a sphere's equator, where height < 0.
+    """
+    least = _precision_of(t).margin ** 2
+    return 1 / (height + (height * height + t).clamp_min(least).sqrt()).clamp_min(least)
+
+
+def midpoint_log_scale(ss: Tensor, height: Tensor, k: Tensor) -> Tensor:
+    """log₀(midpoint) / s, from ‖s‖²."""
+    scale = midpoint_scale(k * ss, height)
+    return scale * log_scale(k * ss * scale * scale)

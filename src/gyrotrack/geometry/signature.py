@@ -46,6 +46,11 @@ class Signature:
         return "x".join(factor.kind for factor in self.factors)
 
     @property
+    def flattened(self) -> "Signature":
+        """The same dimensions, with every factor flat."""
+        return Signature(tuple(Factor("R", factor.dimension) for factor in self.factors))
+
+    @property
     def initial_curvatures(self) -> list[float]:
         """The paper's. Each repeat of a kind doubles it, so that the factors start out different."""
         kinds = [factor.kind for factor in self.factors]

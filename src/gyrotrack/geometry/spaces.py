@@ -46,6 +46,15 @@ class Space(nn.Module):
         """log₀(exp₀ v), without the round trip."""
         return v if self.flat else v * scales.fold_scale(self.curvature * dot(v, v))
 
+    def moments(self, v: Tensor) -> tuple[Tensor, Tensor]:
+        """Vectors at the origin (..., d) → the two terms, (..., d) and (..., 1), that `midpoint` needs averaged."""
+        stretch, height = scales.moment_scales(dot(v, v), self.curvature)
+        return stretch * v, height
+
+    def midpoint(self, total: Tensor, height: Tensor) -> Tensor:
+        """The vector at the origin that leads to the gyro-midpoint, from weighted means of `moments`."""
+        return total * scales.midpoint_log_scale(dot(total, total), height, self.curvature)
+
 
 class Points(nn.Module):
     """Learnable points (..., d), which `RiemannianAdam` moves along geodesics."""

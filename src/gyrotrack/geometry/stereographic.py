@@ -82,3 +82,10 @@ def gyration(x: Tensor, y: Tensor, v: Tensor, k: Curvature) -> Tensor:
 def transport(x: Tensor, y: Tensor, v: Tensor, k: Curvature) -> Tensor:
     """`v` at `x`, carried parallel along the geodesic to `y`."""
     return gyration(y, -x, v, k) * (conformal_factor(x, k) / conformal_factor(y, k))
+
+
+def midpoint(x: Tensor, weights: Tensor, k: Curvature) -> Tensor:
+    """The gyro-midpoint of points (..., n, d), with weights (..., n) that sum to 1: (..., 1, d)."""
+    conformal, weights = conformal_factor(x, k), weights[..., None]
+    total, height = ((weights * each).sum(-2, keepdim=True) for each in (conformal * x, conformal - 1))
+    return total * scales.midpoint_scale(k * dot(total, total), height)

@@ -6,6 +6,8 @@ from typing import Any
 _HOMES = {
     "Tagger": "tagger",
     "TaggerSettings": "settings",
+    "embed_files": "embedding",
+    "embed_jets": "embedding",
     "export_onnx": "export",
     "measure_delta": "delta",
     "scan_geometries": "scan",

@@ -11,7 +11,16 @@ from torch import Tensor, nn
 
 from gyrotrack.core.atomic import atomic, refuse_existing
 from gyrotrack.core.errors import GyrotrackError, require_extra
-from gyrotrack.jets.features import MAX_VALUE, MIN_MOMENTUM, MOMENTA, Clouds, kinematics
+from gyrotrack.jets.features import (
+    MAX_VALUE,
+    MIN_MOMENTUM,
+    MOMENTA,
+    Clouds,
+    displacement,
+    kinematics,
+    log_angle,
+    whole_jet,
+)
 from gyrotrack.jets.tagger import Tagger
 
 OPSET = 18  # onnxruntime has read it since 1.14, and experiments' frameworks lag
@@ -42,7 +51,19 @@ class Standalone(nn.Module):
         filled = usable.gather(1, order) & (axis[..., :2].square().sum(-1) > MIN_MOMENTUM**2)
 
         branches = particles.gather(1, order[..., None].expand(-1, -1, particles.shape[2])).unbind(-1)
-        available = [*kinematics(*branches[: len(MOMENTA)], *axis.unbind(-1)), *branches[len(MOMENTA) :]]
+        found = kinematics(*branches[: len(MOMENTA)], *axis.unbind(-1))
+        eta, phi = found[2:4]
+        total = particles[..., :4].where(usable[..., None], 0).double().sum(1, keepdim=True).square()
+        mass = (total[..., 3] - total[..., :3].sum(-1)).clamp_min(0).sqrt().float()
+        whole = [each.expand_as(eta) for each in whole_jet(mass, usable.sum(1, keepdim=True).float())]
+        tracks = displacement(*branches[-4:], phi)
+        available = [
+            *found,
+            *whole,
+            log_angle(eta, phi, eta[:, :1], phi[:, :1]),
+            *tracks,
+            *branches[len(MOMENTA) :],
+        ]
         features = (torch.stack([available[pick] for pick in self.picks], -1) - self.centre) * self.factor
         counts = filled.sum(1)
         scores = self.network(Clouds(features.where(filled[..., None], 0), counts))[0].softmax(-1)

@@ -11,13 +11,13 @@ import torch
 from gyrotrack.io.jetclass import Jets, JetSource, particles_of
 from gyrotrack.io.jetclass_labels import Labeller, read_labels
 from gyrotrack.jets.features import Clouds, Inputs
-from gyrotrack.jets.fused.blocks import featurise
+from gyrotrack.jets.fused.featurise import featurise
 
 
 def labelled_clouds(
     sources: Iterable[JetSource], classes: Sequence[str], inputs: Inputs, wanted: Callable[[], Any]
-) -> Iterator[tuple[int, Clouds, np.ndarray, int]]:
-    """For each batch and class: its index, its usable jets and their pT, and how many were unusable.
+) -> Iterator[tuple[int, Clouds, np.ndarray, np.ndarray, int]]:
+    """For each batch and class: its index, its usable jets with their pT and mass, and how many were unusable.
 
     `wanted()` says (classes,) which classes still need jets. A file with none of them costs only its labels.
     """
@@ -29,7 +29,7 @@ def labelled_clouds(
         labeller = Labeller(source, classes)
         columns = [*inputs.branches, *labeller.columns]
         for jets, labels in source.batches(columns, partial(_parse, inputs, labeller)):
-            blocks, pt = featurise(jets, inputs)
+            blocks, pt, mass, *_ = featurise(jets, inputs)
             clouds = blocks.clouds()
             usable = clouds.counts.numpy() > 0
             for label in np.flatnonzero(wanted()).tolist():
@@ -38,6 +38,7 @@ def labelled_clouds(
                     label,
                     clouds[torch.from_numpy(rows)],
                     pt[rows],
+                    mass[rows],
                     int(np.sum(labels == label)) - len(rows),
                 )
             if not wanted().any():
@@ -53,7 +54,7 @@ def first_jets(
 ) -> Iterator[tuple[int, Clouds]]:
     """Batches of one class each, with its index, until each class has given `limit` usable jets."""
     room = np.full(len(classes), limit)
-    for label, clouds, _, _ in labelled_clouds(sources, classes, inputs, lambda: room > 0):
+    for label, clouds, *_ in labelled_clouds(sources, classes, inputs, lambda: room > 0):
         if len(clouds):
             yield label, clouds[: room[label]]
             room[label] -= min(len(clouds), room[label])

@@ -22,13 +22,18 @@ def bootstrap_error(correct: np.ndarray) -> float:
     )
 
 
+def signal_ratio(scores: np.ndarray, signal: int, background: int) -> np.ndarray:
+    """(jets,): what a cut between two classes is made on."""
+    pair = scores[:, [signal, background]].astype(float).clip(min=1e-100)
+    return pair[:, 0] / pair[:, 1]
+
+
 def roc_curve(
     scores: np.ndarray, labels: np.ndarray, signal: int, background: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Two classes' efficiencies at each distinct cut on the ratio of their scores, from 0 to 1."""
     rows = (labels == signal) | (labels == background)
-    pair = scores[rows][:, [signal, background]].astype(float).clip(min=1e-100)
-    ratio = pair[:, 0] / pair[:, 1]
+    ratio = signal_ratio(scores[rows], signal, background)
     order = np.argsort(-ratio)
     cuts = np.flatnonzero(np.r_[np.diff(ratio[order]) != 0, True])
     signals = np.cumsum(labels[rows][order] == signal)[cuts]

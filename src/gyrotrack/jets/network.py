@@ -1,8 +1,7 @@
-"""The PM-MLP (Woodward et al. 2024, section 4), as any number of independent copies in one module."""
+"""What every tagger's network has: particles in a product space, pooling, and a head."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import torch
@@ -10,63 +9,70 @@ from torch import Tensor, nn
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.settings import Settings
-from gyrotrack.geometry import InterManifoldAttention, ManifoldLinear, Product, Space, TangentLayerNorm
-from gyrotrack.jets.features import Clouds
+from gyrotrack.geometry import ManifoldLinear, Product, Prototypes, Space
+from gyrotrack.jets.features import Clouds, Inputs
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
+Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
+JET_GAIN = 0.5  # of the layer into the jet-level space, so that jets start well inside a ball's rim
 
 
 class Architecture(Settings, frozen=True):
     """`presets/jets/default.toml` explains each setting."""
 
+    network: Literal["mlp", "transformer"] = "mlp"
     geometry: str = "H16"
+    jet_geometry: str = ""
     learn_curvature: bool = True
     centre_norm: bool = False
     norm_epsilon: Positive = 1.0
-    head_width: Annotated[int, msgspec.Meta(ge=1)] = 16
+    head_width: Size = 16
     head_leak: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.1
+    layers: Annotated[int, msgspec.Meta(ge=1, le=64)] = 2
+    keys: Size = 24
+    pair_width: Size = 4
+
+    @property
+    def name(self) -> str:
+        """The particles' geometry, then the jet's if there is one, as in `H4xH4-H8`."""
+        return "-".join(filter(None, (self.geometry, self.jet_geometry)))
 
 
-class Branch(nn.Module):
-    """One factor's M-MLP and tangent LayerNorm: features (..., f) → vectors at its origin (..., d)."""
+class Network(nn.Module):
+    """Independent copies of a model. Every parameter has the leading dimensions (copies, 1).
 
-    def __init__(self, space: Space, features: int, dimension: int, settings: Architecture) -> None:
+    A subclass gives `factors`, and calls `add_head` last.
+    """
+
+    def __init__(self, settings: Architecture, inputs: Inputs, copies: int) -> None:
         super().__init__()
-        self.space = space
-        self.widths = [features, (features + dimension) // 2, (features + 3 * dimension) // 4, dimension]
-        self.layers = [ManifoldLinear(space, m, n) for m, n in pairwise(self.widths)]
-        self.first, self.second, self.third = self.layers
-        self.norm = TangentLayerNorm(space, dimension, settings.centre_norm, settings.norm_epsilon)
+        self.settings, self.features, self.copies = settings, len(inputs.features), copies
+        self.product = Product(settings.geometry, settings.learn_curvature, (copies, 1))
 
-    def forward(self, features: Tensor) -> Tensor:
-        v = self.first.tangent(self.space.fold(features), relu=True)
-        return self.norm.tangent(self.third.tangent(self.second.tangent(v, relu=True)))
+    def dense(self, inputs: int, outputs: int, gain: float = 1) -> ManifoldLinear:
+        """A flat layer for each copy."""
+        return ManifoldLinear(Space(0, False, (self.copies, 1)), inputs, outputs, gain)
 
+    def add_head(self, classes: int) -> None:
+        settings, width = self.settings, max(self.settings.head_width, classes)
+        self.hidden = self.dense(sum(self.product.signature.dimensions), width)
+        if settings.jet_geometry:
+            self.jet_product = Product(settings.jet_geometry, settings.learn_curvature, (self.copies, 1))
+            factors = zip(self.jet_product, self.jet_product.signature.dimensions, strict=True)
+            self.jet_maps = nn.ModuleList(self.dense(width, d, JET_GAIN) for _, d in factors)
+        self.output = (
+            Prototypes(self.jet_product, classes) if settings.jet_geometry else self.dense(width, classes)
+        )
 
-class PMMLP(nn.Module):
-    """Every parameter has the leading dimensions (copies, 1); the second broadcasts over slots."""
+    @property
+    def spaces(self) -> list[Space]:
+        """The particles' factors, then the jet's."""
+        return [*self.product, *(self.jet_product if self.settings.jet_geometry else ())]
 
-    def __init__(self, settings: Architecture, features: int, classes: int, copies: int = 1) -> None:
-        super().__init__()
-        self.settings, self.sizes, stack = settings, (features, classes), (copies, 1)
-        self.product = Product(settings.geometry, settings.learn_curvature, stack)
-        dimensions = self.product.signature.dimensions
-        pairs = zip(self.product, dimensions, strict=True)
-        self.branches = nn.ModuleList(Branch(space, features, d, settings) for space, d in pairs)
-        self.attention = InterManifoldAttention(self.product) if len(dimensions) > 1 else None
-        flat, width = Space(0, False, stack), max(settings.head_width, classes)
-        self.hidden = ManifoldLinear(flat, sum(dimensions), width, gain=1)
-        self.output = ManifoldLinear(flat, width, classes, gain=1)
-
-    @classmethod
-    def seeded(cls, settings: Architecture, features: int, classes: int, seeds: Sequence[int]) -> "PMMLP":
-        """A copy for each seed, whose weights depend on it alone. Torch's generator is left as it was."""
-        with torch.random.fork_rng(devices=[]):
-            stacked = cls(settings, features, classes, len(seeds))
-            for copy, seed in enumerate(seeds):
-                torch.default_generator.manual_seed(seed)
-                stacked.assign(cls(settings, features, classes).weights(0), copy)
-        return stacked
+    @property
+    def size(self) -> int:
+        """The number of one copy's parameters."""
+        return sum(weight.numel() for weight in self.weights(0).values())
 
     def weights(self, copy: int) -> dict[str, Tensor]:
         """One copy's parameters, without the leading dimensions."""
@@ -75,28 +81,52 @@ class PMMLP(nn.Module):
     def assign(self, weights: dict[str, Tensor], copy: int = 0) -> None:
         own = self.weights(copy)
         if {name: w.shape for name, w in weights.items()} != {name: w.shape for name, w in own.items()}:
-            raise GyrotrackError(f"the weights do not fit a PM-MLP on {self.settings.geometry}")
+            raise GyrotrackError(
+                f"the weights do not fit this {self.settings.network} on {self.settings.name}"
+            )
         for name, value in own.items():
             value.copy_(weights[name])
 
-    def embed(self, features: Tensor) -> Tensor:
-        """Features (slots, jets, f) → each particle's vector at the origin, (copies, slots, jets, d)."""
-        return torch.cat(self._factors(features), -1)
+    def factors(self, clouds: Clouds) -> list[Tensor]:
+        """Each particle's vector at the origin of each factor: (copies, slots, jets, dᵢ)."""
+        raise NotImplementedError
 
-    def _factors(self, features: Tensor) -> list[Tensor]:
-        vectors = [branch(features) for branch in self.branches]
-        return self.attention.tangent(vectors) if self.attention is not None else vectors
+    def by_midpoint(self, space: Space) -> bool:
+        """Whether this factor's particles are pooled by gyro-midpoint. In flat space that is the mean."""
+        return bool(self.settings.jet_geometry) and not space.flat
+
+    def pool(self, factors: Sequence[Tensor], counts: Tensor) -> Tensor:
+        """The vector at the origin for each jet's particles, (copies, jets, d). Empty slots take no part."""
+        filled = torch.arange(factors[0].shape[1], device=counts.device)[:, None] < counts
+        weight = (filled / counts.clamp_min(1).to(factors[0].dtype))[..., None]
+
+        def mean(v: Tensor) -> Tensor:
+            return (v * weight).mT.sum(1, keepdim=True).mT
+
+        pooled = [
+            space.midpoint(*map(mean, space.moments(v))) if self.by_midpoint(space) else mean(v)
+            for space, v in zip(self.product, factors, strict=True)
+        ]
+        return torch.cat(pooled, -1)[:, 0]
+
+    def place(self, pooled: Tensor) -> Tensor:
+        """Each jet's vector at the origin of the jet-level space, or `pooled` where there is none."""
+        return torch.cat(self._jet_factors(pooled), -1)[:, 0] if self.settings.jet_geometry else pooled
+
+    def _hidden(self, pooled: Tensor) -> Tensor:
+        return nn.functional.leaky_relu(self.hidden(pooled[:, None]), self.settings.head_leak)
+
+    def _jet_factors(self, pooled: Tensor) -> list[Tensor]:
+        hidden = self._hidden(pooled)
+        return [layer(hidden) for layer in self.jet_maps]
 
     def classify(self, pooled: Tensor) -> Tensor:
         """Jets' vectors (copies, jets, d) → logits (copies, jets, classes)."""
-        hidden = nn.functional.leaky_relu(self.hidden(pooled[:, None]), self.settings.head_leak)
-        return self.output(hidden)[:, 0]
+        if not self.settings.jet_geometry:
+            return self.output(self._hidden(pooled))[:, 0]
+        factors = zip(self.jet_product, self._jet_factors(pooled), strict=True)
+        return self.output(torch.cat([space.exp0(v) for space, v in factors], -1))[:, 0]
 
     def forward(self, clouds: Clouds) -> Tensor:
-        """Logits (copies, jets, classes). Empty slots take no part in the mean."""
-        features = (
-            clouds.features.permute(1, 2, 0).contiguous().mT
-        )  # (slots, jets, f), with jets adjacent in memory
-        filled = torch.arange(features.shape[0], device=features.device)[:, None] < clouds.counts
-        weight = (filled / clouds.counts.clamp_min(1).to(features.dtype))[..., None]
-        return self.classify(torch.cat([(v * weight).sum(1) for v in self._factors(features)], -1))
+        """Logits (copies, jets, classes)."""
+        return self.classify(self.pool(self.factors(clouds), clouds.counts))

@@ -37,10 +37,14 @@ class Sample(msgspec.Struct, frozen=True):
     jet_pt_gev: dict[str, tuple[float, float]]
     sources: list[str]
 
-    def read(self, name: str, part: str, start: int, stop: int) -> Clouds:
+    def records(self, name: str, part: str, start: int, stop: int) -> np.ndarray:
+        """Jets with the fields `features`, `count` and `mass_gev`."""
         kind, file = _record(self.inputs), _file(Path(self.folder), self.stored.index(name), part)
-        records = np.fromfile(file, kind, stop - start, offset=start * kind.itemsize)
-        return Clouds(torch.from_numpy(records["features"]), torch.from_numpy(records["count"]))
+        return np.fromfile(file, kind, stop - start, offset=start * kind.itemsize)
+
+    def read(self, name: str, part: str, start: int, stop: int) -> Clouds:
+        records = self.records(name, part, start, stop)
+        return Clouds(*(torch.from_numpy(records[field]).contiguous() for field in ("features", "count")))
 
     def held_out(self, classes: Sequence[str], part: str) -> Iterator[tuple[Clouds, Tensor]]:
         """Batches of jets and their labels, with as many of each class."""
@@ -52,7 +56,13 @@ class Sample(msgspec.Struct, frozen=True):
 
 
 def _record(inputs: Inputs) -> np.dtype:
-    return np.dtype([("features", np.float32, (inputs.particles, len(inputs.features))), ("count", np.int32)])
+    return np.dtype(
+        [
+            ("features", np.float32, (inputs.particles, len(inputs.features))),
+            ("count", np.int32),
+            ("mass_gev", np.float32),
+        ]
+    )
 
 
 def _file(folder: Path, label: int, part: str) -> Path:
@@ -78,11 +88,15 @@ def gather_sample(
             raise GyrotrackError("a file is given twice, which would put training jets in the test")
         for source in sources:
             source.require(MOMENTA, "taggers need each particle's four-momentum")
-            source.require(inputs.branches, "pass --no-particle-id to train without particle id")
-        with atomic(folder) as draft:
-            draft.mkdir()
-            sample = _store(sources, list(classes), inputs, split, draft, progress)
-            (draft / "sample.json").write_bytes(msgspec.json.encode(sample))
+            source.require(inputs.branches, "pass --no-particle-id to train on four-momenta alone")
+        try:
+            with atomic(folder) as draft:
+                draft.mkdir()
+                sample = _store(sources, list(classes), inputs, split, draft, progress)
+                (draft / "sample.json").write_bytes(msgspec.json.encode(sample))
+        except OSError:
+            if not (folder / "sample.json").exists():  # or else another shard of a scan has stored the same
+                raise
     sample = msgspec.json.decode((folder / "sample.json").read_bytes(), type=Sample)
     return msgspec.structs.replace(sample, folder=str(folder))
 
@@ -99,12 +113,12 @@ def _store(
     sizes, seen, unusable = np.zeros((len(classes), len(PARTS)), int), np.zeros(len(classes), int), 0
     momenta: list[list[np.ndarray]] = [[] for _ in classes]  # of the validation jets
     files = progress.track(sources, "reading jets")
-    for label, clouds, pt, skipped in labelled_clouds(
+    for label, clouds, pt, mass, skipped in labelled_clouds(
         files, classes, inputs, lambda: (sizes < limits).any(1)
     ):
         records = np.zeros(len(clouds), _record(inputs))
         records["features"][:, : clouds.features.shape[1]] = clouds.features.numpy()
-        records["count"] = clouds.counts.numpy()
+        records["count"], records["mass_gev"] = clouds.counts.numpy(), mass
         parts = _deal(seen[label], len(clouds), limits - sizes[label], split.held_out)
         for part, rows in zip(PARTS, parts, strict=True):
             with _file(folder, label, part).open("ab") as stream:

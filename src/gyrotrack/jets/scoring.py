@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.io.jetclass import jet_sources
 from gyrotrack.io.jetclass_labels import read_labels
-from gyrotrack.io.tables import DAMAGE, PARQUET_SUFFIXES
+from gyrotrack.io.results import read_result
+from gyrotrack.io.tables import DAMAGE
 from gyrotrack.jets.metrics import EFFICIENCIES, Figures, score_jets
 
 SCORE = "score_"  # before a class's name, in a table's header
@@ -21,9 +20,8 @@ SCORE = "score_"  # before a class's name, in a table's header
 def score_files(truth: Any, result: str | Path, efficiencies: Sequence[float] = EFFICIENCIES) -> Figures:
     """`score_jets` for a table from `tag_files`, and the same inputs with their labels."""
     result, sources = Path(result), jet_sources(truth)
+    table = read_result(result)
     with blame(result, *DAMAGE):
-        parquet = result.name.lower().endswith(PARQUET_SUFFIXES)
-        table = pyarrow.parquet.read_table(result) if parquet else pyarrow.csv.read_csv(result)
         names = [name for name in table.column_names if name.startswith(SCORE)]
         if len(names) < 2:
             raise GyrotrackError(

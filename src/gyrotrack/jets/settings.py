@@ -1,7 +1,7 @@
 """Everything that decides how a tagger is trained. `presets/jets/default.toml` explains each setting."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -15,10 +15,7 @@ from gyrotrack.training.loop import Schedule
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
-PLATEAU, FINAL_RATE = (
-    0.3,
-    0.01,
-)  # the paper's schedule: the share of steps at the full rate, and where it ends
+PLATEAU, FINAL_RATE = 0.3, 0.01  # the paper's share of steps at the full rate, and where the rate ends
 
 
 class TaggerSchedule(Schedule, frozen=True):
@@ -29,6 +26,8 @@ class TaggerSchedule(Schedule, frozen=True):
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     decay: Literal["cosine", "plateau"] = "cosine"
     clip: bool = True
+    decorrelate: Literal["", "mass"] = ""
+    decorrelation: Annotated[float, msgspec.Meta(gt=0)] = 5.0
 
     def rate(self, step: int) -> float:
         if self.decay == "cosine":
@@ -57,6 +56,8 @@ class TaggerSettings(Settings, frozen=True):
         preset: str | Path = "default",
         *,
         geometry: str | None = None,
+        jet_geometry: str | None = None,
+        decorrelate: str | None = None,
         seeds: int | None = None,
         steps: int | None = None,
         particles: int | None = None,
@@ -65,15 +66,27 @@ class TaggerSettings(Settings, frozen=True):
         """A preset by name or file, with whichever of its settings are given here replaced."""
         base = load_preset("jets", preset, cls)
         inputs = base.inputs if particle_id else base.inputs.without_particle_id()
+        changes: dict[str, Any] = {"steps": steps, "decorrelate": decorrelate}
         chosen = replace(
-            base.on(geometry or base.architecture.geometry),
+            base.on(geometry or base.architecture.geometry, jet_geometry),
             seeds=base.seeds if seeds is None else seeds,
             inputs=inputs if particles is None else replace(inputs, particles=particles),
-            schedule=base.schedule if steps is None else replace(base.schedule, steps=steps),
+            schedule=replace(base.schedule, **{k: v for k, v in changes.items() if v is not None}),
         )
         with blame("settings", msgspec.ValidationError):
             return msgspec.convert(msgspec.to_builtins(chosen), cls)
 
-    def on(self, geometry: str) -> "TaggerSettings":
-        """The same settings on another geometry."""
-        return replace(self, architecture=replace(self.architecture, geometry=str(Signature.parse(geometry))))
+    def shortened(self, factor: int) -> "TaggerSettings":
+        """The same schedule in fewer steps."""
+        return replace(self, schedule=replace(self.schedule, steps=max(1, self.schedule.steps // factor)))
+
+    def on(self, geometry: str, jet_geometry: str | None = None) -> "TaggerSettings":
+        """The same settings on another geometry. A `jet_geometry` of "" or "none" means no jet-level space."""
+        jet = self.architecture.jet_geometry if jet_geometry is None else jet_geometry
+        jet = "" if jet.lower() in ("", "none") else str(Signature.parse(jet))
+        return replace(
+            self,
+            architecture=replace(
+                self.architecture, geometry=str(Signature.parse(geometry)), jet_geometry=jet
+            ),
+        )

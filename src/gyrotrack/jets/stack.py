@@ -13,14 +13,19 @@ from gyrotrack.core.threads import use_threads
 from gyrotrack.geometry import RiemannianAdam
 from gyrotrack.jets.features import Clouds
 from gyrotrack.jets.fused.blocks import pack
-from gyrotrack.jets.fused.model import FusedPMMLP
-from gyrotrack.jets.network import PMMLP
+from gyrotrack.jets.fused.model import fuse
+from gyrotrack.jets.metrics import background_of
+from gyrotrack.jets.mlp import PMMLP
+from gyrotrack.jets.models import build_network
+from gyrotrack.jets.network import Network
 from gyrotrack.jets.sample import Sample
+from gyrotrack.jets.sculpting import distance_correlation
 from gyrotrack.jets.settings import TaggerSettings
 from gyrotrack.jets.window import Window
 from gyrotrack.training.loop import fit
 
 COMPILED_STEPS = 50_000  # from about here, compiling the optimiser for a GPU saves more time than it takes
+CORRELATED_JETS = 256  # of a batch's background; the penalty costs their number squared
 
 
 def train_stack(
@@ -31,10 +36,11 @@ def train_stack(
     device: torch.device,
     checkpoint: Path | None = None,
     progress: Progress = SILENT,
-) -> PMMLP:
-    """Copy i starts from `seed` + i."""
+    model: Network | None = None,
+) -> Network:
+    """Copy i starts from `seed` + i, unless a `model` is given to go on from."""
     schedule, seeds = settings.schedule, range(seed, seed + settings.seeds)
-    model = PMMLP.seeded(settings.architecture, len(sample.inputs.features), len(classes), seeds).to(device)
+    model = (model or build_network(settings.architecture, sample.inputs, len(classes), seeds)).to(device)
     optimizer = RiemannianAdam(model, betas=schedule.betas, weight_decay=schedule.weight_decay)
     if device.type == "cuda" and schedule.steps >= COMPILED_STEPS:
         optimizer.compile()
@@ -43,7 +49,10 @@ def train_stack(
     def loss(step: int, generator: torch.Generator) -> Tensor:
         logits, order = forward(window.clouds, window.rows)
         labels = window.labels[order].expand(len(logits), -1)
-        return torch.nn.functional.cross_entropy(logits.mT, labels, reduction="none").mean(1)
+        value = torch.nn.functional.cross_entropy(logits.mT, labels, reduction="none").mean(1)
+        if schedule.decorrelate:
+            value = value + schedule.decorrelation * _mass_correlation(logits[:, order.argsort()], window)
+        return value
 
     # Torch's own threads would only spin beside ours: what is left to it on the CPU is tiny.
     with use_threads(None, torch_count=1):
@@ -52,7 +61,7 @@ def train_stack(
             loss,
             schedule,
             seed=seed,
-            label=f"training {settings.architecture.geometry}",
+            label=f"training {settings.architecture.name}",
             checkpoint=checkpoint,
             progress=progress,
             optimizer=optimizer,
@@ -62,12 +71,22 @@ def train_stack(
     return model
 
 
-def _fastest(model: PMMLP) -> Callable[[Clouds, Tensor], tuple[Tensor, Tensor]]:
+def _mass_correlation(logits: Tensor, window: Window) -> Tensor:
+    """(copies,): between the background's mass and each signal's score against it, averaged over the signals."""
+    classes, background = len(window.classes), background_of(window.classes)
+    jets = max(1, min(CORRELATED_JETS, len(window.labels) // classes))
+    chosen = (window.labels != background).byte().argsort(stable=True)[:jets]
+    odds = (logits - logits[..., background, None])[:, chosen].mT
+    signals = torch.cat([odds[:, :background], odds[:, background + 1 :]], 1)
+    return distance_correlation(signals.sigmoid(), window.mass_gev[window.rows[chosen]]).mean(1)
+
+
+def _fastest(model: Network) -> Callable[[Clouds, Tensor], tuple[Tensor, Tensor]]:
     """From clouds and a choice of them, to logits (copies, jets, classes) and which of the chosen each is for."""
-    fused = FusedPMMLP(model)
+    fused = fuse(model)
 
     def forward(clouds: Clouds, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        if chosen.is_cuda and not has_cuda_kernels():
+        if chosen.is_cuda and not (isinstance(model, PMMLP) and has_cuda_kernels()):
             return model(clouds[chosen]), torch.arange(len(chosen), device=chosen.device)
         blocks = pack(clouds, chosen)
         return fused(blocks), blocks.order
@@ -76,15 +95,19 @@ def _fastest(model: PMMLP) -> Callable[[Clouds, Tensor], tuple[Tensor, Tensor]]:
 
 
 @torch.no_grad()
+def stack_scores(model: Network, clouds: Clouds) -> Tensor:
+    """Each copy's scores (copies, jets, classes), on the CPU."""
+    device = next(model.parameters()).device
+    clouds = Clouds(clouds.features.to(device), clouds.counts.to(device))
+    with use_threads(None, torch_count=1):
+        logits, order = _fastest(model)(clouds, torch.arange(len(clouds), device=device))
+        return logits.mT.softmax(1).mT[:, order.argsort()].cpu()
+
+
 def score_stack(
-    model: PMMLP, sample: Sample, classes: Sequence[str], part: str
+    model: Network, sample: Sample, classes: Sequence[str], part: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each copy's scores (copies, jets, classes) on the validation or test jets, and their labels (jets,)."""
-    device, forward, scores, labels = next(model.parameters()).device, _fastest(model), [], []
-    with use_threads(None, torch_count=1):
-        for clouds, truth in sample.held_out(classes, part):
-            features, counts = clouds.features.contiguous().to(device), clouds.counts.contiguous().to(device)
-            logits, order = forward(Clouds(features, counts), torch.arange(len(counts), device=device))
-            scores.append(logits.mT.softmax(1).mT[:, order.argsort()].cpu())
-            labels.append(truth)
+    parts = [(stack_scores(model, clouds), truth) for clouds, truth in sample.held_out(classes, part)]
+    scores, labels = zip(*parts, strict=True)
     return torch.cat(scores, 1).numpy(), torch.cat(labels).numpy()

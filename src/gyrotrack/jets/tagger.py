@@ -1,4 +1,4 @@
-"""A trained PM-MLP with all that is needed to apply it."""
+"""A trained network with all that is needed to apply it."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,15 +10,22 @@ import torch
 from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.settings import Settings
 from gyrotrack.core.threads import use_threads
-from gyrotrack.io.jetclass import Jets, JetSource, jet_sources, particles_of
+from gyrotrack.io.jetclass import JetSource, jet_sources, particles_of
 from gyrotrack.jets.features import MOMENTA, Inputs
-from gyrotrack.jets.fused.blocks import featurise
-from gyrotrack.jets.fused.model import FusedPMMLP
-from gyrotrack.jets.network import PMMLP, Architecture
+from gyrotrack.jets.fused.blocks import Blocks
+from gyrotrack.jets.fused.featurise import Described, featurise
+from gyrotrack.jets.fused.model import fuse
+from gyrotrack.jets.models import build_network
+from gyrotrack.jets.network import Architecture
 from gyrotrack.training.folders import load_model, save_model
 
 WRONG_UNIT = 30  # jets this many times harder or softer than any in training are in MeV or TeV
-KINEMATIC_TWINS: dict[tuple[str, ...], str] = {("QCD", "Tbqq"): "top-kin", ("QCD", "H4q"): "h4q-kin"}
+JETCLASS = ("QCD", "Hbb", "Hcc", "Hgg", "H4q", "Hqql", "Zqq", "Wqq", "Tbqq", "Tbl")
+KINEMATIC_TWINS: dict[tuple[str, ...], str] = {
+    ("QCD", "Tbqq"): "top-kin",
+    ("QCD", "H4q"): "h4q-kin",
+    JETCLASS: "jetclass-kin",
+}
 
 
 class Card(Settings, frozen=True):
@@ -36,10 +43,10 @@ class Tagger:
 
     def __init__(self, card: Card, weights: dict[str, torch.Tensor]) -> None:
         self.card = card
-        self.network = PMMLP.seeded(card.architecture, len(card.inputs.features), len(card.classes), [0])
+        self.network = build_network(card.architecture, card.inputs, len(card.classes))
         self.network.assign(weights)
         self.network.requires_grad_(False)
-        self._fused = FusedPMMLP(self.network)
+        self._fused = fuse(self.network)
 
     @classmethod
     def load(cls, model: str | Path = "top") -> "Tagger":
@@ -60,10 +67,11 @@ class Tagger:
         """Advice for jets that lack particle id."""
         twin = KINEMATIC_TWINS.get(self.card.classes)
         own = "a model trained with --no-particle-id"
-        return f"without particle id, use {f'the model {twin}, or ' if twin else ''}{own}"
+        lacking = "particle id or impact parameters" if self.card.inputs.displaced else "particle id"
+        return f"without {lacking}, use {f'the model {twin}, or ' if twin else ''}{own}"
 
     def predict(self, jets: Any) -> np.ndarray:
-        """Scores (jets, classes) for an Awkward array, Arrow table or files with JetClass's branches, in GeV.
+        """Scores (jets, classes) for files, or for arrays or tables in memory, with JetClass's branches in GeV.
 
         A jet with no usable particle gets NaN.
         """
@@ -80,20 +88,25 @@ class Tagger:
 
     def stream(self, source: JetSource) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Scores (jets, classes) and jet pT (jets,), a batch at a time."""
-        branches, checked = self.card.inputs.branches, False
-        for jets in source.batches(branches, lambda batch: particles_of(batch, branches)):
-            scores, pt = self._score(jets)
-            if not checked and pt.any():
-                self._check_unit(source, float(np.median(pt[pt > 0])))
-                checked = True
-            yield scores, pt
+        for found in self.describe(source):
+            yield self.score(found.blocks), found.pt_gev
 
-    def _score(self, jets: Jets) -> tuple[np.ndarray, np.ndarray]:
+    def describe(self, source: JetSource) -> Iterator[Described]:
+        """The features, a batch at a time."""
+        inputs, checked = self.card.inputs, False
+        for jets in source.batches(inputs.branches, lambda batch: particles_of(batch, inputs.branches)):
+            found = featurise(jets, inputs)
+            if not checked and found.pt_gev.any():
+                self._check_unit(source, float(np.median(found.pt_gev[found.pt_gev > 0])))
+                checked = True
+            yield found
+
+    def score(self, blocks: Blocks) -> np.ndarray:
+        """Scores (jets, classes) for what `describe` gave."""
         with use_threads(None, torch_count=1):
-            blocks, pt = featurise(jets, self.card.inputs)
             scores = self._fused(blocks)[0].mT.softmax(0)
-        filled = blocks.counts.flatten()[: len(jets)] > 0
-        return blocks.unsort(scores.where(filled, torch.nan).mT).numpy(), pt
+            filled = blocks.counts.flatten()[: len(blocks.order)] > 0
+            return blocks.unsort(scores.where(filled, torch.nan).mT).numpy()
 
     def _check_unit(self, source: JetSource, median_pt: float) -> None:
         low, high = self.card.jet_pt_gev

@@ -16,14 +16,16 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.jetclass import JetSource, jet_sources
 from gyrotrack.io.jetclass_labels import classes_present
+from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.jets.metrics import score_jets
-from gyrotrack.jets.network import PMMLP
+from gyrotrack.jets.network import Network
 from gyrotrack.jets.sample import TEST, VALIDATION, Sample, gather_sample
 from gyrotrack.jets.settings import TaggerSettings
 from gyrotrack.jets.stack import score_stack, train_stack
 from gyrotrack.jets.tagger import Card, Tagger
 from gyrotrack.training.checkpoints import Workspace
 from gyrotrack.training.folders import check_destination
+from gyrotrack.training.team import is_leader, leader_first
 
 MAX_NAMED_SOURCES = 20  # keeps the card of a thousand-file training readable
 
@@ -33,7 +35,7 @@ class Outcome:
     """A trained stack: the `tagger` of its `best` copy, and for every copy its accuracy on validation jets
     (copies,) and its scores on the test jets (copies, jets, classes), whose labels are (jets,)."""
 
-    model: PMMLP
+    model: Network
     tagger: Tagger
     best: int
     validation: np.ndarray
@@ -88,6 +90,7 @@ def train_tagger(
     settings: TaggerSettings | None = None,
     *,
     output: str | Path | None = None,
+    names: Names = AS_GIVEN,
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
@@ -97,7 +100,7 @@ def train_tagger(
 
     With `output` the tagger is saved there, and an interrupted training on files can resume.
     """
-    settings, where, sources = settings or TaggerSettings(), pick_device(device), jet_sources(data)
+    settings, where, sources = settings or TaggerSettings(), pick_device(device), jet_sources(data, names)
     if output is not None:
         check_destination(Path(output), overwrite)
     classes = list(classes or classes_present(sources))
@@ -105,11 +108,12 @@ def train_tagger(
     with TemporaryDirectory() as scratch:
         home = Path(output) if output is not None and all(stamps) else Path(scratch, "tagger")
         workspace = Workspace(home, (stamps, classes, settings, seed))
-        sample = open_sample(workspace, sources, classes, settings, progress)
+        with leader_first():
+            sample = open_sample(workspace, sources, classes, settings, progress)
         tagger = train_seeds(
             sample, classes, settings, seed, where, workspace.checkpoint("stack"), progress
         ).tagger
-        if output is not None:
+        if output is not None and is_leader():
             tagger.save(output, overwrite)
         workspace.discard()
     return tagger

@@ -14,7 +14,7 @@ PASSES = 2  # how often a window's jets are drawn, on average, before it moves
 
 
 class Window:
-    """`draw` fills `rows` (batch,) with indices into `clouds`, and `labels` (batch,). All stay in place."""
+    """`draw` fills `labels` (batch,), and `rows` with indices into `clouds` and `mass_gev`. All stay in place."""
 
     def __init__(
         self, sample: Sample, classes: Sequence[str], batch: int, seed: int, device: torch.device
@@ -29,6 +29,7 @@ class Window:
         self.starts = self.sizes.cumsum(0) - self.sizes
         counts = torch.empty(sum(self.held), dtype=torch.int32, device=device)
         self.clouds = Clouds(torch.empty(len(counts), *shape, device=device), counts)
+        self.mass_gev = torch.empty(len(counts), device=device)
         self.places = torch.arange(batch, device=device)
         self.rows, self.labels = torch.empty_like(self.places), torch.empty_like(self.places)
 
@@ -49,8 +50,13 @@ class Window:
             if held < stored:
                 starts = np.sort(rng.choice(starts, PIECES, replace=False)).clip(max=stored - self.piece)
             for start in starts.tolist():
-                piece = self.sample.read(name, TRAINING, start, min(start + self.piece, stored))
-                self.clouds.features[at : at + len(piece)] = piece.features
-                self.clouds.counts[at : at + len(piece)] = piece.counts
+                piece = self.sample.records(name, TRAINING, start, min(start + self.piece, stored))
+                held_as = {
+                    "features": self.clouds.features,
+                    "count": self.clouds.counts,
+                    "mass_gev": self.mass_gev,
+                }
+                for field, tensor in held_as.items():
+                    tensor[at : at + len(piece)] = torch.from_numpy(piece[field])
                 at += len(piece)
         self.loaded = position

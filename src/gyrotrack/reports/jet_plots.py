@@ -10,7 +10,10 @@ from matplotlib.lines import Line2D
 
 from gyrotrack.jets.delta import ClassDelta
 from gyrotrack.jets.embedding import Embedding
-from gyrotrack.jets.scan_tables import CHANCE, Row
+from gyrotrack.jets.front import FLAT
+from gyrotrack.jets.scan_tables import CHANCE
+from gyrotrack.jets.sculpting import Sculpting
+from gyrotrack.jets.trials import Row
 from gyrotrack.reports.style import COLOURS, literal
 
 CORNER_AXES = 4  # the paper's corner plots are of four dimensions
@@ -55,17 +58,65 @@ def accuracy_by_dimension(summary: Sequence[Row]) -> Figure:
     return figure
 
 
+def front(finalists: Sequence[Row]) -> Figure:
+    """Accuracy against parameters and against latency, with a line from each curved model to its flat twin."""
+    signals = _distinct(finalists, "signal")
+    figure = Figure((11.5, 4.4 * len(signals)))
+    for signal, line in zip(
+        signals, figure.subplots(len(signals), 2, sharey="row", squeeze=False), strict=True
+    ):
+        for axes, cost in zip(line, ("parameters", "latency_us"), strict=True):
+            for row in (row for row in finalists if row["signal"] == signal):
+                point, colour = (row[cost], row["accuracy"]), COLOURS[row["verdict"] != FLAT]
+                axes.plot(
+                    [point[0], row[f"flat_{cost}"]], [point[1], row["flat_accuracy"]], color="lightgrey"
+                )
+                fill = colour if row["on_front"] else "white"
+                axes.plot(
+                    *point,
+                    "s" if row["verdict"] == FLAT else "o",
+                    color=colour,
+                    markerfacecolor=fill,
+                    zorder=3,
+                )
+                axes.annotate(literal(row["geometry"]), point, (5, 3), textcoords="offset points", fontsize=8)
+            axes.set(xlabel=cost.replace("_us", " (µs a jet)"), ylabel="test accuracy")
+            axes.set_title(f"{literal(signal)}: curved (circles) and flat (squares)", fontsize=12)
+            axes.margins(0.12)
+    return figure
+
+
+def _panels(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    columns = min(len(titles), 3)
+    lines = -(-len(titles) // columns)
+    figure = Figure((5.2 * columns, 4.2 * lines))
+    grid = [figure.add_subplot(lines, columns, place + 1) for place in range(len(titles))]
+    for axes, title in zip(grid, titles, strict=True):
+        axes.set_title(literal(title), fontsize=12)
+    return figure, grid
+
+
+def mass_sculpting(panels: Mapping[str, Sculpting], model: str) -> Figure:
+    """The shape of the background's mass, before and after each cut."""
+    figure, grid = _panels([f"{model}: {title}" for title in panels])
+    for axes, found in zip(grid, panels.values(), strict=True):
+        axes.stairs(
+            found.before / found.before.sum(), found.edges_gev, fill=True, color="lightgrey", label="no cut"
+        )
+        for efficiency, after in found.after.items():
+            axes.stairs(after / max(1, after.sum()), found.edges_gev, label=f"{efficiency:.0%} of the signal")
+        axes.set(xlabel="background's jet mass (GeV)", ylabel="share of the jets")
+        axes.legend()
+    return figure
+
+
 def roc_curves(panels: Mapping[str, Mapping[str, Curve]]) -> Figure:
     """Background rejection against signal efficiency: a panel for each title, with a curve for each label."""
-    columns = min(len(panels), 3)
-    lines = -(-len(panels) // columns)
-    figure = Figure((5.2 * columns, 4.2 * lines))
-    for place, (title, curves) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(lines, columns, place)
+    figure, grid = _panels(list(panels))
+    for axes, curves in zip(grid, panels.values(), strict=True):
         for label, (signal, background) in curves.items():
             axes.plot(signal[background > 0], 1 / background[background > 0], label=literal(label))
         axes.set(xlim=(0, 1), yscale="log", xlabel="signal efficiency", ylabel="background rejection")
-        axes.set_title(literal(title), fontsize=12)
         axes.legend()
         axes.grid()
     return figure

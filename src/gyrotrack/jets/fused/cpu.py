@@ -57,7 +57,7 @@ def _forward(
             total[i] = spread(0)
         for slot in range(int(counts[block, 0])):
             encode(plan, room, layout.norm, shared(weights[copy]), rows(features[block, slot]), tape)
-            pool(plan, room, tape, share_of_mean(rows(counts)[block], slot), total)
+            pool(plan, room, shared(weights[copy]), tape, share_of_mean(rows(counts)[block], slot), total)
 
 
 @formula

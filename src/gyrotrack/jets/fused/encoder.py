@@ -7,7 +7,18 @@
 from typing import NamedTuple
 
 from gyrotrack.core.kernels import Array, formula
-from gyrotrack.jets.fused.lanes import Lanes, Rows, accumulate, if_positive, larger, lift, spread
+from gyrotrack.geometry import scales
+from gyrotrack.jets.fused.lanes import (
+    Lanes,
+    Rows,
+    accumulate,
+    exp,
+    if_positive,
+    larger,
+    lift,
+    lift_gradient,
+    spread,
+)
 from gyrotrack.jets.fused.layers import (
     dot,
     fold,
@@ -23,17 +34,19 @@ from gyrotrack.jets.fused.layers import (
 DEPTH = 3  # linear layers in each factor (the paper's section 4)
 
 
-# A row of the plan. Each `_AT` is an offset into a model's weights, but POOLED_AT into the jet's vector.
+# A row of the plan. Each `_AT` is an offset into a model's weights, but POOLED_AT and HEIGHT_AT into the jet's
+# vector. HEIGHT_AT is 0 unless the factor is pooled by gyro-midpoint; the vector then holds `Space.moments`.
 KIND = 0
 WIDTHS = 1  # of the input, then of each layer
 LAYERS_AT = WIDTHS + DEPTH + 1  # one for each layer
-NORM_AT, MAP_AT, SCORE_AT, CURVATURE_AT, POOLED_AT, COLUMNS = range(LAYERS_AT + DEPTH, LAYERS_AT + DEPTH + 6)
+NORM_AT = LAYERS_AT + DEPTH
+MAP_AT, SCORE_AT, CURVATURE_AT, POOLED_AT, HEIGHT_AT, COLUMNS = range(NORM_AT + 1, NORM_AT + 7)
 
 # A factor's stages: its input, its layers, and these. SHARE holds its share of the attention, then its map's
 # deviation from the factors' mean.
 NORM, FOLDED, MAP, SHARE, STAGES = range(DEPTH + 1, DEPTH + 6)
 
-_exp = lift(lambda value: value.exp())
+_moments, _moments_gradient = lift(scales.moment_scales, 2), lift_gradient(scales.moment_scales)
 
 
 class Layout(NamedTuple):
@@ -82,7 +95,7 @@ def _attend(plan: Array, room: int, w: Rows, tape: Rows) -> None:
         shares[f * stretch] = dot(shares + (f * stretch + 1), score, width) + score[width]
         peak = larger(peak, shares[f * stretch])
     for f in range(factors):
-        shares[f * stretch] = _exp(shares[f * stretch] - peak)
+        shares[f * stretch] = exp(shares[f * stretch] - peak)
         total += shares[f * stretch]
     for f in range(factors):
         shares[f * stretch] = shares[f * stretch] / total
@@ -108,13 +121,32 @@ def _centre(factors: int, width: int, stretch: int, vectors: Rows, out: Rows) ->
 
 
 @formula
-def pool(plan: Array, room: int, tape: Rows, weight: Lanes, pooled: Rows) -> None:
+def pool(plan: Array, room: int, w: Rows, tape: Rows, weight: Lanes, pooled: Rows) -> None:
     """Add the encoded particle, times `weight`, to its jet's vector."""
     for f in range(len(plan)):
-        own, part = tape + f * STAGES * room, pooled + plan[f, POOLED_AT]
-        share = weight * own[SHARE * room]
-        for i in range(plan[f, WIDTHS + DEPTH]):
-            part[i] += share * own[FOLDED * room + i]
+        at, own = plan[f], tape + f * STAGES * room
+        v, part, d, share = own + FOLDED * room, pooled + at[POOLED_AT], at[WIDTHS + DEPTH], own[SHARE * room]
+        if at[HEIGHT_AT]:
+            stretch, height = _moments(share * share * dot(v, v, d), w[at[CURVATURE_AT]])
+            pooled[at[HEIGHT_AT]] += weight * height
+            share *= stretch
+        share *= weight
+        for i in range(d):
+            part[i] += share * v[i]
+
+
+@formula
+def _pool_back(at: Array, room: int, w: Rows, dw: Rows, own: Rows, weight: Lanes, g: Rows, out: Rows) -> None:
+    """The gradient of a factor's vector times its share, given the gradient `g` of the jet's vector."""
+    v, part, d, share = own + FOLDED * room, g + at[POOLED_AT], at[WIDTHS + DEPTH], own[SHARE * room]
+    along = spread(0)
+    if at[HEIGHT_AT]:
+        vv, k = share * share * dot(v, v, d), w[at[CURVATURE_AT]]
+        dvv, dk = _moments_gradient(vv, k, weight * share * dot(part, v, d), weight * g[at[HEIGHT_AT]])
+        accumulate(dw + at[CURVATURE_AT], dk)
+        weight, along = weight * _moments(vv, k)[0], 2 * dvv * share
+    for i in range(d):
+        out[i] = weight * part[i] + along * v[i]
 
 
 @formula
@@ -131,14 +163,16 @@ def encode_back(
     g: Rows,
 ) -> None:
     """Add to `dw` what the particle on the `tape` owes, given the gradient `g` of its jet's vector."""
+    for f in range(len(plan)):  # the features need no gradient, so their stage is free for this one
+        _pool_back(plan[f], room, w, dw, tape + f * STAGES * room, weight, g, back + f * STAGES * room)
     if len(plan) > 1:
-        _attend_back(plan, room, w, dw, tape, back, weight, g)
+        _attend_back(plan, room, w, dw, tape, back)
     for f in range(len(plan)):
         at, own, grads = plan[f], tape + f * STAGES * room, back + f * STAGES * room
         k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
-        share, last = weight * own[SHARE * room], grads + FOLDED * room
+        share, last = own[SHARE * room], grads + FOLDED * room
         for i in range(d):
-            direct = share * g[at[POOLED_AT] + i]
+            direct = share * grads[i]
             last[i] = last[i] + direct if len(plan) > 1 else direct
         dk = fold_back(k, kind, d, own + NORM * room, own + FOLDED * room, last)
         norm = at[NORM_AT]
@@ -155,14 +189,12 @@ def encode_back(
 
 
 @formula
-def _attend_back(
-    plan: Array, room: int, w: Rows, dw: Rows, tape: Rows, back: Rows, weight: Lanes, g: Rows
-) -> None:
+def _attend_back(plan: Array, room: int, w: Rows, dw: Rows, tape: Rows, back: Rows) -> None:
     factors, width, stretch = len(plan), _widest(plan), STAGES * room
     shares, dshares, expected = tape + SHARE * room, back + SHARE * room, spread(0)
     for f in range(factors):
         vector = tape + (f * stretch + FOLDED * room)
-        dshares[f * stretch] = weight * dot(g + plan[f, POOLED_AT], vector, plan[f, WIDTHS + DEPTH])
+        dshares[f * stretch] = dot(back + f * stretch, vector, plan[f, WIDTHS + DEPTH])
         expected += shares[f * stretch] * dshares[f * stretch]
     for f in range(factors):
         dscore, score = shares[f * stretch] * (dshares[f * stretch] - expected), plan[f, SCORE_AT]

@@ -69,7 +69,7 @@ def _forward(
         copy, block, slot = _place(item, features)
         encode(plan, room, norm, shared(weights[copy]), rows(features[block, slot, 0, lane:]), tape)
         share = share_of_mean(rows(counts[block, lane:])[0], slot)
-        pool(plan, room, tape, share, rows(out[copy, block, slot, 0, lane:]))
+        pool(plan, room, shared(weights[copy]), tape, share, rows(out[copy, block, slot, 0, lane:]))
 
 
 @formula

@@ -117,6 +117,8 @@ _teach(operator.sub, operator.isub)
 _teach(operator.mul, operator.imul)
 _teach(operator.truediv)
 spread = lift(lambda number: number)
+exp = lift(lambda value: value.exp())  # of values up to 0
+log = lift(lambda value: value.log())
 larger = lift(lambda a, b: a.clamp_min(b))
 if_positive = lift(lambda test, value: value.where(test > 0, 0))
 

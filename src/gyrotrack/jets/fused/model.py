@@ -1,4 +1,4 @@
-"""A `PMMLP` run through the fused loops, with gradients."""
+"""Networks run through the fused loops, with gradients."""
 
 from importlib import import_module
 from typing import Any
@@ -7,17 +7,44 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gyrotrack.jets.features import Clouds
 from gyrotrack.jets.fused import cpu, encoder
+from gyrotrack.jets.fused.attention import fused_attention
 from gyrotrack.jets.fused.blocks import Blocks
 from gyrotrack.jets.fused.layers import BALL, FLAT, KEPT_SCALARS, SPHERE
-from gyrotrack.jets.network import PMMLP
+from gyrotrack.jets.mlp import PMMLP
+from gyrotrack.jets.network import Network
+from gyrotrack.jets.transformer import PMTransformer
+
+
+def fuse(model: Network) -> "FusedPMMLP | FusedTransformer":
+    """`model` as a function from blocks to logits (copies, jets, classes), with the jets in `blocks.order`."""
+    if isinstance(model, PMTransformer):
+        return FusedTransformer(model)
+    assert isinstance(model, PMMLP)
+    return FusedPMMLP(model)
+
+
+class FusedTransformer:
+    """Computes what `model` does, with its attention in fused loops. For the CPU."""
+
+    def __init__(self, model: PMTransformer) -> None:
+        self.model = model
+
+    def factors(self, clouds: Clouds) -> list[Tensor]:
+        return self.model.factors(clouds, fused_attention)
+
+    def __call__(self, blocks: Blocks) -> Tensor:
+        pooled = [torch.empty(self.model.copies, 0, sum(self.model.product.signature.dimensions))]
+        pooled += [self.model.pool(self.factors(clouds), clouds.counts) for clouds in blocks.pieces()]
+        return self.model.classify(torch.cat(pooled, 1)[:, : len(blocks.order)])
 
 
 class FusedPMMLP:
     """Computes what `model` does, in float32 and on its device. Each call reads its parameters afresh."""
 
     def __init__(self, model: PMMLP) -> None:
-        self.model = model
+        self.model, self.factors = model, model.factors
         self.parts: list[Tensor] = []
         dimensions, attention = model.product.signature.dimensions, model.attention
         plan = np.zeros((len(dimensions), encoder.COLUMNS), np.int64)
@@ -32,10 +59,13 @@ class FusedPMMLP:
             if attention is not None:
                 row[encoder.MAP_AT] = self._add_layer(attention.maps[f])
                 row[encoder.SCORE_AT] = self._add_layer(attention.scores[f])
-        room = 2 * max(model.sizes[0], *dimensions) + KEPT_SCALARS
+        heights = [f for f, space in enumerate(model.product) if model.by_midpoint(space)]
+        plan[heights, encoder.HEIGHT_AT] = sum(dimensions) + np.arange(len(heights))
+        self.heights, width = plan[:, encoder.HEIGHT_AT].tolist(), sum(dimensions) + len(heights)
+        room = 2 * max(model.features, *dimensions) + KEPT_SCALARS
         norm = float(model.settings.centre_norm), float(model.settings.norm_epsilon)
         rows, device = len(plan) * encoder.STAGES * room, self.parts[0].device
-        self.layout = encoder.Layout(torch.from_numpy(plan).to(device), room, norm, rows, sum(dimensions))
+        self.layout = encoder.Layout(torch.from_numpy(plan).to(device), room, norm, rows, width)
 
     def _add(self, *parameters: Tensor) -> int:
         """Append to one copy's flat weights, and return the offset."""
@@ -47,10 +77,21 @@ class FusedPMMLP:
         return self._add(layer.weight, layer.bias.coordinates)
 
     def __call__(self, blocks: Blocks) -> Tensor:
-        """Logits (copies, jets, classes), with the jets in `blocks.order`."""
         weights = torch.cat([part.flatten(1) for part in self.parts], 1)
         pooled = _Pooled.apply(weights, self.layout, blocks)  # (copies, blocks, d, 64)
-        return self.model.classify(pooled.transpose(1, 2).flatten(2)[..., : len(blocks.order)].mT)
+        pooled = pooled.transpose(1, 2).flatten(2)[..., : len(blocks.order)].mT
+        if any(self.heights):
+            product, sums = self.model.product, pooled[:, None]
+            factors = zip(
+                product,
+                product.split(sums[..., : sum(product.signature.dimensions)]),
+                self.heights,
+                strict=True,
+            )
+            pooled = torch.cat(
+                [space.midpoint(v, sums[..., at, None]) if at else v for space, v, at in factors], -1
+            )[:, 0]
+        return self.model.classify(pooled)
 
 
 class _Pooled(torch.autograd.Function):

@@ -1,0 +1,88 @@
+"""One training of one model for the comparison of taggers, kept on disk so that a long comparison resumes."""
+
+import json
+import time
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks.jets_peer_models import PEERS
+from gyrotrack.core.atomic import atomic
+from gyrotrack.core.progress import Progress
+from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.sample import TEST, TRAINING, VALIDATION
+from gyrotrack.jets.window import Window
+from gyrotrack.training.loop import Schedule, fit
+
+CLASSES = ["QCD", "H4q", "Tbqq"]
+CURVE_JETS = 1500  # of each class and part, for each point of a learning curve
+PEER_BATCH = 128
+CPU = torch.device("cpu")
+
+
+def steps_for(sample, classes, epochs, batch):
+    return epochs * sum(sample.sizes[name][TRAINING] for name in classes) // batch
+
+
+def scored(predict, sample, classes, part, jets):
+    """Scores (copies, jets, classes) and labels of each class's first `jets`. `predict` takes clouds."""
+    with torch.no_grad():
+        scores = [predict(sample.read(name, part, 0, jets)) for name in classes]
+    return torch.cat(scores, 1).numpy(), np.arange(len(classes)).repeat(jets)
+
+
+class Curves(Progress):
+    """As the training loop's progress bar, it takes each copy's losses at `points` even steps."""
+
+    def __init__(self, predict, sample, classes, points):
+        self.score, self.points = partial(scored, predict, sample, classes), points
+        self.losses = {TRAINING: [], VALIDATION: []}
+
+    def track(self, items, label, total=None):
+        marks = np.linspace(0, len(items), self.points + 1).round()
+        for step in items:
+            yield step
+            for part, losses in self.losses.items() if step + 1 in marks else ():
+                scores, labels = self.score(part, CURVE_JETS)
+                losses.append((-np.log(scores[:, np.arange(len(labels)), labels]).mean(1)).tolist())
+
+
+def keep(folder, name, first_seed, curves, sample, classes, about):
+    """A file of test scores and one of figures for each copy."""
+    scores, _ = curves.score(TEST, min(sample.sizes[each][TEST] for each in classes))
+    for copy, own in enumerate(scores):
+        losses = {part: [point[copy] for point in points] for part, points in curves.losses.items()}
+        np.save(folder / f"{name}-{first_seed + copy}.npy", own)
+        with atomic(folder / f"{name}-{first_seed + copy}.json") as draft:
+            draft.write_text(json.dumps({"name": name, "classes": classes, **about, **losses}))
+
+
+def peer_scores(model, clouds):
+    """In float32, in batches of like sizes with no more padding than they need: a peer's fastest way."""
+    model.eval()
+    order, parts = clouds.counts.argsort(), []
+    for rows in order.split(PEER_BATCH):
+        slots = max(int(clouds.counts[rows].max()), 8)  # ParticleNet asks for 7 neighbours
+        parts.append(model(Clouds(clouds.features[rows, :slots], clouds.counts[rows])))
+    model.train()
+    return torch.cat(parts)[order.argsort()].softmax(1)[None]
+
+
+def train_peer(folder, name, seed, sample, epochs):
+    """With gyrotrack's own loop and batches, compiled and in bfloat16, which halves the time."""
+    torch.manual_seed(seed)
+    model, start = PEERS[name](sample.inputs, len(CLASSES)), time.process_time()
+    steps = steps_for(sample, CLASSES, epochs, PEER_BATCH)
+    schedule = Schedule(steps=steps, batch=PEER_BATCH, learning_rate=model.learning_rate, weight_decay=0.01)
+    window, compiled = Window(sample, CLASSES, PEER_BATCH, seed, CPU), torch.compile(model)
+
+    def loss(step, generator):
+        with torch.autocast("cpu"):
+            logits = compiled(window.clouds[window.rows])
+        return torch.nn.functional.cross_entropy(logits, window.labels)
+
+    curves = Curves(partial(peer_scores, model), sample, CLASSES, epochs // 2)
+    fit(model, loss, schedule, seed=seed, label=name, progress=curves, draw=window.draw)
+    about = {"parameters": sum(p.numel() for p in model.parameters()), "seconds": time.process_time() - start}
+    keep(folder, name, seed, curves, sample, CLASSES, about)

@@ -1,0 +1,54 @@
+"""How a cut on a tagger's score reshapes the background's jet mass, and a penalty that limits it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.spatial.distance import jensenshannon
+from torch import Tensor
+
+from gyrotrack.jets.metrics import signal_ratio
+
+EFFICIENCIES = (0.9, 0.7, 0.5)  # of the signal, at the cuts that are shown
+BINS, MASS_QUANTILE = 20, 0.995  # the last bin also holds the jets beyond this quantile
+
+
+@dataclass(frozen=True)
+class Sculpting:
+    """Background jets in each bin of mass: `before` (bins,) any cut, and `after` one at each signal efficiency."""
+
+    edges_gev: np.ndarray
+    before: np.ndarray
+    after: dict[float, np.ndarray]
+
+    def divergence(self, efficiency: float) -> float | None:
+        """Jensen and Shannon's, between passing and failing jets: 0 for equal shapes, 1 for disjoint ones."""
+        passing, failing = self.after[efficiency], self.before - self.after[efficiency]
+        return float(jensenshannon(passing, failing, 2) ** 2) if passing.any() and failing.any() else None
+
+
+def measure_sculpting(
+    scores: np.ndarray, labels: np.ndarray, mass_gev: np.ndarray, signal: int, background: int
+) -> Sculpting:
+    """For `scores` (jets, classes), with `labels` and `mass_gev` (jets,)."""
+    ratio, mass = signal_ratio(scores, signal, background), mass_gev[labels == background]
+    edges = np.linspace(0, max(float(np.quantile(mass, MASS_QUANTILE)), 1), BINS + 1)
+    bins = np.digitize(mass, edges[1:-1])
+    cuts = {e: np.quantile(ratio[labels == signal], 1 - e, method="lower") for e in EFFICIENCIES}
+    after = {
+        e: np.bincount(bins[ratio[labels == background] >= cut], minlength=BINS) for e, cut in cuts.items()
+    }
+    return Sculpting(edges, np.bincount(bins, minlength=BINS), after)
+
+
+def distance_correlation(x: Tensor, y: Tensor) -> Tensor:
+    """The square of Székely's, of x (..., n) with y (n,): 0 only if they are independent, and at most 1.
+
+    As a penalty it is DisCo (Kasieczka and Shih 2020). Only y's matrix is centred, which gives the same sums.
+    """
+    a, b = (x[..., None] - x[..., None, :]).abs(), (y[:, None] - y).abs()
+    b = b - b.mean(0) - b.mean(1, keepdim=True) + b.mean()
+    means = a.mean(-1)
+    spread = 2 * x.var(-1, correction=0) - 2 * means.square().mean(-1) + means.mean(-1).square()
+    scale = (spread * b.square().mean()).clamp_min(torch.finfo(x.dtype).eps ** 2).sqrt()
+    return a.flatten(-2) @ b.flatten() / b.numel() / scale
