@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,5 +37,20 @@ def command(capsys):
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
         return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def python():
+    """Run code in a new process, where it can import the tests' own modules."""
+
+    def run(code, *arguments, **options):
+        path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+        command, environment = (
+            [sys.executable, "-c", code, *map(str, arguments)],
+            os.environ | {"PYTHONPATH": path},
+        )
+        return subprocess.run(command, capture_output=True, text=True, env=environment, **options)
 
     return run

@@ -42,6 +42,7 @@ def test_a_folder_named_like_a_shipped_model_is_not_passed_over(folder, monkeypa
     ("file", "damage", "cause"),
     [
         ("model.json", lambda data: data.replace(b": 1,", b": 99,"), "has format 99"),
+        ("model.json", lambda data: b'{"format_version": 99, "other": 1}', "model.json: has format 99"),
         ("model.json", lambda data: data.replace(b"tracks", b"jets"), "is a model for jets"),
         ("weights.safetensors", lambda data: data[:-4], "weights.safetensors: "),
     ],

@@ -52,6 +52,8 @@ def find(
 
     tracker = models.Model.named(JOB, Tracker.load, model, spread, device, threads)
     names.check([*COLUMNS, *tracker.load().extra_inputs])
+    if fit:
+        tracker.load().require_fit()
     schemas = [result_schema(output), *([fit_schema()] if fit else [])]
     with announcing_compilation(Bars()):
         say_totals(
@@ -123,7 +125,9 @@ def train(
 
     extra = [name.strip() for name in inputs.split(",") if name.strip()]
     names.check([*COLUMNS, *extra])
-    trainer = partial(train_tracker, data, output, preset, inputs=extra, seed=seed, overwrite=overwrite)
+    trainer = partial(
+        train_tracker, data, output, preset, inputs=extra, names=names, seed=seed, overwrite=overwrite
+    )
     together(trainer, processes, str(tracking_device(device)), threads, Bars())
     say(f"{output}: model written")
 

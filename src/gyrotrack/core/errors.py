@@ -1,5 +1,8 @@
 """The one error that users are meant to see."""
 
+import json
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -24,7 +27,21 @@ def require_extra(extra: str, *modules: str) -> None:
     """Refuse, with the install command, unless all of an optional extra's `modules` are there."""
     for module in modules:
         if find_spec(module) is None:
-            raise GyrotrackError(
-                f"this needs {module}, which is not installed; "
-                f'run pip install ".[{extra}]" in the gyrotrack folder'
-            )
+            from importlib.metadata import distribution
+
+            command = install_command(extra, distribution("gyrotrack").read_text("direct_url.json"))
+            raise GyrotrackError(f"this needs {module}, which is not installed; run {command}")
+
+
+def install_command(extra: str, record: str | None) -> str:
+    """The package is on no index, so this names the place that pip's `record` says it came from."""
+    from urllib.parse import unquote
+
+    pip, origin = f"{shlex.quote(sys.executable)} -m pip install", json.loads(record or "{}")
+    if not (url := origin.get("url")):
+        return f"{pip} '.[{extra}]' in the gyrotrack folder"
+    if origin.get("dir_info", {}).get("editable"):
+        return f"{pip} --editable " + shlex.quote(f"{unquote(url.removeprefix('file://'))}[{extra}]")
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return f"{pip} " + shlex.quote(f"gyrotrack[{extra}] @ {url}")

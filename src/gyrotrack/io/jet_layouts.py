@@ -28,9 +28,11 @@ _CHARGES = {11: -1, 13: -1, 211: 1, 321: 1, 2212: 1, 3222: 1, 3112: -1, 3312: -1
 
 def as_jetclass(table: Table, names: Names) -> Table:
     """Whatever follows from the columns that are there is derived: momenta, charges, kinds and classes."""
-    labels = {plain_name(f"label_{name}"): f"label_{name}" for name in CLASSES}
-    mapped = [labels.get(name, name) for name in names.columns if name.startswith("label_")]
+    usual = {plain_name(f"label_{name}"): f"label_{name}" for name in CLASSES}
+    labels = [name for name in (*table.columns, *names.columns) if plain_name(name).startswith("label_")]
+    mapped = [usual.get(plain_name(name), f"label_{name[6:]}") for name in labels]
     table = named(table, [*BRANCHES, *mapped], names, MOMENTA)
+    table = replace(table, columns=[name for name in table.columns if name in mapped or name not in labels])
     table = _counted(table) if table.rows is None else table
     table = in_our_units(_adding(table, _top_tagging(table) | _quark_gluon(table)), names)
     table = _adding(table, _momenta(table) | _identities())

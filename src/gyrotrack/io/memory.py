@@ -88,7 +88,8 @@ def _arrow(column: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
     if _is(column, "awkward", "Array"):
-        return sys.modules["awkward"].to_arrow(column, extensionarray=False)
+        ak = sys.modules["awkward"]
+        return ak.to_arrow(ak.to_packed(column), extensionarray=False)  # Arrow takes no strided array
     if _is(column, "torch", "Tensor") or isinstance(column, np.ndarray):
         array = as_array(column)
         return (

@@ -45,7 +45,7 @@ class Names:
             ours, _, theirs = map(str.strip, text.partition("="))
             if not ours or not theirs:
                 raise GyrotrackError(f"--column {text}: expected OURS=THEIRS, as in x=hit_x")
-            mapped[plain_name(ours)] = theirs
+            mapped[ours if ours.startswith("label_") else plain_name(ours)] = theirs  # a class keeps its case
         for text in _listed(units):
             name, _, unit = map(plain_name, text.rpartition("="))
             if name:
@@ -59,7 +59,7 @@ class Names:
     def check(self, known: Collection[str]) -> None:
         """Refuse a name that is none of the `known` columns, since a misspelt one would do nothing."""
         plain = set(map(plain_name, known))
-        unread = {*self.columns, *self.factors} - plain
+        unread = {*map(plain_name, self.columns), *self.factors} - plain
         for kind in (LENGTHS, ENERGIES):
             if plain.intersection(kind):
                 unread -= set(kind) - set(self.columns)

@@ -64,7 +64,8 @@ def named(table: Table, ours: Collection[str], names: Names, in_order: Sequence[
     spellings: dict[str, list[str]] = {}
     for column in table.columns:
         spellings.setdefault(plain_name(column), []).append(column)
-    given = {name: names.columns.get(plain_name(name)) for name in ours}
+    mapped = {plain_name(name): theirs for name, theirs in names.columns.items()}
+    given = {name: mapped.get(plain_name(name)) for name in ours}
     if len(table.unnamed) == len(in_order) and not any(map(given.get, in_order)):
         given |= dict(zip(in_order, table.unnamed, strict=True))
     recipes = {}

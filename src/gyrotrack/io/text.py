@@ -74,8 +74,11 @@ class _Parser:
         if not self.rows and (first := re.search(rb"[^\s,;|#].*", body[:HEADER_BYTES])):
             line = body[body.rfind(b"\n", 0, first.start()) + 1 : first.end()]
             for name, cell in zip(self.names, line.split(self.separator.encode()), strict=False):
-                if name in self.types and _WHOLE_FLOAT.fullmatch(cell.strip(b' \t\r"')):
-                    self.types[name] = pa.float64() if self.types[name] == pa.int64() else self.types[name]
+                kind, cell = self.types.get(name), cell.strip(b' \t\r"')
+                if kind == pa.int64() and _WHOLE_FLOAT.fullmatch(cell):
+                    self.types[name] = pa.float64()
+                elif kind in (pa.float64(), pa.float32()) and cell.lower() in (b"true", b"false"):
+                    self.types[name] = pa.bool_()
         self.point = self.point or next((point for point in ".," if point.encode() in body), None)
         try:
             table = pyarrow.csv.read_csv(

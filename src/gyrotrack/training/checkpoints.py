@@ -35,7 +35,7 @@ class Workspace:
 
 def save_checkpoint(file: Path, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
     """Store the weights and the optimiser's moments after `step` steps."""
-    tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
+    tensors = {f"model/{name}": value for name, value in _plain(model).state_dict().items()}
     for index, state in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
     tensors = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
@@ -56,6 +56,11 @@ def load_checkpoint(file: Path, model: nn.Module, optimizer: torch.optim.Optimiz
         else:
             index, name = name.split("/")
             state.setdefault(int(index), {})[name] = value
-    model.load_state_dict(weights)
+    _plain(model).load_state_dict(weights)
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
     return step
+
+
+def _plain(model: nn.Module) -> nn.Module:
+    """Without the wrapper of `torch.compile`, which would rename every weight."""
+    return getattr(model, "_orig_mod", model)

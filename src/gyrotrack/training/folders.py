@@ -21,8 +21,10 @@ C = TypeVar("C")
 
 class _Header(msgspec.Struct):
     format_version: int
-    job: str
-    model: Any
+    job: str = (
+        "another job"  # these have defaults so that a newer format, whatever its fields, is known as one
+    )
+    model: Any = None
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:

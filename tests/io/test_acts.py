@@ -1,0 +1,71 @@
+"""On what ACTS itself writes, in the example that runs the tracker inside its sequence."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gyrotrack import GyrotrackError
+from gyrotrack.clustering.score import tally
+from gyrotrack.io.discovery import find_files
+from gyrotrack.io.hits import read_hits, read_labelled, read_particles, read_truth
+
+STEM = "event000000001"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    pytest.importorskip("acts")
+    folder = tmp_path_factory.mktemp("acts")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/acts_sequence.py"))["run"](folder)
+    return folder
+
+
+@pytest.mark.parametrize("part", ["hits", "measurements", "spacepoint"])
+def test_each_kind_of_hit_gets_its_position_and_its_particle(folder, part):
+    ((hits, truth),) = read_labelled(folder / f"{STEM}-{part}.csv")
+    simulated = pd.read_csv(folder / f"{STEM}-hits.csv")
+    nearest = np.linalg.norm(hits.xyz[:, None] - simulated[["tx", "ty", "tz"]].to_numpy(), axis=2)
+    assert nearest.min(1).max() < 0.1
+    assert (hits.event_id, hits.hit_id[0], len(hits.xyz)) == (1, 0, len(simulated))
+    expected = 2**52 + simulated.particle_id_part.to_numpy()[nearest.argmin(1)] * 2**24
+    assert np.mean(truth.particle_id == expected) > 0.995  # two muons may cross
+    (particles,) = read_particles(folder / f"{STEM}-{part}.csv")
+    assert set(truth.particle_id) <= set(particles.columns["particle_id"])
+
+
+def test_a_folder_is_tracked_and_scored_on_its_measurements(command, folder, tmp_path):
+    assert [file.name for file in find_files([folder], "hits")][1:] == [f"{STEM}-measurements.csv"]
+    assert command("tracks", "find", folder, "-o", tmp_path / "out.csv", "--model", "fast").status == 0
+    figures = json.loads(command("tracks", "score", folder, tmp_path / "out.csv", "--json").out)
+    assert (figures["events"], figures["score"] > 0.9) == (2, True)
+
+
+def test_the_sequence_gets_the_muons_as_proto_tracks_from_the_inside_out(folder):
+    (truth,) = read_truth(folder / f"{STEM}-measurements.csv")
+    found, labels = pd.read_csv(folder / f"{STEM}-prototracks.csv"), np.full(len(truth.hit_id), -1)
+    labels[found.measurementId] = found.trackId
+    assert tally(truth.particle_id, truth.weight, labels).score > 0.9
+    assert (np.hypot(found.x, found.y).groupby(found.trackId).diff().dropna() > -1).all()
+
+
+def test_older_files_have_one_packed_id_and_an_id_too_wide_to_pack_is_refused(tmp_path):
+    (file := tmp_path / f"{STEM}-hits.csv").write_text(
+        f"particle_id,geometry_id,tx,ty,tz\n{2**62 + 1},5,1,2,3\n"
+    )
+    ((hits, truth),) = read_labelled(file)
+    assert (hits.xyz.tolist(), truth.particle_id.tolist()) == ([[1, 2, 3]], [2**62 + 1])
+    fields = ",".join(f"particle_id_{name}" for name in ("pv", "sv", "part", "gen", "subpart"))
+    file.write_text(f"{fields},geometry_id,tx,ty,tz\n1,0,70000,0,0,5,1,2,3\n")
+    assert len(next(read_hits(file)).xyz) == 1
+    with pytest.raises(GyrotrackError, match=r"particle_id_part must .* 65535"):
+        next(read_truth(file))
+
+
+def test_trackmls_true_positions_are_never_taken_for_hits(tmp_path):
+    (file := tmp_path / f"{STEM}-truth.csv").write_text("hit_id,particle_id,tx,ty,tz\n1,2,3,4,5\n")
+    with pytest.raises(GyrotrackError, match="has no column x"):
+        next(read_hits(file))
