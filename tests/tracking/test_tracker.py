@@ -46,7 +46,7 @@ def test_neither_row_order_nor_threads_change_a_single_label(tracker):
     for threads, order in enumerate(
         (np.argsort(TRUTH.particle_id), np.random.default_rng(0).permutation(len(XYZ))), 1
     ):
-        other = gyrotrack.Tracker(tracker.card, tracker.rounds, threads**2)
+        other = dataclasses.replace(tracker, threads=threads**2)
         assert np.array_equal(other.find(XYZ[order]), expected[order])
 
 
@@ -114,7 +114,7 @@ def test_a_saved_model_is_the_same_model_and_a_damaged_one_is_refused(tracker, t
     assert np.array_equal(gyrotrack.Tracker.load(tmp_path / "model", "cpu").find(XYZ), tracker.find(XYZ))
     file = tmp_path / "model" / "weights.safetensors"
     tensors = safetensors.torch.load(file.read_bytes())
-    tensors["voxels.0.target"][0] = 10**6
+    tensors["voxels.0.target"][0] = 30000
     file.write_bytes(safetensors.torch.save(tensors))
     with pytest.raises(GyrotrackError, match="damaged"):
         gyrotrack.Tracker.load(tmp_path / "model")

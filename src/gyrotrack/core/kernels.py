@@ -48,11 +48,11 @@ def formula(function: Callable[..., Any]) -> Formula:
 
 @cache
 def for_torch(function: Formula) -> Callable[..., Any]:
-    """A formula that is plain arithmetic, as a function of tensors, with gradients."""
+    """A formula without branches, as a function of tensors, with gradients."""
     plain = function.py_func
     called = {name: plain.__globals__.get(name) for name in plain.__code__.co_names}
     inner = {name: for_torch(value) for name, value in called.items() if hasattr(value, "py_func")}
-    return FunctionType(plain.__code__, plain.__globals__ | inner)
+    return FunctionType(plain.__code__, plain.__globals__ | inner | {"math": torch})
 
 
 @cache

@@ -12,16 +12,18 @@ from gyrotrack.core.kernels import Formula, device_of, empty
 
 
 class Features(NamedTuple):
-    """A table that is not made until it is needed: row i is `formula(i, *arguments)`."""
+    """A table that is not made until it is needed: row i is `formula(i, *arguments)`, and then `beside[i]`."""
 
     formula: Formula
     rows: int
     width: int
     arguments: tuple[Any, ...]
+    beside: Tensor | None = None
 
     def table(self) -> Tensor:
-        """(rows, width)."""
-        return tabulate(self.formula, self.rows, self.width, *self.arguments).T
+        """(rows, all columns)."""
+        made = tabulate(self.formula, self.rows, self.width, *self.arguments).T
+        return made if self.beside is None else torch.cat([made, self.beside], 1).contiguous()
 
 
 def is_fused(device: torch.device) -> bool:
@@ -40,8 +42,14 @@ class MLP(nn.Module):
         self._packed: dense.Packed | None = None
         self.register_load_state_dict_post_hook(_forget_packed)
 
+    @property
+    def is_standardised(self) -> bool:
+        return bool(self.shift.any())
+
     def standardise(self, sample: Tensor) -> None:
         """Scale inputs like `sample` (n, inputs) to mean 0 and spread 1, whatever the detector's size."""
+        if self.is_standardised:  # a trained network's weights are made for its scaling
+            return
         self.shift.copy_(sample.mean(0))
         self.scale.copy_(1 / (sample.std(0, correction=0) + 0.01))
         self._packed = None
@@ -54,7 +62,7 @@ class MLP(nn.Module):
     def forward(self, first: Tensor | Features, *more: Tensor | tuple[Tensor, Tensor]) -> Tensor:
         """(n, outputs) from inputs side by side: (n, w) tables, or (table, rows) pairs with n int32 rows."""
         if isinstance(first, Features):
-            if is_fused(device_of(first.arguments)):
+            if is_fused(device_of(first.arguments)) and first.beside is None:
                 out = empty((first.rows, self.outputs), torch.float32)
                 dense.apply_to_features(self._pack(), first.formula, first.arguments, out)
                 return out

@@ -7,6 +7,7 @@ import numpy as np
 from gyrotrack.core.kernels import Array, formula
 from gyrotrack.core.mlp import Features
 from gyrotrack.tracking.helix import from_beam, position, rough_log, sign, squash
+from gyrotrack.tracking.pool import extra_features
 
 DOUBLET_FEATURES = 13
 
@@ -53,7 +54,8 @@ def _gate_features(i: int, hits: Array, doublets: Doublets, log_odds: Array) -> 
 
 
 def doublet_features(hits: Array, pairs: Array, log_odds: Array) -> Features:
-    return Features(_features, pairs.shape[1], DOUBLET_FEATURES, (hits, pairs, log_odds))
+    extra = extra_features(hits, pairs[:2])
+    return Features(_features, pairs.shape[1], DOUBLET_FEATURES, (hits, pairs, log_odds), extra)
 
 
 def gate_features(hits: Array, doublets: Doublets, log_odds: Array) -> Features:

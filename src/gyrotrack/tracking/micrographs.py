@@ -11,13 +11,16 @@ from gyrotrack.core.mlp import Features
 from gyrotrack.tracking.helix import rough_log, sign, squash
 from gyrotrack.tracking.layers import Layers, depth_and_along
 from gyrotrack.tracking.pivots import Pivots
+from gyrotrack.tracking.pool import extra_features, has_extra_inputs
 from gyrotrack.tracking.probes import (
+    ANCHOR,
     ARC,
     BASE,
     CURVATURE,
     HEIGHT,
     IMPACT,
     LAYER,
+    PARTNER,
     PATH,
     PIVOT,
     RADIUS,
@@ -120,4 +123,10 @@ def _features(i: int, hits: Array, graphs: Micrographs, layers: Layers, first: i
 
 
 def token_features(hits: Tensor, graphs: Micrographs, layers: Layers, tokens: range) -> Features:
-    return Features(_features, len(tokens), TOKEN_FEATURES, (hits, graphs, layers, tokens.start))
+    features = Features(_features, len(tokens), TOKEN_FEATURES, (hits, graphs, layers, tokens.start))
+    if not has_extra_inputs(hits):
+        return features
+    probe, hit = graphs.tokens[[PROBE, HIT], tokens.start : tokens.stop]
+    anchor, partner = graphs.probes.ids[[ANCHOR, PARTNER]][:, probe]
+    members = torch.stack([anchor, torch.where(hit < 0, anchor, hit), partner])
+    return features._replace(beside=extra_features(hits, members))

@@ -20,7 +20,7 @@ SITE, POINT = range(2)  # the rows of `Pool.tags`
 
 
 class Pool(NamedTuple):
-    """`hits` (5, n) holds x, y, z, r, φ. `tags` (2, n) holds each hit's site, and its index among the points."""
+    """`hits` (5 + k, n) holds x, y, z, r, φ and any extra inputs. `tags` (2, n) holds each hit's site and point."""
 
     hits: Array
     tags: Array
@@ -31,6 +31,23 @@ class Pool(NamedTuple):
 
     def take(self, rows: Tensor) -> "Pool":
         return Pool(take_columns(self.hits, rows), take_columns(self.tags, rows))
+
+
+def has_extra_inputs(hits: Tensor) -> bool:
+    return len(hits) > PHI + 1
+
+
+def extra_width(inputs: int, hits: int) -> int:
+    """The columns of `extra_features` for candidates of so many hits."""
+    return inputs * (2 * hits - 1)
+
+
+def extra_features(hits: Tensor, members: Tensor) -> Tensor | None:
+    """The extra inputs of each candidate's (h, m) hits, and how far neighbours differ in them. None without any."""
+    if not has_extra_inputs(hits):
+        return None
+    values = hits[PHI + 1 :, members]
+    return torch.cat([values, (values.diff(dim=1).abs() + 0.02).log()], 1).flatten(0, 1).T
 
 
 def distinct_points(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

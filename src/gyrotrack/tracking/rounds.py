@@ -14,14 +14,14 @@ from gyrotrack.core.kernels import empty
 from gyrotrack.core.mlp import MLP
 from gyrotrack.core.segments import take_columns, where
 from gyrotrack.core.threads import parallel
+from gyrotrack.tracking.detector import Detector
 from gyrotrack.tracking.doublets import DOUBLET_FEATURES, Doublets, doublet_features, gate_features
 from gyrotrack.tracking.gates import GATE_OUTPUTS, join
 from gyrotrack.tracking.gnn import TripletGNN, triplet_graph
 from gyrotrack.tracking.helix import PHI
-from gyrotrack.tracking.layers import Layers
 from gyrotrack.tracking.micrographs import HIT, TOKEN_FEATURES, Micrographs, assemble, token_features
 from gyrotrack.tracking.pivots import Pivots, find_pivots
-from gyrotrack.tracking.pool import SITE, Pool
+from gyrotrack.tracking.pool import SITE, Pool, extra_width
 from gyrotrack.tracking.probes import probe
 from gyrotrack.tracking.retrials import retry
 from gyrotrack.tracking.roads import (
@@ -48,16 +48,17 @@ class Verdicts(NamedTuple):
 class Round(nn.Module):
     """`cells` gives each site's voxel, and `links` the voxel graph. The networks start untrained."""
 
-    def __init__(self, settings: RoundSettings, layers: Layers, cells: Tensor, links: Links) -> None:
+    def __init__(self, settings: RoundSettings, detector: Detector, cells: Tensor, links: Links) -> None:
         super().__init__()
-        self.settings, self.layers, self.cells, self.links = settings, layers, cells, links
-        self.doublet_filter = MLP(DOUBLET_FEATURES, *settings.doublet_hidden, 1)
+        self.settings, self.layers, self.cells, self.links = settings, detector.layers, cells, links
+        of_two, of_three = (extra_width(len(detector.centre), hits) for hits in (2, 3))
+        self.doublet_filter = MLP(DOUBLET_FEATURES + of_two, *settings.doublet_hidden, 1)
         self.gate = MLP(DOUBLET_FEATURES + 1, *settings.gate_hidden, GATE_OUTPUTS)
-        self.triplet_filter = MLP(TRIPLET_FEATURES, *settings.triplet_hidden, 1)
+        self.triplet_filter = MLP(TRIPLET_FEATURES + of_three, *settings.triplet_hidden, 1)
         self.gnn = TripletGNN(settings.gnn)
         self.road = MLP(ROAD_FEATURES, *settings.road_hidden, ROAD_OUTPUTS)
         self.judges: Any = nn.ModuleList(
-            SetTransformer(TOKEN_FEATURES, 2, settings.transformer) for _ in range(settings.trials)
+            SetTransformer(TOKEN_FEATURES + of_three, 2, settings.transformer) for _ in range(settings.trials)
         )
         self.to(cells.device)
 

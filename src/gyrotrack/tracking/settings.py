@@ -1,4 +1,4 @@
-"""What a tracking preset may set. `docs/settings.md` explains each key."""
+"""What a tracking preset may set. `docs/tracks-settings.md` explains each key."""
 
 from typing import Annotated
 
@@ -43,16 +43,20 @@ class AssignmentSettings(Settings, frozen=True):
     settled_whole: Chance = 0.6
     member: Chance = 0.3
     real: Chance = 0.3
+    fitted_real: Chance = 0.0
 
 
 class TrainingSettings(Settings, frozen=True):
     max_events: Annotated[int, msgspec.Meta(ge=3)] = 1000
     validation_share: Chance = 0.05
     voxel_share: Chance = 0.5
+    worth_floor: Positive = 0.15  # keeps particles that the score ignores, such as secondaries, worth finding
     samples: Count = 4_000_000
     filters: Schedule = Schedule(steps=2000, batch=4096, learning_rate=1e-2)
     gnn: Schedule = Schedule(steps=1500, batch=8192, learning_rate=6e-3)
     transformer: Schedule = Schedule(steps=2500, batch=128, learning_rate=5e-3)
+    detector: Schedule = Schedule(steps=400, batch=512, learning_rate=0.12, weight_decay=0)
+    errors: Schedule = Schedule(steps=2500, batch=1024, learning_rate=8e-3, weight_decay=0.03)
 
 
 class TrackerSettings(Settings, frozen=True):

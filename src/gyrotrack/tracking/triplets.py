@@ -8,6 +8,7 @@ from gyrotrack.core.kernels import Array, formula
 from gyrotrack.core.mlp import Features
 from gyrotrack.tracking.doublets import dip
 from gyrotrack.tracking.helix import arc, curvature, from_beam, length, position, rough_log, sign, squash
+from gyrotrack.tracking.pool import extra_features
 
 TRIPLET_FEATURES = 21
 
@@ -63,7 +64,8 @@ def _node_features(i: int, hits: Array, triplets: Triplets, doublet_logit: Array
 
 
 def triplet_features(hits: Array, members: Array, doublet_logit: Array) -> Features:
-    return Features(_features, members.shape[1], TRIPLET_FEATURES, (hits, members, doublet_logit))
+    extra = extra_features(hits, members[:3])
+    return Features(_features, members.shape[1], TRIPLET_FEATURES, (hits, members, doublet_logit), extra)
 
 
 def node_features(hits: Array, triplets: Triplets, doublet_logit: Array) -> Features:

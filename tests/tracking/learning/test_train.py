@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
-from toy_detector import toy_event
+from toy_detector import toy_event, toy_particles
 
 from gyrotrack import Tracker, train_tracker
 from gyrotrack.clustering.score import tally
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.tables import write_table
+from gyrotrack.tracking.fit import PARAMETERS
+from gyrotrack.tracking.matching import core_width, match_tracks, residuals
 from gyrotrack.training import loop
 
 PRESET = """
@@ -62,7 +65,59 @@ def test_one_command_learns_another_detector_without_layer_ids_or_weights(folder
     assert "1 held out" in done.err
     assert done.err.count("ceiling") >= 6
     xyz, particle = toy_event(1000)
-    assert tally(particle, 1.0 * (particle > 0), Tracker.load(folder / "model").find(xyz)).score > 0.95
+    tracker = Tracker.load(folder / "model")
+    assert tally(particle, 1.0 * (particle > 0), tracker.find(xyz)).score > 0.95
+    with pytest.raises(GyrotrackError, match="cannot fit tracks"):
+        tracker.fit(xyz, particle - 1)
+
+
+def timed_event(seed):
+    """Each particle has a time in ns, which its hits share to 30 ps."""
+    (xyz, particle), rng = toy_event(seed), np.random.default_rng(seed)
+    time = np.where(particle > 0, rng.normal(25, 1, 121)[particle], rng.normal(25, 1, len(xyz)))
+    return dict(zip("xyz", xyz.T, strict=True)) | {"time": rng.normal(time, 0.03), "particle_id": particle}
+
+
+@pytest.fixture(scope="module")
+def timed(tmp_path_factory):
+    """A model of a detector that measures time, in a field of -3 T."""
+    folder = tmp_path_factory.mktemp("timed")
+    for seed in range(24):
+        event = timed_event(seed)
+        truth = {name: column[event["particle_id"]] for name, column in toy_particles(seed, -3.0).items()}
+        write_table(folder / f"event{seed}.csv", event | truth)
+    fit = "detector = {steps = 50, batch = 64, learning_rate = 0.3}\nerrors = {steps = 200, batch = 256}\n"
+    (folder / "tiny.toml").write_text(PRESET.replace("samples", fit + "samples"))
+    train_tracker([folder], folder / "model", folder / "tiny.toml", inputs=["time"], device="cpu", threads=1)
+    return Tracker.load(folder / "model")
+
+
+def test_the_field_and_the_errors_are_learned_from_the_truth(timed):
+    event, particles = timed_event(1000), toy_particles(1000, -3.0) | {"particle_id": np.arange(121)}
+    labels = timed.find(event)
+    table = residuals(timed.fit(event, labels), match_tracks(labels, event["particle_id"]), particles, -3.0)
+    assert timed.field_tesla == pytest.approx(-3, rel=0.01)
+    assert table["right_charge"].all() and core_width(table["error_pt"]) < 0.02
+    assert all(0.7 < core_width(table[f"pull_{name}"]) < 1.3 for name in PARAMETERS)
+
+
+def test_extra_inputs_are_used_and_needed(timed):
+    event = timed_event(1000)
+    xyz, particle, time = (
+        np.c_[event["x"], event["y"], event["z"]],
+        event["particle_id"],
+        event["time"][:, None],
+    )
+    order, labels = np.random.default_rng(0).permutation(len(xyz)), timed.find(xyz, time)
+    scores = [
+        tally(particle, 1.0 * (particle > 0), found).score for found in (labels, timed.find(xyz, time[order]))
+    ]
+    assert timed.extra_inputs == ("time",) and scores[0] > 0.97 and scores[1] < 0.8
+    np.testing.assert_array_equal(timed.find(xyz[order], time[order]), labels[order])
+    with pytest.raises(GyrotrackError, match="needs each hit's time"):
+        timed.find(xyz)
+    with pytest.raises(GyrotrackError, match="same unit"):
+        timed.find(xyz, 1000 * time)
 
 
 def test_rounds_with_nothing_left_to_find_are_dropped(tmp_path, command):

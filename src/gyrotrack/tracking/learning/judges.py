@@ -82,7 +82,7 @@ def teach_judge(stage: Round, trial: int, lesson: Lesson) -> None:
 
     x, member, weight, sizes, verdicts = lesson.collect(sample)
     judge, starts, schedule = stage.judges[trial], starts_of(sizes), lesson.settings.transformer
-    if trial:
+    if trial and not judge.embed.is_standardised:
         judge.load_state_dict(stage.judges[trial - 1].state_dict())
     else:
         judge.embed.standardise(x)

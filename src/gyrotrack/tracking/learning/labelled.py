@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.events import NOISE, Hits, Truth
-from gyrotrack.tracking.layers import Layers
-from gyrotrack.tracking.pool import POINT, Pool, distinct_points, place_points
+from gyrotrack.tracking.detector import Detector
+from gyrotrack.tracking.pool import POINT, Pool
 
-# A true hit's worth is its weight over the mean, within these limits. The floor keeps particles that the
-# score ignores, such as secondaries, worth finding.
-WORTH_FLOOR, WORTH_CAP = 0.15, 4.0
+WORTH_CAP = 4.0  # a true hit's worth is its weight over the mean, up to this, plus a floor
 
 
 @dataclass(frozen=True)
@@ -29,17 +27,17 @@ class Labelled:
     point_worth: Tensor
 
     @classmethod
-    def of(cls, hits: Hits, truth: Truth, layers: Layers) -> "Labelled":
-        points, point = distinct_points(hits.xyz)
+    def of(cls, hits: Hits, truth: Truth, detector: Detector, worth_floor: float) -> "Labelled":
+        pool, point = detector.pool(hits.xyz, hits.extra)
+        points = np.empty((point.max() + 1, 3), np.float32)
+        points[point] = hits.xyz
         particle, weight = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
         number = np.unique(truth.particle_id, return_inverse=True)[1]
         particle[point], weight[point] = np.where(truth.particle_id > 0, number, NOISE), truth.weight
         weight /= weight.sum() or 1.0
-        worth = WORTH_FLOOR + np.minimum(weight * np.count_nonzero(weight), WORTH_CAP, dtype=np.float32)
+        worth = worth_floor + np.minimum(weight * np.count_nonzero(weight), WORTH_CAP, dtype=np.float32)
         fields = particle, _progress(points, particle), weight, worth
-        return cls(
-            place_points(points, layers), *(torch.from_numpy(a).to(layers.place.device) for a in fields)
-        )
+        return cls(pool, *(torch.from_numpy(a).to(pool.hits.device) for a in fields))
 
     def on(self, pool: Pool) -> "Labelled":
         """The same event, with its pool reordered or reduced."""

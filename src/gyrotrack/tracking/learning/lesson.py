@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,9 @@ class Lesson:
     def quota(self) -> float:
         """Samples to keep from each event."""
         return self.settings.samples / len(self.events)
+
+    def named(self, part: str) -> "Lesson":
+        return replace(self, name=f"{self.name} {part}")
 
     def each_event(self) -> Iterable[tuple[Labelled, torch.Generator]]:
         generator = torch.Generator(self.events[0].pool.hits.device).manual_seed(self.seed)

@@ -1,7 +1,6 @@
 """Teaching one round, each stage on what the stages before it let through."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from statistics import fmean
 
 import torch
@@ -9,8 +8,8 @@ from torch import Tensor
 
 from gyrotrack.core.mlp import Features
 from gyrotrack.core.segments import owners
+from gyrotrack.tracking.detector import Detector
 from gyrotrack.tracking.doublets import doublet_features
-from gyrotrack.tracking.layers import Layers
 from gyrotrack.tracking.learning.filters import teach_filter
 from gyrotrack.tracking.learning.gates import teach_gate
 from gyrotrack.tracking.learning.gnn import teach_gnn
@@ -25,22 +24,22 @@ from gyrotrack.tracking.settings import RoundSettings
 from gyrotrack.tracking.triplets import triplet_features
 
 
-def teach_round(
-    settings: RoundSettings,
-    layers: Layers,
-    lesson: Lesson,
-    for_voxels: Sequence[Labelled],
-    held_out: Sequence[Labelled],
+def new_round(
+    settings: RoundSettings, detector: Detector, lesson: Lesson, events: Sequence[Labelled]
 ) -> Round:
-    """The voxels learn from other events than the networks, which would otherwise trust them too much."""
-    cells = cut_rings(for_voxels, layers, settings.cells)
-    links = link_rings(lesson.progress.track(for_voxels, f"{lesson.name} voxels"), layers, cells, settings)
+    """The voxels learn from other `events` than the networks, which would otherwise trust them too much."""
+    cells = cut_rings(events, detector.layers, settings.cells)
+    links = link_rings(
+        lesson.progress.track(events, f"{lesson.name} voxels"), detector.layers, cells, settings
+    )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(lesson.seed)
-        stage = Round(settings, layers, cells, links)
+        return Round(settings, detector, cells, links)
 
-    def named(name: str) -> Lesson:
-        return replace(lesson, name=f"{lesson.name} {name}")
+
+def teach_round(stage: Round, lesson: Lesson, held_out: Sequence[Labelled]) -> None:
+    """Train the round's networks, from wherever they stand, and report each stage on the `held_out` events."""
+    settings, links, named = stage.settings, stage.links, lesson.named
 
     def report(name: str, candidates: Callable[[Labelled], tuple[int, float]]) -> None:
         counts, ceilings = zip(*map(candidates, held_out), strict=True)
@@ -79,7 +78,6 @@ def teach_round(
     report("micro-graphs", lambda event: _covered(stage, event))
     for trial in range(settings.trials):
         teach_judge(stage, trial, named(f"Set Transformer {trial + 1}"))
-    return stage
 
 
 def _count(event: Labelled, hits: Tensor) -> tuple[int, float]:

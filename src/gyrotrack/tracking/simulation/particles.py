@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from gyrotrack.io.acts import ID_FIELDS
 from gyrotrack.io.tables import Columns
 
-# The id packs these fields, as (lowest bit, width). ACTS writes them as five columns.
-ID_FIELDS = {"pv": (52, 12), "sv": (40, 12), "part": (24, 16), "gen": (16, 8), "subpart": (0, 16)}
 KINEMATICS = ("vx", "vy", "vz", "px", "py", "pz", "m", "q")
 
 

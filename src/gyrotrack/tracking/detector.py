@@ -1,0 +1,64 @@
+"""What a model knows of its detector, and how an event's rows become its pool."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.tracking.layers import SITES, Layers
+from gyrotrack.tracking.pool import POINT, SITE, Pool, distinct_points, place_points
+
+UNFAMILIAR_SPREADS = 5.0  # an input whose typical size is this far from training's is in another unit
+
+
+class Detector(NamedTuple):
+    """`shifts` (layers, 3) is the error in each layer's reported positions, in mm.
+
+    `centre` and `spread` (k,) are the mean and standard deviation of each extra input in training.
+    """
+
+    layers: Layers
+    shifts: Tensor
+    centre: Tensor
+    spread: Tensor
+
+    @classmethod
+    def aligned(cls, layers: Layers, extra: np.ndarray | None = None) -> "Detector":
+        """With no shifts, and the scaling of these (n, k) inputs."""
+        extra = np.zeros((1, 0)) if extra is None else extra
+        spread = np.where(extra.std(0) > 0, extra.std(0), 1.0)
+        return cls(
+            layers,
+            layers.place.new_zeros(len(layers.place), 3),
+            *torch.tensor(np.stack([extra.mean(0), spread])),
+        )
+
+    def place(self, points: np.ndarray) -> Pool:
+        """The pool of (n, 3) float32 points, each moved to where it really is."""
+        pool = place_points(points, self.layers)
+        if not self.shifts.any():
+            return pool
+        points, layer = points.copy(), pool.tags[SITE] // SITES
+        points[pool.tags[POINT].cpu()] -= self.shifts.index_select(0, layer).numpy(force=True)
+        return place_points(points, self.layers)
+
+    def pool(self, xyz: np.ndarray, extra: np.ndarray | None) -> tuple[Pool, np.ndarray]:
+        """The pool of an event's distinct points, with their `extra` (n, k) inputs, and which point each row is."""
+        points, point = distinct_points(xyz)
+        pool = self.place(points)
+        if extra is None or not len(self.centre):
+            return pool, point
+        scaled = (torch.tensor(extra) - self.centre.cpu()) / self.spread.cpu()
+        if (odd := scaled.abs().median(0).values > UNFAMILIAR_SPREADS).any():
+            k = int(odd.int().argmax())
+            raise GyrotrackError(
+                f"extra input {k + 1} has the median {np.median(extra[:, k]):.4g}, where training had "
+                f"{self.centre[k]:.4g} ± {self.spread[k]:.4g}; give it in the same unit"
+            )
+        # Rows at one point share the greatest of their values, which does not depend on their order.
+        each = scaled.new_full((len(points), len(self.centre)), -np.inf)
+        each.scatter_reduce_(0, torch.from_numpy(point)[:, None].expand_as(scaled), scaled, "amax")
+        rows = each.clamp(-1e3, 1e3).T.to(pool.hits)[:, pool.tags[POINT]]
+        return pool._replace(hits=torch.cat([pool.hits, rows])), point

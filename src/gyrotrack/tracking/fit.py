@@ -1,0 +1,213 @@
+"""The track fit: a Kalman filter whose field, material and resolutions are learned, and a network after it.
+
+The network rescales each error, for what the filter leaves out, and says whether the track is real.
+"""
+
+import math
+from collections.abc import Mapping
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gyrotrack.core.kernels import Array, formula, launch
+from gyrotrack.core.mlp import MLP
+from gyrotrack.tracking.courses import TRACKS_PER_THREAD, Courses
+from gyrotrack.tracking.helix import X, Y, Z, position, rough_log, sign, squash
+from gyrotrack.tracking.kalman import CURVATURE_PER_TESLA, measure, perigee, propagate, scatter, start
+from gyrotrack.tracking.layers import SITES, Layers
+from gyrotrack.tracking.pool import SITE, Pool, layer_of
+
+PARAMETERS = ("d0", "z0", "phi", "theta", "qop")
+_PAIRS = list(combinations_with_replacement(range(5), 2))
+COLUMNS = {
+    **dict.fromkeys(("track_id", "hits"), np.int64),
+    **dict.fromkeys(("charge", "pt", "eta", "phi", "d0", "z0", "theta", "qop", "chi2"), np.float64),
+    "ndf": np.int64,
+    "probability": np.float64,
+    **{f"cov_{PARAMETERS[a]}_{PARAMETERS[b]}": np.float64 for a, b in _PAIRS},
+}
+FEATURES, HIDDEN = 20, (48, 32)
+# Where learning starts: coarse silicon sensors in a uniform field. In the order of `kalman.SIGMA_U` onwards.
+USUAL_PLACE = (0.2, 3.0, 2e-3, 3e-4)
+LOST = 1e5  # a filter that ends with a larger value was thrown off by hits that are no track
+FIELD_STEP = (
+    0.03  # of the field for a unit of its parameters, so that one learning rate suits it and the logarithms
+)
+
+
+class Filtered(NamedTuple):
+    """For each track, `kalman.perigee`'s `values` (c, 5) and `spread` (c, 5, 5), χ², and the network's inputs."""
+
+    values: Array
+    spread: Array
+    chi2: Array
+    features: Array
+
+
+@formula
+def _place(places: Array, pool: Pool, hit: int) -> tuple:
+    at = np.uint32(pool.tags[SITE, hit])
+    return (
+        places[at, 0],
+        places[at, 1],
+        places[at, 2],
+        places[at, 3],
+        places[at, 4],
+        places[at, 5],
+        places[at, 6],
+    )
+
+
+@formula
+def _point(hits: Array, hit: int) -> tuple:
+    return np.float64(hits[X, hit]), np.float64(hits[Y, hit]), np.float64(hits[Z, hit])
+
+
+@formula
+def _filter(c: int, out: Filtered, courses: Courses, pool: Pool, places: Array, per_gev: float) -> None:
+    size, first, helix = courses.sizes[c], courses.starts[c], courses.helix
+    if size == 0:
+        return
+    inner, outer = courses.rows[first], courses.rows[first + size - 1]
+    seed = np.float64(helix[c, 0]), np.float64(helix[c, 1]), np.float64(helix[c, 2]), np.float64(helix[c, 3])
+    state, spread = start(_point(pool.hits, outer), seed, _place(places, pool, courses.middle[c]))
+    softness, here = abs(state[6]) / per_gev, _place(places, pool, outer)
+    chi2 = total = worst = longest = np.float64(0)
+    layer, layers = -1, 0
+    for i in range(first + size - 1, first - 1, -1):
+        hit, there = _point(pool.hits, courses.rows[i]), _place(places, pool, courses.rows[i])
+        longest = max(longest, abs(hit[0] - state[0]) + abs(hit[1] - state[1]) + abs(hit[2] - state[2]))
+        state, spread = propagate(state, spread, hit[0], hit[1], here, there)
+        state, spread, chi2, _ = measure(state, spread, hit, there, 1.0)
+        state, spread = scatter(state, spread, there, softness, np.float64(layers > 0))
+        total, worst, here = total + chi2, max(worst, chi2), there
+        layer, layers = (
+            layer_of(pool.tags, courses.rows[i]),
+            layers + (layer != layer_of(pool.tags, courses.rows[i])),
+        )
+    values, spread = perigee(state, spread, here)
+    for a in range(5):
+        out.values[c, a] = values[a]
+        for b in range(5):
+            out.spread[c, a, b] = spread[a][b]
+    out.chi2[c] = total
+    (d0, z0, _, slope, bend), side = values, sign(values[3])
+    (_, _, z_in, r_in), (_, _, z_out, r_out) = position(pool.hits, inner), position(pool.hits, outer)
+    features = (
+        rough_log(abs(bend) / per_gev + 0.01),
+        rough_log(softness + 0.01),
+        rough_log(1.0 + abs(slope)),
+        rough_log(size - 2.5),
+        rough_log(layers),
+        rough_log(total / (2 * size - 5) + 0.3),
+        rough_log(worst + 1.0),
+        rough_log(chi2 + 1.0),
+        rough_log(total - worst + 1.0),
+        rough_log(r_in + 1.0),
+        np.float32(squash(z_in * side, 100.0)),
+        r_out * 1e-3,
+        z_out * side * 1e-3,
+        rough_log(longest + 1.0),
+        rough_log(abs(d0) + 0.1),
+        rough_log(d0 * d0 / abs(spread[0][0]) + 1.0),
+        np.float32(squash(z0 * side, 20.0)),
+        rough_log(abs(spread[0][0])),
+        rough_log(abs(spread[3][3])),
+        rough_log(abs(spread[2][2]) / (bend * bend + 1e-12) + 1e-6),
+    )
+    for a in range(FEATURES):
+        out.features[c, a] = features[a]
+
+
+class Fitter(nn.Module):
+    """`tesla` is the central field along z. `usual_curvature` is the median that it was learned on, in 1 / mm."""
+
+    def __init__(self, layers: Layers) -> None:
+        super().__init__()
+        self.barrel = layers.barrel
+        self.tesla, self.usual_curvature = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))
+        self.profiles = nn.Parameter(torch.zeros(len(layers.place), 3, 5))  # parabolas along each layer
+        self.energy_loss = nn.Parameter(
+            layers.place.new_zeros(1)
+        )  # one for all layers, or it would mimic the field
+        self.network = MLP(FEATURES, *HIDDEN, len(PARAMETERS) + 1)
+        self.to(layers.place.device)
+
+    @property
+    def per_gev(self) -> float:
+        """The size of a bend at 1 GeV."""
+        return CURVATURE_PER_TESLA * abs(float(self.tesla))
+
+    def places(self) -> Tensor:
+        """(sites, 7): what `kalman` needs to know of each site."""
+        along = torch.linspace(-1, 1, SITES, device=self.profiles.device)
+        shapes = torch.stack([torch.ones_like(along), 0.5 * along, 0.5 * along**2 - 1 / 6], 1)
+        field, logarithms = (shapes @ self.profiles).split([2, 3], 2)
+        barrel = self.barrel[:, None, None].expand(-1, SITES, 1)
+        field = FIELD_STEP * field + along.new_tensor([1, 0])
+        sizes = torch.cat([logarithms, self.energy_loss.expand_as(barrel)], 2).exp() * along.new_tensor(
+            USUAL_PLACE
+        )
+        return torch.cat([barrel, field, sizes], 2).flatten(0, 1)
+
+    def filter(self, pool: Pool, courses: Courses) -> Filtered:
+        """NaN for a track that cannot be fitted."""
+        count, device = len(courses.sizes), pool.hits.device
+        exact = (
+            torch.full((count, *s), math.nan, dtype=torch.float64, device=device) for s in ((5,), (5, 5), ())
+        )
+        out = Filtered(*exact, torch.empty(count, FEATURES, device=device))  # type: ignore[call-arg]
+        launch(_filter, count, out, courses, pool, self.places(), self.per_gev, grain=TRACKS_PER_THREAD)
+        lost = ~(out.values.abs().amax(1) < LOST) | ~(out.spread.diagonal(dim1=1, dim2=2).amin(1) > 0)
+        for table, blank in zip(out, (math.nan, math.nan, math.nan, 0), strict=True):
+            table[lost] = blank
+        return out
+
+    def in_perigee_terms(self, values: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+        """The filter's (c, 5) values and (c, 5, 5) spread as the `PARAMETERS` and their covariance."""
+        d0, z0, phi, slope, bend = values.unbind(1)
+        per_bend, one = -1 / (CURVATURE_PER_TESLA * float(self.tesla)), torch.ones_like(slope)
+        rates, order = torch.stack([one, one, one, -1 / (1 + slope**2), per_bend * one], 1), [0, 3, 1, 4, 2]
+        covariance = spread[:, order][:, :, order] * rates[:, :, None] * rates[:, None]
+        return torch.stack([d0, z0, phi, torch.atan2(one, slope), per_bend * bend], 1), covariance
+
+    def forward(self, pool: Pool, courses: Courses) -> dict[str, np.ndarray]:
+        """All the `COLUMNS` but `track_id`."""
+        filtered = self.filter(pool, courses)
+        values, covariance = self.in_perigee_terms(filtered.values, filtered.spread)
+        log_scale, logit = self.network(filtered.features).double().split([5, 1], 1)
+        covariance = covariance * (log_scale[:, :, None] + log_scale[:, None]).exp()
+        columns = dict(zip(PARAMETERS, values.T, strict=True))
+        columns |= {f"cov_{PARAMETERS[a]}_{PARAMETERS[b]}": covariance[:, a, b] for a, b in _PAIRS}
+        theta, qop = columns["theta"], columns["qop"]
+        columns |= {
+            "hits": courses.starts.diff(),
+            "charge": torch.where(qop.isnan(), qop, qop.sign()),
+            "pt": theta.sin() / qop.abs(),
+            "eta": -(theta / 2).tan().log(),
+            "chi2": filtered.chi2,
+            "ndf": (2 * courses.sizes - 5).clamp(min=0),
+            "probability": logit[:, 0].sigmoid() + 0 * qop,
+        }
+        return {name: columns[name].numpy(force=True).astype(COLUMNS[name]) for name in list(COLUMNS)[1:]}
+
+
+def true_perigee(particles: Mapping[str, np.ndarray], tesla: float) -> dict[str, np.ndarray]:
+    """The `PARAMETERS` of particles with `vx`..`vz` in mm, `px`..`pz` in GeV and `q`, in a uniform field."""
+    x, y, z, px, py, pz, q = (
+        np.asarray(particles[n], float) for n in ("vx", "vy", "vz", "px", "py", "pz", "q")
+    )
+    pt = np.hypot(px, py) + 1e-12
+    k = -CURVATURE_PER_TESLA * tesla * q / pt + 1e-15
+    forward, left = -(x * px + y * py) / pt, (x * py - y * px) / pt  # the axis, as the particle sees it
+    turn, reach = np.arctan2(k * forward, 1 - k * left), np.hypot(k * forward, 1 - k * left)
+    return {
+        "d0": (k * (x * x + y * y) - 2 * left) / (1 + reach),
+        "z0": z + pz / pt * turn / k,
+        "phi": (np.arctan2(py, px) + turn + np.pi) % (2 * np.pi) - np.pi,
+        "theta": np.arctan2(pt, pz),
+        "qop": q / np.hypot(pt, pz),
+    }

@@ -1,0 +1,145 @@
+"""Teaching the fit: the detector by the likelihood of hits and of true perigees, and then the network."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from gyrotrack.core.events import rows_of
+from gyrotrack.tracking import kalman
+from gyrotrack.tracking.courses import Courses
+from gyrotrack.tracking.fit import PARAMETERS, Fitter, true_perigee
+from gyrotrack.tracking.learning.events import Event
+from gyrotrack.tracking.learning.lesson import Lesson, draw
+from gyrotrack.tracking.learning.likelihood import Padded, sound_tracks, student, surprise
+from gyrotrack.tracking.matching import match_tracks
+from gyrotrack.tracking.pool import Pool
+from gyrotrack.tracking.tracker import Tracker
+
+MIN_TESLA = 0.01  # a weaker field measures no momentum
+PROMPT_MM = 5.0  # further out, the true perigee depends on a field that the particle never saw
+COVERAGE = 0.6827  # of the true values, within one error
+# The network also sees one event with these shares of its labels shuffled: other finders' fakes are worse than ours.
+SHUFFLED = (0.7, 1.0)
+
+
+class Found(NamedTuple):
+    """One event's tracks, whether each is `real` (c,), and the columns of its particle, NaN where unknown."""
+
+    pool: Pool
+    courses: Courses
+    real: Tensor
+    particles: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of(cls, tracker: Tracker, event: Event, labels: np.ndarray) -> "Found":
+        owner = match_tracks(labels, event.truth.particle_id).majority
+        rows = np.where(owner > 0, rows_of(owner, event.particles["particle_id"]), -1)
+        particles = {name: np.append(column, np.nan)[rows] for name, column in event.particles.items()}
+        return cls(*tracker.courses(event.hits.xyz, labels)[1:], torch.from_numpy(owner > 0), particles)
+
+    def perigees(self, fitter: Fitter) -> Tensor:
+        """(c, 5) true values."""
+        true = true_perigee(self.particles, float(fitter.tesla))
+        return torch.tensor(np.stack([true[name] for name in PARAMETERS], 1), device=fitter.tesla.device)
+
+
+def learn_fit(tracker: Tracker, events: Sequence[Event], lesson: Lesson) -> Fitter | None:
+    """The fit learns from the tracks that this tracker finds, so that it knows their wrong hits and its fakes."""
+    labels = [
+        tracker.find(e.hits.xyz, e.hits.extra) for e in lesson.progress.track(events, "fit: finding tracks")
+    ]
+    found = [Found.of(tracker, *pair) for pair in zip(events, labels, strict=True)]
+    tesla = _central_field(found) if found else 0.0
+    if abs(tesla) < MIN_TESLA:
+        cause = "the tracks show no magnetic field" if found else "the events have no particles' momenta"
+        lesson.progress.say(f"{cause}, so the model finds tracks but cannot fit them")
+        return None
+    lesson.progress.say(f"fit: the central field is {tesla:+.3f} T along z")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(lesson.seed)
+        fitter = Fitter(tracker.detector.layers)
+    fitter.tesla.fill_(tesla)
+    fitter.usual_curvature.fill_(usual_curvature([event.courses for event in found]))
+    _teach_detector(fitter, found, lesson.named("detector"))
+    rng = np.random.default_rng(lesson.seed)
+    for share in SHUFFLED:
+        mixed, rows = labels[0].copy(), np.flatnonzero(rng.random(len(labels[0])) < share)
+        mixed[rows] = rng.permutation(mixed[rows])
+        found.append(Found.of(tracker, events[0], mixed))
+    _teach_network(fitter, found, lesson.named("errors"))
+    return fitter
+
+
+def _squared_pulls(values: Tensor, covariance: Tensor, true: Tensor) -> tuple[Tensor, Tensor]:
+    """(c, 5), and the variances."""
+    miss, variance = values - true, covariance.diagonal(dim1=1, dim2=2)
+    miss[:, 2] = torch.remainder(miss[:, 2] + math.pi, 2 * math.pi) - math.pi
+    return miss**2 / variance, variance
+
+
+def usual_curvature(courses: Sequence[Courses]) -> float:
+    """The median over long tracks, which follows the field."""
+    return float(
+        torch.cat([c.helix[c.sizes >= c.sizes.median().clamp(min=1), 0] for c in courses]).abs().median()
+    )
+
+
+def _central_field(events: Sequence[Found]) -> float:
+    """From the curvature of the quarter of the tracks that stay nearest to z = 0."""
+    k, _, _, slope = torch.cat(
+        [e.courses.helix.where(e.courses.sizes[:, None] > 0, math.nan) for e in events]
+    ).T.cpu()
+    px, py, q = (np.concatenate([event.particles[name] for event in events]) for name in ("px", "py", "q"))
+    tesla = -k.numpy() * np.hypot(px, py) / np.where(q == 0, np.nan, q) / kalman.CURVATURE_PER_TESLA
+    known = np.flatnonzero(np.isfinite(tesla))
+    central = known[np.argsort(slope.abs().numpy()[known])[: len(known) // 4]]
+    return float(np.median(tesla[central])) if len(central) else 0.0
+
+
+def _teach_detector(fitter: Fitter, events: Sequence[Found], lesson: Lesson) -> None:
+    parts = []
+    for event in events:
+        (pool, courses, _, particles), perigees = event, event.perigees(fitter)
+        rows = sound_tracks(fitter, pool, courses, perigees.isfinite().all(1))
+        prompt = torch.tensor(np.hypot(particles["vx"], particles["vy"]) < PROMPT_MM, device=rows.device)
+        parts.append((*Padded.of(pool, courses, rows), perigees[rows], prompt[rows]))
+    *fields, perigees, prompt = map(torch.cat, zip(*parts, strict=True))
+    tracks, schedule = Padded(*fields), lesson.settings.detector
+
+    def loss(step: int, generator: torch.Generator) -> Tensor:
+        rows = draw(len(prompt), schedule.batch, generator)
+        of_hits, values, covariance = surprise(fitter, fitter.places(), tracks.take(rows))
+        of_truth = student(*_squared_pulls(values, covariance, perigees[rows]), 1).sum(1)
+        return (of_hits + prompt[rows] * of_truth).nanmean()
+
+    lesson.fit(torch.nn.ParameterList([fitter.profiles, fitter.energy_loss]), loss, schedule)
+
+
+def _teach_network(fitter: Fitter, events: Sequence[Found], lesson: Lesson) -> None:
+    true = torch.cat([event.perigees(fitter) for event in events])
+    values, spread, chi2, x = map(
+        torch.cat, zip(*(fitter.filter(*event[:2]) for event in events), strict=True)
+    )
+    pulls = _squared_pulls(*fitter.in_perigee_terms(values, spread), true)[0].float()
+    real, fitted = torch.cat([event.real for event in events]).to(x), chi2.isfinite()
+    x, real, known, pulls = (
+        x[fitted],
+        real[fitted],
+        pulls[fitted].isfinite(),
+        pulls[fitted].nan_to_num(0, 0, 0),
+    )
+    fitter.network.standardise(x)
+
+    def loss(step: int, generator: torch.Generator) -> Tensor:
+        rows = draw(len(x), lesson.settings.errors.batch, generator)
+        log_scale, logit = fitter.network(x.index_select(0, rows)).split([5, 1], 1)
+        beyond = 0.5 * (pulls[rows] + 1e-6).log() - log_scale
+        of_errors = (beyond.relu() - (1 - COVERAGE) * beyond) * known[rows]  # least at that quantile
+        return of_errors.mean() + 4 * binary_cross_entropy_with_logits(logit[:, 0], real[rows])
+
+    lesson.fit(fitter.network, loss, lesson.settings.errors)
