@@ -18,7 +18,7 @@ def demo(
     if output and (output.is_file() or any(output.glob("*"))):
         raise GyrotrackError(f"{output}: already exists; choose a new folder")
     from gyrotrack.jets.demo import DEMO_JETS, DEMO_MODELS, tag_demo_jets
-    from gyrotrack.tracking.demo import run_demo
+    from gyrotrack.tracking.demo import EVENT, run_demo
 
     print("Tracks")
     show(run_demo(output, Bars()), False)
@@ -26,5 +26,7 @@ def demo(
     show(tag_demo_jets(output), False)
     if output:
         from gyrotrack.reports.jets import report_jets
+        from gyrotrack.reports.tracks import report_tracks
 
+        say(f"wrote {report_tracks(EVENT, output / 'tracks.csv', output / 'tracks-report')}")
         say(f"wrote {report_jets([DEMO_JETS], output / 'report', DEMO_MODELS, progress=Bars())}")

@@ -113,4 +113,4 @@ def _arrow(values: np.ndarray, kept: np.ndarray | None) -> pa.Array:
     if kept is not None:
         return as_lists(kept.sum(1), _arrow(values[kept], None))
     native = np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("=")
-    return pa.array(values.astype(native, copy=False))
+    return pa.array(np.ascontiguousarray(values, native))

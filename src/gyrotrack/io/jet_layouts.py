@@ -52,9 +52,14 @@ def _top_tagging(table: Table) -> dict[str, Recipe]:
         return {}
 
     def unpadded(*columns: pa.Array) -> pa.Array:
-        padded = np.array([column.to_numpy(zero_copy_only=False) for column in columns], np.float32).T
-        filled = np.abs(padded[:, : len(slots)]) > 0
-        return as_lists(filled.sum(1), padded[:, -len(slots) :][filled])
+        rows = [column.to_numpy(zero_copy_only=False) for column in columns]
+        used = max((i + 1 for i in slots if rows[i].any()), default=0)
+        energy, values = (
+            np.array(rows[i : i + used], np.float32).reshape(used, len(rows[0])).T
+            for i in (0, len(rows) - len(slots))
+        )
+        filled = np.abs(energy) > 0
+        return as_lists(filled.sum(1), values[filled])
 
     recipes = {
         branch: Recipe(
