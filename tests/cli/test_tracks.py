@@ -121,5 +121,6 @@ def test_the_demo_scores_its_event(tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, gyrotrack.cli.main; print({'numpy', 'torch', 'pyarrow'} & set(sys.modules))"
+    code = "import sys; from gyrotrack.cli import main, tracks, clusters, jets; "
+    code += "print({'numpy', 'torch', 'pyarrow'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

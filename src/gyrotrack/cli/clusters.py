@@ -11,7 +11,7 @@ from gyrotrack.cli.display import Bars, say, say_totals, show
 from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Table, Threads, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
 
-app = typer.Typer(help="Learn to cluster any point cloud.", no_args_is_help=True)
+app = typer.Typer(no_args_is_help=True)
 
 Tables = Annotated[list[Path], typer.Argument(help="Tables, or TrackML or ACTS files; folders or archives.")]
 Model = Annotated[str, typer.Option(help="A model folder, or tracks, calorimeter, vertices or decays.")]

@@ -1,31 +1,43 @@
 """The entry point. Commands import their work when they run, so that `--help` is instant."""
 
 import sys
+from importlib import import_module
 
 import typer
 
-from gyrotrack.cli import clusters, demo, jets, merge, tracks
+from gyrotrack.cli import demo, merge
 from gyrotrack.cli.display import say
 from gyrotrack.core.errors import GyrotrackError
 
-app = typer.Typer(
-    help="Machine learning on collider point clouds.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.add_typer(tracks.app, name="tracks")
-app.add_typer(clusters.app, name="clusters")
-app.add_typer(jets.app, name="jets")
-app.command()(demo.demo)
-app.command()(merge.merge)
+GROUPS = {
+    "tracks": "Find particle tracks in detector hits.",
+    "clusters": "Learn to cluster any point cloud.",
+    "jets": "Tag jets, and find the geometry that suits them.",
+}
+
+
+def application(arguments: list[str]) -> typer.Typer:
+    """Only the group that is asked for gets its commands, since each option takes time to build."""
+    app = typer.Typer(
+        help="Machine learning on collider point clouds.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name, text in GROUPS.items():
+        group = import_module(f"gyrotrack.cli.{name}").app if name in arguments[:2] else typer.Typer()
+        app.add_typer(group, name=name, help=text)
+    app.command()(demo.demo)
+    app.command()(merge.merge)
+    return app
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one line and exit status 1."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="gyrotrack")
+        application(arguments)(arguments, prog_name="gyrotrack")
     except (GyrotrackError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)

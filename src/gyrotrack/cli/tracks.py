@@ -12,7 +12,7 @@ from gyrotrack.cli.display import Bars, say, say_totals, show
 from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Table, Threads, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
 
-app = typer.Typer(help="Find particle tracks in detector hits.", no_args_is_help=True)
+app = typer.Typer(no_args_is_help=True)
 
 Inputs = Annotated[
     list[Path], typer.Argument(help="TrackML, ACTS or ColliderML files, or any tables; folders or archives.")
