@@ -32,8 +32,8 @@ def _events(count: int) -> str:
     return f"{count:,} event{'s' * (count != 1)}"
 
 
-def _note(judged: Judged) -> str:
-    return _events(len(judged.tallies)) + ("" if judged.complete else ", labelled hits only")
+def _note(judged: Judged, events: int = 0) -> str:
+    return _events(events or len(judged.tallies)) + ("" if judged.complete else ", labelled hits only")
 
 
 def add_summary(page: Page, found: Found, samples: list[Judged], about: str) -> None:
@@ -115,7 +115,7 @@ def add_judged(page: Page, judged: Judged) -> None:
         f"Wilson intervals, and bins with under {plots.MIN_ENTRIES} particles are left out. "
     )
     if judged.efficiency["eta"].total.any():
-        text += f"Jets are cones of ΔR = {JET_RADIUS} with over {JET_PT_GEV:g} GeV of charged pT from one collision."
+        text += f"Jets are cones of ΔR = {JET_RADIUS} with over {JET_PT_GEV:g} GeV of charged pT from one point in z."
     else:
         text += "The data does not give the particles' momenta and vertices, which the other plots need."
     section("Efficiency", text, _efficiencies(judged))
@@ -134,11 +134,12 @@ def add_judged(page: Page, judged: Judged) -> None:
             f"The charge is right for {table['right_charge'].mean():.2%}. A resolution, or a core width, is half of "
             "the central interval that holds 68.3% of the tracks."
         )
-        section("Resolutions", text, _resolutions(table, _note(judged)))
+        note = _note(judged, len(judged.residuals))
+        section("Resolutions", text, _resolutions(table, note))
         text = (
             "A pull is the fitted value minus the true one, over the fit's own error. Its width should be 1."
         )
-        section("Pulls", text, _pulls(table, _note(judged)))
+        section("Pulls", text, _pulls(table, note))
 
 
 def _scores(judged: Judged) -> Gallery:

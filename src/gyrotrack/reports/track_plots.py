@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import XAxis, YAxis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from gyrotrack.io.tables import Columns
 from gyrotrack.reports.track_counts import Axis, Share
@@ -42,7 +42,7 @@ def _span(axes: Axes, axis: Axis, filled: np.ndarray) -> None:
     if axis.log:
         axes.set_xscale("log")
     if axis.column == "hits":
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.tick_params(axis="x", which="minor", size=0)
     if len(bins := np.flatnonzero(filled)):
         axes.set_xlim(axis.edges[bins[0]], axis.edges[bins[-1] + 1])
@@ -94,16 +94,19 @@ def rate(
                 series,
                 label,
             )
+    rates = np.concatenate(
+        [100 * s.sum[s.total >= least] / s.total[s.total >= least] for s in shares.values()]
+    )
     if top is None:
-        bins = first.total >= least
-        top = 125 * np.max(np.maximum(first.sum[bins] / first.total[bins], 1 / first.total.max()))
-    else:
+        bottom, top = 0.0, 1.25 * max(rates.max(), 100 / first.total.max())
+    else:  # as close up as leaves the lowest fifth free
+        bottom = top * max(f for f in (0, 0.5, 0.8) if not f or rates.min() > top * (0.2 + 0.8 * f))
         axes.axhline(top, color="grey", linewidth=0.6, zorder=0)
-        axes.set_yticks(np.linspace(0, top, 6))
+        axes.set_yticks(np.linspace(bottom, top, 5 if bottom > top / 2 else 6))
     density = first.total / np.diff(np.log(first.axis.edges) if first.axis.log else first.axis.edges)
-    shape = 0.4 * top * density / density.max()
+    shape = bottom + 0.35 * (top - bottom) * density / density.max()
     axes.stairs(shape, first.axis.edges, fill=True, color=GREY, zorder=0, label=f"{counted} (shape)")
-    axes.set_ylim(0, 1.17 * top)
+    axes.set_ylim(bottom, top + 0.17 * (top - bottom))
     _span(axes, first.axis, first.total >= least)
     _legend(axes, 3)
     return figure
@@ -126,6 +129,9 @@ def spectrum(
         axes.set_yscale("log")
     else:
         axes.set_ylim(0, 1.2 * highest.max() or 1)
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=(1, 2, 5), integer=True))
+        if highest.max() > 10_000:
+            axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     if behind:
         _legend(axes, 2)
     return figure
@@ -150,7 +156,6 @@ def per_event(label: str, values: Sequence[float], note: str, least_range: float
     figure = spectrum(Axis("", label, edges), {"": counts}, "events", note)
     figure.axes[0].set_xlim(edges[0], edges[-1])
     figure.axes[0].locator_params(axis="x", nbins=5)
-    figure.axes[0].locator_params(axis="y", integer=True)
     return figure
 
 

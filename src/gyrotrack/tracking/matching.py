@@ -10,7 +10,7 @@ from gyrotrack.tracking.fit import PARAMETERS, true_perigee
 
 CORE = (15.866, 84.134)  # the percentiles at ±1σ of a Gaussian
 # Charged jets: the usual cone and threshold. Within these distances, b hadrons' daughters still count.
-JET_RADIUS, JET_PT_GEV, SEED_PT_GEV, JET_Z_MM, JET_ORIGIN_MM = 0.4, 20.0, 3.0, 3.0, 10.0
+JET_RADIUS, JET_PT_GEV, SEED_PT_GEV, JET_Z_MM, JET_ORIGIN_MM = 0.4, 20.0, 3.0, 0.5, 10.0
 
 
 class Matches(NamedTuple):
@@ -91,10 +91,11 @@ def core_width(values: np.ndarray) -> float:
 def distance_to_jet(particles: Columns) -> np.ndarray:
     """Each particle's ΔR from the axis of its jet, or NaN, from their `kinematics`.
 
-    From the hardest particle down, a seed takes the free particles in a cone that start close to it in z.
+    From the hardest particle down, a seed takes the free particles in a cone that point to the same z on the beam.
     The axis is their pT-weighted mean direction.
     """
-    pt, eta, phi, z = (particles[name] for name in ("pt", "eta", "phi", "z"))
+    pt, eta, phi = (particles[name] for name in ("pt", "eta", "phi"))
+    z = particles["z"] - particles["radius"] * np.sinh(eta)
     distance, free = np.full(len(pt), np.nan), particles["radius"] < JET_ORIGIN_MM
     for seed in np.argsort(-pt)[: np.sum(pt > SEED_PT_GEV)]:
         if not free[seed]:
