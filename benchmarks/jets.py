@@ -6,14 +6,14 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks import jets_interfaces, jets_speed
+from benchmarks import jets_comparison, jets_interfaces, jets_speed
 from benchmarks.measure import print_table
 from gyrotrack.core.devices import allowed_cores, pick_device
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.jets import Tagger, score_files, simulate_jets, tag_files
+from gyrotrack.jets import Tagger, score_files, tag_files
 
 PARTS = ("geoopt", "tag", "delta", "commands", "calls")
-SHIPPED = ("top", "top-kin", "h4q", "h4q-kin")
+SHIPPED = ("top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin")
 
 
 def main(argv=None):
@@ -30,15 +30,24 @@ def main(argv=None):
     parser.add_argument(
         "--sizes", nargs="+", type=int, default=[1000, 100_000, 1_000_000], help="jets in a file"
     )
+    parser.add_argument(
+        "--compare",
+        type=Path,
+        metavar="FOLDER",
+        help="instead, train ours and the peers on --sample; takes over an hour",
+    )
+    parser.add_argument("--peer-seeds", type=int, default=2, help="for --compare")
     options = parser.parse_args(argv)
+    if options.compare:
+        if not options.sample:
+            parser.error("--compare needs --sample; see docs/jets-benchmarks.md")
+        return jets_comparison.compare(options.sample, options.compare, options.peer_seeds)
     device = pick_device(options.device)
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else f"{allowed_cores()} CPU cores")
     with TemporaryDirectory() as name:
         scratch = Path(name)
-        sample = options.sample or scratch / "sample.parquet"
-        if options.parts and not options.sample:
-            simulate_jets(sample, ["QCD", "H4q", "Tbqq"], 6000, seed=3)
         for part in options.parts:
+            sample = options.sample or jets_speed.sample_file(scratch)
             print_table(*_table(part, sample, scratch, options, device))
         if options.labelled:
             rows = (_quality(model, options.labelled, scratch) for model in SHIPPED)
@@ -47,19 +56,19 @@ def main(argv=None):
 
 def _table(part, sample, scratch, options, device):
     if part == "geoopt":
-        timings = jets_speed.against_geoopt(sample, scratch, options.geometries, device)
         rows = (
-            (w, f"{1e3 * ours:.3g} ms", f"{1e3 * peer:.3g} ms", f"{peer / ours:.0f}×")
-            for w, ours, peer in timings
+            (f"{w}, {geometry}", f"{1e3 * ours:.3g} ms", f"{1e3 * peer:.3g} ms", f"{peer / ours:.0f}×")
+            for geometry in options.geometries
+            for w, (ours, peer) in jets_speed.against_geoopt(sample, geometry, device).items()
         )
         return ["Per model", "gyrotrack", "geoopt", "Speed-up"], rows
     if part == "tag":
-        timings = jets_speed.tagging(jets_speed.tiled(sample, max(options.sizes), scratch), scratch, "top")
-        rows = ((w, f"{ours:.2f} s", f"{peer:.2f} s", f"{ours / peer:.2f}×") for w, ours, peer in timings)
+        timings = jets_speed.tagging(sample, scratch, max(options.sizes)).items()
+        rows = ((w, f"{ours:.2f} s", f"{peer:.2f} s", f"{ours / peer:.2f}×") for w, (ours, peer) in timings)
         return [f"Tagging {max(options.sizes):,} jets", "gyrotrack", "pyarrow's read alone", "Ratio"], rows
     if part == "delta":
         return ["Exact δ", "Jets a second"], (
-            (w, f"{rate:,.0f}") for w, rate in jets_speed.delta_rates(sample)
+            (w, f"{rate:,.0f}") for w, rate in jets_speed.delta_rates(sample).items()
         )
     if part == "commands":
         return ["Jets", *map("{:,}".format, options.sizes)], jets_interfaces.commands(

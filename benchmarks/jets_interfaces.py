@@ -20,6 +20,7 @@ def commands(sample, scratch, sizes):
             "tag": ("-o", scores),
             "score": (scores,),
             "delta": (),
+            "embed": ("-o", scratch / f"points-{size}.parquet"),
             "train": (
                 "-o",
                 scratch / f"model-{size}",
@@ -42,11 +43,11 @@ def calls(sample, scratch):
     import onnxruntime
 
     tagger, cpu = Tagger.load("top"), torch.device("cpu")
-    branches = tagger.card.inputs.branches
+    branches, large = tagger.card.inputs.branches, Tagger.load("jetclass")
     export_onnx(tagger, scratch / "top.onnx")
     session, jets = (
         onnxruntime.InferenceSession(scratch / "top.onnx"),
-        ak.from_parquet(sample, columns=branches),
+        ak.from_parquet(sample, columns=large.card.inputs.branches),
     )
 
     def exported(part):
@@ -58,8 +59,9 @@ def calls(sample, scratch):
         return lambda: session.run(None, feed)
 
     for name, prepare in (
-        ("`Tagger.predict`", lambda part: lambda: tagger.predict(part)),
-        ("onnxruntime", exported),
+        ("`Tagger.predict`, `top`", lambda part: lambda: tagger.predict(part)),
+        ("onnxruntime, `top`", exported),
+        ("`Tagger.predict`, `jetclass`", lambda part: lambda: large.predict(part)),
     ):
         works = [prepare(ak.to_packed(jets[:size])) for size in CALL_SIZES]
         yield name, *(f"{1e3 * median_seconds(work, cpu, 5, 2):.1f} ms" for work in works)

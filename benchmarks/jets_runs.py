@@ -6,17 +6,20 @@ from functools import partial
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from benchmarks.jets_peer_models import PEERS
 from gyrotrack.core.atomic import atomic
 from gyrotrack.core.progress import Progress
 from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.models import build_network
 from gyrotrack.jets.sample import TEST, TRAINING, VALIDATION
+from gyrotrack.jets.stack import stack_scores, train_stack
 from gyrotrack.jets.window import Window
 from gyrotrack.training.loop import Schedule, fit
 
 CLASSES = ["QCD", "H4q", "Tbqq"]
-CURVE_JETS = 1500  # of each class and part, for each point of a learning curve
+CURVE_POINTS, CURVE_JETS = 6, 1500  # the latter of each class and part, for each point of a learning curve
 PEER_BATCH = 128
 CPU = torch.device("cpu")
 
@@ -59,7 +62,7 @@ def keep(folder, name, first_seed, curves, sample, classes, about):
 
 
 def peer_scores(model, clouds):
-    """In float32, in batches of like sizes with no more padding than they need: a peer's fastest way."""
+    """In batches of like sizes with no more padding than they need: a peer's fastest way."""
     model.eval()
     order, parts = clouds.counts.argsort(), []
     for rows in order.split(PEER_BATCH):
@@ -82,7 +85,19 @@ def train_peer(folder, name, seed, sample, epochs):
             logits = compiled(window.clouds[window.rows])
         return torch.nn.functional.cross_entropy(logits, window.labels)
 
-    curves = Curves(partial(peer_scores, model), sample, CLASSES, epochs // 2)
+    curves = Curves(partial(peer_scores, model), sample, CLASSES, CURVE_POINTS)
     fit(model, loss, schedule, seed=seed, label=name, progress=curves, draw=window.draw)
     about = {"parameters": sum(p.numel() for p in model.parameters()), "seconds": time.process_time() - start}
     keep(folder, name, seed, curves, sample, CLASSES, about)
+
+
+def train_ours(folder, name, settings, sample, classes, epochs):
+    """All seeds as one stack. `settings` give the batch and the rate."""
+    steps = steps_for(sample, classes, epochs, settings.schedule.batch)
+    settings, start = replace(settings, schedule=replace(settings.schedule, steps=steps)), time.process_time()
+    model = build_network(settings.architecture, sample.inputs, len(classes), range(settings.seeds))
+    curves = Curves(partial(stack_scores, model), sample, classes, CURVE_POINTS)
+    train_stack(sample, classes, settings, 0, CPU, progress=curves, model=model)
+    about = {"parameters": model.size, "seconds": (time.process_time() - start) / settings.seeds}
+    about["curvatures"] = [space.curvature.mean().item() for space in model.spaces if not space.flat]
+    keep(folder, name, 0, curves, sample, classes, about)

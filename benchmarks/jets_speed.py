@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import geoopt
 import numpy as np
@@ -16,7 +18,7 @@ from gyrotrack.core.progress import Progress
 from gyrotrack.core.threads import use_threads
 from gyrotrack.geometry import gromov_delta
 from gyrotrack.io.jetclass import jet_sources
-from gyrotrack.jets import Tagger, TaggerSettings, measure_delta, tag_files
+from gyrotrack.jets import Tagger, TaggerSettings, measure_delta, simulate_jets, tag_files
 from gyrotrack.jets.fused.blocks import pack
 from gyrotrack.jets.fused.model import FusedPMMLP
 from gyrotrack.jets.sample import TRAINING, gather_sample
@@ -60,37 +62,43 @@ class StepClock(Progress):
         return float(np.median(np.diff(self.readings))) / LAP
 
 
-def against_geoopt(file, scratch, geometries, device):
-    """Per model: a whole training step and a forward pass, in float32."""
-    paper = TaggerSettings.choose("paper", seeds=SEEDS)
-    sample = gather_sample(jet_sources(file), CLASSES, paper.inputs, paper.split, scratch / "sample")
-    clouds = sample.read(CLASSES[1], TRAINING, 0, BATCH)
-    clouds = type(clouds)(clouds.features.contiguous(), clouds.counts.contiguous())
+def sample_file(scratch):
+    """Simulated jets for the timings, made on first use. Needs the `simulate` extra."""
+    if not (file := scratch / "sample.parquet").exists():
+        simulate_jets(file, ["QCD", "H4q", "Tbqq"], 4000, seed=3)
+    return file
+
+
+def against_geoopt(file, geometry, device):
+    """Our seconds and geoopt's, per model and in float32: for a "training step", and on a CPU for "inference"."""
+    paper, clock = TaggerSettings.choose("paper", geometry=geometry, seeds=SEEDS), StepClock(device)
+    with TemporaryDirectory() as scratch:
+        sample = gather_sample(jet_sources(file), CLASSES, paper.inputs, paper.split, Path(scratch, "sample"))
+        clouds = sample.read(CLASSES[1], TRAINING, 0, BATCH)
+        model = train_stack(sample, CLASSES, paper, 0, device, progress=clock)
     features, labels = clouds.features.to(device), torch.arange(BATCH, device=device) % 2
-    rows = torch.arange(BATCH)
-    for geometry in geometries:
-        clock = StepClock(device)
-        model = train_stack(sample, CLASSES, paper.on(geometry), 0, device, progress=clock)
-        peer = GeooptPMMLP(model).to(device)
-        optimizer = geoopt.optim.RiemannianAdam(peer.parameters(), 1e-3, (0.9, 0.98), weight_decay=5e-4)
+    peer = GeooptPMMLP(model).to(device)
+    optimizer = geoopt.optim.RiemannianAdam(peer.parameters(), 1e-3, (0.9, 0.98), weight_decay=5e-4)
 
-        def peer_step(peer=peer, optimizer=optimizer):
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(peer(features), labels).backward()
-            optimizer.step()
+    def peer_step():
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(peer(features), labels).backward()
+        optimizer.step()
 
-        yield (
-            f"training step, {geometry}",
-            clock.seconds / SEEDS,
-            median_seconds(peer_step, device, warm_up=6),
-        )
-        if device.type == "cpu":
-            with torch.no_grad():
-                theirs = median_seconds(lambda peer=peer: peer(features), device)
-                fused = FusedPMMLP(model)
-                with use_threads(None, torch_count=1):
-                    ours = median_seconds(lambda fused=fused: fused(pack(clouds, rows)), device, 50, 20)
-            yield f"inference, {geometry}", ours / SEEDS, theirs
+    found = {"training step": (clock.seconds / SEEDS, median_seconds(peer_step, device, warm_up=6))}
+    if device.type == "cpu":
+        with torch.no_grad():
+            theirs, fused, rows = (
+                median_seconds(lambda: peer(features), device),
+                FusedPMMLP(model),
+                torch.arange(BATCH),
+            )
+            with use_threads(None, torch_count=1):
+                found["inference"] = (
+                    median_seconds(lambda: fused(pack(clouds, rows)), device, 50, 20) / SEEDS,
+                    theirs,
+                )
+    return found
 
 
 def tiled(file, jets, scratch):
@@ -103,13 +111,14 @@ def tiled(file, jets, scratch):
     return large
 
 
-def tagging(file, scratch, model):
-    """Against pyarrow reading the same columns: in a warm process, and each in a new one."""
+def tagging(sample, scratch, jets=1_000_000, model="top"):
+    """Our seconds and those of pyarrow reading the same columns: "in a warm process", and "in a new process"."""
+    file = tiled(sample, jets, scratch)
     tagger, output, cpu = Tagger.load(model), scratch / "scores.parquet", torch.device("cpu")
     branches = tagger.card.inputs.branches
     read = median_seconds(lambda: pq.read_table(file, columns=branches), cpu, 3, 1)
     ours = median_seconds(lambda: tag_files(tagger, file, output, overwrite=True), cpu, 3, 1)
-    yield "in a warm process", ours, read
+    warm = ours, read
 
     def whole(*arguments):
         command = [sys.executable, *arguments]
@@ -117,15 +126,15 @@ def tagging(file, scratch, model):
 
     reader = "import sys, pyarrow.parquet as pq; pq.read_table(sys.argv[1], columns=sys.argv[2:])"
     ours = whole("-m", "gyrotrack", "jets", "tag", file, "-o", output, "--model", model, "--overwrite")
-    yield "in a new process", ours, whole("-c", reader, file, *branches)
+    return {"in a warm process": warm, "in a new process": (ours, whole("-c", reader, file, *branches))}
 
 
 def delta_rates(file):
     """Jets a second for the exact δ of 20 particles: alone, and from the file to each class's mean."""
     points, cpu = torch.randn(50_000, 20, 4, generator=torch.Generator().manual_seed(0)), torch.device("cpu")
-    yield "gromov_delta", len(points) / median_seconds(lambda: gromov_delta(points), cpu, 3, 1)
     jets = pq.read_metadata(file).num_rows
-    yield (
-        "measure_delta, from Parquet",
-        jets / median_seconds(lambda: measure_delta(file, jets=jets), cpu, 3, 1),
-    )
+    return {
+        "gromov_delta": len(points) / median_seconds(lambda: gromov_delta(points), cpu, 3, 1),
+        "measure_delta, from Parquet": jets
+        / median_seconds(lambda: measure_delta(file, jets=jets), cpu, 3, 1),
+    }

@@ -4,10 +4,13 @@ from functools import cache
 
 import awkward as ak
 import numpy as np
+import pytest
+import torch
 
-from gyrotrack.jets import TaggerSettings, train_tagger
+from gyrotrack.jets import TaggerSettings, stack, train_tagger
 from gyrotrack.jets.demo import DEMO_JETS
-from gyrotrack.jets.features import PARTICLE_ID
+from gyrotrack.jets.features import IMPACT, PARTICLE_ID
+from gyrotrack.training import team
 
 QUICK = ("--steps", 30, "--seeds", 2)
 
@@ -19,8 +22,8 @@ def demo_jets():
 
 
 @cache
-def quick_tagger(geometry="H3xS2", particle_id=True):
-    settings = TaggerSettings.choose(geometry=geometry, seeds=1, steps=30, particle_id=particle_id)
+def quick_tagger(geometry="H3xS2", preset="default", **changes):
+    settings = TaggerSettings.choose(preset, geometry=geometry, seeds=1, steps=30, **changes)
     return train_tagger(demo_jets(), ["QCD", "Tbqq"], settings, device="cpu")
 
 
@@ -53,6 +56,32 @@ def plain_features(jet, inputs):
         "delta_phi": delta_phi,
         "delta_r": np.hypot(delta_eta, delta_phi),
         "log_pt_fraction": np.log(abs(transverse / axis)),
+        "log_jet_mass": np.full(
+            len(px), np.log(energy.sum() ** 2 - abs(axis) ** 2 - pz.sum() ** 2 + 100) / 2
+        ),
+        "log_particles": np.full(len(px), np.log(len(px))),
     } | {name: np.array(jet[PARTICLE_ID[name]], float) for name in inputs.identity}
+    place = delta_eta + 1j * delta_phi
+    raw["log_lead_angle"] = np.log(np.hypot(abs(place - place[abs(transverse).argmax()]), 0.005))
+    if inputs.displaced:
+        d0, d0_error, dz, dz_error = (np.array(jet[name], float) for name in IMPACT)
+        raw |= {"d0": np.sin(np.arctan(d0)) * np.sign(delta_phi), "dz": np.sin(np.arctan(abs(dz)))}
+        for name, value, error in (("d0", d0, d0_error), ("dz", dz, dz_error)):
+            raw[f"{name}_significance"] = np.log(np.hypot(1, (value / np.hypot(error, 1e-3)).clip(-100, 100)))
     columns = [(raw[name] - scaling.centre) * scaling.factor for name, scaling in inputs.features.items()]
     return np.stack(columns, 1)[np.argsort(-abs(transverse))[: inputs.particles]]
+
+
+def train_and_keep(folder, file, **options):
+    """In each process of a team: its own weights, curvatures among them, and its optimiser's moments."""
+    optimizers, real = [], stack.RiemannianAdam
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            stack, "RiemannianAdam", lambda *a, **k: optimizers.append(real(*a, **k)) or optimizers[0]
+        )
+        settings = TaggerSettings.choose("transformer", geometry="H2xS2", seeds=2, steps=12)
+        tagger = train_tagger(file, ["QCD", "Tbqq"], settings, **options)
+    state = [tensor for p, moments in optimizers[0].state.items() for tensor in (p, *moments.values())]
+    np.save(folder / f"{team.is_leader()}.npy", torch.cat([tensor.detach().flatten() for tensor in state]))
+    torch.distributed.barrier()
+    return tagger

@@ -66,11 +66,17 @@ def test_finished_output_and_inputs_are_kept(command, tmp_path):
     ("arguments", "message"),
     [
         ("tag {jets} -o {out}.csv --model h4q", "h4q-kin"),
-        ("tag {jets} -o {out}.csv --model bottom", "no such model; use h4q, h4q-kin, top, top-kin"),
+        (
+            "tag {jets} -o {out}.csv --model bottom",
+            "no such model; use h4q, h4q-kin, jetclass, jetclass-kin, top, top-kin",
+        ),
         ("tag {jets} -o {out}.txt --model top-kin", "unknown output format"),
         ("tag {out}.root -o {out}.csv", "no such file"),
         ("train {jets} -o {out} --signal Hbb --no-particle-id", "its classes are QCD, H4q, Tbqq"),
         ("train {jets} -o {out} --geometry E8", "not a geometry"),
+        ("train {jets} -o {out} --jet-geometry E8", "not a geometry"),
+        ("train {jets} -o {out} --decorrelate pt", "decorrelate"),
+        ("tag {jets} -o {out}.csv --model jetclass", "jetclass-kin"),
         ("scan {jets} -o {out} --signal H4q --dimensions two", "whole numbers"),
         ("delta {jets} --classes Hbb", "too few jets of Hbb"),
         ("score {jets} {jets}", "no score_<class> columns"),

@@ -4,8 +4,8 @@ from toy_jets import demo_jets, written
 
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.core.progress import Progress
-from gyrotrack.jets import TaggerSettings, scan_geometries
-from gyrotrack.jets.candidates import expand
+from gyrotrack.jets import TaggerSettings, scan_geometries, trials
+from gyrotrack.jets.candidates import better_half, candidates, expand, halvings, size_of
 from gyrotrack.jets.scan_tables import TABLES, read_rows
 
 SETTINGS = TaggerSettings.choose(seeds=3, steps=10)
@@ -74,3 +74,92 @@ def test_overwrite_replaces_nothing_but_a_scan(tmp_path):
         scan(file, tmp_path)
     with pytest.raises(GyrotrackError, match="something other than a scan"):
         scan(file, tmp_path, overwrite=True)
+
+
+def test_halving_keeps_the_front_before_models_that_are_merely_accurate():
+    assert better_half(accuracy=[0.90, 0.89, 0.88, 0.70], size=[500, 600, 700, 10]) == [0, 3]
+    assert [halvings(n) for n in (1, 4, 5, 16, 17, 1000)] == [0, 0, 1, 2, 3, 3]
+
+
+def test_a_budget_is_filled_and_never_passed():
+    found = {
+        each.architecture.name: size_of(each) for each in candidates(SETTINGS, ["H"], None, [None], 1000)
+    }
+    *usual, largest = found
+    assert usual == ["H2", "H4", "H8", "H16"] and found[largest] <= 1000
+    assert size_of(SETTINGS.on(f"H{int(largest[1:]) + 1}")) > 1000
+    with pytest.raises(GyrotrackError, match=r"--budget 10: the smallest .* has \d+ parameters"):
+        candidates(SETTINGS, ["H"], None, [None], 10)
+
+
+def search(command, file, output, *options):
+    grid = "--signal", "Tbqq", "--geometries", "H,S", "--dimensions", "1,2,3,32", "--jet-geometry", "H2"
+    sizes = "--budget", 400, "--steps", 8, "--seeds", 2, "--device", "cpu"
+    return command("jets", "scan", file, "-o", output, *grid, *sizes, *options)
+
+
+def test_a_search_halves_its_models_and_shows_each_finalist_beside_its_flat_twin(command, tmp_path):
+    file, output = written(demo_jets(), tmp_path / "jets.parquet"), tmp_path / "scan"
+    assert "flat_accuracy" in search(command, file, output, "--workers", 1).out
+    rounds, front = (
+        read_rows(output / "rounds.csv"),
+        {row["geometry"]: row for row in read_rows(output / "front.csv")},
+    )
+    first = [row for row in rounds if row["steps"] == 4]
+    kept = {row["geometry"] for row in first if row["kept"]}
+    assert len(first) == 6 and len(kept) == 3
+    assert max(first, key=lambda row: row["validation_accuracy"])["geometry"] in kept
+    assert set(front) == kept | {f"R{name[1]}-R2" for name in kept}
+    for row in map(front.get, kept):
+        twin = front[row["flat_geometry"]]
+        assert row["parameters"] == twin["parameters"] + 2 <= 400 and row["latency_us"] > 0
+        assert row["gap"] == pytest.approx(row["accuracy"] - twin["accuracy"], abs=1e-5)
+    assert any(row["on_front"] for row in front.values())
+    assert command("jets", "report", output, "-o", tmp_path / "report").status == 0
+    assert (tmp_path / "report" / "front.png").exists()
+
+    sharded = tmp_path / "sharded"
+    outcomes = [search(command, file, sharded, "--workers", 1, "--shard", f"{i}/2") for i in (0, 1, 0)]
+    assert "run all shards again" in outcomes[0].err and not outcomes[1].out and outcomes[2].out
+    for table in (*TABLES, "rounds.csv"):
+        assert (sharded / table).read_text() == (output / table).read_text()
+    assert not list(tmp_path.glob("*.unfinished"))
+
+
+def test_a_failed_model_is_named_and_the_others_are_kept(command, tmp_path, monkeypatch):
+    file, real = written(demo_jets(), tmp_path / "jets.parquet"), trials.train_seeds
+    arguments = (
+        "jets",
+        "scan",
+        file,
+        "-o",
+        tmp_path / "scan",
+        "--signal",
+        "H4q",
+        "--geometries",
+        "H2,R2",
+        "--steps",
+        2,
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(trials, "train_seeds", lambda *a: real(*a) if a[2].architecture.name == "R2" else 1 / 0)
+        outcome = command(*arguments, "--workers", 1)
+    assert outcome.status == 1 and "H2 for H4q: ZeroDivisionError" in outcome.err
+    assert (
+        "1 of 2 models are done" in command(*arguments, "--workers", 1).err and (tmp_path / "scan").exists()
+    )
+
+
+@pytest.mark.slow
+def test_processes_and_a_cluster_give_the_same_tables(command, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    file = written(demo_jets(), tmp_path / "jets.parquet")
+    with distributed.LocalCluster(
+        host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address=None
+    ) as cluster:
+        assert (
+            search(command, file, tmp_path / "cluster", "--scheduler", cluster.scheduler_address).status == 0
+        )
+    assert search(command, file, tmp_path / "processes", "--workers", 2).status == 0
+    for table in TABLES:
+        assert (tmp_path / "cluster" / table).read_text() == (tmp_path / "processes" / table).read_text()

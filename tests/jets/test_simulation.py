@@ -5,6 +5,8 @@ import pytest
 from gyrotrack import GyrotrackError
 from gyrotrack.jets import simulate_jets
 from gyrotrack.jets.simulation.collisions import PROCESSES
+from gyrotrack.jets.simulation.detector import GEV_PER_MM, impact_parameters
+from gyrotrack.jets.simulation.particles import Particles
 
 pytest.importorskip("pythia8mc")
 pytest.importorskip("fastjet")
@@ -44,6 +46,34 @@ def test_jets_follow_jetclasss_selection_and_conventions(jets):
     assert ak.all(sum(jets[name] for name in jets.fields if name.startswith("part_is")) == 1)
     eta = np.arcsinh(jets.part_pz / np.hypot(jets.part_px, jets.part_py))
     assert ak.max(abs((eta - jets.jet_eta) * np.sign(jets.jet_eta) - jets.part_deta)) < 1e-5
+
+
+def test_b_jets_have_displaced_tracks_and_neutral_particles_have_no_impact_parameters(jets):
+    displaced = ak.sum((abs(jets.part_d0val) > 3 * jets.part_d0err) & (abs(jets.part_d0val) < 2), axis=1)
+    bottom, charm, light = (ak.mean(displaced[jets[f"label_{name}"]]) for name in ("Hbb", "Hcc", "QCD"))
+    assert bottom > 4 and bottom > charm > light
+    assert ak.all((jets.part_dzerr > 0) == (jets.part_charge != 0))
+    tracked = (jets.part_charge != 0) & jets.label_QCD
+    pulls = ak.flatten(jets.part_d0val[tracked] / jets.part_d0err[tracked])
+    assert np.median(abs(pulls)) == pytest.approx(0.6745, rel=0.35)
+
+
+def test_impact_parameters_are_where_a_helix_is_closest_to_the_beam():
+    vertex, pt, eta, phi = np.array([30.0, 20.0, 5.0]), 0.8, 0.7, 0.4
+    for charge in (-1, 1):
+        track = Particles(*np.array([[0, pt, eta, phi, 0, charge, 211]]).T, vertex[None], np.zeros((1, 4)))
+        flight, radius = np.linspace(-100, 0, 100_001), charge * pt / GEV_PER_MM
+        heading = phi - flight / radius  # a positive track turns clockwise in a field along z
+        x, y = (
+            vertex[0] - radius * (np.sin(heading) - np.sin(phi)),
+            vertex[1] + radius * (np.cos(heading) - np.cos(phi)),
+        )
+        at = np.hypot(x, y).argmin()
+        expected = (
+            x[at] * np.sin(heading[at]) - y[at] * np.cos(heading[at]),
+            vertex[2] + flight[at] * np.sinh(eta),
+        )
+        np.testing.assert_allclose(impact_parameters(track)[0], expected, atol=1e-3)
 
 
 def test_multiplicity_is_near_jetclasss(jets, public_data):

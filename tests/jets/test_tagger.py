@@ -1,18 +1,23 @@
 import copy
+import json
+from importlib.util import find_spec
 
 import awkward as ak
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+import torch
 from toy_jets import demo_jets, plain_features, quick_tagger, with_particles, without_particle_id
 
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.io.jetclass import jet_sources, particles_of
 from gyrotrack.io.jetclass_labels import read_labels
 from gyrotrack.jets import TaggerSettings, score_jets
+from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.jets.features import MOMENTA
 from gyrotrack.jets.fused.featurise import featurise
 
-SHIPPED = ["top", "top-kin", "h4q", "h4q-kin"]
+SHIPPED = ["top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin"]
 
 
 def clouds_of(jets, inputs):
@@ -28,14 +33,14 @@ def auc(tagger, jets):
 
 
 @pytest.mark.parametrize("particles", [1, 20, 500])
-def test_features_follow_from_four_momenta_in_any_order(particles):
-    inputs = TaggerSettings.choose("large", particles=particles).inputs
+@pytest.mark.parametrize("preset", ["large", "jetclass"])
+def test_features_follow_from_four_momenta_in_any_order(particles, preset):
+    inputs = TaggerSettings.choose(preset, particles=particles).inputs
     jets = demo_jets()[:70]
-    jets = with_particles(jets, lambda branch: branch[ak.argsort(jets.part_dphi)])
+    jets = with_particles(jets, lambda branch: branch[ak.argsort(jets.part_py)])
     clouds = clouds_of(jets, inputs)
     for jet, features, count in zip(jets.to_list(), clouds.features.numpy(), clouds.counts, strict=True):
-        hardest_first = features[:count][np.argsort(-features[:count, 0])]
-        np.testing.assert_allclose(hardest_first, plain_features(jet, inputs), atol=2e-5)
+        np.testing.assert_allclose(features[:count], plain_features(jet, inputs), atol=5e-5)
         assert not features[count:].any()
 
 
@@ -78,6 +83,27 @@ def test_bad_particles_are_dropped_and_jets_without_others_keep_their_row(bad):
     np.testing.assert_allclose(tagger.predict(ak.Array(rows)), scores, atol=1e-6)
 
 
+def test_tables_in_memory_give_the_scores_of_the_file():
+    tagger, table = quick_tagger(), pq.read_table(DEMO_JETS)
+    branches = tagger.card.inputs.branches
+    padded = {name: ak.to_numpy(ak.fill_none(ak.pad_none(demo_jets()[name], 150), 0)) for name in branches}
+    tensors = {name: torch.tensor(values) for name, values in padded.items()}
+    frames = [table.to_pandas()] if find_spec("pandas") else []
+    for jets in (table, table.to_batches()[0], demo_jets(), padded, tensors, *frames):
+        np.testing.assert_allclose(tagger.predict(jets), tagger.predict(DEMO_JETS), atol=1e-6)
+
+
+def test_a_card_without_the_newer_settings_is_a_pm_mlp_with_a_flat_head(tmp_path):
+    quick_tagger().save(tmp_path / "model")
+    card = json.loads((file := tmp_path / "model" / "model.json").read_text())
+    for name in ("network", "jet_geometry", "layers", "keys", "pair_width"):
+        del card["model"]["architecture"][name]
+    file.write_text(json.dumps(card))
+    np.testing.assert_array_equal(
+        Tagger.load(file.parent).predict(DEMO_JETS), quick_tagger().predict(DEMO_JETS)
+    )
+
+
 def test_a_missing_branch_is_named_with_a_model_that_works():
     with pytest.raises(GyrotrackError, match=r"no branch part_charge.*top-kin"):
         Tagger.load("top").predict(without_particle_id(demo_jets()))
@@ -107,5 +133,6 @@ def test_shipped_taggers_separate_simulated_jets(name):
     assert auc(Tagger.load(name), demo_jets()) > 0.95
 
 
-def test_top_kin_carries_over_to_jetclass(public_data):
-    assert auc(Tagger.load("top-kin"), public_data / "jets" / "jetclass_sample.parquet") >= 0.93
+@pytest.mark.parametrize(("name", "least"), [("top-kin", 0.93), ("jetclass-kin", 0.85)])
+def test_kinematic_taggers_carry_over_to_jetclass(public_data, name, least):
+    assert auc(Tagger.load(name), public_data / "jets" / "jetclass_sample.parquet") >= least

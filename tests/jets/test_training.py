@@ -1,9 +1,12 @@
+import json
+from functools import partial
+
 import awkward as ak
 import msgspec
 import numpy as np
 import pytest
 import torch
-from toy_jets import demo_jets, quick_tagger, without_particle_id, written
+from toy_jets import demo_jets, quick_tagger, train_and_keep, without_particle_id, written
 
 from gyrotrack import GyrotrackError
 from gyrotrack.core.progress import Progress
@@ -12,7 +15,7 @@ from gyrotrack.jets import TaggerSettings, train_tagger, window
 from gyrotrack.jets.features import Inputs
 from gyrotrack.jets.sample import PARTS, TRAINING, VALIDATION, gather_sample
 from gyrotrack.jets.settings import Split
-from gyrotrack.training import loop
+from gyrotrack.training import loop, team
 
 CLASSES = ["QCD", "Tbqq"]
 QUICK = TaggerSettings.choose(geometry="H2xR2", seeds=2, steps=20)
@@ -129,3 +132,17 @@ def test_a_gpu_trains_as_well_as_the_cpu():
         train_tagger(demo_jets(), CLASSES, settings, device=name).card.training for name in ("cpu", "cuda")
     ]
     assert found[1]["test"]["auc"] == pytest.approx(found[0]["test"]["auc"], abs=0.1)
+
+
+@pytest.mark.slow
+def test_two_processes_hold_the_same_curvatures_and_moments(command, tmp_path):
+    file = written(demo_jets(), tmp_path / "jets.parquet")
+    team.together(partial(train_and_keep, tmp_path, file), 2, "cpu")
+    np.testing.assert_array_equal(np.load(tmp_path / "True.npy"), np.load(tmp_path / "False.npy"))
+
+    options = "--signal", "Tbqq", "--steps", 60, "--seeds", 2, "--device", "cpu", "--json"
+    one, two = (
+        command("jets", "train", file, "-o", tmp_path / f"{n}", "--processes", n, *options) for n in (1, 2)
+    )
+    assert json.loads(two.out)["auc"] == pytest.approx(json.loads(one.out)["auc"], abs=0.1)
+    assert not list(tmp_path.glob("*.unfinished"))

@@ -140,6 +140,7 @@ def export(
     from gyrotrack.jets.tagger import Tagger
 
     tagger = Tagger.load(model)
+    say("tracing the network, which takes up to a minute")
     difference = export_onnx(tagger, output, overwrite)
     say(f"wrote {output}; onnxruntime and torch agree within {difference:.1e}")
     show({"particles": ", ".join(tagger.card.inputs.branches), "scores": ", ".join(tagger.classes)}, False)

@@ -9,7 +9,9 @@ import typer
 Data = Annotated[list[Path], typer.Argument(help="Files of jets, or folders or archives of them.")]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")]
 Model = Annotated[str, typer.Option(help="top, h4q, jetclass, each also with -kin, or a model folder.")]
-Preset = Annotated[str, typer.Option(help="default, paper, large, transformer, jetclass, or a TOML file.")]
+Preset = Annotated[
+    str, typer.Option(help="default, paper, quick, large, transformer, jetclass, or a TOML file.")
+]
 Background = Annotated[str, typer.Option(help="The class that signals are told from.")]
 Classes = Annotated[str | None, typer.Option(help="Classes, with commas.", show_default="all that have jets")]
 Seeds = Annotated[

@@ -9,7 +9,8 @@ from gyrotrack.jets.scoring import score_files
 from gyrotrack.jets.tagger import Tagger
 from gyrotrack.jets.tagging import tag_files
 
-DEMO_JETS = PRESETS / "jets" / "demo.parquet"  # jets simulate --classes QCD,H4q,Tbqq --jets 100 --seed 7
+# What taggers read of `jets simulate --classes QCD,H4q,Tbqq --jets 100 --seed 7`, with its labels.
+DEMO_JETS = PRESETS / "jets" / "demo.parquet"
 DEMO_MODELS = ("top", "h4q")
 
 
