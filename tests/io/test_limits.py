@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 from toy_files import FLAT, NESTED, pandas_hdf, save
 
-from gyrotrack import GyrotrackError, Tagger, Tracker
+from gyrotrack import Clusterer, GyrotrackError, Tagger, Tracker
 from gyrotrack.core.settings import PRESETS
 from gyrotrack.io import limits, text
 from gyrotrack.io.discovery import find_files
@@ -138,6 +138,11 @@ def test_a_jet_past_the_limit_is_refused():
 
 def test_a_million_hits_at_one_point_are_no_track():
     assert (Tracker.load("fast").find(np.tile([32.0, 0, 5], (1_000_000, 1))) == -1).all()
+
+
+def test_a_million_points_at_one_place_are_one_point_to_the_clusterer():
+    labels = Clusterer.load("calorimeter").find(np.tile([0, 0, 10, 0.1], (1_000_000, 1)))
+    assert (labels == -1).all()
 
 
 def _gzip(file, head, line):

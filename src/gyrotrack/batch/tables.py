@@ -34,7 +34,7 @@ class Run:
         self.outputs = [spread.file(output) for output in outputs]
         first = self.outputs[0].resolve()
         self.unfinished = Unfinished(first.with_name(f"{first.name}.unfinished"))
-        self._staging = self.unfinished.folder / secrets.token_hex(4)
+        self._staging = self.unfinished.folder / f"{secrets.token_hex(4)}.partial"
         self._check()
 
     def _check(self) -> None:
@@ -44,6 +44,7 @@ class Run:
     def finish(self, job: Job, progress: Progress, usual_workers: int = 1) -> dict[str, int]:
         """Write the outputs and return the totals. If some tasks fail, write the rest under another name and raise."""
         parts = [self._part(job, *placed) for placed in self.spread.share(list(enumerate(self.tasks)))]
+        self.unfinished.sweep()
         try:
             with blame(f"cannot write {self.outputs[0]}", OSError, ours=False):
                 totals = self._finish(job, parts, progress, usual_workers)

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from gyrotrack.core.atomic import atomic
+from gyrotrack.core.atomic import atomic, remove
 
 
 def digest(*parts: object) -> str:
@@ -36,6 +36,11 @@ class Unfinished:
         """What was published with the file that now stands at `destination`, or None if that is another's."""
         known = destination.is_file() and (record := self._record(destination, destination.name)).exists()
         return record.read_bytes() if known else None
+
+    def sweep(self) -> None:
+        """Free the disk of what killed runs left half written."""
+        for draft in self.folder.glob("*.partial"):
+            remove(draft)
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,5 +1,6 @@
 """The entry point. Commands import their work when they run, so that `--help` is instant."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -36,6 +37,8 @@ def application(arguments: list[str]) -> typer.Typer:
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one line and exit status 1."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    # Arrow's allocator would claim 1 GB of addresses at once, which batch systems count against a memory limit.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")
     try:
         application(arguments)(arguments, prog_name="gyrotrack")
     except (GyrotrackError, OSError) as error:

@@ -39,7 +39,7 @@ def atomic(path: Path, replace_folder: bool = False) -> Iterator[Path]:
         else:
             draft.replace(path)
     finally:
-        _remove(draft)
+        remove(draft)
 
 
 def remove_drafts(path: Path) -> None:
@@ -47,10 +47,10 @@ def remove_drafts(path: Path) -> None:
     path = path.resolve()
     for suffix in ("partial", "old"):
         for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.{suffix}"):
-            _remove(draft)
+            remove(draft)
 
 
-def _remove(draft: Path) -> None:
+def remove(draft: Path) -> None:
     if draft.is_dir():
         shutil.rmtree(draft)
     draft.unlink(missing_ok=True)

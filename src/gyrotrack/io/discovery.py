@@ -20,6 +20,7 @@ _MEASURED = (
     "hits",
 )  # of ACTS's files for one event, the first that is there is read
 _COLLIDERML = "tracker_hits"
+_SIBLINGS = re.compile(r"(particles|calo_hits|tracks)[^/]*(/[^/]*)?\.parquet$")
 _HIDDEN = re.compile(r"\.(?!\.?$).*|__MACOSX|.*\.unfinished")
 
 
@@ -67,7 +68,9 @@ def _events(files: list[File], part: str) -> Iterable[File]:
             events.setdefault(file.with_name(match[1]), {}).setdefault(match[2].lower(), []).append(file)
     if not events:
         tables = [file for file in files if file.name.lower().endswith(TABLE_SUFFIXES)]
-        return [file for file in tables if _COLLIDERML in str(file)] or tables
+        if any(_COLLIDERML in str(file) for file in tables):
+            return [file for file in tables if _COLLIDERML in str(file) or not _SIBLINGS.search(str(file))]
+        return tables
     # ACTS's hits carry their own truth, where TrackML's have it beside them.
     order = (
         ("truth",) if part == "truth" and any("truth" in parts for parts in events.values()) else _MEASURED

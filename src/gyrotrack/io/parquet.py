@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.archives import File, packed_size, seekable
-from gyrotrack.io.limits import check_unpacked
+from gyrotrack.io.limits import MAX_POINTS, check_unpacked
 from gyrotrack.io.source import Table, Types, as_lists, batch_rows, flat, is_list, list_sizes, plain_column
 
 
@@ -20,8 +21,12 @@ def open_parquet(file: File) -> Table:
         places, packed = list(map(names.index, types)), packed_size(file)
         with _opened(file) as parquet:
             for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
-                values = sum(group.column(place).num_values for place in places)
-                check_unpacked(8 * values, packed)
+                counts = [group.column(place).num_values for place in places]
+                check_unpacked(8 * (values := sum(counts)), packed)
+                if (longest := max(counts, default=0) // max(group.num_rows, 1)) > MAX_POINTS:
+                    raise GyrotrackError(
+                        f"has a list of {longest:,} values in one row, and the limit is {MAX_POINTS:,}"
+                    )
                 most = batch_rows(values / max(group.num_rows, 1), most)
             for batch in parquet.iter_batches(most, columns=[parquet.schema.column(p).path for p in places]):
                 yield pa.record_batch({names[p]: _leaf(batch[leaves[p][0]], leaves[p][1:]) for p in places})
