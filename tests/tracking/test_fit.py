@@ -90,6 +90,14 @@ def test_covariances_are_positive_and_chi2_is_near_its_degrees_of_freedom(tracke
     assert 0.8 < np.median(fits["chi2"] / fits["ndf"]) < 1.2
 
 
+def test_impact_parameters_of_prompt_tracks_scatter_as_their_errors_say(tracker, event):
+    """In shape as well as in width: errors that followed d0 itself would put every track at one σ."""
+    fits = tracker.fit(*event)
+    significance = abs(fits["d0"]) / np.sqrt(fits["cov_d0_d0"])
+    shares = np.histogram(significance[significance < 2], [0, 0.5, 1, 1.5, 2])[0] / np.sum(significance < 2)
+    np.testing.assert_allclose(shares, [0.40, 0.31, 0.19, 0.09], atol=0.08)
+
+
 def test_the_filter_that_learns_is_the_filter_that_fits(tracker, event):
     _, pool, courses = tracker.courses(*event)
     fitter = tracker.fitter

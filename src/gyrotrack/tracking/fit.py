@@ -1,6 +1,6 @@
-"""The track fit: a Kalman filter whose field, material and resolutions are learned, and a network after it.
+"""The track fit: a Kalman filter whose field, material and resolutions are learned, and two networks after it.
 
-The network rescales each error, for what the filter leaves out, and says whether the track is real.
+One rescales each error, for what the filter leaves out. The other says whether the track is real.
 """
 
 import math
@@ -30,6 +30,8 @@ COLUMNS = {
     **{f"cov_{PARAMETERS[a]}_{PARAMETERS[b]}": np.float64 for a, b in _PAIRS},
 }
 FEATURES, HIDDEN = 20, (48, 32)
+# The errors must not see the last three, d0 and z0: most tracks start on the beam line, so those betray the miss.
+ERROR_FEATURES = 17
 # Where learning starts: coarse silicon sensors in a uniform field. In the order of `kalman.SIGMA_U` onwards.
 USUAL_PLACE = (0.2, 3.0, 2e-3, 3e-4)
 LOST = 1e5  # a filter that ends with a larger value was thrown off by hits that are no track
@@ -39,7 +41,7 @@ FIELD_STEP = (
 
 
 class Filtered(NamedTuple):
-    """For each track, `kalman.perigee`'s `values` (c, 5) and `spread` (c, 5, 5), χ², and the network's inputs."""
+    """For each track, `kalman.perigee`'s `values` (c, 5) and `spread` (c, 5, 5), χ², and the networks' inputs."""
 
     values: Array
     spread: Array
@@ -111,12 +113,12 @@ def _filter(c: int, out: Filtered, courses: Courses, pool: Pool, places: Array, 
         r_out * 1e-3,
         z_out * side * 1e-3,
         rough_log(longest + 1.0),
-        rough_log(abs(d0) + 0.1),
-        rough_log(d0 * d0 / abs(spread[0][0]) + 1.0),
-        np.float32(squash(z0 * side, 20.0)),
         rough_log(abs(spread[0][0])),
         rough_log(abs(spread[3][3])),
         rough_log(abs(spread[2][2]) / (bend * bend + 1e-12) + 1e-6),
+        rough_log(abs(d0) + 0.1),
+        rough_log(d0 * d0 / abs(spread[0][0]) + 1.0),
+        np.float32(squash(z0 * side, 20.0)),
     )
     for a in range(FEATURES):
         out.features[c, a] = features[a]
@@ -133,7 +135,8 @@ class Fitter(nn.Module):
         self.energy_loss = nn.Parameter(
             layers.place.new_zeros(1)
         )  # one for all layers, or it would mimic the field
-        self.network = MLP(FEATURES, *HIDDEN, len(PARAMETERS) + 1)
+        self.errors = MLP(ERROR_FEATURES, *HIDDEN, len(PARAMETERS))
+        self.verdict = MLP(FEATURES, *HIDDEN, 1)
         self.to(layers.place.device)
 
     @property
@@ -166,6 +169,10 @@ class Fitter(nn.Module):
             table[lost] = blank
         return out
 
+    def judge(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The logarithm (c, 5) of the factor on each error, and the logit (c,) that each track is real."""
+        return self.errors(features[:, :ERROR_FEATURES].contiguous()), self.verdict(features)[:, 0]
+
     def in_perigee_terms(self, values: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         """The filter's (c, 5) values and (c, 5, 5) spread as the `PARAMETERS` and their covariance."""
         d0, z0, phi, slope, bend = values.unbind(1)
@@ -178,7 +185,7 @@ class Fitter(nn.Module):
         """All the `COLUMNS` but `track_id`."""
         filtered = self.filter(pool, courses)
         values, covariance = self.in_perigee_terms(filtered.values, filtered.spread)
-        log_scale, logit = self.network(filtered.features).double().split([5, 1], 1)
+        log_scale, logit = (part.double() for part in self.judge(filtered.features))
         covariance = covariance * (log_scale[:, :, None] + log_scale[:, None]).exp()
         columns = dict(zip(PARAMETERS, values.T, strict=True))
         columns |= {f"cov_{PARAMETERS[a]}_{PARAMETERS[b]}": covariance[:, a, b] for a, b in _PAIRS}
@@ -190,7 +197,7 @@ class Fitter(nn.Module):
             "eta": -(theta / 2).tan().log(),
             "chi2": filtered.chi2,
             "ndf": (2 * courses.sizes - 5).clamp(min=0),
-            "probability": logit[:, 0].sigmoid() + 0 * qop,
+            "probability": logit.sigmoid() + 0 * qop,
         }
         return {name: columns[name].numpy(force=True).astype(COLUMNS[name]) for name in list(COLUMNS)[1:]}
 

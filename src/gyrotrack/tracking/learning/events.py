@@ -25,6 +25,15 @@ class Event(NamedTuple):
     truth: Truth
     particles: Mapping[str, np.ndarray]
 
+    def arrays(self) -> tuple[np.ndarray | None, ...]:
+        return (
+            self.hits.xyz,
+            self.hits.extra,
+            self.truth.particle_id,
+            self.truth.weight,
+            *self.particles.values(),
+        )
+
 
 def read_training_events(
     data: Iterable[Path], extra: Sequence[str], names: Names, most: int, seed: int, progress: Progress
@@ -51,9 +60,8 @@ def read_training_events(
     return [events[i] for i in rng.permutation(len(events))]
 
 
-def digest(events: Sequence[Event]) -> str:
+def digest(arrays: Iterable[np.ndarray | None]) -> str:
     made = hashlib.sha256()
-    for hits, truth, particles in events:
-        for array in (hits.xyz, hits.extra, truth.particle_id, truth.weight, *particles.values()):
-            made.update(b"" if array is None else np.ascontiguousarray(array).data)
+    for array in arrays:
+        made.update(b"" if array is None else np.ascontiguousarray(array).data)
     return made.hexdigest()

@@ -1,4 +1,4 @@
-"""Teaching the fit: the detector by the likelihood of hits and of true perigees, and then the network."""
+"""Teaching the fit: the detector by the likelihood of hits and of true perigees, and then the networks."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from gyrotrack.core.events import rows_of
 from gyrotrack.tracking import kalman
 from gyrotrack.tracking.courses import Courses
-from gyrotrack.tracking.fit import PARAMETERS, Fitter, true_perigee
+from gyrotrack.tracking.fit import ERROR_FEATURES, PARAMETERS, Fitter, true_perigee
 from gyrotrack.tracking.learning.events import Event
 from gyrotrack.tracking.learning.lesson import Lesson, draw
 from gyrotrack.tracking.learning.likelihood import Padded, sound_tracks, student, surprise
@@ -23,7 +23,7 @@ from gyrotrack.tracking.tracker import Tracker
 MIN_TESLA = 0.01  # a weaker field measures no momentum
 PROMPT_MM = 5.0  # further out, the true perigee depends on a field that the particle never saw
 COVERAGE = 0.6827  # of the true values, within one error
-# The network also sees one event with these shares of its labels shuffled: other finders' fakes are worse than ours.
+# The networks also see one event with these shares of its labels shuffled: other finders' fakes are worse than ours.
 SHUFFLED = (0.7, 1.0)
 
 
@@ -71,7 +71,7 @@ def learn_fit(tracker: Tracker, events: Sequence[Event], lesson: Lesson) -> Fitt
         mixed, rows = labels[0].copy(), np.flatnonzero(rng.random(len(labels[0])) < share)
         mixed[rows] = rng.permutation(mixed[rows])
         found.append(Found.of(tracker, events[0], mixed))
-    _teach_network(fitter, found, lesson.named("errors"))
+    _teach_networks(fitter, found, lesson.named("errors"))
     return fitter
 
 
@@ -120,7 +120,7 @@ def _teach_detector(fitter: Fitter, events: Sequence[Found], lesson: Lesson) -> 
     lesson.fit(torch.nn.ParameterList([fitter.profiles, fitter.energy_loss]), loss, schedule)
 
 
-def _teach_network(fitter: Fitter, events: Sequence[Found], lesson: Lesson) -> None:
+def _teach_networks(fitter: Fitter, events: Sequence[Found], lesson: Lesson) -> None:
     true = torch.cat([event.perigees(fitter) for event in events])
     values, spread, chi2, x = map(
         torch.cat, zip(*(fitter.filter(*event[:2]) for event in events), strict=True)
@@ -133,13 +133,14 @@ def _teach_network(fitter: Fitter, events: Sequence[Found], lesson: Lesson) -> N
         pulls[fitted].isfinite(),
         pulls[fitted].nan_to_num(0, 0, 0),
     )
-    fitter.network.standardise(x)
+    fitter.errors.standardise(x[:, :ERROR_FEATURES])
+    fitter.verdict.standardise(x)
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
         rows = draw(len(x), lesson.settings.errors.batch, generator)
-        log_scale, logit = fitter.network(x.index_select(0, rows)).split([5, 1], 1)
+        log_scale, logit = fitter.judge(x.index_select(0, rows))
         beyond = 0.5 * (pulls[rows] + 1e-6).log() - log_scale
         of_errors = (beyond.relu() - (1 - COVERAGE) * beyond) * known[rows]  # least at that quantile
-        return of_errors.mean() + 4 * binary_cross_entropy_with_logits(logit[:, 0], real[rows])
+        return of_errors.mean() + 4 * binary_cross_entropy_with_logits(logit, real[rows])
 
-    lesson.fit(fitter.network, loss, lesson.settings.errors)
+    lesson.fit(torch.nn.ModuleList([fitter.errors, fitter.verdict]), loss, lesson.settings.errors)

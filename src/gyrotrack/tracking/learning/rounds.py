@@ -20,7 +20,8 @@ from gyrotrack.tracking.learning.roads import teach_road
 from gyrotrack.tracking.learning.voxels import cut_rings, link_rings
 from gyrotrack.tracking.micrographs import HIT
 from gyrotrack.tracking.rounds import Round
-from gyrotrack.tracking.settings import RoundSettings
+from gyrotrack.tracking.settings import RoundSettings, TrackerSettings
+from gyrotrack.tracking.tracker import unsettled
 from gyrotrack.tracking.triplets import triplet_features
 
 
@@ -42,6 +43,8 @@ def teach_round(stage: Round, lesson: Lesson, held_out: Sequence[Labelled]) -> N
     settings, links, named = stage.settings, stage.links, lesson.named
 
     def report(name: str, candidates: Callable[[Labelled], tuple[int, float]]) -> None:
+        if not held_out:
+            return
         counts, ceilings = zip(*map(candidates, held_out), strict=True)
         lesson.progress.say(f"  {name:<18}{fmean(counts):>12,.0f} per event, ceiling {fmean(ceilings):.4f}")
 
@@ -64,7 +67,6 @@ def teach_round(stage: Round, lesson: Lesson, held_out: Sequence[Labelled]) -> N
         kept = stage.doublets(pool, pairs)
         return _count(event.on(pool), stage.triplets(pool, kept, stage.joins(pool, kept)).members[:3])
 
-    lesson.progress.say(lesson.name)
     report("hits", lambda event: (event.pool.size, float(event.weight.sum())))
     report("voxel pairs", lambda event: _count(*doublets(event)[:2]))
     teach_filter(stage.doublet_filter, doublets, settings.doublet_price, named("doublet filter"))
@@ -78,6 +80,12 @@ def teach_round(stage: Round, lesson: Lesson, held_out: Sequence[Labelled]) -> N
     report("micro-graphs", lambda event: _covered(stage, event))
     for trial in range(settings.trials):
         teach_judge(stage, trial, named(f"Set Transformer {trial + 1}"))
+
+
+def after(stage: Round, event: Labelled, settings: TrackerSettings) -> Labelled:
+    """What is left of an event for the next round."""
+    pool, verdicts = stage(event.pool)
+    return event.on(unsettled(pool, verdicts, settings.assignment))
 
 
 def _count(event: Labelled, hits: Tensor) -> tuple[int, float]:

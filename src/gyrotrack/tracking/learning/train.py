@@ -19,10 +19,9 @@ from gyrotrack.tracking.learning.events import Event, digest, read_training_even
 from gyrotrack.tracking.learning.fit import learn_fit
 from gyrotrack.tracking.learning.labelled import Labelled
 from gyrotrack.tracking.learning.lesson import Lesson, NothingToLearn
-from gyrotrack.tracking.learning.rounds import new_round, teach_round
-from gyrotrack.tracking.rounds import Round
+from gyrotrack.tracking.learning.rounds import after, new_round, teach_round
 from gyrotrack.tracking.settings import TrackerSettings
-from gyrotrack.tracking.tracker import JOB, POSITION, Card, Tracker, tracking_device, unsettled
+from gyrotrack.tracking.tracker import JOB, POSITION, Card, Tracker, tracking_device
 from gyrotrack.training.checkpoints import Workspace
 from gyrotrack.training.folders import check_destination
 
@@ -59,7 +58,9 @@ def train_tracker(
     progress.say(
         f"{for_voxels} events for the voxels, {record['network_events']} for the networks, {held} held out"
     )
-    workspace = Workspace(folder, (settings, seed, place.type, digest(events)))
+    workspace = Workspace(
+        folder, (settings, seed, place.type, digest(a for event in events for a in event.arrays()))
+    )
 
     card = Card(settings, record, (*POSITION, *inputs))
     with torch.no_grad(), use_threads(threads):
@@ -78,6 +79,7 @@ def train_tracker(
             lesson = Lesson(
                 f"round {number}", labelled[held + for_voxels :], settings.training, seed, workspace, progress
             )
+            progress.say(lesson.name)
             try:
                 stage = new_round(round_settings, tracker.detector, lesson, labelled[held:][:for_voxels])
                 teach_round(stage, lesson, labelled[:held])
@@ -118,12 +120,6 @@ def _detector(events: Sequence[Event], device: torch.device) -> Detector:
 def _labelled(event: Event, detector: Detector, worth_floor: float) -> Labelled:
     with blame(event.hits.source):
         return Labelled.of(event.hits, event.truth, detector, worth_floor)
-
-
-def after(stage: Round, event: Labelled, settings: TrackerSettings) -> Labelled:
-    """What is left of an event for the next round."""
-    pool, verdicts = stage(event.pool)
-    return event.on(unsettled(pool, verdicts, settings.assignment))
 
 
 def _validate(tracker: Tracker, events: Sequence[Event]) -> dict[str, float | int]:
