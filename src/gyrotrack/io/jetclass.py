@@ -112,7 +112,7 @@ def particles_of(batch: pa.RecordBatch, branches: Sequence[str]) -> Jets:
     check_particles(sizes.max(initial=0))
     values = np.empty((len(branches), sizes.sum()), np.float32)
     for name, column, length, row in zip(branches, lists, lengths, values, strict=True):
-        flat = plain_column(column.flatten()).cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+        flat = _entries(column)
         if len(flat) == len(row):
             row[:] = flat
         elif (uneven := (length > 0) & (length < sizes)).any():
@@ -122,3 +122,12 @@ def particles_of(batch: pa.RecordBatch, branches: Sequence[str]) -> Jets:
             row[:] = np.nan
             row[np.repeat(length > 0, sizes)] = flat
     return Jets(values, np.r_[0, sizes.cumsum()])
+
+
+def _entries(lists: pa.Array) -> np.ndarray:
+    """Integers and flags are left for the copy that follows to convert, which saves a pass."""
+    flat = plain_column(lists.flatten())
+    plain = not flat.null_count and (
+        pa.types.is_integer(flat.type) or flat.type in (pa.float32(), pa.bool_())
+    )
+    return (flat if plain else flat.cast(pa.float32(), safe=False)).to_numpy(zero_copy_only=False)
