@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,8 @@ def halvings(entrants: int) -> int:
 
 def on_front(costs: np.ndarray) -> np.ndarray:
     """(models,): whether no other is as low in all `costs` (models, k), and lower in one."""
-    return ~((costs <= costs[:, None]).all(2) & (costs < costs[:, None]).any(2)).any(1)
+    gaps: Any = costs - costs[:, None]
+    return ~((gaps.max(2) <= 0) & (gaps.min(2) < 0)).any(1)
 
 
 def better_half(accuracy: Sequence[float], size: Sequence[int]) -> list[int]:

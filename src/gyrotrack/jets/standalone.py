@@ -51,12 +51,12 @@ class Standalone(nn.Module):
         )
 
         derived = kinematics(*branches[: len(MOMENTA)], *total[:3].float().unbind())
-        eta, phi = derived[2:4]
+        (eta, phi), (d0, d0_error, dz, dz_error) = derived[2:4], branches[-len(IMPACT) :]
         available = [
             *derived,
             *(each.expand_as(eta) for each in whole_jet(mass, found)),
             log_angle(eta, phi, eta[:1], phi[:1]),
-            *displacement(*branches[-len(IMPACT) :], phi),  # the graph keeps only what is picked
+            *displacement(d0, d0_error, dz, dz_error, phi),  # the graph keeps only what is picked
             *branches[len(MOMENTA) :],
         ]
         features = (torch.stack([available[pick] for pick in self.picks]) - self.centre) * self.factor

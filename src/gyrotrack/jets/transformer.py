@@ -117,7 +117,8 @@ class PMTransformer(Network):
 
     def factors(self, clouds: Clouds, attention: Attention = plain_attention) -> list[Tensor]:
         features = clouds.features.permute(2, 1, 0).contiguous()
-        angles, v = features[self.columns] / self.factor + self.centre, across(self.embed, features[None])
+        angles = torch.stack([features[column] for column in self.columns]) / self.factor + self.centre
+        v = across(self.embed, features[None])
         for block in self.blocks:
             v = block(v, angles, clouds.counts, attention)
         return self.product.split(v.permute(0, 2, 3, 1))

@@ -81,17 +81,17 @@ class FusedPMMLP:
         pooled = _Pooled.apply(weights, self.layout, blocks)  # (copies, blocks, d, 64)
         pooled = pooled.transpose(1, 2).flatten(2)[..., : len(blocks.order)].mT
         if any(self.heights):
-            product, sums = self.model.product, pooled[:, None]
-            factors = zip(
-                product,
-                product.split(sums[..., : sum(product.signature.dimensions)]),
-                self.heights,
-                strict=True,
-            )
-            pooled = torch.cat(
-                [space.midpoint(v, sums[..., at, None]) if at else v for space, v, at in factors], -1
-            )[:, 0]
+            pooled = self._midpoints(pooled[:, None])[:, 0]
         return self.model.classify(pooled)
+
+    def _midpoints(self, sums: Tensor) -> Tensor:
+        product = self.model.product
+        factors = zip(
+            product, product.split(sums[..., : sum(product.signature.dimensions)]), self.heights, strict=True
+        )
+        return torch.cat(
+            [space.midpoint(v, sums[..., at, None]) if at else v for space, v, at in factors], -1
+        )
 
 
 class _Pooled(torch.autograd.Function):
