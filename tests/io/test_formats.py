@@ -4,13 +4,15 @@ import json
 import shutil
 
 import awkward as ak
+import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import uproot
 from toy_clouds import same_partition
-from toy_files import FLAT, NESTED, hdf5, save
+from toy_files import FLAT, NESTED, hdf5, pandas_hdf, save
 
 from gyrotrack import GyrotrackError
 from gyrotrack.io import events, tables, text
@@ -127,6 +129,15 @@ def test_bare_arrays_are_taken_in_order_or_by_number(tmp_path):
         next(read_hits(tmp_path / "wide.npz"))
     hits = next(read_hits(tmp_path / "wide.npz", names=Names.parse(["x=data.1,y=data.2,z=data.3"])))
     np.testing.assert_array_equal(hits.xyz, XYZ)
+
+
+def test_pandas_column_names_are_read_as_python_2_pickled_them(tmp_path):
+    pandas_hdf(tmp_path / "a.h5", pd.DataFrame(XYZ, columns=list("abc")), format="table")
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["table/table"].attrs["values_block_0_kind"] = np.bytes_(
+            b"(lp1\nS'x'\np2\naS'y'\np3\naS'z'\np4\na."
+        )
+    np.testing.assert_array_equal(next(read_hits(tmp_path / "a.h5")).xyz, XYZ)
 
 
 def test_one_of_several_tables_must_be_chosen(tmp_path):

@@ -55,7 +55,8 @@ def test_any_table_gives_the_same_jets_in_our_names_and_units(tmp_path, name):
 
 
 def test_classes_are_read_from_text_as_pandas_and_people_write_them(tmp_path):
-    rows = "JET ID;Part PX;LABEL_QCD;Label_Zprime;mine\n1;1,5;True;False;0\n\n;;;;\n2;1;False;True;0\n3;1;False;False;1\n"
+    rows = "JET ID;Part PX;LABEL_QCD;Label_Zprime;mine\n"
+    rows += "1;1,5;True;False;0\n\n;;;;\n2;1;False;True;0\n3;1;False;False;1\n"
     (file := tmp_path / "a.csv").write_text(rows)
     values, _, source = read(file, ["part_px"], Names.parse(["label_LLP=mine"]))
     assert (values.tolist(), classes_present([source])) == ([[1.5, 1, 1]], ["QCD", "Zprime", "LLP"])

@@ -7,7 +7,7 @@ MAX_PARTICLES = 100_000  # in one jet; JetClass's largest have under 200
 MAX_HELD_ROWS = (
     30_000_000  # of events that are begun but not complete, in a table whose events are interleaved
 )
-MAX_RATIO, FREE_BYTES = 100, 256 << 20  # TrackML's text packs 3 to 1, and zero-padded jets about 5 to 1
+MAX_RATIO, FREE_BYTES = 100, 256 << 20  # TrackML's text packs about 3 to 1
 
 
 def check_unpacked(unpacked: int, packed: int) -> None:
