@@ -39,24 +39,38 @@ def density_fit(z: np.ndarray, sigma: np.ndarray, *parameters: float) -> np.ndar
 
 SELECTION = {
     "max_error_mm": (0.05, 0.07, 0.1, 0.12, 0.15, 0.2, 0.3, 0.5),
-    "max_d0_pull": (2.0, 3.0, 4.0),
+    "max_d0_pull": (1.5, 2.0, 3.0, 4.0),
     "smallest": (2, 3, 4),
 }
 METHODS: dict[str, tuple[Callable[..., np.ndarray], dict]] = {
-    "DBSCAN": (dbscan, {"reach_mm": (0.03, 0.05, 0.07, 0.1, 0.14, 0.2, 0.3), "neighbours": (1, 2, 3, 4, 5)}),
+    "DBSCAN": (
+        dbscan,
+        {"reach_mm": (0.02, 0.03, 0.05, 0.07, 0.1, 0.14, 0.2, 0.3), "neighbours": (1, 2, 3, 4, 5)},
+    ),
     "Density fit": (
         density_fit,
         {
-            "blur": (0.35, 0.5, 0.75, 1.0, 1.5, 2.0),
+            "blur": (0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.0),
             "gap_mm": (0.0, 0.05, 0.1, 0.15, 0.2, 0.3),
             "gap_sigmas": (0.0, 1.0, 1.5, 2.0, 3.0, 4.0),
-            "freedom": (4.0, 8.0, 30.0),
-            "max_pull": (1.0, 1.5, 2.0, 2.5, 3.0, 5.0),
+            "freedom": (2.0, 4.0, 8.0, 30.0),
+            "max_pull": (0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0, 5.0),
         },
     ),
 }
 # What each of the kinds clean, merged, split and fake is worth.
 AIMS = {"most clean": (1, 0, 0, 0), "clean less all others": (1, -1, -1, -1)}
+# What `tune` chose, in the order of `SELECTION` and then of the method's grid.
+TUNED = {
+    "DBSCAN": dict(zip(AIMS, [(0.3, 4.0, 2, 0.05, 1), (0.15, 2.0, 2, 0.14, 1)], strict=True)),
+    "Density fit": dict(
+        zip(
+            AIMS,
+            [(0.3, 2.0, 2, 0.2, 0.05, 0.0, 30.0, 1.0), (0.3, 2.0, 2, 0.5, 0.15, 1.5, 2.0, 1.0)],
+            strict=True,
+        )
+    ),
+}
 
 
 def cluster(
@@ -74,7 +88,7 @@ def cluster(
     return np.where(np.bincount(vertex - NOISE)[vertex - NOISE] >= smallest, vertex, NOISE)
 
 
-def tune(method: str, events: Sequence[Columns]) -> dict[str, dict]:
+def tune(method: str, events: Sequence[Columns]) -> dict[str, tuple]:
     """The best parameters for each of the `AIMS`."""
 
     @cache
@@ -82,4 +96,7 @@ def tune(method: str, events: Sequence[Columns]) -> dict[str, dict]:
         return sum(count_kinds(cluster(method, e, *values), e["collision"], e["pt"]) for e in events)
 
     grid = SELECTION | METHODS[method][1]
-    return {aim: best_on_grid(lambda *v, worth=worth: kinds(*v) @ worth, grid) for aim, worth in AIMS.items()}
+    return {
+        aim: tuple(best_on_grid(lambda *v, worth=worth: kinds(*v) @ worth, grid).values())
+        for aim, worth in AIMS.items()
+    }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, blame
 from gyrotrack.core.kernels import announcing_compilation
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.discovery import find_files
@@ -40,12 +40,14 @@ def report_tracks(
     files, labels = find_files(inputs, "hits"), find_files(truth, "truth")
     with report_folder(Path(output), "Tracks", overwrite) as page, plot_style():
         tracker = None if model is None else Tracker.load(model, "cpu", threads)
+        with blame(f"{model} (--no-fit does without it)"):
+            tesla = tracker.field_tesla if tracker else 0.0
         found, judged, shown = Found(), {complete: Judged(complete) for complete in (True, False)}, None
         with announcing_compilation(progress):
             for each in progress.track(read_events(files, Path(result), labels, tracker, names), "events"):
                 found.add(each)
                 if each.truth:
-                    judged[each.complete].add(each, tracker.field_tesla if tracker else 0.0)
+                    judged[each.complete].add(each, tesla)
                 if shown is None and len(each.labels) and event in (None, each.number):
                     shown = each
         samples = [sample for sample in judged.values() if sample.tallies]

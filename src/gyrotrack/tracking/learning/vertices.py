@@ -67,7 +67,7 @@ def moved(tracks: Columns, rng: np.random.Generator) -> Columns:
 
 
 def examples(events: Sequence[Columns], clouds: int, seed: int) -> list[Labelled]:
-    """That many clouds, or one for each event. Each collision weighs in with the root of its number of tracks."""
+    """That many clouds, or one for each event. Collisions of two or more tracks weigh alike."""
     chosen, rng, made = (
         [rows(tracks, select(tracks)[1]) for tracks in events],
         np.random.default_rng(seed),
@@ -75,7 +75,7 @@ def examples(events: Sequence[Columns], clouds: int, seed: int) -> list[Labelled
     )
     for tracks in (moved(chosen[i % len(chosen)], rng) for i in range(max(clouds, len(chosen)))):
         size = np.bincount(tracks["collision"] - NOISE)[tracks["collision"] - NOISE]
-        made.append(Labelled.of(as_cloud(tracks), tracks["collision"], (size > 1) / np.sqrt(size)))
+        made.append(Labelled.of(as_cloud(tracks), tracks["collision"], (size > 1) / size))
     return made
 
 
