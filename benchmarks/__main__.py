@@ -1,8 +1,10 @@
 import argparse
 from importlib import import_module
 
+JOBS = ["targets", "tracks", "adapt", "vertices", "commands", "clusters", "jets", "files"]
+
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure the figures in the docs.")
-parser.add_argument("job", choices=["tracks", "clusters", "jets"])
+parser.add_argument("job", choices=JOBS)
 parser.add_argument("options", nargs=argparse.REMAINDER, help="the job's own; see JOB --help")
 
 if __name__ == "__main__":

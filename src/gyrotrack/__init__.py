@@ -11,17 +11,36 @@ if TYPE_CHECKING:
     from gyrotrack.clustering.clusterer import Clusterer
     from gyrotrack.core.errors import GyrotrackError
     from gyrotrack.jets.tagger import Tagger
+    from gyrotrack.reports.tracks import report_tracks
+    from gyrotrack.tracking.adaptation.adapt import adapt_tracker
     from gyrotrack.tracking.learning.train import train_tracker
+    from gyrotrack.tracking.learning.vertices import train_vertexer
     from gyrotrack.tracking.tracker import Tracker
+    from gyrotrack.tracking.vertices.vertexer import Vertexer
 
 _HOMES = {
     "Clusterer": "gyrotrack.clustering.clusterer",
     "GyrotrackError": "gyrotrack.core.errors",
     "Tagger": "gyrotrack.jets.tagger",
     "Tracker": "gyrotrack.tracking.tracker",
+    "Vertexer": "gyrotrack.tracking.vertices.vertexer",
+    "adapt_tracker": "gyrotrack.tracking.adaptation.adapt",
+    "report_tracks": "gyrotrack.reports.tracks",
     "train_tracker": "gyrotrack.tracking.learning.train",
+    "train_vertexer": "gyrotrack.tracking.learning.vertices",
 }
-__all__ = ["Clusterer", "GyrotrackError", "Tagger", "Tracker", "geometry", "train_tracker"]
+__all__ = [
+    "Clusterer",
+    "GyrotrackError",
+    "Tagger",
+    "Tracker",
+    "Vertexer",
+    "adapt_tracker",
+    "geometry",
+    "report_tracks",
+    "train_tracker",
+    "train_vertexer",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gyrotrack.batch.spread import HERE, Spread
-from gyrotrack.cli import tracks_report, tracks_vertices
+from gyrotrack.cli import tracks_adapt, tracks_report, tracks_vertices
 from gyrotrack.cli.display import Bars, say, say_totals, show
 from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Table, Threads, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
@@ -166,5 +166,5 @@ def simulate(
     say_totals(output, simulate_events(output, numbers, conditions, spread.on(threads), overwrite, Bars()))
 
 
-for command in (tracks_report.report, tracks_vertices.vertices, tracks_vertices.train_vertices):
+for command in (tracks_adapt.adapt, tracks_report.report, tracks_vertices.vertices, tracks_vertices.train_vertices):
     app.command()(command)

@@ -125,7 +125,10 @@ def _filter(c: int, out: Filtered, courses: Courses, pool: Pool, places: Array, 
 
 
 class Fitter(nn.Module):
-    """`tesla` is the central field along z. `usual_curvature` is the median that it was learned on, in 1 / mm."""
+    """`tesla` is the central field along z, and `usual_curvature` the tracks' median in it, in 1 / mm.
+
+    That is NaN if the field is in doubt. The fit then still tells real tracks, but its momenta are withheld.
+    """
 
     def __init__(self, layers: Layers) -> None:
         super().__init__()

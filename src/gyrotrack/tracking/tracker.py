@@ -80,7 +80,7 @@ class Tracker:
         return float(self.require_fit().tesla)
 
     def require_fit(self) -> Fitter:
-        if self.fitter is None:
+        if self.fitter is None or self.fitter.usual_curvature.isnan():
             raise GyrotrackError(
                 "this model cannot fit tracks, since it does not know the field; train it on events with "
                 "particles' momenta, or if it was adapted, adapt it with --field"
@@ -116,13 +116,15 @@ class Tracker:
             labels, chances = assign(len(xyz), merge(found), cuts.member, cuts.real, MIN_TRACK_HITS)
         track = labels.numpy()[point]
         if cuts.fitted_real and self.fitter:
-            kept = np.append(self.fit(xyz, track)["probability"] > cuts.fitted_real, False)
+            kept = np.append(self._fit(self.fitter, xyz, track)["probability"] > cuts.fitted_real, False)
             track = np.where(kept, kept.cumsum() - 1, NOISE)[track]
         return track, chances.numpy()[point] * (track != NOISE)
 
     def fit(self, xyz: Any, labels: Any) -> dict[str, np.ndarray]:
         """A row for each label from 0 up, in rising order: the columns of `gyrotrack.tracking.fit.COLUMNS`."""
-        fitter = self.require_fit()
+        return self._fit(self.require_fit(), xyz, labels)
+
+    def _fit(self, fitter: Fitter, xyz: Any, labels: Any) -> dict[str, np.ndarray]:
         with torch.no_grad(), use_threads(self.threads, torch_count=1):
             names, pool, courses = self.courses(xyz, labels)
             return {"track_id": names} | fitter(pool, courses)

@@ -1,0 +1,52 @@
+"""`gyrotrack tracks adapt`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gyrotrack.cli.display import Bars, say
+from gyrotrack.cli.options import Device, Overwrite, Seed, Threads, grouped
+from gyrotrack.io.names import AS_GIVEN, Names
+
+
+@grouped
+def adapt(
+    data: Annotated[
+        list[Path], typer.Argument(help="Two or more events. Their labels, if any, are not read.")
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
+    model: Annotated[str, typer.Option(help="fast, accurate, thorough, or a model folder.")] = "accurate",
+    field: Annotated[
+        float | None, typer.Option(help="The central field along z in tesla, if it changed.")
+    ] = None,
+    loosenings: Annotated[
+        int, typer.Option(min=0, max=3, help="How often it may trade speed for tracks.")
+    ] = 2,
+    names: Names = AS_GIVEN,
+    seed: Seed = 0,
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Improve a tracker on your unlabelled events. After a kill, the same command carries on."""
+    from gyrotrack.tracking.adaptation.adapt import adapt_tracker
+
+    tracker = adapt_tracker(
+        data,
+        output,
+        model,
+        field_tesla=field,
+        loosenings=loosenings,
+        names=names,
+        seed=seed,
+        device=device,
+        threads=threads,
+        overwrite=overwrite,
+        progress=Bars(),
+    )
+    kept = tracker.card.training["adaptations"][-1]["kept"]
+    say(
+        f"{output}: "
+        + (f"model written, after {', '.join(kept)}" if kept else f"finds the same tracks as {model}")
+    )

@@ -1,0 +1,1 @@
+"""Improving a tracker on events that have no labels."""

@@ -1,0 +1,52 @@
+"""Each layer's shift, resolutions and material, by the likelihood of the tracks that are found."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from gyrotrack.core.events import Hits
+from gyrotrack.tracking.fit import Fitter
+from gyrotrack.tracking.kalman import SIGMA_U, SIGMA_V
+from gyrotrack.tracking.layers import SITES
+from gyrotrack.tracking.learning.lesson import Lesson, NothingToLearn, draw
+from gyrotrack.tracking.learning.likelihood import Padded, sound_tracks, surprise
+from gyrotrack.tracking.tracker import Tracker
+
+FEWEST_HITS = 5  # shorter tracks say little, and more of them are fakes
+SHIFT_STEP_MM = 0.4  # for a unit of its parameter, so that one learning rate suits it and the logarithms
+BLUR_MM = 0.3  # is added to every resolution at first, so that far hits pull too, and is gone by half way
+BEAM_MM = 0.02  # tracks come from the beam line, which fixes the shift that all layers share
+SHIFT_PENALTY = 0.01  # for each mm²: what no track can tell stays at 0
+
+
+def realigned(tracker: Tracker, events: Sequence[Hits], lesson: Lesson, move_layers: bool = True) -> Tracker:
+    """With its fit's errors learned again and, if `move_layers`, its shifts. The field is left as it is."""
+    fitter = copy.deepcopy(tracker.fitter) or Fitter(tracker.detector.layers)
+    parts = []
+    for hits in lesson.progress.track(events, f"{lesson.name}: finding tracks"):
+        _, pool, courses = tracker.courses(hits.xyz, tracker.find(hits.xyz, hits.extra))
+        parts.append(
+            Padded.of(pool, courses, sound_tracks(fitter, pool, courses, courses.sizes >= FEWEST_HITS))
+        )
+    tracks, schedule = Padded(*map(torch.cat, zip(*parts, strict=True))), lesson.settings.detector
+    if not len(tracks.xyz):
+        raise NothingToLearn(lesson.name)
+    moves = nn.Parameter(torch.zeros_like(tracker.detector.shifts))
+    step_mm = SHIFT_STEP_MM * move_layers
+
+    def loss(step: int, generator: torch.Generator) -> Tensor:
+        batch, places = tracks.take(draw(len(tracks.xyz), schedule.batch, generator)), fitter.places()
+        blur = BLUR_MM * move_layers * max(1 - 2 * step / schedule.steps, 0) ** 2
+        field, errors, material = places.tensor_split([SIGMA_U, SIGMA_V + 1], 1)
+        places = torch.cat([field.detach(), (errors**2 + blur**2).sqrt(), material], 1)
+        moved = batch._replace(xyz=batch.xyz - step_mm * moves[batch.site // SITES])
+        of_hits, values, covariance = surprise(fitter, places, moved)
+        of_beam = torch.log1p(values[:, 0] ** 2 / (covariance[:, 0, 0].detach() + BEAM_MM**2) / 4)
+        return (of_hits + move_layers * of_beam).nanmean() + SHIFT_PENALTY * (step_mm * moves).square().sum()
+
+    lesson.fit(nn.ParameterList([moves, fitter.profiles]), loss, schedule)
+    detector = tracker.detector._replace(shifts=tracker.detector.shifts + step_mm * moves.detach())
+    return replace(tracker, detector=detector, fitter=tracker.fitter and fitter)
