@@ -1,11 +1,9 @@
-"""How a cut on a tagger's score reshapes the background's jet mass, and a penalty that limits it."""
+"""How a cut on a tagger's score reshapes the background's jet mass."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.spatial.distance import jensenshannon
-from torch import Tensor
 
 from gyrotrack.jets.metrics import signal_ratio
 
@@ -39,16 +37,3 @@ def measure_sculpting(
         e: np.bincount(bins[ratio[labels == background] >= cut], minlength=BINS) for e, cut in cuts.items()
     }
     return Sculpting(edges, np.bincount(bins, minlength=BINS), after)
-
-
-def distance_correlation(x: Tensor, y: Tensor) -> Tensor:
-    """The square of Székely's, of x (..., n) with y (n,): 0 only if they are independent, and at most 1.
-
-    As a penalty it is DisCo (Kasieczka and Shih 2020). Only y's matrix is centred, which gives the same sums.
-    """
-    a, b = (x[..., None] - x[..., None, :]).abs(), (y[:, None] - y).abs()
-    b = b - b.mean(0) - b.mean(1, keepdim=True) + b.mean()
-    means = a.mean(-1)
-    spread = 2 * x.var(-1, correction=0) - 2 * means.square().mean(-1) + means.mean(-1).square()
-    scale = (spread * b.square().mean()).clamp_min(torch.finfo(x.dtype).eps ** 2).sqrt()
-    return a.flatten(-2) @ b.flatten() / b.numel() / scale

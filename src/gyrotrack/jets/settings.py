@@ -27,7 +27,7 @@ class TaggerSchedule(Schedule, frozen=True):
     decay: Literal["cosine", "plateau"] = "cosine"
     clip: bool = True
     decorrelate: Literal["", "mass"] = ""
-    decorrelation: Annotated[float, msgspec.Meta(gt=0)] = 5.0
+    decorrelation: Annotated[float, msgspec.Meta(ge=0)] = 0.3
 
     def rate(self, step: int) -> float:
         if self.decay == "cosine":

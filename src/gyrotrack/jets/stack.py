@@ -11,21 +11,19 @@ from gyrotrack.core.kernels import has_cuda_kernels
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.threads import use_threads
 from gyrotrack.geometry import RiemannianAdam
+from gyrotrack.jets.decorrelation import MassDecorrelation
 from gyrotrack.jets.features import Clouds
 from gyrotrack.jets.fused.blocks import pack
 from gyrotrack.jets.fused.model import fuse
-from gyrotrack.jets.metrics import background_of
 from gyrotrack.jets.mlp import PMMLP
 from gyrotrack.jets.models import build_network
 from gyrotrack.jets.network import Network
 from gyrotrack.jets.sample import Sample
-from gyrotrack.jets.sculpting import distance_correlation
 from gyrotrack.jets.settings import TaggerSettings
 from gyrotrack.jets.window import Window
 from gyrotrack.training.loop import fit
 
 COMPILED_STEPS = 50_000  # from about here, compiling the optimiser for a GPU saves more time than it takes
-CORRELATED_JETS = 256  # of a batch's background; the penalty costs their number squared
 
 
 def train_stack(
@@ -45,14 +43,15 @@ def train_stack(
     if device.type == "cuda" and schedule.steps >= COMPILED_STEPS:
         optimizer.compile()
     window, forward = Window(sample, classes, schedule.batch, seed, device), _fastest(model)
+    masses = MassDecorrelation(sample, classes, device) if schedule.decorrelate else None
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
         logits, order = forward(window.clouds, window.rows)
-        labels = window.labels[order].expand(len(logits), -1)
-        value = torch.nn.functional.cross_entropy(logits.mT, labels, reduction="none").mean(1)
-        if schedule.decorrelate:
-            value = value + schedule.decorrelation * _mass_correlation(logits[:, order.argsort()], window)
-        return value
+        if masses is None:
+            return _cross_entropy(logits, window.labels[order])
+        logits, mass_gev = logits[:, order.argsort()], window.mass_gev[window.rows]
+        penalty = schedule.decorrelation * masses.penalty(logits, window.labels, mass_gev)
+        return _cross_entropy(logits + masses.hint(mass_gev), window.labels) + penalty
 
     # Torch's own threads would only spin beside ours: what is left to it on the CPU is tiny.
     with use_threads(None, torch_count=1):
@@ -71,14 +70,11 @@ def train_stack(
     return model
 
 
-def _mass_correlation(logits: Tensor, window: Window) -> Tensor:
-    """(copies,): between the background's mass and each signal's score against it, averaged over the signals."""
-    classes, background = len(window.classes), background_of(window.classes)
-    jets = max(1, min(CORRELATED_JETS, len(window.labels) // classes))
-    chosen = (window.labels != background).byte().argsort(stable=True)[:jets]
-    odds = (logits - logits[..., background, None])[:, chosen].mT
-    signals = torch.cat([odds[:, :background], odds[:, background + 1 :]], 1)
-    return distance_correlation(signals.sigmoid(), window.mass_gev[window.rows[chosen]]).mean(1)
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """(copies, jets, classes) and (jets,) → (copies,)."""
+    return torch.nn.functional.cross_entropy(
+        logits.mT, labels.expand(len(logits), -1), reduction="none"
+    ).mean(1)
 
 
 def _fastest(model: Network) -> Callable[[Clouds, Tensor], tuple[Tensor, Tensor]]:

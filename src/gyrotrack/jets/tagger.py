@@ -106,7 +106,7 @@ class Tagger:
         with use_threads(None, torch_count=1):
             scores = self._fused(blocks)[0].mT.softmax(0)
             filled = blocks.counts.flatten()[: len(blocks.order)] > 0
-            return blocks.unsort(scores.where(filled, torch.nan).mT).numpy()
+            return blocks.unsort(scores.where(filled, torch.nan).mT.contiguous()).numpy()
 
     def _check_unit(self, source: JetSource, median_pt: float) -> None:
         low, high = self.card.jet_pt_gev
