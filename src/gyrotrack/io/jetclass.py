@@ -107,7 +107,7 @@ def particles_of(batch: pa.RecordBatch, branches: Sequence[str]) -> Jets:
             raise GyrotrackError(
                 f"{name} is {column.type}, where a list of numbers for each jet is expected, or a jet_id column"
             )
-    lengths = np.array([pc.list_value_length(column).fill_null(0).to_numpy() for column in lists], np.int64)
+    lengths = np.array([_lengths(column) for column in lists], np.int64)
     sizes = lengths.max(0)
     check_particles(sizes.max(initial=0))
     values = np.empty((len(branches), sizes.sum()), np.float32)
@@ -122,6 +122,11 @@ def particles_of(batch: pa.RecordBatch, branches: Sequence[str]) -> Jets:
             row[:] = np.nan
             row[np.repeat(length > 0, sizes)] = flat
     return Jets(values, np.r_[0, sizes.cumsum()])
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    lengths = pc.list_value_length(lists)
+    return (lengths.fill_null(0) if lengths.null_count else lengths).to_numpy()
 
 
 def _entries(lists: pa.Array) -> np.ndarray:
