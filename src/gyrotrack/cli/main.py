@@ -1,5 +1,7 @@
 """The entry point. Commands import their work when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -34,11 +36,20 @@ def application(arguments: list[str]) -> typer.Typer:
     return app
 
 
-def main(arguments: list[str] | None = None) -> None:
-    """Run a command. Bad input ends it with one line and exit status 1."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+def _own_the_process() -> None:
+    """Settings that a library must not make for its host."""
     # Arrow's allocator would claim 1 GB of addresses at once, which batch systems count against a memory limit.
     os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")
+    # The collector would spend over a second on the libraries' objects, as they are made and again at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input ends it with one line and exit status 1."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _own_the_process()
     try:
         application(arguments)(arguments, prog_name="gyrotrack")
     except (GyrotrackError, OSError) as error:

@@ -70,13 +70,9 @@ def _order(c: int, courses: Courses, flown: Array, hits: Array) -> None:
 
 def trace_courses(pool: Pool, track: Tensor, tracks: int) -> Courses:
     """`track` (n,) gives each hit of the pool a number below `tracks`, or a negative one."""
-    device, used = track.device, where(track >= 0)
+    used = where(track >= 0)
     order, starts = group(track.index_select(0, used), tracks)
-    sizes, middle = empty((2, tracks), torch.int32, device)
-    courses = Courses(
-        starts, sizes, used.index_select(0, order), empty((tracks, 4), torch.float32, device), middle
-    )
-    launch(
-        _order, tracks, courses, empty(len(used), torch.float32, device), pool.hits, grain=TRACKS_PER_THREAD
-    )
+    sizes, middle = empty((2, tracks), torch.int32)
+    courses = Courses(starts, sizes, used.index_select(0, order), empty((tracks, 4), torch.float32), middle)
+    launch(_order, tracks, courses, empty(len(used), torch.float32), pool.hits, grain=TRACKS_PER_THREAD)
     return courses

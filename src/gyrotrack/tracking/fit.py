@@ -1,6 +1,7 @@
 """The track fit: a Kalman filter whose field, material and resolutions are learned, and two networks after it.
 
 One rescales each error, for what the filter leaves out. The other says whether the track is real.
+The fit is brief and needs float64, so it runs on the CPU for either device.
 """
 
 import math
@@ -132,15 +133,12 @@ class Fitter(nn.Module):
 
     def __init__(self, layers: Layers) -> None:
         super().__init__()
-        self.barrel = layers.barrel
+        self.barrel = layers.barrel.cpu()
         self.tesla, self.usual_curvature = nn.Buffer(torch.ones(())), nn.Buffer(torch.ones(()))
         self.profiles = nn.Parameter(torch.zeros(len(layers.place), 3, 5))  # parabolas along each layer
-        self.energy_loss = nn.Parameter(
-            layers.place.new_zeros(1)
-        )  # one for all layers, or it would mimic the field
+        self.energy_loss = nn.Parameter(torch.zeros(1))  # one for all layers, or it would mimic the field
         self.errors = MLP(ERROR_FEATURES, *HIDDEN, len(PARAMETERS))
         self.verdict = MLP(FEATURES, *HIDDEN, 1)
-        self.to(layers.place.device)
 
     @property
     def per_gev(self) -> float:
@@ -149,7 +147,7 @@ class Fitter(nn.Module):
 
     def places(self) -> Tensor:
         """(sites, 7): what `kalman` needs to know of each site."""
-        along = torch.linspace(-1, 1, SITES, device=self.profiles.device)
+        along = torch.linspace(-1, 1, SITES)
         shapes = torch.stack([torch.ones_like(along), 0.5 * along, 0.5 * along**2 - 1 / 6], 1)
         field, logarithms = (shapes @ self.profiles).split([2, 3], 2)
         barrel = self.barrel[:, None, None].expand(-1, SITES, 1)
@@ -161,11 +159,11 @@ class Fitter(nn.Module):
 
     def filter(self, pool: Pool, courses: Courses) -> Filtered:
         """NaN for a track that cannot be fitted."""
-        count, device = len(courses.sizes), pool.hits.device
-        exact = (
-            torch.full((count, *s), math.nan, dtype=torch.float64, device=device) for s in ((5,), (5, 5), ())
+        count = len(courses.sizes)
+        values, spread, chi2 = (
+            torch.full((count, *s), math.nan, dtype=torch.float64) for s in ((5,), (5, 5), ())
         )
-        out = Filtered(*exact, torch.empty(count, FEATURES, device=device))  # type: ignore[call-arg]
+        out = Filtered(values, spread, chi2, torch.empty(count, FEATURES))
         launch(_filter, count, out, courses, pool, self.places(), self.per_gev, grain=TRACKS_PER_THREAD)
         lost = ~(out.values.abs().amax(1) < LOST) | ~(out.spread.diagonal(dim1=1, dim2=2).amin(1) > 0)
         for table, blank in zip(out, (math.nan, math.nan, math.nan, 0), strict=True):
@@ -202,7 +200,7 @@ class Fitter(nn.Module):
             "ndf": (2 * courses.sizes - 5).clamp(min=0),
             "probability": logit.sigmoid() + 0 * qop,
         }
-        return {name: columns[name].numpy(force=True).astype(COLUMNS[name]) for name in list(COLUMNS)[1:]}
+        return {name: columns[name].numpy().astype(COLUMNS[name]) for name in list(COLUMNS)[1:]}
 
 
 def true_perigee(particles: Mapping[str, np.ndarray], tesla: float) -> dict[str, np.ndarray]:

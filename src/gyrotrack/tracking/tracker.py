@@ -133,8 +133,9 @@ class Tracker:
         """The labels that are in use, and their hits as the fit takes them."""
         xyz = checked_hits(xyz, None, ())[0]
         names, track = checked_labels(labels, len(xyz))
-        pool = self.detector.place(np.ascontiguousarray(xyz.clip(-1e9, 1e9), np.float32))
-        own = torch.from_numpy(track).to(pool.tags).index_select(0, pool.tags[POINT])
+        placed = self.detector.place(np.ascontiguousarray(xyz.clip(-1e9, 1e9), np.float32))
+        pool = Pool(placed.hits.cpu(), placed.tags.cpu())
+        own = torch.from_numpy(track).int().index_select(0, pool.tags[POINT])
         return names, pool, trace_courses(pool, own, len(names))
 
 

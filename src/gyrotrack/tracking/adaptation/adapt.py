@@ -118,10 +118,11 @@ class _Search:
 def _read(
     paths: Sequence[Path], tracker: Tracker, names: Names, rng: np.random.Generator, progress: Progress
 ) -> list[Hits]:
-    files, events, hits = find_files(paths, "hits"), [], 0
+    files, events, hits = find_files(paths, "hits"), list[Hits](), 0
     for i in progress.track(rng.permutation(len(files)).tolist(), "reading"):
         for event in read_hits(files[i], tracker.extra_inputs, names, i):
-            events, hits = events + [event] * bool(len(event.xyz)), hits + len(event.xyz)
+            events += [event] if len(event.xyz) else []
+            hits += len(event.xyz)
             if hits > MOST_HITS and len(events) > 1:
                 return events
     if len(events) < 2:

@@ -34,7 +34,7 @@ def realigned(tracker: Tracker, events: Sequence[Hits], lesson: Lesson, move_lay
     tracks, schedule = Padded(*map(torch.cat, zip(*parts, strict=True))), lesson.settings.detector
     if not len(tracks.xyz):
         raise NothingToLearn(lesson.name)
-    moves = nn.Parameter(torch.zeros_like(tracker.detector.shifts))
+    moves = nn.Parameter(torch.zeros(tracker.detector.shifts.shape))
     step_mm = SHIFT_STEP_MM * move_layers
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
@@ -48,5 +48,6 @@ def realigned(tracker: Tracker, events: Sequence[Hits], lesson: Lesson, move_lay
         return (of_hits + move_layers * of_beam).nanmean() + SHIFT_PENALTY * (step_mm * moves).square().sum()
 
     lesson.fit(nn.ParameterList([moves, fitter.profiles]), loss, schedule)
-    detector = tracker.detector._replace(shifts=tracker.detector.shifts + step_mm * moves.detach())
+    shifts = tracker.detector.shifts
+    detector = tracker.detector._replace(shifts=shifts + step_mm * moves.detach().to(shifts))
     return replace(tracker, detector=detector, fitter=tracker.fitter and fitter)

@@ -19,8 +19,8 @@ from gyrotrack.tracking.pool import POINT
 from gyrotrack.tracking.tracker import Tracker
 
 EVENTS = 8  # fewer are used again, with their tracks turned against each other
-CONFIDENT, FEWEST_HITS = 0.5, 4  # the mean probability of a track's hits, and their number
-CUT_SHARE, CUT_TO_HITS = 0.12, (4, 6)
+CONFIDENT, FEWEST_HITS = 0.25, 4  # the mean probability of a track's hits, and their number
+CUT_SHARE, CUT_TO_HITS = 0.25, (4, 6)
 STIFF_WORTH = 5.0  # a track counts up to this much more for its momentum, as in the TrackML score
 
 

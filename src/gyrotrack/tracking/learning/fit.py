@@ -45,7 +45,7 @@ class Found(NamedTuple):
     def perigees(self, fitter: Fitter) -> Tensor:
         """(c, 5) true values."""
         true = true_perigee(self.particles, float(fitter.tesla))
-        return torch.tensor(np.stack([true[name] for name in PARAMETERS], 1), device=fitter.tesla.device)
+        return torch.tensor(np.stack([true[name] for name in PARAMETERS], 1))
 
 
 def learn_fit(tracker: Tracker, events: Sequence[Event], lesson: Lesson) -> Fitter | None:
@@ -93,7 +93,7 @@ def _central_field(events: Sequence[Found]) -> float:
     """From the curvature of the quarter of the tracks that stay nearest to z = 0."""
     k, _, _, slope = torch.cat(
         [e.courses.helix.where(e.courses.sizes[:, None] > 0, math.nan) for e in events]
-    ).T.cpu()
+    ).T
     px, py, q = (np.concatenate([event.particles[name] for event in events]) for name in ("px", "py", "q"))
     tesla = -k.numpy() * np.hypot(px, py) / np.where(q == 0, np.nan, q) / kalman.CURVATURE_PER_TESLA
     known = np.flatnonzero(np.isfinite(tesla))
@@ -106,7 +106,7 @@ def _teach_detector(fitter: Fitter, events: Sequence[Found], lesson: Lesson) -> 
     for event in events:
         (pool, courses, _, particles), perigees = event, event.perigees(fitter)
         rows = sound_tracks(fitter, pool, courses, perigees.isfinite().all(1))
-        prompt = torch.tensor(np.hypot(particles["vx"], particles["vy"]) < PROMPT_MM, device=rows.device)
+        prompt = torch.tensor(np.hypot(particles["vx"], particles["vy"]) < PROMPT_MM)
         parts.append((*Padded.of(pool, courses, rows), perigees[rows], prompt[rows]))
     *fields, perigees, prompt = map(torch.cat, zip(*parts, strict=True))
     tracks, schedule = Padded(*fields), lesson.settings.detector

@@ -27,7 +27,7 @@ class Padded(NamedTuple):
     @classmethod
     def of(cls, pool: Pool, courses: Courses, tracks: Tensor) -> "Padded":
         """Those `tracks` of `courses`, which have from 1 to `MOST_HITS` hits each."""
-        slot, sizes = torch.arange(MOST_HITS - 1, -1, -1, device=tracks.device), courses.sizes[tracks, None]
+        slot, sizes = torch.arange(MOST_HITS - 1, -1, -1), courses.sizes[tracks, None]
         rows = courses.rows[courses.starts[tracks, None] + slot.minimum(sizes - 1)]
         site = pool.tags[SITE]
         return cls(
