@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import vector
 from scipy.integrate import solve_ivp
 
 from gyrotrack import Tracker
@@ -127,6 +128,11 @@ def test_random_hits_are_unlikely_tracks(tracker, event):
     xyz, labels = event
     mixed = tracker.fit(xyz, np.random.default_rng(0).permutation(labels))["probability"]
     assert np.nanmean(mixed) < 0.2 and tracker.fit(xyz, labels)["probability"].mean() > 0.97
+
+
+def test_the_whole_table_loads_into_vector(tracker, event):
+    fits = tracker.fit(*event)
+    np.testing.assert_allclose(vector.array(fits).p, fits["charge"] / fits["qop"])
 
 
 def test_a_table_fits_as_its_array_does(tracker, event):

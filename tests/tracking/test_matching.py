@@ -34,9 +34,10 @@ def test_residuals_are_of_matched_tracks_and_wrap_in_phi():
         "phi": np.full(3, 0.02 - np.pi),
         "pt": np.full(3, 2.2),
         "charge": np.ones(3),
+        "eta": -np.log(np.tan(fits.pop("theta") / 2)),
     }
     table = residuals(fits, matches, particles, 2)
-    found = [table[name].item() for name in ("pt", "error_pt", "pull_phi", "pull_qop", "right_charge")]
+    found = [table[name].item() for name in ("pt", "error_pt", "pull_phi", "pull_theta", "right_charge")]
     assert found == pytest.approx([2, 0.1, 2, 0, False])
 
 

@@ -23,9 +23,9 @@ from gyrotrack.tracking.pool import SITE, Pool, layer_of
 
 PARAMETERS = ("d0", "z0", "phi", "theta", "qop")
 _PAIRS = list(combinations_with_replacement(range(5), 2))
-COLUMNS = {
+COLUMNS = {  # without theta, which `vector` refuses beside eta
     **dict.fromkeys(("track_id", "hits"), np.int64),
-    **dict.fromkeys(("charge", "pt", "eta", "phi", "d0", "z0", "theta", "qop", "chi2"), np.float64),
+    **dict.fromkeys(("charge", "pt", "eta", "phi", "d0", "z0", "qop", "chi2"), np.float64),
     "ndf": np.int64,
     "probability": np.float64,
     **{f"cov_{PARAMETERS[a]}_{PARAMETERS[b]}": np.float64 for a, b in _PAIRS},

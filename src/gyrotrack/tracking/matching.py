@@ -72,6 +72,7 @@ def residuals(fits: Columns, matches: Matches, particles: Columns, tesla: float)
     kept = matched & (np.append(particles["q"], 0)[row] != 0) & np.isfinite(fits["qop"])
     own = {name: column[row[kept]] for name, column in particles.items()}
     table, true = kinematics(own), true_perigee(own, tesla)
+    fits = fits | {"theta": 2 * np.arctan(np.exp(-fits["eta"]))}
     for name in PARAMETERS:
         error = fits[name][kept] - true[name]
         error = _turn(error) if name == "phi" else error

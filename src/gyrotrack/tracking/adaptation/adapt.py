@@ -146,9 +146,9 @@ def _compare_bending(tracker: Tracker, events: Sequence[Hits], field_given: bool
         return
     now = usual_curvature([tracker.courses(h.xyz, tracker.find(h.xyz, h.extra))[2] for h in events])
     change = now / float(tracker.fitter.usual_curvature) - 1
-    if field_given:
+    if field_given and math.isfinite(now):
         tracker.fitter.usual_curvature.fill_(now)
-    elif abs(change) > FIELD_TOLERANCE:
+    elif not field_given and abs(change) > FIELD_TOLERANCE:
         progress.say(
             f"tracks bend {change:+.0%} against training's, so the model will not fit them; give --field"
         )
