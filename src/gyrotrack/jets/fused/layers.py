@@ -58,17 +58,14 @@ def fold_back(k: Lanes, kind: int, n: int, v: Rows, out: Rows, g: Rows) -> Lanes
 
 @formula
 def _multiply(w: Rows, down: int, across: int, m: int, n: int, v: Rows, out: Rows) -> None:
-    """out[i] = Σⱼ w[i · down + j · across] v[j]. Four rows share each load; the last may be done repeatedly."""
-    for i in range(0, n, 4):
-        p, q, r = min(i + 1, n - 1), min(i + 2, n - 1), min(i + 3, n - 1)
-        a, b, c, d = w[i * down] * v[0], w[p * down] * v[0], w[q * down] * v[0], w[r * down] * v[0]
+    """out[i] = Σⱼ w[i · down + j · across] v[j]. Two rows share each load; an odd last row is done twice."""
+    for i in range(0, n, 2):
+        other = min(i + 1, n - 1)
+        first, second = w[i * down] * v[0], w[other * down] * v[0]
         for j in range(1, m):
-            column, value = w + j * across, v[j]
-            a += column[i * down] * value
-            b += column[p * down] * value
-            c += column[q * down] * value
-            d += column[r * down] * value
-        out[i], out[p], out[q], out[r] = a, b, c, d
+            first += w[i * down + j * across] * v[j]
+            second += w[other * down + j * across] * v[j]
+        out[i], out[other] = first, second
 
 
 @formula
