@@ -55,6 +55,7 @@ def _resolution(name: str, table: Columns) -> Iterator[tuple[str, str]]:
     central, accepted = (eta < 1) & (table["pt"] > 1) & (table["pt"] < 10), table["right_charge"][eta < 2.5]
     yield f"{name}: pT resolution", f"{core_width(table['error_pt'][central]):.2%} of {central.sum():,}"
     yield f"{name}: right charge", f"{accepted.mean():.2%} of {len(accepted):,}"
+    yield f"{name}: pull widths", ", ".join(f"{core_width(table[f'pull_{p}']):.2f}" for p in PARAMETERS)
 
 
 def _column(bench: Bench, tracker: Tracker) -> Iterator[tuple[str, str]]:
@@ -62,10 +63,6 @@ def _column(bench: Bench, tracker: Tracker) -> Iterator[tuple[str, str]]:
     tables = [residuals(*event, tracker.field_tesla) for event in events]
     table = {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
     yield from _resolution("Simulated", table)
-    yield (
-        "Simulated: pull widths",
-        ", ".join(f"{core_width(table[f'pull_{name}']):.2f}" for name in PARAMETERS),
-    )
     chance = np.concatenate([fits["probability"] for fits, _, _ in events])
     real = np.concatenate([matches.of_tracks(fits["track_id"])[0] > 0 for fits, matches, _ in events])
     for low, high in pairwise(CHANCES):

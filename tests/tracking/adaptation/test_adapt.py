@@ -14,7 +14,7 @@ from gyrotrack.io.tables import write_table
 from gyrotrack.tracking.adaptation import adapt
 from gyrotrack.tracking.adaptation.check import Check
 from gyrotrack.tracking.adaptation.labelling import model_labelled
-from gyrotrack.tracking.adaptation.self_training import _joined
+from gyrotrack.tracking.adaptation.self_training import _joined, loosened
 from gyrotrack.tracking.demo import EVENT
 
 PRESET = """
@@ -138,6 +138,15 @@ def test_model_labelled_tracks_are_still_tracks_and_the_rest_holds_none():
     assert tally(truth.particle_id, truth.weight, tracker.find(hits.xyz)).score > 0.97
     left = hits.xyz[truth.particle_id == 0]
     assert np.mean(Tracker.load("accurate", "cpu").find(left) >= 0) < 0.02
+
+
+def test_a_loosened_model_finds_more_is_stored_whole_and_leaves_its_source_alone(tmp_path):
+    old, (event,) = Tracker.load("fast", "cpu"), read_hits(EVENT)
+    before, new = old.find(event.xyz), loosened(old)
+    new.save(tmp_path / "new")
+    np.testing.assert_array_equal(Tracker.load(tmp_path / "new", "cpu").find(event.xyz), new.find(event.xyz))
+    np.testing.assert_array_equal(old.find(event.xyz), before)
+    assert np.sum(new.find(event.xyz) >= 0) > np.sum(before >= 0)
 
 
 def test_joined_links_take_the_wider_window_and_the_old_odds():

@@ -21,8 +21,14 @@ from gyrotrack.tracking.tracker import Tracker
 
 MEMBER = 0.15  # the teacher keeps hits that are this likely, to see what the tracker misses
 OLD_SHARE = 0.3  # of each weight stays, or the rare tracks that no label shows would be forgotten
-# One loosening: factors on the filters' prices and on the roads, and how sure of a track a round must be to keep it.
-DOUBLET_FACTOR, TRIPLET_FACTOR, ROAD_FACTOR, SETTLED_WHOLE = 0.3, 0.2, 1.3, 0.8
+DOUBLET_FACTOR, TRIPLET_FACTOR, ROAD_FACTOR = (
+    0.3,
+    0.2,
+    1.3,
+)  # of one loosening, on two prices and on the roads
+SETTLED = (
+    0.8  # after it, a track leaves the pool only if it is this likely to be whole, and a hit to be its own
+)
 
 
 def retrained(tracker: Tracker, events: Sequence[Hits], lesson: Lesson) -> Tracker:
@@ -33,7 +39,7 @@ def retrained(tracker: Tracker, events: Sequence[Hits], lesson: Lesson) -> Track
     made = lesson.progress.track(model_labelled(teacher, events, lesson.seed), f"{lesson.name}: labelling")
     placed = tracker.detector._replace(shifts=0 * tracker.detector.shifts)
     labelled = [Labelled.of(hits, truth, placed, floor) for hits, truth in made]
-    rounds = [copy.deepcopy(stage) for stage in tracker.rounds]
+    rounds = copy.deepcopy(tracker.rounds)
     for number, (stage, old) in enumerate(zip(rounds, tracker.rounds, strict=True)):
         labelled = [after(rounds[number - 1], event, settings) for event in labelled] if number else labelled
         seen = link_rings(labelled[: len(events)], stage.layers, stage.cells, stage.settings)
@@ -47,22 +53,26 @@ def retrained(tracker: Tracker, events: Sequence[Hits], lesson: Lesson) -> Track
 
 
 def loosened(tracker: Tracker) -> Tracker:
-    """The same weights at lower prices, and the last round twice: tracks that are harder to tell take more time."""
-
-    def looser(stage: Round, road_factor: float) -> Round:
-        stage, old = copy.copy(stage), stage.settings
+    """The same weights at lower prices, with a trial and a round more: harder tracks take more time."""
+    rounds, cuts = [_cheaper(stage) for stage in tracker.rounds], tracker.card.settings.assignment
+    for stage in rounds:
+        stage.judges.append(copy.deepcopy(stage.judges[-1]))
+        width = ROAD_FACTOR * stage.settings.road_width
         stage.settings = structs.replace(
-            old,
-            doublet_price=DOUBLET_FACTOR * old.doublet_price,
-            triplet_price=TRIPLET_FACTOR * old.triplet_price,
-            road_width=road_factor * old.road_width,
-            retry_below=1.0,
+            stage.settings, road_width=width, trials=len(stage.judges), retry_below=1.0
         )
-        return stage
+    whole, member = max(SETTLED, cuts.settled_whole), max(SETTLED, cuts.settled_member)
+    return _with(tracker, [*rounds, _cheaper(rounds[-1])], settled_whole=whole, settled_member=member)
 
-    rounds = [looser(stage, ROAD_FACTOR) for stage in tracker.rounds]
-    whole = max(SETTLED_WHOLE, tracker.card.settings.assignment.settled_whole)
-    return _with(tracker, [*rounds, looser(rounds[-1], 1.0)], settled_whole=whole)
+
+def _cheaper(stage: Round) -> Round:
+    stage, old = copy.deepcopy(stage), stage.settings
+    stage.settings = structs.replace(
+        old,
+        doublet_price=DOUBLET_FACTOR * old.doublet_price,
+        triplet_price=TRIPLET_FACTOR * old.triplet_price,
+    )
+    return stage
 
 
 def _with(tracker: Tracker, rounds: list[Round], **cuts: float) -> Tracker:
