@@ -58,7 +58,7 @@ def real(bench: Bench) -> Rows:
 
 def growth(bench: Bench) -> Rows:
     for pileup in bench.options.pileups:
-        measured = [bench.at_pileup(model, pileup) for model in MODELS]
+        measured = [bench.at_pileup(model, pileup) for model in MODELS[:2]]  # `thorough` refuses 1000
         cells = (f"{score:.4f}, {time * 1e3:,.0f} ms, {memory:.2f} GB" for _, score, time, memory in measured)
         yield [f"{pileup:g}", f"{measured[0][0]:,.0f}", *cells]
 
@@ -76,6 +76,6 @@ def main(argv: list[str]) -> None:
         if "real" in options.only and options.data:
             print_table(["", *MODELS, *["peer"] * bool(options.peer)], real(bench))
         if "growth" in options.only:
-            print_table(["Pile-up", "Hits", *MODELS], growth(bench))
+            print_table(["Pile-up", "Hits", *MODELS[:2]], growth(bench))
         if "fit" in options.only:
             print_table(["", *MODELS], fit_rows(bench, MODELS))
