@@ -185,12 +185,12 @@ BOMBS = {
     "jet.parquet": lambda file: _parquet(file, MOMENTA, 8_000_000),
 }
 CAPPED = """
-import os, resource, sys
+import os, resource
 os.environ["OMP_NUM_THREADS"] = "1"
 resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (15, 15))
 from gyrotrack.cli.main import main
-main(sys.argv[1:])
+main()
 """
 
 

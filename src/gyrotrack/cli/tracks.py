@@ -166,5 +166,10 @@ def simulate(
     say_totals(output, simulate_events(output, numbers, conditions, spread.on(threads), overwrite, Bars()))
 
 
-for command in (tracks_adapt.adapt, tracks_report.report, tracks_vertices.vertices, tracks_vertices.train_vertices):
+for command in (
+    tracks_adapt.adapt,
+    tracks_report.report,
+    tracks_vertices.vertices,
+    tracks_vertices.train_vertices,
+):
     app.command()(command)

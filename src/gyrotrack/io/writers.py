@@ -90,7 +90,12 @@ def _csv(stream: Any, schema: pa.Schema) -> Iterator[_Write]:
 
 @contextmanager
 def _parquet(stream: Any, schema: pa.Schema) -> Iterator[_Write]:
-    with pyarrow.parquet.ParquetWriter(stream, schema, compression="zstd") as writer:
+    repetitive = not all(
+        map(pa.types.is_primitive, schema.types)
+    )  # ids and scores gain nothing from a dictionary
+    with pyarrow.parquet.ParquetWriter(
+        stream, schema, compression="zstd", use_dictionary=repetitive
+    ) as writer:
         yield writer.write_table
 
 
