@@ -14,13 +14,13 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
+from toy_clouds import rays
 
 import gyrotrack
 from gyrotrack import jets
 from gyrotrack.io.hits import read_hits
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.training import loop
-from toy_clouds import rays
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
