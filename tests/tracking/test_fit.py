@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import torch
 import vector
+from safetensors.torch import load_file, save
 from scipy.integrate import solve_ivp
 
 from gyrotrack import Tracker
@@ -148,3 +149,14 @@ def test_momenta_and_charges_of_a_public_event(tracker, public_data):
     table = residuals(tracker.fit(hits.xyz, labels), matches, particles.columns, tracker.field_tesla)
     assert table["right_charge"][abs(table["eta"]) < 2.5].mean() > 0.99
     assert core_width(table["error_pt"][abs(table["eta"]) < 1]) < 0.015
+
+
+def test_a_folder_with_only_a_finder_in_it_still_finds(tracker, event, tmp_path):
+    tracker.save(tmp_path / "model")
+    file = tmp_path / "model/weights.safetensors"
+    tensors = {n: t for n, t in load_file(file).items() if not n.startswith(("fit.", "detector."))}
+    file.write_bytes(save({n: t if t.is_floating_point() else t.int() for n, t in tensors.items()}))
+    finder = Tracker.load(tmp_path / "model", "cpu")
+    np.testing.assert_array_equal(finder.find(event[0]), event[1])
+    with pytest.raises(GyrotrackError, match="cannot fit tracks"):
+        finder.fit(*event)
