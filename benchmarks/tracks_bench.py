@@ -18,6 +18,7 @@ from gyrotrack import Tracker
 from gyrotrack.clustering.score import summarise, tally
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import read_hits, read_labelled
+from gyrotrack.io.tables import File
 from gyrotrack.tracking.files import find_tracks
 from gyrotrack.tracking.scoring import score_tracks
 from gyrotrack.tracking.simulation.events import Conditions, simulate
@@ -40,6 +41,13 @@ def parser_for(job: str, description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def simulated_files(folder: Path, numbers: range, conditions: Conditions) -> list[File]:
+    """The hits files of `folder`, which are made on first use."""
+    if len(list(folder.glob("*-hits.csv"))) < len(numbers):
+        simulate(folder, numbers, conditions, overwrite=True)
+    return find_files([folder], "hits")
+
+
 def positions(folder: Path) -> list[np.ndarray]:
     return [hits.xyz for file in find_files([folder], "hits") for hits in read_hits(file)]
 
@@ -60,10 +68,7 @@ class Bench:
         """A folder of simulated events, made on first use."""
         parts = [str(events), *[f"from-{first}"] * bool(first), *(f"{k}-{v}" for k, v in conditions.items())]
         folder = self.options.cache / "-".join(parts)
-        if len(list(folder.glob("*-hits.csv"))) < events:
-            simulate(
-                folder, range(first, first + events), Conditions(seed=SEED, **conditions), overwrite=True
-            )
+        simulated_files(folder, range(first, first + events), Conditions(seed=SEED, **conditions))
         return folder
 
     def run_peer(self, hits: Path) -> float:

@@ -2,33 +2,26 @@
 
 import argparse
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.measure import print_table
+from benchmarks.tracks_bench import SEED, Rows, simulated_files
 from benchmarks.vertices_baselines import METHODS, TUNED, cluster, tune
 from gyrotrack import Tracker
 from gyrotrack.core.events import NOISE
-from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import read_particles
 from gyrotrack.io.tables import Columns, File
 from gyrotrack.tracking.learning.vertices import COLLISION_BIT, labelled_tracks
 from gyrotrack.tracking.matching import core_width
-from gyrotrack.tracking.simulation.events import Conditions, simulate
+from gyrotrack.tracking.simulation.events import Conditions
 from gyrotrack.tracking.vertices.score import CLEAN, FAKE, KINDS, MERGED, classify, count_kinds
 from gyrotrack.tracking.vertices.vertexer import Vertexer, Vertices, select
 
-TEST = (30, Conditions(seed=2027))  # kept for this report: nothing was trained or tuned on it
-TUNING = (24, Conditions(seed=103, dead_modules=0.02))
-Rows = Iterator[list[str]]
-
-
-def events_in(folder: Path, count: int, conditions: Conditions) -> list[File]:
-    if len(list(folder.glob("*-hits.csv"))) < count:
-        simulate(folder, range(count), conditions, overwrite=True)
-    return find_files([folder], "hits")
+TEST = (range(30), Conditions(seed=SEED))
+TUNING = (range(24), Conditions(seed=103, dead_modules=0.02))
 
 
 def mean_and_error(values: np.ndarray) -> str:
@@ -107,10 +100,10 @@ def main(arguments: list[str]) -> None:
         TUNED,
     )
     if options.tune:
-        validation = list(labelled_tracks(tracker, events_in(options.cache / "vertex-tuning", *TUNING)))
+        validation = list(labelled_tracks(tracker, simulated_files(options.cache / "vertex-tuning", *TUNING)))
         tuned = {method: tune(method, validation) for method in METHODS}
         print(tuned)
-    files = events_in(options.cache / "30", *TEST)
+    files = simulated_files(options.cache / "30", *TEST)
     events = list(labelled_tracks(tracker, files))
     vertexer.find(events[0])
     start = time.process_time()

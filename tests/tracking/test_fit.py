@@ -125,6 +125,10 @@ def test_lists_of_hits_that_are_no_tracks_keep_their_rows(tracker, event):
         tracker.fit(xyz, labels[1:])
 
 
+def test_under_three_distinct_points_are_no_tracks_wherever_they_lie(tracker):
+    assert tracker.find([[0, 0, 9000], [0, 0, 8000]] * 3).tolist() == [-1] * 6
+
+
 def test_random_hits_are_unlikely_tracks(tracker, event):
     xyz, labels = event
     mixed = tracker.fit(xyz, np.random.default_rng(0).permutation(labels))["probability"]

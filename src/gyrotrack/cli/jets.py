@@ -17,11 +17,10 @@ from gyrotrack.cli.jets_options import (
     ParticleId,
     Particles,
     Preset,
-    listed,
     show_table,
 )
 from gyrotrack.cli.jets_training import scan, train
-from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped
+from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped, listed
 from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(help="Tag jets, and find the geometry that suits them.", no_args_is_help=True)

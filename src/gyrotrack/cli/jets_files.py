@@ -8,8 +8,8 @@ import typer
 
 from gyrotrack.batch.spread import HERE, Spread
 from gyrotrack.cli.display import Bars, say, show
-from gyrotrack.cli.jets_options import Data, Model, listed
-from gyrotrack.cli.options import AsJson, Overwrite, Seed, Table, Threads, grouped
+from gyrotrack.cli.jets_options import Data, Model
+from gyrotrack.cli.options import AsJson, Overwrite, Seed, Table, Threads, grouped, listed
 from gyrotrack.io.names import AS_GIVEN, Names
 
 

@@ -32,10 +32,6 @@ Decorrelate = Annotated[
 ]
 
 
-def listed(text: str | None) -> list[str]:
-    return [part.strip() for part in (text or "").split(",") if part.strip()]
-
-
 def show_table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> None:
     cells = [
         list(columns),

@@ -18,10 +18,9 @@ from gyrotrack.cli.jets_options import (
     Preset,
     Seeds,
     Steps,
-    listed,
     show_table,
 )
-from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Threads, grouped
+from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Threads, grouped, listed
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.names import AS_GIVEN, Names
 

@@ -20,7 +20,12 @@ Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same res
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Processes = Annotated[int, typer.Option(min=1, help="Train on this many processes, or as many GPUs.")]
+TrackerModel = Annotated[str, typer.Option(help="fast, accurate, thorough, or a model folder.")]
 Table = Annotated[Path, typer.Option("-o", "--output", help="A .csv, .csv.gz, .parquet or .root file.")]
+
+
+def listed(text: str | None) -> list[str]:
+    return [part.strip() for part in (text or "").split(",") if part.strip()]
 
 
 def _names(

@@ -9,7 +9,18 @@ import typer
 from gyrotrack.batch.spread import HERE, Spread
 from gyrotrack.cli import tracks_adapt, tracks_report, tracks_vertices
 from gyrotrack.cli.display import Bars, say, say_totals, show
-from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Table, Threads, grouped
+from gyrotrack.cli.options import (
+    AsJson,
+    Device,
+    Overwrite,
+    Processes,
+    Seed,
+    Table,
+    Threads,
+    TrackerModel,
+    grouped,
+    listed,
+)
 from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(no_args_is_help=True)
@@ -17,7 +28,6 @@ app = typer.Typer(no_args_is_help=True)
 Inputs = Annotated[
     list[Path], typer.Argument(help="TrackML, ACTS or ColliderML files, or any tables; folders or archives.")
 ]
-Model = Annotated[str, typer.Option(help="fast, accurate, thorough, or a model folder.")]
 Result = Annotated[Path, typer.Argument(help="A table with hit_id and track_id, such as find writes.")]
 
 
@@ -26,7 +36,7 @@ Result = Annotated[Path, typer.Argument(help="A table with hit_id and track_id, 
 def find(
     inputs: Inputs,
     output: Table,
-    model: Model = "accurate",
+    model: TrackerModel = "accurate",
     fit: Annotated[bool, typer.Option("--fit", help="Also write a row per track, to <name>-fits.")] = False,
     names: Names = AS_GIVEN,
     spread: Spread = HERE,
@@ -68,7 +78,7 @@ def fit(
     inputs: Inputs,
     result: Result,
     output: Table,
-    model: Model = "accurate",
+    model: TrackerModel = "accurate",
     names: Names = AS_GIVEN,
     threads: Threads = None,
     overwrite: Overwrite = False,
@@ -124,7 +134,7 @@ def train(
     from gyrotrack.tracking.tracker import tracking_device
     from gyrotrack.training.team import together
 
-    extra = [name.strip() for name in inputs.split(",") if name.strip()]
+    extra = listed(inputs)
     names.check([*COLUMNS, *extra])
     trainer = partial(
         train_tracker, data, output, preset, inputs=extra, names=names, seed=seed, overwrite=overwrite

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gyrotrack.cli.display import Bars, say
-from gyrotrack.cli.options import Device, Overwrite, Seed, Threads, grouped
+from gyrotrack.cli.options import Device, Overwrite, Seed, Threads, TrackerModel, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
 
 
@@ -16,7 +16,7 @@ def adapt(
         list[Path], typer.Argument(help="Two or more events. Their labels, if any, are not read.")
     ],
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
-    model: Annotated[str, typer.Option(help="fast, accurate, thorough, or a model folder.")] = "accurate",
+    model: TrackerModel = "accurate",
     field: Annotated[
         float | None, typer.Option(help="The central field along z in tesla, if it changed.")
     ] = None,

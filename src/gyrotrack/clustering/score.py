@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,34 @@ class Tally:
     duplicates: int
 
 
+class Overlaps(NamedTuple):
+    """The distinct particle `ids`, each point's `particle` among them, their `sizes`, and the tracks' `names`.
+
+    For each track `t` and particle `p` that share points: whether those are most of the track's (`pure`), and
+    of the particle's too (`matched`). `pair` is each point's place among these.
+    """
+
+    ids: np.ndarray
+    particle: np.ndarray
+    sizes: np.ndarray
+    names: np.ndarray
+    t: np.ndarray
+    p: np.ndarray
+    pair: np.ndarray
+    pure: np.ndarray
+    matched: np.ndarray
+
+
+def overlaps(particle_id: np.ndarray, track: np.ndarray) -> Overlaps:
+    """The double majority rule, with noise as one more particle and one more track."""
+    ids, particle, sizes = np.unique(particle_id, return_inverse=True, return_counts=True)
+    names, track, track_size = np.unique(track, return_inverse=True, return_counts=True)
+    pairs, pair, shared = np.unique(track * len(ids) + particle, return_inverse=True, return_counts=True)
+    t, p = np.divmod(pairs, max(len(ids), 1))
+    pure = 2 * shared > track_size[t]
+    return Overlaps(ids, particle, sizes, names, t, p, pair, pure, pure & (2 * shared > sizes[p]))
+
+
 def tally(
     particle_id: np.ndarray,
     weight: np.ndarray,
@@ -32,12 +61,7 @@ def tally(
     As in the official library, the score treats the label `unassigned` as one more track, and noise as one more
     particle. The counts do neither, nor does a `strict` score.
     """
-    ids, particle, particle_size = np.unique(particle_id, return_inverse=True, return_counts=True)
-    names, track, track_size = np.unique(track, return_inverse=True, return_counts=True)
-    pairs, pair, shared = np.unique(track * len(ids) + particle, return_inverse=True, return_counts=True)
-    t, p = np.divmod(pairs, max(len(ids), 1))
-    pure = 2 * shared > track_size[t]
-    matched = pure & (2 * shared > particle_size[p])
+    ids, particle, _, names, t, p, pair, pure, matched = overlaps(particle_id, track)
     genuine = pure & (ids[p] > 0) & (names[t] != unassigned)
     weighted = (np.bincount(particle, weight, len(ids)) > 0) & (ids > 0)
     tracks = int(np.sum(names != unassigned))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.tracking.layers import SITES, Layers
-from gyrotrack.tracking.pool import POINT, SITE, Pool, distinct_points, place_points
+from gyrotrack.tracking.pool import POINT, SITE, Pool, place_points
 
 UNFAMILIAR_SPREADS = 5.0  # an input whose typical size is this far from training's is in another unit
 
@@ -44,12 +44,11 @@ class Detector(NamedTuple):
         points[pool.tags[POINT].cpu()] -= self.shifts.index_select(0, layer).numpy(force=True)
         return place_points(points, self.layers)
 
-    def pool(self, xyz: np.ndarray, extra: np.ndarray | None) -> tuple[Pool, np.ndarray]:
-        """The pool of an event's distinct points, with their `extra` (n, k) inputs, and which point each row is."""
-        points, point = distinct_points(xyz)
+    def pool(self, points: np.ndarray, point: np.ndarray, extra: np.ndarray | None) -> Pool:
+        """The pool of what `distinct_points` gave for an event, with its rows' `extra` (n, k) inputs."""
         pool = self.place(points)
         if extra is None or not len(self.centre):
-            return pool, point
+            return pool
         scaled = (torch.tensor(extra) - self.centre.cpu()) / self.spread.cpu()
         if (odd := scaled.abs().median(0).values > UNFAMILIAR_SPREADS).any():
             k = int(odd.int().argmax())
@@ -61,4 +60,4 @@ class Detector(NamedTuple):
         each = scaled.new_full((len(points), len(self.centre)), -np.inf)
         each.scatter_reduce_(0, torch.from_numpy(point)[:, None].expand_as(scaled), scaled, "amax")
         rows = each.clamp(-1e3, 1e3).T.to(pool.hits)[:, pool.tags[POINT]]
-        return pool._replace(hits=torch.cat([pool.hits, rows])), point
+        return pool._replace(hits=torch.cat([pool.hits, rows]))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gyrotrack.clustering.score import overlaps
 from gyrotrack.core.events import NOISE, rows_of
 from gyrotrack.io.tables import Columns
 from gyrotrack.tracking.fit import PARAMETERS, true_perigee
@@ -35,12 +36,9 @@ class Matches(NamedTuple):
 
 def match_tracks(labels: np.ndarray, particle_id: np.ndarray) -> Matches:
     """From each hit's track (`NOISE` for none) and particle (0 or less for noise). Pass labelled hits only."""
-    ids, particle, hits = np.unique(particle_id, return_inverse=True, return_counts=True)
-    names, track, size = np.unique(labels, return_inverse=True, return_counts=True)
-    pairs, shared = np.unique(track * len(ids) + particle, return_counts=True)
-    t, p = np.divmod(pairs, max(len(ids), 1))
-    pure = (2 * shared > size[t]) & (ids[p] > 0) & (names[t] != NOISE)
-    both = pure & (2 * shared > hits[p])
+    ids, _, hits, names, t, p, _, pure, both = overlaps(particle_id, labels)
+    genuine = (ids[p] > 0) & (names[t] != NOISE)
+    pure, both = pure & genuine, both & genuine
     majority = np.zeros(len(names), np.int64)
     majority[t[pure]] = ids[p[pure]]
     matched, found = np.bincount(t[both], minlength=len(names)), np.bincount(p[both], minlength=len(ids))

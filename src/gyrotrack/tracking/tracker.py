@@ -19,7 +19,7 @@ from gyrotrack.tracking.arguments import checked_hits, checked_labels
 from gyrotrack.tracking.courses import Courses, trace_courses
 from gyrotrack.tracking.detector import Detector
 from gyrotrack.tracking.fit import Fitter
-from gyrotrack.tracking.pool import POINT, Pool
+from gyrotrack.tracking.pool import POINT, Pool, distinct_points
 from gyrotrack.tracking.rounds import Round, Verdicts
 from gyrotrack.tracking.settings import AssignmentSettings, TrackerSettings
 from gyrotrack.tracking.weights import from_tensors, to_tensors
@@ -97,12 +97,13 @@ class Tracker:
     def find_with_probability(self, xyz: Any, extra: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """`find`'s labels, and the chance that each hit's track is real and the hit is its own (0 for no track)."""
         xyz, extra = checked_hits(xyz, extra, self.extra_inputs)
+        points, point = distinct_points(xyz)
         cuts, found = self.card.settings.assignment, []
-        if len(xyz) < MIN_TRACK_HITS or ((xyz[1] == xyz[0]).all() and (xyz == xyz[0]).all()):
+        if len(points) < MIN_TRACK_HITS:
             return np.full(len(xyz), NOISE), np.zeros(len(xyz), np.float32)
         # Torch gets one thread: its idle ones would spin on the cores that our loops need.
         with torch.no_grad(), use_threads(self.threads, torch_count=1):
-            pool, point = self.detector.pool(xyz, extra)
+            pool = self.detector.pool(points, point, extra)
             for stage in self.rounds:
                 pool, verdicts = stage(pool)
                 own = torch.cat([torch.tensor([NOISE], dtype=torch.int32), pool.tags[POINT].cpu()])
@@ -113,7 +114,7 @@ class Tracker:
                     pool = unsettled(pool, verdicts, cuts)
                 if pool.size < MIN_TRACK_HITS:
                     break
-            labels, chances = assign(len(xyz), merge(found), cuts.member, cuts.real, MIN_TRACK_HITS)
+            labels, chances = assign(len(points), merge(found), cuts.member, cuts.real, MIN_TRACK_HITS)
         track = labels.numpy()[point]
         if cuts.fitted_real and self.fitter:
             kept = np.append(self._fit(self.fitter, xyz, track)["probability"] > cuts.fitted_real, False)

@@ -2,9 +2,11 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -13,13 +15,21 @@ from gyrotrack.core.atomic import atomic
 from gyrotrack.training.team import is_leader, size
 
 
+def digest(arrays: Iterable[np.ndarray | None]) -> str:
+    """Stands for a job's data in its `Workspace`."""
+    made = hashlib.sha256()
+    for array in arrays:
+        made.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return made.hexdigest()
+
+
 class Workspace:
     """`<destination>.unfinished/<digest of the job>/`, so that other inputs or settings start afresh."""
 
     def __init__(self, destination: Path, job: object) -> None:
         destination = destination.resolve()
-        digest = hashlib.sha256(msgspec.json.encode(job if size() == 1 else (job, size()))).hexdigest()[:16]
-        self.folder = destination.with_name(f"{destination.name}.unfinished") / digest
+        name = hashlib.sha256(msgspec.json.encode(job if size() == 1 else (job, size()))).hexdigest()[:16]
+        self.folder = destination.with_name(f"{destination.name}.unfinished") / name
 
     def checkpoint(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"

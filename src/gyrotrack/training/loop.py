@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -37,6 +38,14 @@ class Schedule(Settings, frozen=True):
         """A linear warm-up, then half a cosine down to zero."""
         done = (step + 1) / (self.steps + 1)
         return self.learning_rate * min(done / WARM_UP, 0.5 + 0.5 * math.cos(math.pi * done))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Networks made inside start from weights that depend on the seed alone. Torch's generator is left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def fit(

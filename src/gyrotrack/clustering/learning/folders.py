@@ -6,14 +6,14 @@ from pathlib import Path
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.files import read_examples
 from gyrotrack.clustering.labelled import Labelled
-from gyrotrack.clustering.learning.train import digest, train
+from gyrotrack.clustering.learning.train import train
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import blame
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.threads import use_threads
 from gyrotrack.io.clouds import Layout
-from gyrotrack.training.checkpoints import Workspace
+from gyrotrack.training.checkpoints import Workspace, digest
 from gyrotrack.training.folders import check_destination
 
 
@@ -50,7 +50,9 @@ def train_into(
 ) -> Clusterer:
     """`train_folder`, for clouds in memory."""
     place = pick_device(device)
-    workspace = Workspace(folder, (settings, seed, place.type, digest(clouds)))
+    workspace = Workspace(
+        folder, (settings, seed, place.type, digest(field for cloud in clouds for field in cloud))
+    )
     with use_threads(threads):
         model = Clusterer(
             train(clouds, settings, seed, place, workspace.checkpoint("networks"), progress), threads

@@ -1,6 +1,5 @@
 """From labelled clouds to a model: three disjoint splits, the starting graph, and then the networks."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,19 +21,13 @@ from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.training.loop import seeded
 
 MIN_CLOUDS = 3  # one for each split
 FULL_POINTS = 400  # up to here a fully connected graph costs less than it would lose
 SAMPLE_POINTS = 80_000  # measure a graph's efficiency to about 0.002
 SCALING_POINTS = 2_000_000
 MEMBER_ROOM = 2  # a micro-graph holds this many times the largest cluster
-
-
-def digest(clouds: Sequence[Labelled]) -> str:
-    found = hashlib.sha256()
-    for array in (field for cloud in clouds for field in cloud):
-        found.update(np.ascontiguousarray(array).tobytes())
-    return found.hexdigest()
 
 
 def train(
@@ -65,8 +58,7 @@ def train(
         Split(c, settings) for c in (clouds[:held], clouds[held:end], clouds[end:])
     )
     progress.say(f"{end - held} clouds for the graph, {len(clouds) - end} for the networks, {held} held out")
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         maker = fit_graph(for_graph, seed, progress)
         model = teach(maker, training, validation, scaling, seed, device, checkpoint, progress)
     model.card.training.update(graph_clouds=end - held)

@@ -19,13 +19,12 @@ from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.tracking.adaptation.alignment import realigned
 from gyrotrack.tracking.adaptation.check import Check
 from gyrotrack.tracking.adaptation.self_training import loosened, retrained
-from gyrotrack.tracking.learning.events import digest
 from gyrotrack.tracking.learning.fit import MIN_TESLA, usual_curvature
 from gyrotrack.tracking.learning.lesson import Lesson, NothingToLearn
 from gyrotrack.tracking.settings import TrainingSettings
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.weights import to_tensors
-from gyrotrack.training.checkpoints import Workspace
+from gyrotrack.training.checkpoints import Workspace, digest
 from gyrotrack.training.folders import check_destination
 
 ALIGNMENTS, TRAININGS = 4, 2  # at most; each starts from the tracks that the last one let be found

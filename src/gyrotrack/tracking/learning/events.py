@@ -1,6 +1,5 @@
 """Reading the events that a tracker learns from."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -58,10 +57,3 @@ def read_training_events(
     if len(events) == most:
         progress.say(f"using {most} events, the preset's training.max_events")
     return [events[i] for i in rng.permutation(len(events))]
-
-
-def digest(arrays: Iterable[np.ndarray | None]) -> str:
-    made = hashlib.sha256()
-    for array in arrays:
-        made.update(b"" if array is None else np.ascontiguousarray(array).data)
-    return made.hexdigest()

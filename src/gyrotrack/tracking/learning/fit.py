@@ -19,6 +19,7 @@ from gyrotrack.tracking.learning.likelihood import Padded, sound_tracks, student
 from gyrotrack.tracking.matching import match_tracks
 from gyrotrack.tracking.pool import Pool
 from gyrotrack.tracking.tracker import Tracker
+from gyrotrack.training.loop import seeded
 
 MIN_TESLA = 0.01  # a weaker field measures no momentum
 PROMPT_MM = 5.0  # further out, the true perigee depends on a field that the particle never saw
@@ -60,8 +61,7 @@ def learn_fit(tracker: Tracker, events: Sequence[Event], lesson: Lesson) -> Fitt
         lesson.progress.say(f"{cause}, so the model finds tracks but cannot fit them")
         return None
     lesson.progress.say(f"fit: the central field is {tesla:+.3f} T along z")
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(lesson.seed)
+    with seeded(lesson.seed):
         fitter = Fitter(tracker.detector.layers)
     fitter.tesla.fill_(tesla)
     fitter.usual_curvature.fill_(usual_curvature([event.courses for event in found]))

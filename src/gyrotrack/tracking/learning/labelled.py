@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gyrotrack.core.events import NOISE, Hits, Truth
 from gyrotrack.tracking.detector import Detector
-from gyrotrack.tracking.pool import POINT, Pool
+from gyrotrack.tracking.pool import POINT, Pool, distinct_points
 
 WORTH_CAP = 4.0  # a true hit's worth is its weight over the mean, up to this, plus a floor
 
@@ -28,9 +28,8 @@ class Labelled:
 
     @classmethod
     def of(cls, hits: Hits, truth: Truth, detector: Detector, worth_floor: float) -> "Labelled":
-        pool, point = detector.pool(hits.xyz, hits.extra)
-        points = np.empty((point.max() + 1, 3), np.float32)
-        points[point] = hits.xyz
+        points, point = distinct_points(hits.xyz)
+        pool = detector.pool(points, point, hits.extra)
         particle, weight = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
         number = np.unique(truth.particle_id, return_inverse=True)[1]
         particle[point], weight[point] = np.where(truth.particle_id > 0, number, NOISE), truth.weight

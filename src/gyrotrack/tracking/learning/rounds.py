@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-import torch
 from torch import Tensor
 
 from gyrotrack.core.mlp import Features
@@ -23,6 +22,7 @@ from gyrotrack.tracking.rounds import Round
 from gyrotrack.tracking.settings import RoundSettings, TrackerSettings
 from gyrotrack.tracking.tracker import unsettled
 from gyrotrack.tracking.triplets import triplet_features
+from gyrotrack.training.loop import seeded
 
 
 def new_round(
@@ -33,8 +33,7 @@ def new_round(
     links = link_rings(
         lesson.progress.track(events, f"{lesson.name} voxels"), detector.layers, cells, settings
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(lesson.seed)
+    with seeded(lesson.seed):
         return Round(settings, detector, cells, links)
 
 

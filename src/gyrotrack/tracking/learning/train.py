@@ -15,14 +15,14 @@ from gyrotrack.core.threads import use_threads
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.tracking.detector import Detector
 from gyrotrack.tracking.layers import Layers, learn_layers
-from gyrotrack.tracking.learning.events import Event, digest, read_training_events
+from gyrotrack.tracking.learning.events import Event, read_training_events
 from gyrotrack.tracking.learning.fit import learn_fit
 from gyrotrack.tracking.learning.labelled import Labelled
 from gyrotrack.tracking.learning.lesson import Lesson, NothingToLearn
 from gyrotrack.tracking.learning.rounds import after, new_round, teach_round
 from gyrotrack.tracking.settings import TrackerSettings
 from gyrotrack.tracking.tracker import JOB, POSITION, Card, Tracker, tracking_device
-from gyrotrack.training.checkpoints import Workspace
+from gyrotrack.training.checkpoints import Workspace, digest
 from gyrotrack.training.folders import check_destination
 
 LAYER_HITS = 500_000  # enough to show every layer's edges
