@@ -14,16 +14,16 @@ from benchmarks.measure import print_table
 from gyrotrack import Clusterer
 from gyrotrack.applications.catalogue import APPLICATIONS, simulate_clouds, tune_baseline
 from gyrotrack.clustering.evaluation import thinned
-from gyrotrack.clustering.files import read_examples
-from gyrotrack.clustering.inputs import Scaling, canonical_order
+from gyrotrack.clustering.graph.inputs import Scaling, canonical_order
+from gyrotrack.clustering.jobs import read_examples
 from gyrotrack.clustering.labelled import Labelled
-from gyrotrack.clustering.learning.batches import Split
-from gyrotrack.clustering.learning.train import fit_graph, teach
-from gyrotrack.clustering.learning.voxels import measure
 from gyrotrack.clustering.settings import JOB, ClustererSettings
+from gyrotrack.clustering.training.batches import Split
+from gyrotrack.clustering.training.train import fit_graph, teach
+from gyrotrack.clustering.training.voxels import measure
 from gyrotrack.core.settings import load_preset
 from gyrotrack.io.clouds import Layout
-from gyrotrack.tracking.simulation.events import Conditions, simulate
+from gyrotrack.tracking.simulation.samples import Conditions, simulate
 
 SEED = 2027  # kept for this report: no model was trained or tuned on its events
 SAMPLES = {

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from benchmarks.measure import command_cost, seconds
 from gyrotrack import Clusterer
-from gyrotrack.clustering.inputs import canonical_order
+from gyrotrack.clustering.graph.inputs import canonical_order
 from gyrotrack.clustering.labelled import Labelled
-from gyrotrack.clustering.learning.batches import gather
-from gyrotrack.clustering.learning.lesson import batch_losses
+from gyrotrack.clustering.training.batches import gather
+from gyrotrack.clustering.training.trainer import batch_losses
 from gyrotrack.core.devices import allowed_cores
-from gyrotrack.io.tables import write_table
+from gyrotrack.io.table.reading import write_table
 
 REPEATS = 5
 

@@ -23,11 +23,13 @@ import uproot
 
 from benchmarks.measure import print_table
 from gyrotrack.core.processes import process_pool
-from gyrotrack.io import hdf5, root  # noqa: F401  Imported here, so that no read is charged for it.
+from gyrotrack.io.formats import (
+    root,  # noqa: F401  Imported here, so that no read is charged for it.
+)
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.jet_layouts import MOMENTA
-from gyrotrack.io.jetclass import jet_sources, particles_of
-from gyrotrack.io.tables import write_table
+from gyrotrack.io.jets import jet_sources, particles_of
+from gyrotrack.io.table.reading import write_table
 
 EVENT_HITS, JET_PARTICLES = 100_000, 40
 HITS, JETS = (1000, 200_000, 2_000_000), (10, 5_000, 50_000)

@@ -13,16 +13,16 @@ from scipy.stats import rankdata
 from benchmarks.jets_peer_models import PEERS
 from benchmarks.jets_runs import CLASSES, peer_scores, train_ours, train_peer
 from benchmarks.measure import print_table
-from gyrotrack.core.threads import use_threads
-from gyrotrack.io.jetclass import jet_sources
+from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import TaggerSettings, score_jets
+from gyrotrack.jets.analysis.metrics import signal_ratio
 from gyrotrack.jets.features import Clouds
-from gyrotrack.jets.metrics import signal_ratio
-from gyrotrack.jets.models import build_network
-from gyrotrack.jets.sample import TEST, TRAINING, VALIDATION, gather_sample
+from gyrotrack.jets.networks.models import build_network
+from gyrotrack.jets.scan.comparison import Entrant, gap_and_margin
 from gyrotrack.jets.settings import Split
-from gyrotrack.jets.stack import stack_scores
-from gyrotrack.jets.verdicts import Entrant, gap_and_margin
+from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION, gather_sample
+from gyrotrack.jets.training.stack import stack_scores
+from gyrotrack.kernels.threads import use_threads
 from gyrotrack.reports.style import plot_style
 
 TRAINING_JETS, EPOCHS, SEEDS = (

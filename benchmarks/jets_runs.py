@@ -12,10 +12,10 @@ from benchmarks.jets_peer_models import PEERS
 from gyrotrack.core.atomic import atomic
 from gyrotrack.core.progress import Progress
 from gyrotrack.jets.features import Clouds
-from gyrotrack.jets.models import build_network
-from gyrotrack.jets.sample import TEST, TRAINING, VALIDATION
-from gyrotrack.jets.stack import stack_scores, train_stack
-from gyrotrack.jets.window import Window
+from gyrotrack.jets.networks.models import build_network
+from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION
+from gyrotrack.jets.training.shuffle_buffer import Window
+from gyrotrack.jets.training.stack import stack_scores, train_stack
 from gyrotrack.training.loop import Schedule, fit
 
 CLASSES = ["QCD", "H4q", "Tbqq"]

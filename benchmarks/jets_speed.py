@@ -15,15 +15,15 @@ import torch
 
 from benchmarks.jets_geoopt import GeooptPMMLP
 from gyrotrack.core.progress import Progress
-from gyrotrack.core.threads import use_threads
 from gyrotrack.geometry import gromov_delta
-from gyrotrack.io.jetclass import jet_sources
+from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import Tagger, TaggerSettings, measure_delta, simulate_jets, tag_files
-from gyrotrack.jets.fused.blocks import pack
-from gyrotrack.jets.fused.model import FusedPMMLP
-from gyrotrack.jets.sample import TRAINING, gather_sample
+from gyrotrack.jets.networks.fused.blocks import pack
+from gyrotrack.jets.networks.fused.model import FusedPMMLP
 from gyrotrack.jets.simulation.samples import ROW_GROUP_JETS, parquet_encoding
-from gyrotrack.jets.stack import train_stack
+from gyrotrack.jets.training.sample import TRAINING, gather_sample
+from gyrotrack.jets.training.stack import train_stack
+from gyrotrack.kernels.threads import use_threads
 
 CLASSES = ["QCD", "H4q"]
 SEEDS, BATCH = 10, 1024

@@ -13,8 +13,8 @@ from benchmarks.measure import command_cost, print_table, seconds
 from benchmarks.tracks_bench import FULL, PIXEL_LABELS, REPEATS, Bench, figures, parser_for, positions
 from gyrotrack import Tracker
 from gyrotrack.core.devices import allowed_cores
-from gyrotrack.core.kernels import has_cuda_kernels
 from gyrotrack.io.discovery import find_files
+from gyrotrack.kernels.launch import has_cuda_kernels
 
 Row = tuple[str, str, str, bool | None]  # the work, its target, what was measured, and whether that meets it
 GPU = torch.cuda.is_available() and has_cuda_kernels()

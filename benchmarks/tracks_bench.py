@@ -15,13 +15,13 @@ import numpy as np
 
 from benchmarks.measure import Cost, command_cost, seconds
 from gyrotrack import Tracker
-from gyrotrack.clustering.score import summarise, tally
+from gyrotrack.hypertrack.score import summarise, tally
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import read_hits, read_labelled
-from gyrotrack.io.tables import File
-from gyrotrack.tracking.files import find_tracks
-from gyrotrack.tracking.scoring import score_tracks
-from gyrotrack.tracking.simulation.events import Conditions, simulate
+from gyrotrack.io.table.reading import File
+from gyrotrack.tracking.evaluation.scoring import score_tracks
+from gyrotrack.tracking.jobs import find_tracks
+from gyrotrack.tracking.simulation.samples import Conditions, simulate
 
 SEED = 2027  # kept for these reports: no model was trained or tuned on its events
 REPEATS = 5

@@ -13,10 +13,10 @@ from benchmarks.vertices_baselines import METHODS, TUNED, cluster, tune
 from gyrotrack import Tracker
 from gyrotrack.core.events import NOISE
 from gyrotrack.io.hits import read_particles
-from gyrotrack.io.tables import Columns, File
-from gyrotrack.tracking.learning.vertices import COLLISION_BIT, labelled_tracks
+from gyrotrack.io.table.reading import Columns, File
 from gyrotrack.tracking.matching import core_width
-from gyrotrack.tracking.simulation.events import Conditions
+from gyrotrack.tracking.simulation.samples import Conditions
+from gyrotrack.tracking.training.vertices import COLLISION_BIT, labelled_tracks
 from gyrotrack.tracking.vertices.score import CLEAN, FAKE, KINDS, MERGED, classify, count_kinds
 from gyrotrack.tracking.vertices.vertexer import Vertexer, Vertices, select
 

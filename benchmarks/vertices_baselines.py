@@ -8,7 +8,7 @@ import numpy as np
 from gyrotrack.applications.catalogue import best_on_grid
 from gyrotrack.applications.vertices import fit_vertices
 from gyrotrack.core.events import NOISE
-from gyrotrack.io.tables import Columns
+from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.vertices.score import count_kinds
 from gyrotrack.tracking.vertices.vertexer import select
 

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from gyrotrack.jets import TaggerSettings, stack, train_tagger
+from gyrotrack.core import ranks
+from gyrotrack.jets import TaggerSettings, train_tagger
 from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.jets.features import IMPACT, PARTICLE_ID
-from gyrotrack.training import team
+from gyrotrack.jets.training import stack
 
 QUICK = ("--steps", 30, "--seeds", 2)
 
@@ -82,6 +83,8 @@ def train_and_keep(folder, file, **options):
         settings = TaggerSettings.choose("transformer", geometry="H2xS2", seeds=2, steps=12)
         tagger = train_tagger(file, ["QCD", "Tbqq"], settings, **options)
     state = [tensor for p, moments in optimizers[0].state.items() for tensor in (p, *moments.values())]
-    np.save(folder / f"{team.is_leader()}.npy", torch.cat([tensor.detach().flatten() for tensor in state]))
+    np.save(
+        folder / f"{ranks.is_rank_zero()}.npy", torch.cat([tensor.detach().flatten() for tensor in state])
+    )
     torch.distributed.barrier()
     return tagger

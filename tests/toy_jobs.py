@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gyrotrack.batch.execution import HERE
 from gyrotrack.batch.parts import Job, Summary
-from gyrotrack.batch.spread import HERE
 from gyrotrack.batch.tables import Run
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.discovery import find_files

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from gyrotrack.clustering.clusterer import Clusterer
     from gyrotrack.core.errors import GyrotrackError
     from gyrotrack.jets.tagger import Tagger
-    from gyrotrack.reports.tracks import report_tracks
+    from gyrotrack.reports.tracks.report import report_tracks
     from gyrotrack.tracking.adaptation.adapt import adapt_tracker
-    from gyrotrack.tracking.learning.train import train_tracker
-    from gyrotrack.tracking.learning.vertices import train_vertexer
     from gyrotrack.tracking.tracker import Tracker
+    from gyrotrack.tracking.training.train import train_tracker
+    from gyrotrack.tracking.training.vertices import train_vertexer
     from gyrotrack.tracking.vertices.vertexer import Vertexer
 
 _HOMES = {
@@ -25,9 +25,9 @@ _HOMES = {
     "Tracker": "gyrotrack.tracking.tracker",
     "Vertexer": "gyrotrack.tracking.vertices.vertexer",
     "adapt_tracker": "gyrotrack.tracking.adaptation.adapt",
-    "report_tracks": "gyrotrack.reports.tracks",
-    "train_tracker": "gyrotrack.tracking.learning.train",
-    "train_vertexer": "gyrotrack.tracking.learning.vertices",
+    "report_tracks": "gyrotrack.reports.tracks.report",
+    "train_tracker": "gyrotrack.tracking.training.train",
+    "train_vertexer": "gyrotrack.tracking.training.vertices",
 }
 __all__ = [
     "Clusterer",

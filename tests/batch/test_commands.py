@@ -14,7 +14,7 @@ from gyrotrack.applications import catalogue
 from gyrotrack.core.settings import PRESETS
 from gyrotrack.io.hits import read_labelled
 from gyrotrack.io.results import read_result
-from gyrotrack.io.tables import write_table
+from gyrotrack.io.table.reading import write_table
 from gyrotrack.tracking.demo import EVENT
 
 slow = pytest.mark.slow

@@ -10,8 +10,8 @@ from toy_jobs import Listener, events, expected, run, sums
 
 from gyrotrack import GyrotrackError
 from gyrotrack.batch import runner
-from gyrotrack.batch.spread import Spread
-from gyrotrack.io.shards import Shard
+from gyrotrack.batch.execution import Execution
+from gyrotrack.io.table.shards import Shard
 
 FIRST, SECOND = "event000000000-hits.csv", "event000000001-hits.csv"
 
@@ -77,7 +77,7 @@ def test_shards_together_are_the_whole_even_beside_their_inputs(command, tmp_pat
     for number in numbers:
         with pytest.raises(GyrotrackError, match=r"no such file|shards are not finished"):
             sums(output)
-        worked += run(folder, output, spread=Spread(shard=Shard.parse(f"{number}/{len(numbers)}")))
+        worked += run(folder, output, spread=Execution(shard=Shard.parse(f"{number}/{len(numbers)}")))
     assert (len(worked), sums(output)) == (5, expected(5))
     assert command("merge", output).status == 0
     assert sums(output) == expected(5)
@@ -86,9 +86,9 @@ def test_shards_together_are_the_whole_even_beside_their_inputs(command, tmp_pat
 
 def test_shards_of_different_jobs_are_not_read_together(tmp_path):
     folder, output = events(tmp_path / "in", 4), tmp_path / "out.csv"
-    run(folder, output, spread=Spread(shard=Shard(0, 2)))
+    run(folder, output, spread=Execution(shard=Shard(0, 2)))
     (folder / FIRST).unlink()  # the second shard now begins elsewhere, and an event would be lost
-    run(folder, output, spread=Spread(shard=Shard(1, 2)))
+    run(folder, output, spread=Execution(shard=Shard(1, 2)))
     with pytest.raises(GyrotrackError, match="different inputs, models or settings"):
         sums(output)
 
@@ -175,7 +175,11 @@ def test_a_full_disk_stops_the_run_and_leaves_no_output(python, tmp_path, room, 
 
 @pytest.fixture(params=["processes", "dask"])
 def spread(request):
-    return Spread(2) if request.param == "processes" else Spread(scheduler=request.getfixturevalue("cluster"))
+    return (
+        Execution(2)
+        if request.param == "processes"
+        else Execution(scheduler=request.getfixturevalue("cluster"))
+    )
 
 
 def test_a_killed_workers_file_is_done_again_and_a_bad_one_is_named(tmp_path, monkeypatch, spread):
@@ -221,4 +225,4 @@ def test_a_scheduler_that_is_gone_is_named(tmp_path, monkeypatch):
         ours.bind(("127.0.0.1", 0))  # held, but not listening
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         with pytest.raises(GyrotrackError, match=f"no Dask scheduler answers at {address}"):
-            run(events(tmp_path / "in", 2), tmp_path / "out.csv", spread=Spread(scheduler=address))
+            run(events(tmp_path / "in", 2), tmp_path / "out.csv", spread=Execution(scheduler=address))

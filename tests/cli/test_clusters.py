@@ -5,7 +5,7 @@ import pytest
 from toy_clouds import TINY, rays
 
 from gyrotrack.cli.main import main
-from gyrotrack.io.tables import read_table, write_table
+from gyrotrack.io.table.reading import read_table, write_table
 
 NAMES = ("--label", "ray", "--noise", "none")
 

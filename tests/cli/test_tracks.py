@@ -9,7 +9,7 @@ import pytest
 
 from gyrotrack import Tracker
 from gyrotrack.io.hits import read_hits
-from gyrotrack.io.tables import read_table
+from gyrotrack.io.table.reading import read_table
 from gyrotrack.tracking.demo import EVENT, run_demo
 
 (HITS,) = read_hits(EVENT)

@@ -11,10 +11,10 @@ from toy_clouds import TINY, rays, same_partition
 from gyrotrack import Clusterer, GyrotrackError
 from gyrotrack.clustering.evaluation import evaluate
 from gyrotrack.clustering.labelled import Labelled
-from gyrotrack.clustering.learning.batches import gather
-from gyrotrack.clustering.learning.lesson import batch_losses
-from gyrotrack.clustering.learning.train import train
 from gyrotrack.clustering.settings import ClustererSettings, Reduction, TrainingSettings
+from gyrotrack.clustering.training.batches import gather
+from gyrotrack.clustering.training.train import train
+from gyrotrack.clustering.training.trainer import batch_losses
 from gyrotrack.core.progress import Progress
 from gyrotrack.training import loop
 

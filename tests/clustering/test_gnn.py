@@ -2,18 +2,18 @@ import numpy as np
 import pytest
 import torch
 
-from gyrotrack.clustering import edge_conv
-from gyrotrack.clustering.edge_conv import SuperEdgeConv
-from gyrotrack.clustering.frames import mandelstam
-from gyrotrack.clustering.gnn import EdgeGNN, EdgeGNNSettings
-from gyrotrack.clustering.graphs import GraphMaker, GraphSettings, join
-from gyrotrack.clustering.inputs import Inputs
-from gyrotrack.clustering.network import HyperTrack
-from gyrotrack.clustering.pivoted import PivotedSettings, PivotedTransformer
-from gyrotrack.clustering.pooling import Incidence
+from gyrotrack.clustering.graph.frames import mandelstam
+from gyrotrack.clustering.graph.graphs import GraphMaker, GraphSettings, join
+from gyrotrack.clustering.graph.inputs import Inputs
+from gyrotrack.clustering.networks import edge_conv
+from gyrotrack.clustering.networks.edge_conv import SuperEdgeConv
+from gyrotrack.clustering.networks.gnn import EdgeGNN, EdgeGNNSettings
+from gyrotrack.clustering.networks.network import HyperTrack
+from gyrotrack.clustering.networks.pivoted import PivotedSettings, PivotedTransformer
+from gyrotrack.clustering.networks.pooling import Incidence
 from gyrotrack.clustering.settings import JOB, ClustererSettings
-from gyrotrack.core.segments import starts_of
 from gyrotrack.core.settings import load_preset
+from gyrotrack.kernels.segments import starts_of
 
 INPUTS = Inputs(("x", "y", "z"), ("charge",), rotation=("x", "y"))
 

@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from toy_clouds import rays
 
 from gyrotrack import GyrotrackError
-from gyrotrack.clustering.cells import Cells, fold
-from gyrotrack.clustering.connectivity import edge_table, mark_edges, true_pairs
-from gyrotrack.clustering.graphs import GraphMaker, GraphSettings
-from gyrotrack.clustering.inputs import Inputs
+from gyrotrack.clustering.graph.cells import Cells, fold
+from gyrotrack.clustering.graph.connectivity import edge_table, mark_edges, true_pairs
+from gyrotrack.clustering.graph.graphs import GraphMaker, GraphSettings
+from gyrotrack.clustering.graph.inputs import Inputs
 from gyrotrack.clustering.labelled import Labelled
-from gyrotrack.clustering.learning.batches import Split
-from gyrotrack.clustering.learning.train import fit_graph
-from gyrotrack.clustering.learning.voxels import measure
 from gyrotrack.clustering.settings import ClustererSettings
-from gyrotrack.clustering.voxels import Links
+from gyrotrack.clustering.training.batches import Split
+from gyrotrack.clustering.training.train import fit_graph
+from gyrotrack.clustering.training.voxels import measure
+from gyrotrack.hypertrack.voxels import Links
 
 PLANE = Inputs(("x", "y"))
 ROUND = Inputs(("x", "y"), rotation=("x", "y"))

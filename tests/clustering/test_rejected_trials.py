@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy_clouds import same_partition
 
-from gyrotrack.clustering.search import SearchSettings, search
-from gyrotrack.core.segments import owners
+from gyrotrack.clustering.search.trials import SearchSettings, search
+from gyrotrack.kernels.segments import owners
 
 
 @given(st.integers(0, 1000))

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy_clouds import same_partition
 
-from gyrotrack.clustering.learning.losses import contrastive, focal, majority
 from gyrotrack.clustering.roc import auc, logit_histograms, true_edges
-from gyrotrack.clustering.search import SearchSettings, search
-from gyrotrack.clustering.thresholds import OTSU_RANGE, OTSU_STEPS, otsu_thresholds
-from gyrotrack.clustering.walks import CutGraph, micrographs, walk
-from gyrotrack.core.segments import owners, starts_of
+from gyrotrack.clustering.search.thresholds import OTSU_RANGE, OTSU_STEPS, otsu_thresholds
+from gyrotrack.clustering.search.trials import SearchSettings, search
+from gyrotrack.clustering.search.walks import CutGraph, micrographs, walk
+from gyrotrack.clustering.training.losses import contrastive, focal, majority
+from gyrotrack.kernels.segments import owners, starts_of
 
 STAR = CutGraph.of(
     6, torch.tensor([[0, 0, 0, 2, 4], [1, 2, 3, 4, 5]]), torch.tensor([0.1, 0.6, 0.3, 0.2, 0.4])

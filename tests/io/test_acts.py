@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gyrotrack import GyrotrackError
-from gyrotrack.clustering.score import tally
+from gyrotrack.hypertrack.score import tally
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import read_hits, read_labelled, read_particles, read_truth
 

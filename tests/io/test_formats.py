@@ -15,12 +15,14 @@ from toy_clouds import same_partition
 from toy_files import FLAT, NESTED, hdf5, pandas_hdf, save
 
 from gyrotrack import GyrotrackError
-from gyrotrack.io import events, tables, text
+from gyrotrack.io import events
 from gyrotrack.io.clouds import Layout, read_clouds
 from gyrotrack.io.discovery import find_files
+from gyrotrack.io.formats import text
 from gyrotrack.io.hits import read_hits, read_labelled, read_particles, read_truth
 from gyrotrack.io.names import Names
-from gyrotrack.io.tables import read_table, write_table
+from gyrotrack.io.table import reading as tables
+from gyrotrack.io.table.reading import read_table, write_table
 from gyrotrack.tracking.demo import EVENT
 
 SIZES, NUMBERS = [5, 9, 1, 8], [3, 4, 8, 20]

@@ -9,10 +9,11 @@ from toy_files import FLAT, NESTED, padded, pandas_hdf, save
 from toy_jets import demo_jets
 
 from gyrotrack import GyrotrackError, Tagger
-from gyrotrack.io import jet_layouts, jetclass
+from gyrotrack.io import jet_layouts
+from gyrotrack.io import jets as jetclass
+from gyrotrack.io.jet_labels import classes_present, read_labels
 from gyrotrack.io.jet_layouts import KINDS, MOMENTA
-from gyrotrack.io.jetclass import jet_sources, particles_of
-from gyrotrack.io.jetclass_labels import classes_present, read_labels
+from gyrotrack.io.jets import jet_sources, particles_of
 from gyrotrack.io.names import AS_GIVEN, Names
 
 JETS = demo_jets()[:40]

@@ -8,9 +8,9 @@ import uproot
 from toy_jets import demo_jets, written
 
 from gyrotrack import GyrotrackError
-from gyrotrack.io import jetclass
-from gyrotrack.io.jetclass import jet_sources, particles_of
-from gyrotrack.io.jetclass_labels import classes_present, read_labels
+from gyrotrack.io import jets as jetclass
+from gyrotrack.io.jet_labels import classes_present, read_labels
+from gyrotrack.io.jets import jet_sources, particles_of
 
 BRANCHES = ["part_px", "part_isPhoton"]
 

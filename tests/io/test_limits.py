@@ -19,10 +19,11 @@ from toy_files import FLAT, NESTED, pandas_hdf, save
 
 from gyrotrack import Clusterer, GyrotrackError, Tagger, Tracker
 from gyrotrack.core.settings import PRESETS
-from gyrotrack.io import limits, text
 from gyrotrack.io.discovery import find_files
+from gyrotrack.io.formats import text
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.jet_layouts import MOMENTA
+from gyrotrack.io.table import limits
 
 HITS = b"x,y,z\n1,2,3\n"
 

@@ -8,7 +8,7 @@ import torch
 from gyrotrack import Clusterer, GyrotrackError, Tracker
 from gyrotrack.applications.catalogue import simulate_piece
 from gyrotrack.io.hits import read_hits
-from gyrotrack.io.memory import as_array, as_points
+from gyrotrack.io.table.memory import as_array, as_points
 from gyrotrack.tracking.demo import EVENT
 
 

@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.io.tables import read_table, table_writer, write_table
+from gyrotrack.io.table.reading import read_table, table_writer, write_table
 
 TYPES = {"hit_id": int, "x": float, "y": float}
 BIG = 2**62 + 1

@@ -6,7 +6,7 @@ from scipy import stats
 
 from gyrotrack import GyrotrackError
 from gyrotrack.jets import score_jets
-from gyrotrack.jets.verdicts import Entrant, gap_and_margin, judge
+from gyrotrack.jets.scan.comparison import Entrant, gap_and_margin, judge
 
 
 def binary(signal_scores):

@@ -9,13 +9,13 @@ import torch
 from msgspec.structs import replace
 from torch.testing import assert_close
 
-from gyrotrack.core.kernels import has_cuda_kernels
-from gyrotrack.core.threads import use_threads
 from gyrotrack.jets import TaggerSettings
 from gyrotrack.jets.features import Clouds, Inputs
-from gyrotrack.jets.fused.blocks import pack
-from gyrotrack.jets.fused.model import fuse
-from gyrotrack.jets.models import build_network
+from gyrotrack.jets.networks.fused.blocks import pack
+from gyrotrack.jets.networks.fused.model import fuse
+from gyrotrack.jets.networks.models import build_network
+from gyrotrack.kernels.launch import has_cuda_kernels
+from gyrotrack.kernels.threads import use_threads
 
 GeooptPMMLP = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "jets_geoopt.py")["GeooptPMMLP"]
 GEOMETRIES = ["R3", "H4", "S5", "H32", "H3xS3xR6", "H3xH3"]

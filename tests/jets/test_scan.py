@@ -4,9 +4,10 @@ from toy_jets import demo_jets, written
 
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.core.progress import Progress
-from gyrotrack.jets import TaggerSettings, scan_geometries, trials
-from gyrotrack.jets.candidates import better_half, candidates, expand, halvings, size_of
-from gyrotrack.jets.scan_tables import TABLES, read_rows
+from gyrotrack.jets import TaggerSettings, scan_geometries
+from gyrotrack.jets.scan import trials
+from gyrotrack.jets.scan.candidates import better_half, candidates, expand, halvings, size_of
+from gyrotrack.jets.scan.tables import TABLES, read_rows
 
 SETTINGS = TaggerSettings.choose(seeds=3, steps=10)
 

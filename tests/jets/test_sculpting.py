@@ -5,8 +5,8 @@ import torch
 from toy_jets import demo_jets
 
 from gyrotrack.jets import TaggerSettings, train_tagger
-from gyrotrack.jets.decorrelation import distance_correlation
-from gyrotrack.jets.sculpting import measure_sculpting
+from gyrotrack.jets.analysis.sculpting import measure_sculpting
+from gyrotrack.jets.training.decorrelation import distance_correlation
 
 
 def test_distance_correlation_is_szekelys():

@@ -10,12 +10,12 @@ import torch
 from toy_jets import demo_jets, plain_features, quick_tagger, with_particles, without_particle_id
 
 from gyrotrack import GyrotrackError, Tagger
-from gyrotrack.io.jetclass import jet_sources, particles_of
-from gyrotrack.io.jetclass_labels import read_labels
+from gyrotrack.io.jet_labels import read_labels
+from gyrotrack.io.jets import jet_sources, particles_of
 from gyrotrack.jets import TaggerSettings, score_jets
 from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.jets.features import MOMENTA
-from gyrotrack.jets.fused.featurise import featurise
+from gyrotrack.jets.networks.fused.featurise import featurise
 
 SHIPPED = ["top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin"]
 

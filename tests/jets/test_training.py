@@ -10,12 +10,13 @@ from toy_jets import demo_jets, quick_tagger, train_and_keep, without_particle_i
 
 from gyrotrack import GyrotrackError
 from gyrotrack.core.progress import Progress
-from gyrotrack.io.jetclass import jet_sources
-from gyrotrack.jets import TaggerSettings, train_tagger, window
+from gyrotrack.io.jets import jet_sources
+from gyrotrack.jets import TaggerSettings, train_tagger
 from gyrotrack.jets.features import Inputs
-from gyrotrack.jets.sample import PARTS, TRAINING, VALIDATION, gather_sample
 from gyrotrack.jets.settings import Split
-from gyrotrack.training import loop, team
+from gyrotrack.jets.training import shuffle_buffer as window
+from gyrotrack.jets.training.sample import PARTS, TRAINING, VALIDATION, gather_sample
+from gyrotrack.training import distributed, loop
 
 CLASSES = ["QCD", "Tbqq"]
 QUICK = TaggerSettings.choose(geometry="H2xR2", seeds=2, steps=20)
@@ -137,7 +138,7 @@ def test_a_gpu_trains_as_well_as_the_cpu():
 @pytest.mark.slow
 def test_two_processes_hold_the_same_curvatures_and_moments(command, tmp_path):
     file = written(demo_jets(), tmp_path / "jets.parquet")
-    team.together(partial(train_and_keep, tmp_path, file), 2, "cpu")
+    distributed.run_distributed(partial(train_and_keep, tmp_path, file), 2, "cpu")
     np.testing.assert_array_equal(np.load(tmp_path / "True.npy"), np.load(tmp_path / "False.npy"))
 
     options = "--signal", "Tbqq", "--steps", 60, "--seeds", 2, "--device", "cpu", "--json"

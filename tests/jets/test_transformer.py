@@ -8,8 +8,8 @@ from torch.testing import assert_close
 from gyrotrack import GyrotrackError, geometry
 from gyrotrack.jets import TaggerSettings
 from gyrotrack.jets.features import SOFT_ANGLE, Inputs, Scaling, pair_features
-from gyrotrack.jets.models import build_network
-from gyrotrack.jets.transformer import DENSITY_SCALE, plain_attention
+from gyrotrack.jets.networks.models import build_network
+from gyrotrack.jets.networks.transformer import DENSITY_SCALE, plain_attention
 
 
 def build(signature, jet_geometry="H2xS3", preset="transformer"):

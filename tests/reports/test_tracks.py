@@ -9,12 +9,13 @@ from scipy.stats import binomtest
 
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.io.names import AS_GIVEN
-from gyrotrack.io.tables import read_table, write_table
-from gyrotrack.reports import event_display, page
-from gyrotrack.reports.track_events import read_events
-from gyrotrack.reports.track_plots import wilson_errors
-from gyrotrack.reports.tracks import report_tracks
-from gyrotrack.tracking.files import find_tracks
+from gyrotrack.io.table.reading import read_table, write_table
+from gyrotrack.reports import page
+from gyrotrack.reports.tracks import event_display
+from gyrotrack.reports.tracks.inputs import read_events
+from gyrotrack.reports.tracks.plots import wilson_errors
+from gyrotrack.reports.tracks.report import report_tracks
+from gyrotrack.tracking.jobs import find_tracks
 
 NASTY = "<img src=x onerror=document.title=1>$x^{&\"'"
 RADII_MM = np.array([32, 72, 116, 172, 260, 360.0])  # TrackML's barrel

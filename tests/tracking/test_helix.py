@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toy_detector import helix_points
 
-from gyrotrack.core.kernels import formula, run
+from gyrotrack.kernels.launch import kernel, run
 from gyrotrack.tracking.helix import cross_layer, from_beam, impact, position, squash, through
 
 helices = st.tuples(
@@ -22,7 +22,7 @@ def hits_on(helix):
     return torch.tensor(np.vstack([xyz, RADII]), dtype=torch.float32)
 
 
-@formula
+@kernel
 def predict(hits, a, b, c, barrel, place):
     helix, start = through(hits, a, b, c), position(hits, a)
     return cross_layer(start, helix, barrel, place), impact(start[0], start[1], helix[1], helix[2], helix[0])

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gyrotrack.clustering.score import tally
-from gyrotrack.tracking.fit import PARAMETERS, true_perigee
+from gyrotrack.hypertrack.score import tally
+from gyrotrack.tracking.fit.fitter import PARAMETERS, true_perigee
 from gyrotrack.tracking.matching import core_width, distance_to_jet, match_tracks, residuals
 
 

@@ -7,11 +7,11 @@ import torch
 
 import gyrotrack
 from gyrotrack import GyrotrackError
-from gyrotrack.clustering.score import tally
-from gyrotrack.core.kernels import has_cuda_kernels
+from gyrotrack.hypertrack.score import tally
 from gyrotrack.io.hits import read_labelled
-from gyrotrack.tracking import gates
+from gyrotrack.kernels.launch import has_cuda_kernels
 from gyrotrack.tracking.demo import EVENT
+from gyrotrack.tracking.finding import gates
 
 ((HITS, TRUTH),) = read_labelled(EVENT)
 XYZ = HITS.xyz

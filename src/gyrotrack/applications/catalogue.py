@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from gyrotrack.applications import calorimeter, decays, vertices
 from gyrotrack.clustering.labelled import Labelled
-from gyrotrack.clustering.score import summarise
 from gyrotrack.clustering.settings import JOB, ClustererSettings
 from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.devices import allowed_cores
@@ -18,8 +17,9 @@ from gyrotrack.core.errors import GyrotrackError, require_extra
 from gyrotrack.core.processes import map_processes
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
+from gyrotrack.hypertrack.score import summarise
 from gyrotrack.io.clouds import EVENT, LABEL, WEIGHT
-from gyrotrack.io.tables import Columns, table_writer
+from gyrotrack.io.table.reading import Columns, table_writer
 
 PIECE_EVENTS = 500  # simulated from one seed, so that the number of workers changes nothing
 TUNING_PASSES = 4

@@ -14,8 +14,8 @@ from gyrotrack.core.progress import Progress
 from gyrotrack.io.clouds import RESULT, Cloud, Layout, read_clouds
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.names import Names
-from gyrotrack.io.tables import File
-from gyrotrack.io.writers import Append
+from gyrotrack.io.table.reading import File
+from gyrotrack.io.table.writers import Append
 
 if TYPE_CHECKING:  # each command imports only its own model's code
     from gyrotrack.clustering.clusterer import Clusterer
@@ -40,7 +40,7 @@ class FindTracks(Job):
         return read_hits(task, self.model.load().extra_inputs, self.names)
 
     def write(self, items: Iterable[Hits], appends: Sequence[Append], progress: Progress) -> Summary:
-        from gyrotrack.tracking.files import write_tracks
+        from gyrotrack.tracking.jobs import write_tracks
 
         summary = Summary()
         summary.totals = write_tracks(self.model.load(), _noted(items, summary, progress), *appends)
@@ -61,7 +61,7 @@ class FindClusters(Job):
         return read_clouds([task], self.model.load().columns, self.layout)
 
     def write(self, items: Iterable[Cloud], appends: Sequence[Append], progress: Progress) -> Summary:
-        from gyrotrack.clustering.files import append_clusters
+        from gyrotrack.clustering.jobs import append_clusters
 
         summary, find = Summary(), self.model.load().find_with_probability
         summary.totals = append_clusters(find, _noted(items, summary, progress), *appends)

@@ -8,13 +8,13 @@ import pyarrow as pa
 from gyrotrack.batch.models import Model
 from gyrotrack.batch.parts import Job, Summary
 from gyrotrack.core.progress import Progress
-from gyrotrack.core.threads import use_threads
-from gyrotrack.io.jetclass import JetSource, jet_source
+from gyrotrack.io.jets import JetSource, jet_source
 from gyrotrack.io.names import Names
-from gyrotrack.io.tables import File
-from gyrotrack.io.writers import Append
+from gyrotrack.io.table.reading import File
+from gyrotrack.io.table.writers import Append
+from gyrotrack.jets.jobs import append_scores
 from gyrotrack.jets.tagger import Tagger
-from gyrotrack.jets.tagging import append_scores
+from gyrotrack.kernels.threads import use_threads
 
 
 @dataclass

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.results import result_tables
-from gyrotrack.io.shards import receipt, whole_or_shards
-from gyrotrack.io.writers import table_writer
+from gyrotrack.io.table.shards import receipt, whole_or_shards
+from gyrotrack.io.table.writers import table_writer
 
 
 def merge_shards(output: Path) -> int:
@@ -19,7 +19,7 @@ def merge_shards(output: Path) -> int:
     first = next(tables)
     with table_writer(output, first.schema) as append:
         for table in chain([first], tables):
-            with blame(f"{output}: its shards have different columns", KeyError, pa.ArrowException):
+            with error_context(f"{output}: its shards have different columns", KeyError, pa.ArrowException):
                 append(table)
     for shard in shards:
         shard.unlink()

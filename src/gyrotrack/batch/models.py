@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from gyrotrack.batch.spread import Spread
-from gyrotrack.core.errors import GyrotrackError, blame
-from gyrotrack.training.folders import CARD, WEIGHTS, model_folder
+from gyrotrack.batch.execution import Execution
+from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.model_folders import CARD, WEIGHTS, model_folder
 
 M = TypeVar("M")
 
@@ -26,7 +26,7 @@ class Model(Generic[M]):
 
     @classmethod
     def named(
-        cls, job: str, loader: Callable[..., M], name: str, spread: Spread, *options: Any
+        cls, job: str, loader: Callable[..., M], name: str, spread: Execution, *options: Any
     ) -> "Model[M]":
         if spread.scheduler and model_folder(name, job) == Path(name):
             name = str(Path(name).absolute())
@@ -38,7 +38,7 @@ class Model(Generic[M]):
 
 def _digest(name: str, job: str) -> str:
     folder = model_folder(name, job)
-    with blame(folder, OSError):
+    with error_context(folder, OSError):
         return hashlib.sha256(b"".join((folder / file).read_bytes() for file in (CARD, WEIGHTS))).hexdigest()
 
 

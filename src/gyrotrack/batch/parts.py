@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from gyrotrack.core.atomic import atomic
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.writers import Append, gathering, table_writer
+from gyrotrack.io.table.writers import Append, gathering, table_writer
 
 
 class Summary(msgspec.Struct):

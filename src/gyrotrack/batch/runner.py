@@ -9,9 +9,9 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
-from gyrotrack.batch.spread import Spread
+from gyrotrack.batch.execution import Execution
 from gyrotrack.core.devices import allowed_cores
-from gyrotrack.core.errors import GyrotrackError, blame, require_extra
+from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.processes import process_pool
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Failure:
 
 
 def run_tasks(
-    work: Callable[[T], R], tasks: Sequence[T], spread: Spread, usual_workers: int = 1
+    work: Callable[[T], R], tasks: Sequence[T], spread: Execution, usual_workers: int = 1
 ) -> Iterator[R | Failure]:
     """The result of each task, in order. `str(task)` names it, and a killed worker's task is done again.
 
@@ -100,11 +100,13 @@ def _on_cluster(work: Callable[[T], R], tasks: Sequence[T], address: str) -> Ite
     from distributed import Client, KilledWorker
     from distributed.client import CancelledError
 
-    with blame(f"no Dask scheduler answers at {address}", OSError, ValueError):
+    with error_context(f"no Dask scheduler answers at {address}", OSError, ValueError):
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     with (
         client,
-        blame(f"the Dask scheduler at {address} dropped the job; run it again to resume", CancelledError),
+        error_context(
+            f"the Dask scheduler at {address} dropped the job; run it again to resume", CancelledError
+        ),
     ):
         # Dask looks inside its arguments, so each task travels inside a function.
         futures = [client.submit(partial(work, task), pure=False) for task in tasks]

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 
+from gyrotrack.batch.execution import Execution
 from gyrotrack.batch.runner import Failure, run_tasks
-from gyrotrack.batch.spread import Spread
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.jets.scan import still_to_run, usual_workers
-from gyrotrack.jets.trials import Trial
+from gyrotrack.jets.scan.run import still_to_run, usual_workers
+from gyrotrack.jets.scan.trials import Trial
 
 
-def run_trials(spread: Spread, progress: Progress, trials: Sequence[Trial], last: bool) -> bool:
+def run_trials(spread: Execution, progress: Progress, trials: Sequence[Trial], last: bool) -> bool:
     """A scan's `Runner`. Of the shards that see the last round finished, only one goes on to write the tables."""
     waiting = still_to_run(spread.share(trials), progress)
     workers = 1 if spread.scheduler else spread.workers or usual_workers(trials[0].device)

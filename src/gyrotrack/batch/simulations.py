@@ -9,16 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from gyrotrack.batch.execution import Execution
 from gyrotrack.batch.parts import Job, Summary
 from gyrotrack.batch.runner import Failure, run_tasks
-from gyrotrack.batch.spread import Spread
 from gyrotrack.batch.workspace import Unfinished, digest
 from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.devices import allowed_cores
-from gyrotrack.core.errors import GyrotrackError, blame, require_extra
+from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.progress import Progress
-from gyrotrack.io.writers import Append, table_writer
-from gyrotrack.tracking.simulation.events import PARTS, Conditions, event_file, write_event
+from gyrotrack.io.table.writers import Append, table_writer
+from gyrotrack.tracking.simulation.samples import PARTS, Conditions, event_file, write_event
 
 
 @dataclass
@@ -45,7 +45,12 @@ class SimulatePieces(Job):
 
 
 def simulate_events(
-    folder: Path, numbers: range, conditions: Conditions, spread: Spread, overwrite: bool, progress: Progress
+    folder: Path,
+    numbers: range,
+    conditions: Conditions,
+    spread: Execution,
+    overwrite: bool,
+    progress: Progress,
 ) -> dict[str, int]:
     """TrackML files in `folder`, which all shards share. Each event appears there as soon as it is whole."""
     require_extra("simulate", "acts", "pythia8mc")
@@ -59,7 +64,7 @@ def simulate_events(
     if len(waiting) < len(hits):
         progress.say(f"resuming: {len(hits) - len(waiting)} of {len(hits)} events are done")
     total, failed = sum(int(note) for note in hits.values() if note), 0
-    with blame(f"cannot write {folder}", OSError, ours=False):
+    with error_context(f"cannot write {folder}", OSError, ours=False):
         made = run_tasks(partial(_event, unfinished, conditions), waiting, spread, allowed_cores())
         for outcome in progress.track(made, "simulating", len(waiting)):
             if isinstance(outcome, Failure):

@@ -8,25 +8,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gyrotrack.batch.execution import Execution
 from gyrotrack.batch.parts import Job, Part, Summary
 from gyrotrack.batch.runner import Failure, attempt, run_tasks
-from gyrotrack.batch.spread import Spread
 from gyrotrack.batch.workspace import Unfinished, digest
 from gyrotrack.core.atomic import atomic
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import claim_event
 from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import Progress
-from gyrotrack.io.archives import File, stamp
 from gyrotrack.io.discovery import check_output, companions
-from gyrotrack.io.shards import marked, receipt
+from gyrotrack.io.formats.archives import File, stamp
+from gyrotrack.io.table.shards import marked, receipt
 
 
 class Run:
     """A job's `tasks`, which are files or plain values, and its `outputs`. Making one checks that they are free."""
 
     def __init__(
-        self, tasks: Sequence[Any], outputs: Sequence[Path], spread: Spread, overwrite: bool
+        self, tasks: Sequence[Any], outputs: Sequence[Path], spread: Execution, overwrite: bool
     ) -> None:
         self.files = [task for task in tasks if isinstance(task, File)]
         self.tasks: Sequence[Any] = (spread.scheduler and [file.absolute() for file in self.files]) or tasks
@@ -46,7 +46,7 @@ class Run:
         parts = [self._part(job, *placed) for placed in self.spread.share(list(enumerate(self.tasks)))]
         self.unfinished.sweep()
         try:
-            with blame(f"cannot write {self.outputs[0]}", OSError, ours=False):
+            with error_context(f"cannot write {self.outputs[0]}", OSError, ours=False):
                 totals = self._finish(job, parts, progress, usual_workers)
         except BaseException:
             if not any(self.unfinished.folder.glob("*.json")):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gyrotrack.batch.spread import HERE, Spread
+from gyrotrack.batch.execution import HERE, Execution
 from gyrotrack.cli.display import Bars, say, say_totals, show
 from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Table, Threads, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
@@ -61,11 +61,11 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train on labelled clouds. After a kill, the same command carries on."""
-    from gyrotrack.clustering.learning.folders import train_folder
     from gyrotrack.clustering.settings import JOB, ClustererSettings
+    from gyrotrack.clustering.training.folders import train_folder
     from gyrotrack.core.settings import load_preset
     from gyrotrack.io.clouds import Layout
-    from gyrotrack.training.team import together
+    from gyrotrack.training.distributed import run_distributed
 
     roles = {
         "coordinates": coordinates,
@@ -78,7 +78,7 @@ def train(
     settings = load_preset(JOB, preset, ClustererSettings).adjusted(given, steps, minutes)
     layout = Layout(event, label, noise, weight, names)
     trainer = partial(train_folder, data, output, settings, layout, seed=seed, overwrite=overwrite)
-    together(trainer, processes, device, threads, Bars())
+    run_distributed(trainer, processes, device, threads, Bars())
     say(f"{output}: model written")
 
 
@@ -90,7 +90,7 @@ def find(
     model: Model,
     event: Event = "event_id",
     names: Names = AS_GIVEN,
-    spread: Spread = HERE,
+    spread: Execution = HERE,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
@@ -125,7 +125,7 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Print the double majority score, efficiency, fake rate and duplicate rate."""
-    from gyrotrack.clustering.files import score_clusters
+    from gyrotrack.clustering.jobs import score_clusters
     from gyrotrack.io.clouds import Layout
 
     show(score_clusters(truth, result, Layout(event, label, noise, weight, names), Bars()), as_json)
@@ -146,7 +146,7 @@ def edges(
     """Print how well a model's starting graph holds the true edges of labelled clouds."""
     from gyrotrack.clustering.clusterer import Clusterer
     from gyrotrack.clustering.evaluation import graph_table, thinned
-    from gyrotrack.clustering.files import read_examples
+    from gyrotrack.clustering.jobs import read_examples
     from gyrotrack.io.clouds import Layout
 
     clusterer = Clusterer.load(model, "cpu")
@@ -172,7 +172,7 @@ def report(
     """Plot how a model learnt, its voxels, and how it does on labelled clouds."""
     from gyrotrack.clustering.clusterer import Clusterer
     from gyrotrack.clustering.evaluation import thinned
-    from gyrotrack.clustering.files import read_examples
+    from gyrotrack.clustering.jobs import read_examples
     from gyrotrack.io.clouds import Layout
     from gyrotrack.reports.clusters import write_report
 
@@ -189,7 +189,7 @@ def simulate(
     output: Table,
     events: Annotated[int, typer.Option(min=1, help="How many events.")] = 1000,
     seed: Seed = 0,
-    spread: Spread = HERE,
+    spread: Execution = HERE,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -217,7 +217,7 @@ def baseline(
 ) -> None:
     """Cluster an application's events the classical way: CLUE, a vertex fit in z, or exclusive kT."""
     from gyrotrack.applications import catalogue
-    from gyrotrack.clustering.files import read_examples, write_clusters
+    from gyrotrack.clustering.jobs import read_examples, write_clusters
     from gyrotrack.io.clouds import Layout, read_clouds
     from gyrotrack.io.discovery import checked_inputs
 

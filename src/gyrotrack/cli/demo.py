@@ -26,7 +26,7 @@ def demo(
     show(tag_demo_jets(output), False)
     if output:
         from gyrotrack.reports.jets import report_jets
-        from gyrotrack.reports.tracks import report_tracks
+        from gyrotrack.reports.tracks.report import report_tracks
 
         say(f"wrote {report_tracks(EVENT, output / 'tracks.csv', output / 'tracks-report')}")
         say(f"wrote {report_jets([DEMO_JETS], output / 'report', DEMO_MODELS, progress=Bars())}")

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from gyrotrack.batch.spread import Spread
+from gyrotrack.batch.execution import Execution
 from gyrotrack.io.names import Names
-from gyrotrack.io.shards import Shard
+from gyrotrack.io.table.shards import Shard
 
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N, or auto for a GPU where there is one.")]
 Threads = Annotated[
@@ -52,15 +52,15 @@ def _spread(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
-) -> Spread:
-    return Spread(workers, None if shard is None else Shard.parse(shard), scheduler)
+) -> Execution:
+    return Execution(workers, None if shard is None else Shard.parse(shard), scheduler)
 
 
-_GROUPS: dict[type, Callable[..., Any]] = {Names: _names, Spread: _spread}
+_GROUPS: dict[type, Callable[..., Any]] = {Names: _names, Execution: _spread}
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's parameters of the types `Names` and `Spread` into the options that make them."""
+    """Turn a command's parameters of the types `Names` and `Execution` into the options that make them."""
     own = inspect.signature(command).parameters.values()
     makers = {p.name: _GROUPS[kind] for p in own for kind in _GROUPS if p.annotation is kind}
     options = {name: inspect.signature(make).parameters for name, make in makers.items()}

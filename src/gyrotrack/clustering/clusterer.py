@@ -10,21 +10,21 @@ import torch
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from gyrotrack.clustering.graphs import Graph, GraphMaker, under
-from gyrotrack.clustering.inputs import Inputs, canonical_order
+from gyrotrack.clustering.graph.graphs import Graph, GraphMaker, under
+from gyrotrack.clustering.graph.inputs import Inputs, canonical_order
 from gyrotrack.clustering.labelled import Labelled
-from gyrotrack.clustering.learning.train import train
 from gyrotrack.clustering.model import Card, Model
-from gyrotrack.clustering.network import HyperTrack
+from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import JOB, ClustererSettings
+from gyrotrack.clustering.training.train import train
 from gyrotrack.core.devices import pick_device
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
+from gyrotrack.core.model_folders import load_model, save_model
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
-from gyrotrack.core.threads import use_threads
-from gyrotrack.io.memory import as_array, column_names
-from gyrotrack.training.folders import load_model, save_model
+from gyrotrack.io.table.memory import as_array, column_names
+from gyrotrack.kernels.threads import use_threads
 
 
 class Clusterer:
@@ -76,7 +76,7 @@ class Clusterer:
         settings.inputs.check()
         examples = []
         for i, (cloud, label) in enumerate(zip(clouds, labels, strict=True)):
-            with blame(f"cloud {i}"):
+            with error_context(f"cloud {i}"):
                 weight = None if weights is None else weights[i]
                 examples.append(Labelled.of(settings.inputs.table(cloud), label, weight, noise))
         with use_threads(threads):
@@ -87,7 +87,7 @@ class Clusterer:
         """A model folder, or a shipped example: `tracks`, `calorimeter`, `vertices` or `decays`."""
         (card, tensors), place = load_model(model, JOB, Card), pick_device(device)
         with (
-            blame(
+            error_context(
                 f"{model}: its weights do not fit its settings", TypeError, KeyError, RuntimeError, ValueError
             ),
             torch.random.fork_rng(devices=[]),
@@ -135,6 +135,6 @@ def _with_coordinates(inputs: Inputs, clouds: Sequence[Any]) -> Inputs:
     """Every column that has no other role is a coordinate."""
     if (names := column_names(clouds[0])) is not None:
         return replace(inputs, coordinates=tuple(name for name in names if name not in inputs.columns))
-    with blame("each cloud must be an (n, d) array", ValueError):
+    with error_context("each cloud must be an (n, d) array", ValueError):
         width = max(array.shape[1] if array.ndim == 2 else 1 for array in map(as_array, islice(clouds, 10)))
     return replace(inputs, coordinates=tuple(f"x{i}" for i in range(width - len(inputs.columns))))

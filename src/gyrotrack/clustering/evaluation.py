@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from gyrotrack.clustering.clusterer import Clusterer
-from gyrotrack.clustering.connectivity import EdgeCounts, edge_table, mark_edges
-from gyrotrack.clustering.graphs import Graph
+from gyrotrack.clustering.graph.connectivity import EdgeCounts, edge_table, mark_edges
+from gyrotrack.clustering.graph.graphs import Graph
 from gyrotrack.clustering.labelled import Labelled
 from gyrotrack.clustering.roc import BINS, logit_histograms, true_edges
-from gyrotrack.clustering.score import Tally
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
+from gyrotrack.hypertrack.score import Tally
 
 
 def thinned(

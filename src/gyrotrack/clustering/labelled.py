@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from gyrotrack.clustering.score import Tally, tally
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
-from gyrotrack.io.memory import as_array
+from gyrotrack.hypertrack.score import Tally, tally
+from gyrotrack.io.table.memory import as_array
 
 
 class Labelled(NamedTuple):
@@ -24,7 +24,7 @@ class Labelled(NamedTuple):
         cls, values: np.ndarray, labels: ArrayLike, weights: ArrayLike | None = None, noise: int | str = NOISE
     ) -> "Labelled":
         """From any integers or strings. Noise has no weight, and other points 1 unless `weights` are given."""
-        with blame("labels must be integers or strings, and weights numbers", TypeError, ValueError):
+        with error_context("labels must be integers or strings, and weights numbers", TypeError, ValueError):
             labels = as_array(labels)
             names, which = np.unique(
                 labels.astype(str) if labels.dtype == object else labels, return_inverse=True

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gyrotrack.clustering.graphs import GraphMaker
-from gyrotrack.clustering.inputs import Scaling
-from gyrotrack.clustering.network import HyperTrack
+from gyrotrack.clustering.graph.graphs import GraphMaker
+from gyrotrack.clustering.graph.inputs import Scaling
+from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
 
 

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import msgspec
 
-from gyrotrack.clustering.gnn import EdgeGNNSettings
-from gyrotrack.clustering.graphs import Count, GraphSettings, Share
-from gyrotrack.clustering.inputs import Inputs
-from gyrotrack.clustering.pivoted import PivotedSettings
-from gyrotrack.clustering.search import SearchSettings
-from gyrotrack.core.errors import blame
+from gyrotrack.clustering.graph.graphs import Count, GraphSettings, Share
+from gyrotrack.clustering.graph.inputs import Inputs
+from gyrotrack.clustering.networks.gnn import EdgeGNNSettings
+from gyrotrack.clustering.networks.pivoted import PivotedSettings
+from gyrotrack.clustering.search.trials import SearchSettings
+from gyrotrack.core.errors import error_context
+from gyrotrack.core.schedule import WARM_UP
 from gyrotrack.core.settings import Settings
-from gyrotrack.training.loop import WARM_UP
 
 JOB = "clusters"
 ENDLESS = 1_000_000_000  # steps, where the clock ends training
@@ -103,5 +103,5 @@ class ClustererSettings(Settings, frozen=True):
         }
         if steps is not None or minutes is not None:
             plain["training"] |= {"steps": ENDLESS if steps is None else steps, "minutes": minutes}
-        with blame("settings", msgspec.ValidationError):
+        with error_context("settings", msgspec.ValidationError):
             return msgspec.convert(plain, ClustererSettings)

@@ -13,7 +13,7 @@ class GyrotrackError(ValueError):
 
 
 @contextmanager
-def blame(source: object, *kinds: type[BaseException], ours: bool = True) -> Iterator[None]:
+def error_context(source: object, *kinds: type[BaseException], ours: bool = True) -> Iterator[None]:
     """Re-raise errors of `kinds`, and by default `ours` too, as one line that starts with `source`."""
     caught: tuple[type[BaseException], ...] = (GyrotrackError, *kinds) if ours else kinds
     try:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 
 PRESETS = Path(__file__).parents[1] / "presets"
 
@@ -23,5 +23,5 @@ def load_preset(job: str, preset: str | Path, kind: type[S]) -> S:
     file = shipped.get(str(preset), Path(preset))
     if not file.is_file():
         raise GyrotrackError(f"{preset}: no such preset; use {', '.join(shipped)} or a TOML file")
-    with blame(file, msgspec.MsgspecError, UnicodeError):
+    with error_context(file, msgspec.MsgspecError, UnicodeError):
         return msgspec.toml.decode(file.read_text("utf-8-sig"), type=kind)

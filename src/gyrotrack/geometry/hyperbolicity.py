@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.kernels import Array, Formula, formula, launch
-from gyrotrack.core.simd import stack_floats
+from gyrotrack.kernels.launch import Array, Kernel, kernel, launch
+from gyrotrack.kernels.simd import stack_floats
 
 EXACT_POINTS = 48  # 194,580 quadruples; larger clouds are sampled
 SUBSETS = 4  # of that many points each, for a larger cloud
@@ -15,7 +15,7 @@ UNIT_BALL_DELTA = (
 )
 _CLOUDS = 32  # worked on side by side, one in each vector lane
 _DISTANCES = EXACT_POINTS * (EXACT_POINTS - 1) // 2 * _CLOUDS
-_scratch: Formula = stack_floats
+_scratch: Kernel = stack_floats
 
 
 def gromov_delta(points: Tensor, counts: Tensor | None = None, seed: int = 0) -> tuple[Tensor, Tensor]:
@@ -55,7 +55,7 @@ def suggested_curvature(relative_delta: float) -> float:
     return -((UNIT_BALL_DELTA / relative_delta) ** 2) if relative_delta else -np.inf
 
 
-@formula
+@kernel
 def _squared_distance(a: Array, b: Array) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -63,7 +63,7 @@ def _squared_distance(a: Array, b: Array) -> float:
     return total
 
 
-@formula
+@kernel
 def _diameter(cloud: int, points: Array, sizes: Array, out: Array) -> None:
     longest = 0.0
     for i in range(sizes[cloud]):
@@ -72,7 +72,7 @@ def _diameter(cloud: int, points: Array, sizes: Array, out: Array) -> None:
     out[cloud] = np.sqrt(longest)
 
 
-@formula
+@kernel
 def _widest_gap(block: int, points: Array, sizes: Array, cloud: Array, slots: Array, out: Array) -> None:
     distances, widest = _scratch(_DISTANCES), _scratch(_CLOUDS)
     size = min(slots.shape[1], sizes[cloud[block * _CLOUDS]])  # the block's largest cloud comes first
@@ -97,7 +97,7 @@ def _widest_gap(block: int, points: Array, sizes: Array, cloud: Array, slots: Ar
         out[block, lane] = widest[lane]
 
 
-@formula
+@kernel
 def _at(i: int, j: int, lane: int) -> int:
     """Where a lane's distance between points i > j is kept. Unsigned, so that the lanes' loop vectorises."""
     return np.uint64((i * (i - 1) // 2 + j) * _CLOUDS + lane)  # type: ignore[return-value]

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE, rows_of
 from gyrotrack.io.discovery import beside, needed_beside, part_of
 from gyrotrack.io.events import EVENT, EventFile
 from gyrotrack.io.hits import read_truth
 from gyrotrack.io.names import AS_GIVEN, Names, plain_name
-from gyrotrack.io.source import listing
-from gyrotrack.io.tables import File, Kind, whole_numbers
+from gyrotrack.io.table.reading import File, Kind, whole_numbers
+from gyrotrack.io.table.source import listing
 
 POINT, LABEL, WEIGHT, CLUSTER = "point_id", "label", "weight", "cluster_id"
 RESULT = pa.schema([*((name, pa.int64()) for name in (EVENT, POINT, CLUSTER)), ("probability", pa.float32())])
@@ -94,7 +94,7 @@ def _labels(table: EventFile, layout: Layout) -> dict[str, Kind]:
         return {LABEL: _Numbering(layout.noise)}
     if table.has("particle_id"):
         return {"particle_id": int}
-    with blame(table.file):
+    with error_context(table.file):
         if part_of(table.file) == "hits":
             needed_beside(table.file, "truth")
         raise GyrotrackError(

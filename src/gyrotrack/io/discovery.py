@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.io.archives import File, Member, is_archive, members
-from gyrotrack.io.shards import unmarked, whole_or_shards
-from gyrotrack.io.tables import TABLE_SUFFIXES
-from gyrotrack.io.writers import check_table_name
+from gyrotrack.io.formats.archives import File, Member, is_archive, members
+from gyrotrack.io.table.reading import TABLE_SUFFIXES
+from gyrotrack.io.table.shards import unmarked, whole_or_shards
+from gyrotrack.io.table.writers import check_table_name
 
 _PARTS = "hits|truth|particles[a-z_]*|cells|measurements|spacepoint|measurement-simhit-map"
 _EVENT_FILE = re.compile(rf"(event\d+)-({_PARTS})(\.csv|\.csv\.gz|\.parquet)", re.IGNORECASE)

@@ -7,13 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gyrotrack.core.errors import GyrotrackError, blame
-from gyrotrack.io import acts
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.discovery import event_number
-from gyrotrack.io.limits import MAX_HELD_ROWS, check_points
+from gyrotrack.io.formats import acts
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.io.source import in_our_units, named
-from gyrotrack.io.tables import DAMAGE, Columns, File, Kind, Rows, joined, open_table, present, read_rows
+from gyrotrack.io.table.limits import MAX_HELD_ROWS, check_points
+from gyrotrack.io.table.reading import (
+    DAMAGE,
+    Columns,
+    File,
+    Kind,
+    Rows,
+    joined,
+    open_table,
+    present,
+    read_rows,
+)
+from gyrotrack.io.table.source import in_our_units, named
 
 EVENT = "event_id"
 FILE_STRIDE = 10**9  # between the event numbers of successive files, where those are numbered by file
@@ -37,7 +47,7 @@ class EventFile:
         self, file: File, wanted: Collection[str], names: Names = AS_GIVEN, in_order: Sequence[str] = ()
     ) -> None:
         self.file, self.names, wanted = file, names, [EVENT, *wanted]
-        with blame(file, *DAMAGE):
+        with error_context(file, *DAMAGE):
             table = acts.from_acts(file, open_table(file, (*wanted, *acts.COLUMNS), names))
             self.table = in_our_units(named(table, wanted, names, in_order), names)
         self.first_id = 0 if acts.is_acts(file, table) else 1
@@ -53,7 +63,7 @@ class EventFile:
         finite: bool = True,
     ) -> Iterator[Event]:
         """`position` is the file's place among the inputs."""
-        with blame(self.file, *DAMAGE):
+        with error_context(self.file, *DAMAGE):
             types = present(self.table, {EVENT: int, **types}, {EVENT, *optional})
             batches = read_rows(self.table, types, finite)
             head = list(islice(batches, 1))

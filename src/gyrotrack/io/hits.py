@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import Hits, Particles, Truth, rows_of
-from gyrotrack.io.cells import CELL_SHAPES, CELL_TYPES, cell_shapes
 from gyrotrack.io.discovery import beside, needed_beside, part_of, particles_beside
 from gyrotrack.io.events import Event, EventFile
+from gyrotrack.io.formats.trackml_cells import CELL_SHAPES, CELL_TYPES, cell_shapes
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.io.tables import Columns, File, read_table
+from gyrotrack.io.table.reading import Columns, File, read_table
 
 SUBMISSION = pa.schema([("event_id", pa.int64()), ("hit_id", pa.int64()), ("track_id", pa.int64())])
 WITH_PROBABILITY = SUBMISSION.append(pa.field("probability", pa.float32()))
@@ -66,7 +66,7 @@ def truth_beside(file: File, names: Names = AS_GIVEN) -> File | None:
     if part_of(file) != "hits":
         return None
     if beside(file, "truth") or not EventFile(file, ["particle_id"], names).has("particle_id"):
-        with blame(file):
+        with error_context(file):
             return needed_beside(file, "truth")
     return None
 

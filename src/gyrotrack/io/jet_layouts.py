@@ -9,10 +9,20 @@ import numpy as np
 import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.io.limits import MAX_PARTICLES, check_particles
 from gyrotrack.io.names import Names, plain_name
-from gyrotrack.io.source import Recipe, Table, Types, as_lists, derived, formula, in_our_units, is_list, named
-from gyrotrack.io.tables import BATCH_ROWS, read_rows, without_empty_rows
+from gyrotrack.io.table.limits import MAX_PARTICLES, check_particles
+from gyrotrack.io.table.reading import BATCH_ROWS, read_rows, without_empty_rows
+from gyrotrack.io.table.source import (
+    Recipe,
+    Table,
+    Types,
+    as_lists,
+    derived,
+    formula,
+    in_our_units,
+    is_list,
+    named,
+)
 
 MOMENTA = ("part_px", "part_py", "part_pz", "part_energy")
 KINDS = tuple(f"part_is{kind}" for kind in ("ChargedHadron", "NeutralHadron", "Photon", "Electron", "Muon"))

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import Hits, Truth, claim_event, rows_of
 from gyrotrack.io.events import Event, EventFile
 from gyrotrack.io.hits import NO_TRACK
-from gyrotrack.io.shards import whole_or_shards
-from gyrotrack.io.tables import BATCH_ROWS, DAMAGE, Columns, open_table, without_empty_rows
+from gyrotrack.io.table.reading import BATCH_ROWS, DAMAGE, Columns, open_table, without_empty_rows
+from gyrotrack.io.table.shards import whole_or_shards
 
 _WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_index", "entry", "label")
 
@@ -19,7 +19,7 @@ _WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_inde
 def read_result(path: Path) -> pa.Table:
     """All of it. From text, ids come as integers and the other columns as floats."""
     tables = list(result_tables(path))
-    with blame(path, pa.ArrowException, ours=False):
+    with error_context(path, pa.ArrowException, ours=False):
         return pa.concat_tables(tables)
 
 
@@ -27,7 +27,7 @@ def result_tables(path: Path) -> Iterator[pa.Table]:
     """Its rows a batch at a time, or one empty table if there are none."""
     empty = True
     for file in whole_or_shards(path):
-        with blame(file, *DAMAGE):
+        with error_context(file, *DAMAGE):
             table = open_table(file, _WHOLE)
             types = {name: pa.int64() if name in _WHOLE else pa.float64() for name in table.columns if name}
             for batch in table.read(types, BATCH_ROWS):

@@ -6,16 +6,16 @@ from typing import Any
 _HOMES = {
     "Tagger": "tagger",
     "TaggerSettings": "settings",
-    "embed_files": "embedding",
-    "embed_jets": "embedding",
-    "export_onnx": "export",
-    "measure_delta": "delta",
-    "scan_geometries": "scan",
-    "score_files": "scoring",
-    "score_jets": "metrics",
+    "embed_files": "analysis.embedding",
+    "embed_jets": "analysis.embedding",
+    "export_onnx": "export.onnx_graph",
+    "measure_delta": "analysis.delta",
+    "scan_geometries": "scan.run",
+    "score_files": "analysis.scoring",
+    "score_jets": "analysis.metrics",
     "simulate_jets": "simulation.samples",
-    "tag_files": "tagging",
-    "train_tagger": "training",
+    "tag_files": "jobs",
+    "train_tagger": "training.train",
 }
 __all__ = list(_HOMES)
 

@@ -4,10 +4,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gyrotrack.core.settings import PRESETS
-from gyrotrack.jets.metrics import Figures
-from gyrotrack.jets.scoring import score_files
+from gyrotrack.jets.analysis.metrics import Figures
+from gyrotrack.jets.analysis.scoring import score_files
+from gyrotrack.jets.jobs import tag_files
 from gyrotrack.jets.tagger import Tagger
-from gyrotrack.jets.tagging import tag_files
 
 # What taggers read of `jets simulate --classes QCD,H4q,Tbqq --jets 100 --seed 7`, with its labels.
 DEMO_JETS = PRESETS / "jets" / "demo.parquet"

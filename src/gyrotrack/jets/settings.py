@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from gyrotrack.core.errors import blame
+from gyrotrack.core.errors import error_context
+from gyrotrack.core.schedule import Schedule
 from gyrotrack.core.settings import Settings, load_preset
 from gyrotrack.geometry import Signature
 from gyrotrack.jets.features import Inputs
-from gyrotrack.jets.network import Architecture
-from gyrotrack.training.loop import Schedule
+from gyrotrack.jets.networks.network import Architecture
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
@@ -73,7 +73,7 @@ class TaggerSettings(Settings, frozen=True):
             inputs=inputs if particles is None else replace(inputs, particles=particles),
             schedule=replace(base.schedule, **{k: v for k, v in changes.items() if v is not None}),
         )
-        with blame("settings", msgspec.ValidationError):
+        with error_context("settings", msgspec.ValidationError):
             return msgspec.convert(msgspec.to_builtins(chosen), cls)
 
     def shortened(self, factor: int) -> "TaggerSettings":

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.model_folders import load_model, save_model
 from gyrotrack.core.settings import Settings
-from gyrotrack.core.threads import use_threads
-from gyrotrack.io.jetclass import JetSource, jet_sources, particles_of
+from gyrotrack.io.jets import JetSource, jet_sources, particles_of
 from gyrotrack.jets.features import MOMENTA, Inputs
-from gyrotrack.jets.fused.blocks import Blocks
-from gyrotrack.jets.fused.featurise import Described, featurise
-from gyrotrack.jets.fused.model import fuse
-from gyrotrack.jets.models import build_network
-from gyrotrack.jets.network import Architecture
-from gyrotrack.training.folders import load_model, save_model
+from gyrotrack.jets.networks.fused.blocks import Blocks
+from gyrotrack.jets.networks.fused.featurise import Described, featurise
+from gyrotrack.jets.networks.fused.model import fuse
+from gyrotrack.jets.networks.models import build_network
+from gyrotrack.jets.networks.network import Architecture
+from gyrotrack.kernels.threads import use_threads
 
 WRONG_UNIT = 30  # jets this many times harder or softer than any in training are in MeV or TeV
 JETCLASS = ("QCD", "Hbb", "Hcc", "Hgg", "H4q", "Hqql", "Zqq", "Wqq", "Tbqq", "Tbl")
@@ -52,7 +52,7 @@ class Tagger:
     def load(cls, model: str | Path = "top") -> "Tagger":
         """A shipped tagger by name, or a model folder."""
         card, weights = load_model(model, "jets", Card)
-        with blame(model):
+        with error_context(model):
             return cls(card, weights)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:

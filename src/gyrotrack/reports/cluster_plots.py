@@ -7,11 +7,11 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
-from gyrotrack.clustering.cells import Cells
 from gyrotrack.clustering.evaluation import Evaluation
+from gyrotrack.clustering.graph.cells import Cells
 from gyrotrack.clustering.model import Card
 from gyrotrack.clustering.roc import auc, roc
-from gyrotrack.clustering.voxels import Links
+from gyrotrack.hypertrack.voxels import Links
 from gyrotrack.reports.style import literal
 
 History = Mapping[str, list[float]]

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gyrotrack.clustering.clusterer import Clusterer
-from gyrotrack.clustering.connectivity import edge_table
 from gyrotrack.clustering.evaluation import evaluate
+from gyrotrack.clustering.graph.connectivity import edge_table
 from gyrotrack.clustering.labelled import Labelled
-from gyrotrack.clustering.score import for_clusters, summarise
+from gyrotrack.hypertrack.score import for_clusters, summarise
 from gyrotrack.reports import cluster_plots as plots
 from gyrotrack.reports.page import report_folder
 from gyrotrack.reports.style import plot_style

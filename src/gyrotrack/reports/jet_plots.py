@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from gyrotrack.jets.delta import ClassDelta
-from gyrotrack.jets.embedding import Embedding
-from gyrotrack.jets.front import FLAT
-from gyrotrack.jets.scan_tables import CHANCE
-from gyrotrack.jets.sculpting import Sculpting
-from gyrotrack.jets.trials import Row
+from gyrotrack.jets.analysis.delta import ClassDelta
+from gyrotrack.jets.analysis.embedding import Embedding
+from gyrotrack.jets.analysis.sculpting import Sculpting
+from gyrotrack.jets.scan.pareto import FLAT
+from gyrotrack.jets.scan.tables import CHANCE
+from gyrotrack.jets.scan.trials import Row
 from gyrotrack.reports.style import COLOURS, literal
 
 CORNER_AXES = 4  # the paper's corner plots are of four dimensions

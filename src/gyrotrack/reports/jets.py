@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.jetclass import JetSource, jet_sources
-from gyrotrack.io.jetclass_labels import read_labels
+from gyrotrack.io.jet_labels import read_labels
+from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.jets.delta import describe_scaling, measure_delta
-from gyrotrack.jets.embedding import embed_particles
+from gyrotrack.jets.analysis.delta import describe_scaling, measure_delta
+from gyrotrack.jets.analysis.embedding import embed_particles
+from gyrotrack.jets.analysis.metrics import background_efficiency, background_of, roc_curve, score_jets
+from gyrotrack.jets.analysis.sculpting import Sculpting, measure_sculpting
 from gyrotrack.jets.features import Inputs
-from gyrotrack.jets.metrics import background_efficiency, background_of, roc_curve, score_jets
-from gyrotrack.jets.scan_tables import FRONT, ROC, SUMMARY, read_rows
-from gyrotrack.jets.sculpting import Sculpting, measure_sculpting
+from gyrotrack.jets.scan.tables import FRONT, ROC, SUMMARY, read_rows
+from gyrotrack.jets.scan.trials import ROC_EFFICIENCIES, Row
 from gyrotrack.jets.tagger import Tagger
-from gyrotrack.jets.trials import ROC_EFFICIENCIES, Row
 from gyrotrack.reports import jet_plots
 from gyrotrack.reports.page import PAGE, Page, report_folder
 from gyrotrack.reports.style import plot_style
@@ -60,7 +60,7 @@ def report_jets(
     sources = jet_sources(files, names) if files else []
     with report_folder(Path(output), "Jet tagging on product manifolds", overwrite) as page, plot_style():
         for scan in scans:
-            with blame(scan, KeyError, IndexError):
+            with error_context(scan, KeyError, IndexError):
                 summary = read_rows(scan / SUMMARY)
                 _add_scan(page, scan, summary)
             if files and not models:
@@ -132,7 +132,7 @@ def _add_taggers(
         classes, background = tagger.classes, background_of(tagger.classes)
         scores, mass = _scores_and_masses(tagger, sources)
         labels = np.concatenate([read_labels(source, classes) for source in sources])
-        with blame(name):
+        with error_context(name):
             rows.append({"model": name, **score_jets(scores, labels, classes)})
         labels[np.isnan(scores[:, 0])] = -1
         signals = set(labels[labels >= 0].tolist()) - {background} if background in labels else set()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gyrotrack.core.errors import GyrotrackError, blame, require_extra
+from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.events import NOISE
 from gyrotrack.tracking.tracker import Tracker
 
@@ -47,7 +47,7 @@ class TrackFinder(acts.examples.IAlgorithm):
     def execute(self, context: Any) -> Any:
         points, tracks = self._points(context.eventStore), acts.examples.ProtoTrackContainer()
         xyz = np.stack([points.x, points.y, points.z], 1) if points.size else np.empty((0, 3))
-        with self._alone, blame(f"event {context.eventNumber}"):
+        with self._alone, error_context(f"event {context.eventNumber}"):
             labels = self.tracker.find(xyz)
         index = acts.examples.IndexSourceLink.fromSourceLink
         for rows in _outwards(xyz, labels):

@@ -7,8 +7,8 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
-from gyrotrack.io.memory import as_array, as_points, column_names
-from gyrotrack.tracking.pool import MAX_HITS
+from gyrotrack.io.table.memory import as_array, as_points, column_names
+from gyrotrack.tracking.detector.hit_table import MAX_HITS
 
 
 def checked_hits(xyz: Any, extra: Any, extra_inputs: Sequence[str]) -> tuple[np.ndarray, np.ndarray | None]:

@@ -5,8 +5,8 @@ from tempfile import TemporaryDirectory
 
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import PRESETS
-from gyrotrack.tracking.files import find_tracks
-from gyrotrack.tracking.scoring import score_tracks
+from gyrotrack.tracking.evaluation.scoring import score_tracks
+from gyrotrack.tracking.jobs import find_tracks
 from gyrotrack.tracking.tracker import JOB, Tracker
 
 EVENT = PRESETS / JOB / "demo.parquet"  # pile-up 20, with labels; no shipped model was trained on it

@@ -1,4 +1,4 @@
-"""Helices in a solenoid, in arithmetic that vectorises: no formula here calls a transcendental function.
+"""Helices in a solenoid, in arithmetic that vectorises: no kernel here calls a transcendental function.
 
 Lengths are in mm. The curvature k is 1 / radius, positive for a turn to the left as seen from +z.
 """
@@ -7,43 +7,43 @@ import math
 
 import numpy as np
 
-from gyrotrack.core.kernels import Array, formula
+from gyrotrack.kernels.launch import Array, kernel
 
 X, Y, Z, R, PHI = range(5)  # the rows of a table of hits
 TINY = np.float32(1e-3)  # keeps coincident hits from dividing by zero
 
 
-@formula
+@kernel
 def position(hits: Array, hit: int) -> tuple[float, float, float, float]:
     """x, y, z and r."""
     i = np.uint32(hit)
     return hits[X, i], hits[Y, i], hits[Z, i], hits[R, i]
 
 
-@formula
+@kernel
 def hit_or_beam(hits: Array, hit: int) -> tuple[float, float]:
     """x and y of a hit, or of the beam line for -1."""
     x, y, _, _ = position(hits, max(hit, 0))
     return x * np.float32(hit >= 0), y * np.float32(hit >= 0)
 
 
-@formula
+@kernel
 def sign(x: float) -> float:
     return -1.0 if x < 0.0 else 1.0
 
 
-@formula
+@kernel
 def length(x: float, y: float) -> float:
     return math.sqrt(x * x + y * y + TINY * TINY)
 
 
-@formula
+@kernel
 def rough_log(x: float) -> np.float32:
     """log2 of x > 0, linear between powers of two: the float's bits read as an integer. Enough for a feature."""
     return np.float32(np.float32(x).view(np.int32)) * 1.1920929e-07 - 127.0
 
 
-@formula
+@kernel
 def rough_exp(x: float) -> float:
     """(1 + x / 16) ** 16, which lets a network's output span decades."""
     y = 1.0 + 0.0625 * x
@@ -53,27 +53,27 @@ def rough_exp(x: float) -> float:
     return y * y
 
 
-@formula
+@kernel
 def squash(x: float, knee: float) -> float:
     """Linear below `knee` and logarithmic above, keeping the sign."""
     return math.copysign(rough_log(1.0 + abs(x) * (1.0 / knee)), x)
 
 
-@formula
+@kernel
 def arc(chord: float, k: float) -> float:
     """The length of the arc over a chord: the series of asin, with a last term that holds up to a half turn."""
     u = min(0.25 * k * k * chord * chord, 1.0)
     return chord * (1.0 + u * (0.16667 + u * (0.075 + u * u * 0.2)))
 
 
-@formula
+@kernel
 def atan_ratio(x: float) -> float:
     """atan(x) / x, as a Padé approximant that is good to 1e-5 at x = 0.5 and 1e-3 at x = 1."""
     u = x * x
     return (105.0 + 55.0 * u) / (105.0 + u * (90.0 + 9.0 * u))
 
 
-@formula
+@kernel
 def curvature(ux: float, uy: float, vx: float, vy: float) -> float:
     """Of the circle through a point, that point plus u, and that point plus v, in this order."""
     wx, wy = vx - ux, vy - uy
@@ -81,7 +81,7 @@ def curvature(ux: float, uy: float, vx: float, vy: float) -> float:
     return 2.0 * (ux * vy - uy * vx) / math.sqrt(squares + TINY)
 
 
-@formula
+@kernel
 def from_beam(hits: Array, a: int, b: int) -> tuple[float, float, float, float, float]:
     """The helix from the beam line through two hits: k, the chord, the arc, Δz, and z at the beam line."""
     xa, ya, za, ra = position(hits, a)
@@ -92,7 +92,7 @@ def from_beam(hits: Array, a: int, b: int) -> tuple[float, float, float, float, 
     return k, chord, s, zb - za, za - (zb - za) * arc(ra, k) / s
 
 
-@formula
+@kernel
 def through(hits: Array, a: int, b: int, c: int) -> tuple[float, float, float, float]:
     """The helix from a to b: k, its direction at a, and dz/ds. c is after both, before both, or the beam."""
     xa, ya, za, _ = position(hits, a)
@@ -106,13 +106,13 @@ def through(hits: Array, a: int, b: int, c: int) -> tuple[float, float, float, f
     return k, tx, ty, (zb - za) / arc(chord, k)
 
 
-@formula
+@kernel
 def impact(x: float, y: float, tx: float, ty: float, k: float) -> float:
     """By how much the helix that passes (x, y) along (tx, ty) misses the beam line, to first order."""
     return 0.5 * k * (x * x + y * y) + y * tx - x * ty
 
 
-@formula
+@kernel
 def cross_layer(point: tuple, helix: tuple, barrel: bool, place: float) -> tuple:
     """Where a helix from `point` next to or last met the cylinder r = `place`, or the plane z = `place`.
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gyrotrack.clustering.score import overlaps
 from gyrotrack.core.events import NOISE, rows_of
-from gyrotrack.io.tables import Columns
-from gyrotrack.tracking.fit import PARAMETERS, true_perigee
+from gyrotrack.hypertrack.score import overlaps
+from gyrotrack.io.table.reading import Columns
+from gyrotrack.tracking.fit.fitter import PARAMETERS, true_perigee
 
 CORE = (15.866, 84.134)  # the percentiles at ±1σ of a Gaussian
 # Charged jets: the usual cone and threshold. Within these distances, b hadrons' daughters still count.

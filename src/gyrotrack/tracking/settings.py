@@ -4,10 +4,10 @@ from typing import Annotated
 
 import msgspec
 
-from gyrotrack.clustering.set_transformer import SetTransformerSettings
+from gyrotrack.core.schedule import Schedule
 from gyrotrack.core.settings import Settings
-from gyrotrack.tracking.gnn import GNNSettings
-from gyrotrack.training.loop import Schedule
+from gyrotrack.nn.set_transformer import SetTransformerSettings
+from gyrotrack.tracking.finding.gnn import GNNSettings
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]

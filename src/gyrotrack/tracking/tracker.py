@@ -8,22 +8,22 @@ import msgspec
 import numpy as np
 import torch
 
-from gyrotrack.clustering.assignment import assign, merge
 from gyrotrack.core.devices import pick_device
-from gyrotrack.core.errors import GyrotrackError, blame, require_extra
+from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.events import NOISE
-from gyrotrack.core.kernels import has_cuda_kernels
-from gyrotrack.core.segments import where
-from gyrotrack.core.threads import use_threads
+from gyrotrack.core.model_folders import load_model, save_model
+from gyrotrack.hypertrack.assignment import assign, merge
+from gyrotrack.kernels.launch import has_cuda_kernels
+from gyrotrack.kernels.segments import where
+from gyrotrack.kernels.threads import use_threads
 from gyrotrack.tracking.arguments import checked_hits, checked_labels
-from gyrotrack.tracking.courses import Courses, trace_courses
-from gyrotrack.tracking.detector import Detector
-from gyrotrack.tracking.fit import Fitter
-from gyrotrack.tracking.pool import POINT, Pool, distinct_points
-from gyrotrack.tracking.rounds import Round, Verdicts
+from gyrotrack.tracking.detector.description import Detector
+from gyrotrack.tracking.detector.hit_table import POINT, HitTable, distinct_points
+from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
+from gyrotrack.tracking.fit.fitter import Fitter
+from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
 from gyrotrack.tracking.settings import AssignmentSettings, TrackerSettings
 from gyrotrack.tracking.weights import from_tensors, to_tensors
-from gyrotrack.training.folders import load_model, save_model
 
 JOB = "tracks"
 MIN_TRACK_HITS = 3
@@ -59,7 +59,9 @@ class Tracker:
         """A shipped model (`fast`, `accurate`, `thorough`) or a folder. `threads` defaults to all allowed cores."""
         card, tensors = load_model(model, JOB, Card)
         place = tracking_device(device)
-        with blame(f"{model}: its weights do not fit its settings", TypeError, KeyError, RuntimeError):
+        with error_context(
+            f"{model}: its weights do not fit its settings", TypeError, KeyError, RuntimeError
+        ):
             parts = from_tensors(tensors, card.settings, len(card.inputs) - len(POSITION), place)
         return cls(card, *parts, threads)
 
@@ -103,16 +105,16 @@ class Tracker:
             return np.full(len(xyz), NOISE), np.zeros(len(xyz), np.float32)
         # Torch gets one thread: its idle ones would spin on the cores that our loops need.
         with torch.no_grad(), use_threads(self.threads, torch_count=1):
-            pool = self.detector.pool(points, point, extra)
+            hit_table = self.detector.hit_table(points, point, extra)
             for stage in self.rounds:
-                pool, verdicts = stage(pool)
-                own = torch.cat([torch.tensor([NOISE], dtype=torch.int32), pool.tags[POINT].cpu()])
+                hit_table, verdicts = stage(hit_table)
+                own = torch.cat([torch.tensor([NOISE], dtype=torch.int32), hit_table.tags[POINT].cpu()])
                 found.append(
                     verdicts.candidates._replace(point=own.index_select(0, verdicts.candidates.point + 1))
                 )
                 if stage is not self.rounds[-1]:
-                    pool = unsettled(pool, verdicts, cuts)
-                if pool.size < MIN_TRACK_HITS:
+                    hit_table = unsettled(hit_table, verdicts, cuts)
+                if hit_table.size < MIN_TRACK_HITS:
                     break
             labels, chances = assign(len(points), merge(found), cuts.member, cuts.real, MIN_TRACK_HITS)
         track = labels.numpy()[point]
@@ -122,31 +124,31 @@ class Tracker:
         return track, chances.numpy()[point] * (track != NOISE)
 
     def fit(self, xyz: Any, labels: Any) -> dict[str, np.ndarray]:
-        """A row for each label from 0 up, in rising order: the columns of `gyrotrack.tracking.fit.COLUMNS`."""
+        """A row for each label from 0 up, in rising order: the columns of `gyrotrack.tracking.fit.fitter.COLUMNS`."""
         return self._fit(self.require_fit(), xyz, labels)
 
     def _fit(self, fitter: Fitter, xyz: Any, labels: Any) -> dict[str, np.ndarray]:
         with torch.no_grad(), use_threads(self.threads, torch_count=1):
-            names, pool, courses = self.courses(xyz, labels)
-            return {"track_id": names} | fitter(pool, courses)
+            names, hit_table, ordered_hits = self.ordered_hits(xyz, labels)
+            return {"track_id": names} | fitter(hit_table, ordered_hits)
 
-    def courses(self, xyz: Any, labels: Any) -> tuple[np.ndarray, Pool, Courses]:
+    def ordered_hits(self, xyz: Any, labels: Any) -> tuple[np.ndarray, HitTable, OrderedHits]:
         """The labels that are in use, and their hits as the fit takes them."""
         xyz = checked_hits(xyz, None, ())[0]
         names, track = checked_labels(labels, len(xyz))
         placed = self.detector.place(np.ascontiguousarray(xyz.clip(-1e9, 1e9), np.float32))
-        pool = Pool(placed.hits.cpu(), placed.tags.cpu())
-        own = torch.from_numpy(track).int().index_select(0, pool.tags[POINT])
-        return names, pool, trace_courses(pool, own, len(names))
+        hit_table = HitTable(placed.hits.cpu(), placed.tags.cpu())
+        own = torch.from_numpy(track).int().index_select(0, hit_table.tags[POINT])
+        return names, hit_table, order_hits(hit_table, own, len(names))
 
 
-def unsettled(pool: Pool, verdicts: Verdicts, cuts: AssignmentSettings) -> Pool:
+def unsettled(hit_table: HitTable, verdicts: ScoredCandidates, cuts: AssignmentSettings) -> HitTable:
     """What the next round searches. Only whole tracks leave: a tight round would otherwise cut tracks for good."""
     whole = verdicts.candidates._replace(
         real=verdicts.candidates.real * (verdicts.whole > cuts.settled_whole)
     )
-    labels, _ = assign(pool.size, whole, cuts.settled_member, cuts.settled_real, MIN_TRACK_HITS)
-    return pool.take(where(labels == NOISE).to(pool.hits.device))
+    labels, _ = assign(hit_table.size, whole, cuts.settled_member, cuts.settled_real, MIN_TRACK_HITS)
+    return hit_table.take(where(labels == NOISE).to(hit_table.hits.device))
 
 
 def tracking_device(name: str) -> torch.device:

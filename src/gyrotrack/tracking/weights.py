@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from gyrotrack.clustering.voxels import Links
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.tracking.detector import Detector
-from gyrotrack.tracking.fit import Fitter
-from gyrotrack.tracking.layers import SITES, Layers
-from gyrotrack.tracking.rounds import Round
+from gyrotrack.hypertrack.voxels import Links
+from gyrotrack.tracking.detector.description import Detector
+from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
+from gyrotrack.tracking.finding.rounds import Round
+from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.settings import TrackerSettings
 
 
@@ -36,7 +36,9 @@ def from_tensors(
 
     def part(prefix: str) -> dict[str, Tensor]:
         return {
-            name.removeprefix(prefix): (t if t.is_floating_point() else t.int()).to(device)
+            name.removeprefix(prefix).replace("judges.", "scorers."): (
+                t if t.is_floating_point() else t.int()
+            ).to(device)
             for name, t in tensors.items()
             if name.startswith(prefix)
         }
@@ -72,7 +74,7 @@ def _check_voxels(stage: Round) -> None:
     """Compiled loops do not check bounds, so a damaged model must not reach them."""
     links, cells = stage.links, len(stage.links.starts) - 1
     sound = (
-        stage.cells.shape == (len(stage.layers.place) * SITES,)
+        stage.cells.shape == (len(stage.layers.place) * BINS_PER_LAYER,)
         and all(((ids >= 0) & (ids < cells)).all() for ids in (stage.cells, links.target))
         and links.starts[0] == 0
         and (links.starts.diff() >= 0).all()

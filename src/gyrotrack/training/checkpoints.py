@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.atomic import atomic
-from gyrotrack.training.team import is_leader, size
+from gyrotrack.core.ranks import is_rank_zero, world_size
 
 
 def digest(arrays: Iterable[np.ndarray | None]) -> str:
@@ -28,7 +28,9 @@ class Workspace:
 
     def __init__(self, destination: Path, job: object) -> None:
         destination = destination.resolve()
-        name = hashlib.sha256(msgspec.json.encode(job if size() == 1 else (job, size()))).hexdigest()[:16]
+        name = hashlib.sha256(
+            msgspec.json.encode(job if world_size() == 1 else (job, world_size()))
+        ).hexdigest()[:16]
         self.folder = destination.with_name(f"{destination.name}.unfinished") / name
 
     def checkpoint(self, name: str) -> Path:
@@ -36,7 +38,7 @@ class Workspace:
 
     def discard(self) -> None:
         """Call once the destination is written."""
-        if not is_leader():
+        if not is_rank_zero():
             return
         shutil.rmtree(self.folder, ignore_errors=True)
         if self.folder.parent.is_dir() and not any(self.folder.parent.iterdir()):

@@ -1,43 +1,27 @@
 """The one training loop."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, cast
 
-import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.settings import Settings
+from gyrotrack.core.ranks import is_rank_zero, world_size
+from gyrotrack.core.schedule import Schedule
 from gyrotrack.training.checkpoints import load_checkpoint, save_checkpoint
-from gyrotrack.training.team import fabric_for, is_leader, size
+from gyrotrack.training.distributed import fabric_for
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 CHECKPOINT_SECONDS = 20.0  # the most work that a kill can cost
-WARM_UP = 0.05  # share of the steps over which the learning rate rises
 STEPS_BEFORE_CAPTURE = 3  # compilation and the optimiser's first allocations must be over by then
-
-
-class Schedule(Settings, frozen=True):
-    """How long and how fast one network learns."""
-
-    steps: Annotated[int, msgspec.Meta(ge=1)] = 1500
-    batch: Annotated[int, msgspec.Meta(ge=1)] = 4096
-    learning_rate: Annotated[float, msgspec.Meta(gt=0)] = 1e-2
-    weight_decay: Annotated[float, msgspec.Meta(ge=0)] = 1e-3
-
-    def rate(self, step: int) -> float:
-        """A linear warm-up, then half a cosine down to zero."""
-        done = (step + 1) / (self.steps + 1)
-        return self.learning_rate * min(done / WARM_UP, 0.5 + 0.5 * math.cos(math.pi * done))
 
 
 @contextmanager
@@ -77,7 +61,7 @@ def fit(
     """
     parameters = list(model.parameters())
     device = parameters[0].device
-    fabric, team = fabric_for(device), size()
+    fabric, team = fabric_for(device), world_size()
     optimizer = optimizer or torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
     first = load_checkpoint(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else 0
     generator, saved_at = torch.Generator(device), time.monotonic()
@@ -106,7 +90,7 @@ def fit(
             if draw:
                 draw(step, generator)
             value = advance(step)
-            if is_leader() and (turn == steps[-1] or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
+            if is_rank_zero() and (turn == steps[-1] or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 if not value.isfinite().any():
                     raise GyrotrackError(
                         f"{label}: the loss is {value.sum().item()}; lower the learning rate"
@@ -120,7 +104,7 @@ def _in_step(
     fabric: "Fabric", model: nn.Module, steps: range, progress: Progress, label: str
 ) -> Iterator[int]:
     """The leader's steps in every process. All start from its weights, and have its buffers at each step."""
-    coming = iter(progress.track(steps, label) if is_leader() else ())
+    coming = iter(progress.track(steps, label) if is_rank_zero() else ())
     shared = dict(model.state_dict())
     fabric.barrier()  # all have read the checkpoint before the leader can write the next
     while True:

@@ -6,11 +6,11 @@ import torch
 from toy_detector import RADII_MM, toy_event
 
 from gyrotrack import GyrotrackError, Tracker, adapt_tracker, train_tracker
-from gyrotrack.clustering.score import tally
-from gyrotrack.clustering.voxels import Links
 from gyrotrack.core.events import Hits
+from gyrotrack.hypertrack.score import tally
+from gyrotrack.hypertrack.voxels import Links
 from gyrotrack.io.hits import read_hits
-from gyrotrack.io.tables import write_table
+from gyrotrack.io.table.reading import write_table
 from gyrotrack.tracking.adaptation import adapt
 from gyrotrack.tracking.adaptation.check import Check
 from gyrotrack.tracking.adaptation.labelling import model_labelled

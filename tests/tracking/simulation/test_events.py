@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from gyrotrack.core.events import rows_of
-from gyrotrack.io.tables import read_table
-from gyrotrack.tracking.simulation.events import Conditions, simulate_event
+from gyrotrack.io.table.reading import read_table
 from gyrotrack.tracking.simulation.field import COIL_LENGTH_MM, COIL_RADIUS_MM, solenoid_field
+from gyrotrack.tracking.simulation.samples import Conditions, simulate_event
 from gyrotrack.tracking.simulation.weights import hit_weights
 
 

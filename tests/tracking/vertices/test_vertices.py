@@ -5,10 +5,10 @@ from toy_clouds import same_partition
 
 from gyrotrack import GyrotrackError
 from gyrotrack.core.settings import PRESETS
-from gyrotrack.io.tables import read_table, write_table
+from gyrotrack.io.table.reading import read_table, write_table
 from gyrotrack.tracking.demo import EVENT
-from gyrotrack.tracking.fit import true_perigee
-from gyrotrack.tracking.learning import vertices as learning
+from gyrotrack.tracking.fit.fitter import true_perigee
+from gyrotrack.tracking.training import vertices as learning
 from gyrotrack.tracking.vertices import fit
 from gyrotrack.tracking.vertices.score import KINDS, classify
 from gyrotrack.tracking.vertices.vertexer import Vertexer

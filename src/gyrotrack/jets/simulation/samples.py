@@ -15,7 +15,7 @@ from gyrotrack.core.devices import allowed_cores
 from gyrotrack.core.errors import GyrotrackError, require_extra
 from gyrotrack.core.processes import map_processes
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.writers import Append, gathering
+from gyrotrack.io.table.writers import Append, gathering
 from gyrotrack.jets.simulation.collisions import PROCESSES, Collider
 from gyrotrack.jets.simulation.detector import detect
 from gyrotrack.jets.simulation.reconstruction import find_jets

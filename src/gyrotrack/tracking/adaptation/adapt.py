@@ -9,23 +9,23 @@ import numpy as np
 import torch
 from msgspec import structs
 
-from gyrotrack.core.errors import GyrotrackError, blame
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import Hits
+from gyrotrack.core.model_folders import check_destination
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.threads import use_threads
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import COLUMNS, read_hits
 from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.kernels.threads import use_threads
 from gyrotrack.tracking.adaptation.alignment import realigned
 from gyrotrack.tracking.adaptation.check import Check
 from gyrotrack.tracking.adaptation.self_training import loosened, retrained
-from gyrotrack.tracking.learning.fit import MIN_TESLA, usual_curvature
-from gyrotrack.tracking.learning.lesson import Lesson, NothingToLearn
 from gyrotrack.tracking.settings import TrainingSettings
 from gyrotrack.tracking.tracker import Tracker
+from gyrotrack.tracking.training.context import Lesson, NothingToLearn
+from gyrotrack.tracking.training.fit import MIN_TESLA, usual_curvature
 from gyrotrack.tracking.weights import to_tensors
 from gyrotrack.training.checkpoints import Workspace, digest
-from gyrotrack.training.folders import check_destination
 
 ALIGNMENTS, TRAININGS = 4, 2  # at most; each starts from the tracks that the last one let be found
 MOST_HITS = 4_000_000  # of the events that are read: about 32 at pile-up 200
@@ -68,7 +68,7 @@ def adapt_tracker(
     workspace = Workspace(folder, (tracker.card, seed, field_tesla, device, digest(given)))
     lesson = Lesson("adapting", (), _gentler(tracker.card.settings.training), seed, workspace, progress)
 
-    with torch.no_grad(), use_threads(threads), blame(", ".join(map(str, paths[:3]))):
+    with torch.no_grad(), use_threads(threads), error_context(", ".join(map(str, paths[:3]))):
         if tracker.fitter and field_tesla is not None:
             tracker.fitter.tesla.fill_(field_tesla)
         search, events = _Search(tracker, Check(tracker, events[:held], rng), lesson), events[held:]
@@ -143,7 +143,7 @@ def _compare_bending(tracker: Tracker, events: Sequence[Hits], field_given: bool
     """Hits alone cannot measure a field, and a fit in the wrong one would give wrong momenta without a sign."""
     if not tracker.fitter:
         return
-    now = usual_curvature([tracker.courses(h.xyz, tracker.find(h.xyz, h.extra))[2] for h in events])
+    now = usual_curvature([tracker.ordered_hits(h.xyz, tracker.find(h.xyz, h.extra))[2] for h in events])
     change = now / float(tracker.fitter.usual_curvature) - 1
     if field_given and math.isfinite(now):
         tracker.fitter.usual_curvature.fill_(now)

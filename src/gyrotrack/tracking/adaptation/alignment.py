@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.events import Hits
-from gyrotrack.tracking.fit import Fitter
-from gyrotrack.tracking.kalman import SIGMA_U, SIGMA_V
-from gyrotrack.tracking.layers import SITES
-from gyrotrack.tracking.learning.lesson import Lesson, NothingToLearn, draw
-from gyrotrack.tracking.learning.likelihood import Padded, sound_tracks, surprise
+from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
+from gyrotrack.tracking.fit.fitter import Fitter
+from gyrotrack.tracking.fit.kalman import SIGMA_U, SIGMA_V
 from gyrotrack.tracking.tracker import Tracker
+from gyrotrack.tracking.training.context import Lesson, NothingToLearn, draw
+from gyrotrack.tracking.training.likelihood import Padded, sound_tracks, surprise
 
 FEWEST_HITS = 5  # shorter tracks say little, and more of them are fakes
 SHIFT_STEP_MM = 0.4  # for a unit of its parameter, so that one learning rate suits it and the logarithms
@@ -27,9 +27,13 @@ def realigned(tracker: Tracker, events: Sequence[Hits], lesson: Lesson, move_lay
     fitter = copy.deepcopy(tracker.fitter) or Fitter(tracker.detector.layers)
     parts = []
     for hits in lesson.progress.track(events, f"{lesson.name}: finding tracks"):
-        _, pool, courses = tracker.courses(hits.xyz, tracker.find(hits.xyz, hits.extra))
+        _, hit_table, ordered_hits = tracker.ordered_hits(hits.xyz, tracker.find(hits.xyz, hits.extra))
         parts.append(
-            Padded.of(pool, courses, sound_tracks(fitter, pool, courses, courses.sizes >= FEWEST_HITS))
+            Padded.of(
+                hit_table,
+                ordered_hits,
+                sound_tracks(fitter, hit_table, ordered_hits, ordered_hits.sizes >= FEWEST_HITS),
+            )
         )
     tracks, schedule = Padded(*map(torch.cat, zip(*parts, strict=True))), lesson.settings.detector
     if not len(tracks.xyz):
@@ -42,7 +46,7 @@ def realigned(tracker: Tracker, events: Sequence[Hits], lesson: Lesson, move_lay
         blur = BLUR_MM * move_layers * max(1 - 2 * step / schedule.steps, 0) ** 2
         field, errors, material = places.tensor_split([SIGMA_U, SIGMA_V + 1], 1)
         places = torch.cat([field.detach(), (errors**2 + blur**2).sqrt(), material], 1)
-        moved = batch._replace(xyz=batch.xyz - step_mm * moves[batch.site // SITES])
+        moved = batch._replace(xyz=batch.xyz - step_mm * moves[batch.site // BINS_PER_LAYER])
         of_hits, values, covariance = surprise(fitter, places, moved)
         of_beam = torch.log1p(values[:, 0] ** 2 / (covariance[:, 0, 0].detach() + BEAM_MM**2) / 4)
         return (of_hits + move_layers * of_beam).nanmean() + SHIFT_PENALTY * (step_mm * moves).square().sum()

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.core.events import Hits, Truth
-from gyrotrack.core.kernels import on_host
-from gyrotrack.core.segments import spans
+from gyrotrack.kernels.launch import on_host
+from gyrotrack.kernels.segments import spans
 from gyrotrack.tracking.adaptation.check import turned
-from gyrotrack.tracking.pool import POINT
+from gyrotrack.tracking.detector.hit_table import POINT
 from gyrotrack.tracking.tracker import Tracker
 
 EVENTS = 8  # fewer are used again, with their tracks turned against each other
@@ -59,15 +59,22 @@ def model_labelled(teacher: Tracker, events: Sequence[Hits], seed: int) -> Itera
 
 def _sort(teacher: Tracker, hits: Hits) -> Sorted:
     labels, chance = teacher.find_with_probability(hits.xyz, hits.extra)
-    _, pool, courses = teacher.courses(hits.xyz, labels)
-    slots = spans(courses.starts[:-1], courses.sizes)[0]
+    _, hit_table, ordered_hits = teacher.ordered_hits(hits.xyz, labels)
+    slots = spans(ordered_hits.starts[:-1], ordered_hits.sizes)[0]
     point, placed, sizes, starts, rows, slots = on_host(
-        (pool.tags[POINT], pool.hits[:3], courses.sizes, courses.starts, courses.rows[slots], slots)
+        (
+            hit_table.tags[POINT],
+            hit_table.hits[:3],
+            ordered_hits.sizes,
+            ordered_hits.starts,
+            ordered_hits.rows[slots],
+            slots,
+        )
     )
     sure = (np.bincount(labels + 1, chance, 1)[1:] > CONFIDENT * sizes) & (sizes >= FEWEST_HITS)
     xyz, (track, rank) = hits.xyz.copy(), np.zeros((2, len(labels)), np.int64)
     xyz[point], own = placed.T, labels[point[rows]]
     track[point[rows]], rank[point[rows]] = (own + 1) * sure[own], slots - starts[own]
-    bend, worth = np.abs(on_host(courses.helix)[sure, 0]) + 1e-12, np.zeros(len(sure) + 1)
+    bend, worth = np.abs(on_host(ordered_hits.helix)[sure, 0]) + 1e-12, np.zeros(len(sure) + 1)
     worth[1:][sure] = np.clip(np.median(bend) / bend, 1, STIFF_WORTH) if sure.any() else 0
     return Sorted(replace(hits, xyz=xyz), track, rank, worth)

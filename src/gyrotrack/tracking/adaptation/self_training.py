@@ -8,16 +8,16 @@ from dataclasses import replace
 import torch
 from msgspec import structs
 
-from gyrotrack.clustering.voxels import Links
 from gyrotrack.core.events import Hits
-from gyrotrack.core.segments import owners, starts_of
+from gyrotrack.hypertrack.voxels import Links
+from gyrotrack.kernels.segments import owners, starts_of
 from gyrotrack.tracking.adaptation.labelling import model_labelled
-from gyrotrack.tracking.learning.labelled import Labelled
-from gyrotrack.tracking.learning.lesson import Lesson, NothingToLearn
-from gyrotrack.tracking.learning.rounds import after, teach_round
-from gyrotrack.tracking.learning.voxels import link_rings
-from gyrotrack.tracking.rounds import Round
+from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.tracker import Tracker
+from gyrotrack.tracking.training.context import Lesson, NothingToLearn
+from gyrotrack.tracking.training.labelled import Labelled
+from gyrotrack.tracking.training.rounds import after, teach_round
+from gyrotrack.tracking.training.voxels import link_rings
 
 MEMBER = 0.15  # the teacher keeps hits that are this likely, to see what the tracker misses
 OLD_SHARE = 0.3  # of each weight stays, or the rare tracks that no label shows would be forgotten
@@ -56,10 +56,10 @@ def loosened(tracker: Tracker) -> Tracker:
     """The same weights at lower prices, with a trial and a round more: harder tracks take more time."""
     rounds, cuts = [_cheaper(stage) for stage in tracker.rounds], tracker.card.settings.assignment
     for stage in rounds:
-        stage.judges.append(copy.deepcopy(stage.judges[-1]))
+        stage.scorers.append(copy.deepcopy(stage.scorers[-1]))
         width = ROAD_FACTOR * stage.settings.road_width
         stage.settings = structs.replace(
-            stage.settings, road_width=width, trials=len(stage.judges), retry_below=1.0
+            stage.settings, road_width=width, trials=len(stage.scorers), retry_below=1.0
         )
     whole, member = max(SETTLED, cuts.settled_whole), max(SETTLED, cuts.settled_member)
     return _with(tracker, [*rounds, _cheaper(rounds[-1])], settled_whole=whole, settled_member=member)

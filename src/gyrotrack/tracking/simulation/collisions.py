@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gyrotrack.io.tables import Columns
+from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.simulation.particles import KINEMATICS, pack_id, select, vectors
 
 BEAM_WIDTH_MM = 0.015

@@ -12,7 +12,7 @@ import acts.examples.json
 import acts.json
 import numpy as np
 
-from gyrotrack.io.tables import Columns, read_table, write_table
+from gyrotrack.io.table.reading import Columns, read_table, write_table
 from gyrotrack.tracking.simulation.field import CENTRAL_FIELD_T, solenoid_field
 from gyrotrack.tracking.simulation.particles import ID_FIELDS, KINEMATICS, pack_id, select, unpack_id
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gyrotrack.core.events import rows_of
-from gyrotrack.io.tables import Columns
+from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.simulation.particles import pack_id, select, vectors
 
 # Tuned to the number of hits per particle in the public TrackML events.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gyrotrack.io.acts import ID_FIELDS
-from gyrotrack.io.tables import Columns
+from gyrotrack.io.formats.acts import ID_FIELDS
+from gyrotrack.io.table.reading import Columns
 
 KINEMATICS = ("vx", "vy", "vz", "px", "py", "pz", "m", "q")
 

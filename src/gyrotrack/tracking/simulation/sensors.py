@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gyrotrack.io.tables import Columns
+from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.simulation.particles import select, vectors
 
 # By volume: resolutions along u and v, measured as hit minus truth in the public TrackML events, and the

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gyrotrack.core.events import NOISE
-from gyrotrack.io.tables import Columns
+from gyrotrack.io.table.reading import Columns
 
 FREEDOM = 8.0  # of the Student's t that stands for a track's errors, so that an outlier pulls little
 STEPS = 4

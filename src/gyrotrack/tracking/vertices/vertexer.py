@@ -9,8 +9,8 @@ import numpy as np
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
-from gyrotrack.io.memory import as_points, column_names
-from gyrotrack.io.tables import Columns
+from gyrotrack.io.table.memory import as_points, column_names
+from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.vertices.fit import attach, fit_positions
 
 MODEL = "collisions"  # the shipped clustering model, and its preset

@@ -1,0 +1,39 @@
+"""Where a job runs. This module is light, since `--help` imports it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.io.table.shards import Shard
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Over `workers` local processes or the Dask cluster at `scheduler`, and all of the job or one `shard`."""
+
+    workers: int | None = None
+    shard: Shard | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers and self.scheduler:
+            raise GyrotrackError("give --workers or --scheduler, not both")
+
+    def share(self, tasks: Sequence[T]) -> Sequence[T]:
+        """The tasks that fall to this run."""
+        return self.shard.of(tasks) if self.shard else tasks
+
+    def on(self, cores: int | None) -> "Execution":
+        """For work that uses a core for each process."""
+        return self if self.workers or self.scheduler else Execution(cores, self.shard)
+
+    def file(self, output: Path) -> Path:
+        """Where this run's share of `output` goes."""
+        return self.shard.file(output) if self.shard else output
+
+
+HERE = Execution()

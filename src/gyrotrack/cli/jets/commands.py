@@ -1,0 +1,148 @@
+"""`gyrotrack jets ...`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gyrotrack.cli.display import Bars, say, show
+from gyrotrack.cli.jets.files import simulate, tag
+from gyrotrack.cli.jets.options import (
+    Classes,
+    Data,
+    Efficiency,
+    Folder,
+    Model,
+    ParticleId,
+    Particles,
+    Preset,
+    show_table,
+)
+from gyrotrack.cli.jets.training import scan, train
+from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped, listed
+from gyrotrack.io.names import AS_GIVEN, Names
+
+app = typer.Typer(help="Tag jets, and find the geometry that suits them.", no_args_is_help=True)
+
+app.command()(tag)
+
+
+@app.command()
+@grouped
+def score(
+    truth: Data,
+    result: Annotated[Path, typer.Argument(help="What `jets tag` wrote for these jets.")],
+    efficiency: Efficiency = None,
+    names: Names = AS_GIVEN,
+    as_json: AsJson = False,
+) -> None:
+    """Measure accuracy, AUC and rejection against the labels."""
+    from gyrotrack.io.jets import jet_sources
+    from gyrotrack.jets.analysis.metrics import EFFICIENCIES
+    from gyrotrack.jets.analysis.scoring import score_files
+
+    show(score_files(jet_sources(truth, names), result, efficiency or EFFICIENCIES), as_json)
+
+
+app.command()(train)
+app.command()(scan)
+
+
+@app.command()
+@grouped
+def delta(
+    data: Data,
+    classes: Classes = None,
+    jets: Annotated[int, typer.Option(min=2, help="The most to measure of each class.")] = 10_000,
+    preset: Preset = "default",
+    particles: Particles = None,
+    particle_id: ParticleId = False,
+    names: Names = AS_GIVEN,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Measure how tree-like each class is, by Gromov's δ."""
+    from dataclasses import asdict
+
+    from gyrotrack.io.jets import jet_sources
+    from gyrotrack.jets.analysis.delta import describe_scaling, measure_delta
+    from gyrotrack.jets.settings import TaggerSettings
+
+    inputs = TaggerSettings.choose(preset, particles=particles, particle_id=particle_id).inputs
+    rows = list(
+        map(
+            asdict,
+            measure_delta(
+                jet_sources(data, names), listed(classes), inputs, jets=jets, seed=seed, progress=Bars()
+            ),
+        )
+    )
+    say(f"δ of {describe_scaling(inputs)}")
+    if as_json:
+        print(json.dumps({row.pop("name"): row for row in rows}))
+    else:
+        show_table(rows, list(rows[0]))
+
+
+@app.command()
+@grouped
+def report(
+    inputs: Annotated[list[Path], typer.Argument(help="A scan's folder, labelled jets, or both.")],
+    output: Folder,
+    model: Annotated[
+        list[str] | None, typer.Option(help="A tagger to apply to the jets; repeatable.")
+    ] = None,
+    names: Names = AS_GIVEN,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write an HTML page, with its plots also as files."""
+    from gyrotrack.reports.jets import report_jets
+
+    say(
+        f"wrote {report_jets(inputs, output, model or (), names=names, overwrite=overwrite, progress=Bars())}"
+    )
+
+
+@app.command()
+@grouped
+def embed(
+    inputs: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet file.")],
+    model: Model = "top",
+    tangent: Annotated[
+        bool, typer.Option("--tangent", help="Write vectors at the origin, not points.")
+    ] = False,
+    names: Names = AS_GIVEN,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write where a tagger puts each jet and each of its particles."""
+    from gyrotrack.io.jets import jet_sources
+    from gyrotrack.jets.analysis.embedding import embed_files
+    from gyrotrack.jets.tagger import Tagger
+    from gyrotrack.kernels.launch import announcing_compilation
+
+    tagger, sources = Tagger.load(model), jet_sources(inputs, names)
+    with announcing_compilation(Bars()):
+        jets = embed_files(tagger, sources, output, tangent=tangent, overwrite=overwrite, progress=Bars())
+    say(f"wrote the coordinates of {jets} jets on {tagger.card.architecture.name} to {output}")
+
+
+@app.command()
+def export(
+    model: Annotated[str, typer.Argument(help="A shipped tagger's name, or a model folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="An .onnx file.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a tagger as ONNX, from four-momenta to scores."""
+    from gyrotrack.jets.export.onnx_graph import export_onnx
+    from gyrotrack.jets.tagger import Tagger
+
+    tagger = Tagger.load(model)
+    say("tracing the network, which takes up to a minute")
+    difference = export_onnx(tagger, output, overwrite)
+    say(f"wrote {output}; onnxruntime and torch agree within {difference:.1e}")
+    show({"particles": ", ".join(tagger.card.inputs.branches), "scores": ", ".join(tagger.classes)}, False)
+
+
+app.command()(simulate)

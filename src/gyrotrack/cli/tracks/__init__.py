@@ -1,0 +1,5 @@
+"""`gyrotrack tracks ...`"""
+
+from gyrotrack.cli.tracks.commands import app
+
+__all__ = ["app"]

@@ -1,0 +1,187 @@
+"""`gyrotrack tracks ...`"""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gyrotrack.batch.execution import HERE, Execution
+from gyrotrack.cli.display import Bars, say, say_totals, show
+from gyrotrack.cli.options import (
+    AsJson,
+    Device,
+    Overwrite,
+    Processes,
+    Seed,
+    Table,
+    Threads,
+    TrackerModel,
+    grouped,
+    listed,
+)
+from gyrotrack.cli.tracks import adapt as tracks_adapt
+from gyrotrack.cli.tracks import report as tracks_report
+from gyrotrack.cli.tracks import vertices as tracks_vertices
+from gyrotrack.io.names import AS_GIVEN, Names
+
+app = typer.Typer(no_args_is_help=True)
+
+Inputs = Annotated[
+    list[Path], typer.Argument(help="TrackML, ACTS or ColliderML files, or any tables; folders or archives.")
+]
+Result = Annotated[Path, typer.Argument(help="A table with hit_id and track_id, such as find writes.")]
+
+
+@app.command()
+@grouped
+def find(
+    inputs: Inputs,
+    output: Table,
+    model: TrackerModel = "accurate",
+    fit: Annotated[bool, typer.Option("--fit", help="Also write a row per track, to <name>-fits.")] = False,
+    names: Names = AS_GIVEN,
+    spread: Execution = HERE,
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the tracks of each event; track 0 means no track. After a kill, the same command carries on."""
+    from gyrotrack.batch.tables import Run
+    from gyrotrack.io.discovery import find_files
+    from gyrotrack.io.hits import COLUMNS
+    from gyrotrack.io.table.shards import marked
+    from gyrotrack.io.table.writers import check_table_name
+
+    check_table_name(output)
+    outputs = [output, marked(output, "-fits")][: 1 + fit]
+    run = Run(find_files(inputs, "hits", outputs), outputs, spread, overwrite)  # before torch's slow import
+
+    from gyrotrack.batch import models
+    from gyrotrack.batch.events import FindTracks
+    from gyrotrack.kernels.launch import announcing_compilation
+    from gyrotrack.tracking.jobs import fit_schema, result_schema
+    from gyrotrack.tracking.tracker import JOB, Tracker
+
+    tracker = models.Model.named(JOB, Tracker.load, model, spread, device, threads)
+    names.check([*COLUMNS, *tracker.load().extra_inputs])
+    if fit:
+        tracker.load().require_fit()
+    schemas = [result_schema(output), *([fit_schema()] if fit else [])]
+    with announcing_compilation(Bars()):
+        say_totals(
+            " and ".join(map(str, run.outputs)), run.finish(FindTracks(tracker, names, schemas), Bars())
+        )
+
+
+@app.command()
+@grouped
+def fit(
+    inputs: Inputs,
+    result: Result,
+    output: Table,
+    model: TrackerModel = "accurate",
+    names: Names = AS_GIVEN,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fit each track of a result: its charge, momentum and perigee, with their covariance."""
+    from gyrotrack.io.discovery import check_output, checked_inputs
+    from gyrotrack.io.table.shards import whole_or_shards
+
+    files = checked_inputs(inputs, output, overwrite)
+    check_output(output, whole_or_shards(result), overwrite)
+
+    from gyrotrack.tracking.jobs import fit_tracks
+    from gyrotrack.tracking.tracker import Tracker
+
+    say_totals(output, fit_tracks(Tracker.load(model, "cpu", threads), files, result, output, Bars(), names))
+
+
+@app.command()
+@grouped
+def score(
+    truth: Annotated[
+        Path, typer.Argument(help="Events with truth, or a table that labels some or all hits.")
+    ],
+    result: Result,
+    names: Names = AS_GIVEN,
+    as_json: AsJson = False,
+) -> None:
+    """Print the TrackML score, efficiency, fake rate and duplicate rate."""
+    from gyrotrack.io.hits import COLUMNS
+    from gyrotrack.tracking.evaluation.scoring import score_tracks
+
+    names.check(COLUMNS)
+    show(score_tracks([truth], result, Bars(), names), as_json)
+
+
+@app.command()
+@grouped
+def train(
+    data: Annotated[list[Path], typer.Argument(help="Events with truth, or tables with particle_id.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
+    preset: Annotated[str, typer.Option(help="fast, accurate, thorough, or a TOML file.")] = "accurate",
+    inputs: Annotated[str, typer.Option(help="Further columns for the networks to see, with commas.")] = "",
+    names: Names = AS_GIVEN,
+    seed: Seed = 0,
+    processes: Processes = 1,
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a tracker for your detector. After a kill, the same command carries on."""
+    from gyrotrack.io.hits import COLUMNS
+    from gyrotrack.tracking.tracker import tracking_device
+    from gyrotrack.tracking.training.train import train_tracker
+    from gyrotrack.training.distributed import run_distributed
+
+    extra = listed(inputs)
+    names.check([*COLUMNS, *extra])
+    trainer = partial(
+        train_tracker, data, output, preset, inputs=extra, names=names, seed=seed, overwrite=overwrite
+    )
+    run_distributed(trainer, processes, str(tracking_device(device)), threads, Bars())
+    say(f"{output}: model written")
+
+
+@app.command()
+@grouped
+def simulate(
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the TrackML files.")],
+    events: Annotated[int, typer.Option(min=1, help="How many events.")] = 1,
+    pileup: Annotated[float, typer.Option(min=0, max=3000, help="Mean number of extra collisions.")] = 200,
+    beam_length: Annotated[float, typer.Option(min=0, max=300, help="The beam's σz in mm.")] = 55,
+    inefficiency: Annotated[float, typer.Option(min=0, max=1, help="Share of hits that are lost.")] = 0,
+    dead_modules: Annotated[float, typer.Option(min=0, max=1, help="Share of modules that are dead.")] = 0,
+    field: Annotated[
+        float, typer.Option(min=-6, max=6, help="The solenoid's field in T, with its sign.")
+    ] = 2,
+    material: Annotated[float, typer.Option(min=0.1, max=10, help="A factor on every thickness.")] = 1,
+    misalignment: Annotated[
+        float, typer.Option(min=0, max=10, help="Execution of the layers' shifts in mm.")
+    ] = 0,
+    first_event: Annotated[int, typer.Option(min=0, help="Number of the first event.")] = 0,
+    seed: Seed = 0,
+    spread: Execution = HERE,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Simulate labelled events with Pythia 8 and ACTS Fatras. After a kill, the same command carries on."""
+    from gyrotrack.batch.simulations import simulate_events
+    from gyrotrack.tracking.simulation.samples import Conditions
+
+    conditions = Conditions(
+        pileup, beam_length, inefficiency, dead_modules, seed, field, material, misalignment
+    )
+    numbers = range(first_event, first_event + events)
+    say_totals(output, simulate_events(output, numbers, conditions, spread.on(threads), overwrite, Bars()))
+
+
+for command in (
+    tracks_adapt.adapt,
+    tracks_report.report,
+    tracks_vertices.vertices,
+    tracks_vertices.train_vertices,
+):
+    app.command()(command)

@@ -1,0 +1,1 @@
+"""The edge GNN, and the Set Transformer with pivots."""

@@ -1,0 +1,1 @@
+"""What the tracker and the clusterer share: voxels, assignment and score."""

@@ -1,0 +1,142 @@
+"""Files on disk and inside zips and tars, alike. No name from an archive is ever used to write."""
+
+import csv
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryFile
+from typing import IO, cast
+
+import pyarrow as pa
+
+from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.io.table.limits import check_unpacked
+
+MAX_DEPTH = 4  # of zips within zips; TrackML's have 2, and one can be made that holds itself
+DAMAGE = (
+    *(OSError, EOFError, MemoryError, UnicodeError),
+    *(zlib.error, zipfile.BadZipFile, tarfile.TarError, pa.ArrowException, csv.Error),
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    """The file at the path `at` in an archive. It has as much of `Path` as readers need, and it pickles."""
+
+    archive: "Path | Member"
+    at: str
+
+    def __str__(self) -> str:
+        return f"{self.archive}/{self.at}"
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.at).name
+
+    def with_name(self, name: str) -> "Member":
+        return Member(self.archive, self.at.removesuffix(self.name) + name)
+
+    def absolute(self) -> "Member":
+        return Member(self.archive.absolute(), self.at)
+
+    def exists(self) -> bool:
+        return self.at in _contents(self.archive)[1]
+
+
+File = Path | Member
+
+
+def is_archive(file: File) -> bool:
+    """Zips may lie within zips. A tar is looked into only on disk."""
+    if isinstance(file, Member):
+        return file.name.lower().endswith(".zip") and not _is_tar(file.archive)
+    return file.name.lower().endswith((".zip", ".tar"))
+
+
+def members(archive: File) -> list[Member]:
+    """An archive's files in name order, without links."""
+    return [Member(archive, at) for at in sorted(_contents(archive)[1], key=lambda at: at.split("/"))]
+
+
+def stamp(file: File) -> tuple[str | int, ...]:
+    """Changes whenever the file does. The time of the inode's last change is in it, since that cannot be set back."""
+    if isinstance(file, Member):
+        return (*stamp(file.archive), file.at)
+    status = file.stat()
+    return str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def packed_size(file: File) -> int:
+    """At most how many bytes of the disk hold it."""
+    if isinstance(file, Path):
+        return file.stat().st_size
+    entry = _contents(file.archive)[1][file.at]
+    return min(
+        packed_size(file.archive), entry.size if isinstance(entry, tarfile.TarInfo) else entry.compress_size
+    )
+
+
+@contextmanager
+def open_file(file: File) -> Iterator[IO[bytes]]:
+    if isinstance(file, Path):
+        with file.open("rb") as stream:
+            yield stream
+    elif isinstance(entry := _contents(file.archive)[1][file.at], tarfile.TarInfo):
+        check_unpacked(entry.size, packed_size(file))
+        with tarfile.open(str(file.archive), "r:") as tar:
+            yield cast(IO[bytes], tar.extractfile(entry))
+    else:
+        with _unzip(file) as unzipped:
+            yield unzipped
+
+
+@contextmanager
+def seekable(file: File) -> Iterator[Path | IO[bytes]]:
+    """For formats that jump about. A zip's member is copied out, since each step back would unpack it again."""
+    if isinstance(file, Path):
+        yield file
+    elif _is_tar(file.archive):
+        with open_file(file) as stream:
+            yield stream
+    else:
+        with open_file(file) as stream, TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.seek(0)
+            yield copy
+
+
+def _is_tar(archive: File) -> bool:
+    return archive.name.lower().endswith(".tar")
+
+
+def _unzip(file: Member) -> IO[bytes]:
+    opened, entries = _contents(file.archive)
+    check_unpacked(entries[file.at].file_size, packed_size(file))
+    with error_context("cannot be unzipped", RuntimeError):  # a password, or a method that Python lacks
+        return cast(zipfile.ZipFile, opened).open(file.at)
+
+
+def _contents(archive: File) -> tuple[zipfile.ZipFile | None, dict]:
+    return _listing(archive, stamp(archive))
+
+
+@lru_cache(2 * MAX_DEPTH)
+def _listing(archive: File, version: tuple[str | int, ...]) -> tuple[zipfile.ZipFile | None, dict]:
+    """Kept open, so that a thousand members do not each read the list of a thousand."""
+    kind, outer = "tar" if _is_tar(archive) else "zip", archive
+    for _ in range(MAX_DEPTH):
+        outer = outer.archive if isinstance(outer, Member) else outer
+    if isinstance(outer, Member):
+        raise GyrotrackError(f"lies within more than {MAX_DEPTH} zips")
+    with error_context(f"is a truncated or damaged {kind}", *DAMAGE, NotImplementedError):
+        if kind == "tar":
+            with tarfile.open(str(archive), "r:") as tar:
+                return None, {entry.name: entry for entry in tar if entry.isfile()}
+        opened = zipfile.ZipFile(archive if isinstance(archive, Path) else _unzip(archive))
+        return opened, {entry.filename: entry for entry in opened.infolist() if not entry.is_dir()}

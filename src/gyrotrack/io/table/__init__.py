@@ -1,0 +1,1 @@
+"""Any container as one checked table, and tables as files."""

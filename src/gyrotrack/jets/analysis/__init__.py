@@ -1,0 +1,1 @@
+"""Measuring taggers and jets."""

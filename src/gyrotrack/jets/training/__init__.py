@@ -1,0 +1,1 @@
+"""From labelled jets to a tagger."""

@@ -1,0 +1,1 @@
+"""Compiled loops, and all that touches Numba or LLVM."""

@@ -1,0 +1,1 @@
+"""The networks that several models share: perceptron, attention and Set Transformer."""

@@ -1,0 +1,1 @@
+"""What a model knows of its detector, and hits placed in it."""

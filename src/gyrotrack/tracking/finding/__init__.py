@@ -1,0 +1,1 @@
+"""The stages from hits to track candidates. `rounds` runs them in order."""

@@ -1,0 +1,130 @@
+"""Whole events, written as TrackML files."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gyrotrack.core.atomic import refuse_existing
+from gyrotrack.core.devices import allowed_cores
+from gyrotrack.core.errors import require_extra
+from gyrotrack.core.events import rows_of
+from gyrotrack.core.processes import map_processes
+from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.io.table.reading import Columns, write_table
+from gyrotrack.tracking.simulation import nuclear, sensors
+from gyrotrack.tracking.simulation.collisions import collide
+from gyrotrack.tracking.simulation.particles import append, select, trackml_id, vectors
+from gyrotrack.tracking.simulation.weights import hit_weights
+
+if TYPE_CHECKING:
+    from gyrotrack.tracking.simulation.fatras import Fatras
+
+PARTS = ("particles", "truth", "hits")  # in writing order: readers look for hits, and then find the rest
+_POSITION, _MOMENTUM = ("tx", "ty", "tz"), ("tpx", "tpy", "tpz")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The beam, and the shares of hits and of modules that are lost, drawn anew for each event.
+
+    The last three change the detector: its signed field, a factor on every thickness, and each layer's shift.
+    """
+
+    pileup: float = 200.0
+    beam_length_mm: float = 55.0
+    inefficiency: float = 0.0
+    dead_modules: float = 0.0
+    seed: int = 0
+    field_tesla: float = 2.0
+    material: float = 1.0
+    misalignment_mm: float = 0.0
+
+
+def simulate(
+    folder: Path,
+    numbers: range,
+    conditions: Conditions,
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> int:
+    """Write the events with these `numbers` into `folder`, and return how many hits they have."""
+    require_extra("simulate", "acts", "pythia8mc")
+    for number in () if overwrite else numbers:
+        refuse_existing(event_file(folder, number, "hits"))
+    workers = min(workers or allowed_cores(), len(numbers))
+    written = map_processes(partial(write_event, folder, conditions), numbers, workers)
+    return sum(progress.track(written, "simulating", len(numbers)))
+
+
+def event_file(folder: Path, number: int, part: str) -> Path:
+    return folder / f"event{number:09d}-{part}.csv"
+
+
+def write_event(folder: Path, conditions: Conditions, number: int) -> int:
+    """Returns its number of hits."""
+    tables = simulate_event(conditions, number)
+    event_file(folder, number, "hits").unlink(missing_ok=True)  # old hits must never stand beside new truth
+    for part in PARTS:
+        table = {n: c.astype(np.float32) if c.dtype.kind == "f" else c for n, c in tables[part].items()}
+        write_table(event_file(folder, number, part), table)
+    return len(tables["hits"]["hit_id"])
+
+
+@cache
+def _fatras(field_tesla: float, material: float) -> "Fatras":
+    from gyrotrack.tracking.simulation.fatras import Fatras
+
+    return Fatras(field_tesla, material)
+
+
+def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
+    """The hits, truth and particles tables. The losses are drawn last, so they leave the collisions unchanged."""
+    rng = np.random.default_rng([conditions.seed, number])
+    fatras = _fatras(conditions.field_tesla, conditions.material)
+    primaries = collide(conditions.pileup, conditions.beam_length_mm, rng)
+    crossings, particles = fatras.propagate(primaries, int(rng.integers(2**31)))
+    crossings, pions = nuclear.interact(crossings, particles, rng, conditions.material)
+    if len(pions["q"]):
+        more_crossings, pions = fatras.propagate(pions, int(rng.integers(2**31)))
+        crossings, particles = append(crossings, more_crossings), append(particles, pions)
+
+    crossings["module"] = rows_of(crossings.pop("geometry_id"), fatras.modules["geometry_id"])
+    rows, xyz = sensors.noise(fatras.modules, len(crossings["module"]), rng)
+    noise = {name: np.zeros(len(rows), column.dtype) for name, column in crossings.items()}
+    hits = append(crossings, noise | {"module": rows} | dict(zip(_POSITION, xyz.T, strict=True)))
+    modules = select(fatras.modules, hits["module"])
+    measured = sensors.measure(modules, vectors(hits, *_POSITION), rng)
+    measured += sensors.misplacement(modules, conditions.misalignment_mm)
+    hits |= dict(zip("xyz", measured.T, strict=True))
+    # By module, and at random inside one, so that the row order says nothing of the truth.
+    hits = select(hits, np.lexsort((rng.random(len(measured)), hits["module"])))
+
+    alive = rng.random(len(fatras.modules["module_id"])) >= conditions.dead_modules
+    hits = select(hits, alive[hits["module"]] & (rng.random(len(measured)) >= conditions.inefficiency))
+    return _tables(hits, particles, select(fatras.modules, hits["module"]))
+
+
+def _tables(hits: Columns, particles: Columns, modules: Columns) -> dict[str, Columns]:
+    hits, particles = (
+        table | {"particle_id": trackml_id(table["particle_id"])} for table in (hits, particles)
+    )
+    hit_id = {"hit_id": np.arange(1, len(hits["x"]) + 1)}
+    owner = rows_of(hits["particle_id"], particles["particle_id"])
+    weight = hit_weights(
+        hits["particle_id"], hits["index"], np.hypot(particles["px"], particles["py"])[owner]
+    )
+    kept = ("particle_id", "particle_type", "vx", "vy", "vz", "px", "py", "pz")
+    counts = np.bincount(owner[owner >= 0], minlength=len(particles["q"]))
+    return {
+        "hits": hit_id
+        | {n: hits[n] for n in "xyz"}
+        | {n: modules[n] for n in ("volume_id", "layer_id", "module_id")},
+        "truth": hit_id | {n: hits[n] for n in ("particle_id", *_POSITION, *_MOMENTUM)} | {"weight": weight},
+        "particles": {n: particles[n] for n in kept}
+        | {"q": particles["q"].astype(np.int64), "nhits": counts},
+    }

@@ -1,0 +1,166 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import vector
+from safetensors.torch import load_file, save
+from scipy.integrate import solve_ivp
+
+from gyrotrack import Tracker
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.io.hits import read_hits, read_labelled, read_particles
+from gyrotrack.tracking.demo import EVENT
+from gyrotrack.tracking.fit.fitter import COLUMNS, PARAMETERS, true_perigee
+from gyrotrack.tracking.matching import core_width, match_tracks, residuals
+from gyrotrack.tracking.training.likelihood import Padded, sound_tracks, surprise
+
+BARRELS_MM = (32, 72, 116, 172, 260, 360, 500, 660)
+
+
+@pytest.fixture(scope="module")
+def tracker():
+    return Tracker.load("fast", "cpu")
+
+
+@pytest.fixture(scope="module")
+def event(tracker):
+    (hits,) = read_hits(EVENT)
+    return hits.xyz, tracker.find(hits.xyz)
+
+
+def fly(origin, momentum, charge, events, length=1500.0):
+    """The Lorentz force in 2 T along z, integrated numerically: position and direction at each event."""
+    size = np.linalg.norm(momentum)
+
+    def rate(_, state):
+        return [*state[3:], *np.cross(state[3:], [0, 0, 2 * 0.299792458e-3 * charge / size])]
+
+    path = solve_ivp(rate, (0, length), [*origin, *momentum / size], events=events, rtol=1e-10, atol=1e-10)
+    return np.array([states[0] for states in path.y_events])
+
+
+def particle(origin, momentum, charge):
+    values = (*origin, *momentum, charge)
+    return {
+        name: np.array([v]) for name, v in zip(("vx", "vy", "vz", "px", "py", "pz", "q"), values, strict=True)
+    }
+
+
+@pytest.mark.parametrize("charge", [-1, 1])
+def test_true_perigee_is_where_the_integrated_path_is_nearest_to_the_axis(charge):
+    origin, momentum = np.array([30.0, -20.0, 15.0]), np.array([0.3, 0.1, 0.5])
+    ((x, y, z, tx, ty, _),) = fly(origin, momentum, charge, [lambda _, s: s[0] * s[3] + s[1] * s[4]], -200)
+    found = true_perigee(particle(origin, momentum, charge), 2.0)
+    phi = np.arctan2(ty, tx)
+    np.testing.assert_allclose(
+        [-found["d0"][0] * np.sin(phi), found["d0"][0] * np.cos(phi)], [x, y], atol=1e-5
+    )
+    np.testing.assert_allclose([found["z0"][0], found["phi"][0]], [z, phi], atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_integrated_path_gives_its_particle_back(tracker, seed):
+    rng = np.random.default_rng(seed)
+    phi = np.pi if seed < 2 else rng.uniform(-np.pi, np.pi)
+    pt, eta, charge = rng.uniform(1, 10), rng.uniform(-0.8, 0.8), (-1) ** seed
+    origin, momentum = rng.normal(0, (1, 1, 30)), pt * np.array([np.cos(phi), np.sin(phi), np.sinh(eta)])
+    xyz = fly(origin, momentum, charge, [lambda _, s, r=r: np.hypot(s[0], s[1]) - r for r in BARRELS_MM])[
+        :, :3
+    ]
+    fit = {name: column[0] for name, column in tracker.fit(xyz, np.full(len(xyz), 7)).items()}
+    true = true_perigee(particle(origin, momentum, charge), 2.0)
+    assert (fit["track_id"], fit["charge"], fit["hits"], fit["ndf"]) == (7, charge, 8, 11)
+    assert fit["pt"] == pytest.approx(pt, rel=0.01) and fit["eta"] == pytest.approx(eta, abs=1e-3)
+    assert [fit["d0"], fit["z0"]] == pytest.approx([true["d0"][0], true["z0"][0]], abs=0.01)
+    assert np.cos(fit["phi"] - true["phi"][0]) > 1 - 1e-7 and fit["chi2"] < 1
+
+
+def test_neither_row_order_nor_repeated_hits_change_a_fit(tracker, event):
+    xyz, labels = event
+    rows = np.random.default_rng(0).permutation(np.r_[: len(xyz), :100])
+    first, second = tracker.fit(xyz, labels), tracker.fit(xyz[rows], labels[rows])
+    assert list(first) == list(COLUMNS)
+    for name in COLUMNS.keys() - {"hits"}:
+        np.testing.assert_array_equal(first[name], second[name])
+
+
+def test_covariances_are_positive_and_chi2_is_near_its_degrees_of_freedom(tracker, event):
+    fits = tracker.fit(*event)
+    cell = lambda a, b: fits.get(f"cov_{a}_{b}", fits.get(f"cov_{b}_{a}"))  # noqa: E731
+    covariance = np.array([[cell(a, b) for a in PARAMETERS] for b in PARAMETERS]).T
+    assert (np.linalg.cholesky(covariance).diagonal(0, 1, 2) > 0).all()
+    assert 0.8 < np.median(fits["chi2"] / fits["ndf"]) < 1.2
+
+
+def test_impact_parameters_of_prompt_tracks_scatter_as_their_errors_say(tracker, event):
+    """In shape as well as in width: errors that followed d0 itself would put every track at one σ."""
+    fits = tracker.fit(*event)
+    significance = abs(fits["d0"]) / np.sqrt(fits["cov_d0_d0"])
+    shares = np.histogram(significance[significance < 2], [0, 0.5, 1, 1.5, 2])[0] / np.sum(significance < 2)
+    np.testing.assert_allclose(shares, [0.40, 0.31, 0.19, 0.09], atol=0.08)
+
+
+def test_the_filter_that_learns_is_the_filter_that_fits(tracker, event):
+    _, hit_table, ordered_hits = tracker.ordered_hits(*event)
+    fitter = tracker.fitter
+    with torch.no_grad():
+        rows = sound_tracks(fitter, hit_table, ordered_hits, ordered_hits.sizes > 5)
+        compiled = fitter.in_perigee_terms(*fitter.filter(hit_table, ordered_hits)[:2])
+        plain = surprise(fitter, fitter.places(), Padded.of(hit_table, ordered_hits, rows))[1:]
+    torch.testing.assert_close(plain[0], compiled[0][rows], rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        plain[1].diagonal(0, 1, 2), compiled[1][rows].diagonal(0, 1, 2), rtol=1e-3, atol=0
+    )
+
+
+def test_lists_of_hits_that_are_no_tracks_keep_their_rows(tracker, event):
+    xyz, labels = event
+    labels = np.where(labels < 300, labels.clip(max=0), labels * 10**12)
+    labels[np.flatnonzero(labels < 0)[:2]] = 5
+    fits = tracker.fit(xyz, labels)
+    np.testing.assert_array_equal(fits["track_id"], np.unique(labels)[1:])
+    assert np.isnan(fits["pt"][:2]).all() and np.isfinite(fits["pt"][2:]).all()
+    assert all(len(column) == 0 for column in tracker.fit(np.empty((0, 3)), []).values())
+    with pytest.raises(GyrotrackError, match="one for each hit"):
+        tracker.fit(xyz, labels[1:])
+
+
+def test_under_three_distinct_points_are_no_tracks_wherever_they_lie(tracker):
+    assert tracker.find([[0, 0, 9000], [0, 0, 8000]] * 3).tolist() == [-1] * 6
+
+
+def test_random_hits_are_unlikely_tracks(tracker, event):
+    xyz, labels = event
+    mixed = tracker.fit(xyz, np.random.default_rng(0).permutation(labels))["probability"]
+    assert np.nanmean(mixed) < 0.2 and tracker.fit(xyz, labels)["probability"].mean() > 0.97
+
+
+def test_the_whole_table_loads_into_vector(tracker, event):
+    fits = tracker.fit(*event)
+    np.testing.assert_allclose(vector.array(fits).p, fits["charge"] / fits["qop"])
+
+
+def test_a_table_fits_as_its_array_does(tracker, event):
+    table = pd.DataFrame(event[0], columns=["X", "Y", "Z"])
+    np.testing.assert_array_equal(tracker.fit(table, torch.tensor(event[1]))["pt"], tracker.fit(*event)["pt"])
+
+
+def test_momenta_and_charges_of_a_public_event(tracker, public_data):
+    file = public_data / "trackml/thinned/event000000001-hits.csv.gz"
+    ((hits, truth),), (particles,) = read_labelled(file), read_particles(file)
+    labels = tracker.find(hits.xyz)
+    matches = match_tracks(labels, truth.particle_id)
+    table = residuals(tracker.fit(hits.xyz, labels), matches, particles.columns, tracker.field_tesla)
+    assert table["right_charge"][abs(table["eta"]) < 2.5].mean() > 0.99
+    assert core_width(table["error_pt"][abs(table["eta"]) < 1]) < 0.015
+
+
+def test_a_folder_with_only_a_finder_in_it_still_finds(tracker, event, tmp_path):
+    tracker.save(tmp_path / "model")
+    file = tmp_path / "model/weights.safetensors"
+    tensors = {n: t for n, t in load_file(file).items() if not n.startswith(("fit.", "detector."))}
+    file.write_bytes(save({n: t if t.is_floating_point() else t.int() for n, t in tensors.items()}))
+    finder = Tracker.load(tmp_path / "model", "cpu")
+    np.testing.assert_array_equal(finder.find(event[0]), event[1])
+    with pytest.raises(GyrotrackError, match="cannot fit tracks"):
+        finder.fit(*event)
