@@ -16,7 +16,7 @@ from gyrotrack.applications.catalogue import APPLICATIONS, simulate_clouds, tune
 from gyrotrack.clustering.evaluation import thinned
 from gyrotrack.clustering.graph.inputs import Scaling, canonical_order
 from gyrotrack.clustering.jobs import read_examples
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import JOB, ClustererSettings
 from gyrotrack.clustering.training.batches import Split
 from gyrotrack.clustering.training.train import fit_graph, teach
@@ -62,7 +62,7 @@ class Bench:
             simulate(folder, range(events), conditions, overwrite=True)
         return folder
 
-    def _hits(self, name: str) -> list[Labelled]:
+    def _hits(self, name: str) -> list[LabelledCloud]:
         return read_examples([self.folder(name)], "xyz", Layout())
 
     def table(self, name: str, events: int, seed: int) -> Path:
@@ -70,7 +70,7 @@ class Bench:
             simulate_clouds(name, file, events, seed)
         return file
 
-    def thinned(self, sample: str, pileup: int) -> list[Labelled]:
+    def thinned(self, sample: str, pileup: int) -> list[LabelledCloud]:
         model = Clusterer.load("tracks", "cpu")
         return thinned(model, (self.hits(sample) * 10)[: DRAWS[pileup]], pileup)
 
@@ -142,7 +142,7 @@ class Bench:
             yield [geometry or "Two-point MLP", ", ".join(f"{score:.3f}" for score in scores)]
 
 
-def scaled(clouds: list[Labelled], scaling: Scaling) -> list[Labelled]:
+def scaled(clouds: list[LabelledCloud], scaling: Scaling) -> list[LabelledCloud]:
     return [cloud._replace(values=scaling.apply(cloud.values)) for cloud in clouds]
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from benchmarks.measure import command_cost, seconds
 from gyrotrack import Clusterer
 from gyrotrack.clustering.graph.inputs import canonical_order
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.training.batches import gather
 from gyrotrack.clustering.training.trainer import batch_losses
 from gyrotrack.core.devices import allowed_cores
@@ -28,7 +28,7 @@ def _resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _step_bytes(name: str, cloud: Labelled) -> float:
+def _step_bytes(name: str, cloud: LabelledCloud) -> float:
     """By how much all four losses and their gradients raise a new process's peak, per directed edge."""
     model = Clusterer.load(name, "cpu")
     settings, cloud = model.card.settings, cloud._replace(values=model.card.scaling.apply(cloud.values))
@@ -40,7 +40,7 @@ def _step_bytes(name: str, cloud: Labelled) -> float:
     return (_resident("VmHWM") - before) / batch.graph.edges.numel()
 
 
-def rows(name: str, usual: Labelled, dense: Labelled, peer: str | None) -> Iterator[list[str]]:
+def rows(name: str, usual: LabelledCloud, dense: LabelledCloud, peer: str | None) -> Iterator[list[str]]:
     model = Clusterer.load(name, "cpu")
     graph, node = model.graph(usual.values)
     yield ["Cores, and parameters", f"{allowed_cores()}, {model.card.training['parameters']:,}"]

@@ -10,7 +10,7 @@ from toy_clouds import TINY, rays, same_partition
 
 from gyrotrack import Clusterer, GyrotrackError
 from gyrotrack.clustering.evaluation import evaluate
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings, Reduction, TrainingSettings
 from gyrotrack.clustering.training.batches import gather
 from gyrotrack.clustering.training.train import train
@@ -31,7 +31,7 @@ def model():
 
 
 def test_it_learns_behind_the_gate_and_reaches_every_layer(model):
-    assert np.mean([Labelled.of(*cloud).tally(model.find(cloud[0])).score for cloud in UNSEEN]) > 0.9
+    assert np.mean([LabelledCloud.of(*cloud).tally(model.find(cloud[0])).score for cloud in UNSEEN]) > 0.9
     history, training = model.card.history, model.card.training
     assert history["step"] == [50, 100, 150]
     assert history["loss mask"][-1] < history["loss mask"][0]
@@ -126,7 +126,12 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, mix
     plan = replace(
         settings.training, reduction=Reduction(5, 2, 4, 0.5), tune_cuts=False, mixed_precision=mixed
     )
-    job = (list(map(Labelled.of, CLOUDS, LABELS)), replace(settings, training=plan), 0, torch.device("cpu"))
+    job = (
+        list(map(LabelledCloud.of, CLOUDS, LABELS)),
+        replace(settings, training=plan),
+        0,
+        torch.device("cpu"),
+    )
     with pytest.raises(KeyboardInterrupt):
         train(*job, tmp_path / "checkpoint", Killed())
     resumed, unbroken = train(*job, tmp_path / "checkpoint"), train(*job)
@@ -135,7 +140,7 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, mix
 
 
 def test_a_batch_with_no_edges_has_no_loss(model):
-    lone = Labelled.of(np.float32([[1, 0]]), [0])
+    lone = LabelledCloud.of(np.float32([[1, 0]]), [0])
     losses = batch_losses(
         model.network, gather([lone], model.maker, 1), model.card.settings, np.random.default_rng(0)
     )[0]
@@ -155,4 +160,4 @@ def test_points_and_labels_may_be_any_kind_of_array_or_table(model):
     for given in (torch.tensor(points, requires_grad=True), pa.table(columns), ak.Array(columns)):
         assert same_partition(model.find(given), model.find(points))
     for given in (torch.tensor(label), pa.chunked_array([label]), ak.Array(label)):
-        assert same_partition(Labelled.of(points, given).label, label)
+        assert same_partition(LabelledCloud.of(points, given).label, label)

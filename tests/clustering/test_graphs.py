@@ -12,7 +12,7 @@ from gyrotrack.clustering.graph.cells import Cells, fold
 from gyrotrack.clustering.graph.connectivity import edge_table, mark_edges, true_pairs
 from gyrotrack.clustering.graph.graphs import GraphMaker, GraphSettings
 from gyrotrack.clustering.graph.inputs import Inputs
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.clustering.training.batches import Split
 from gyrotrack.clustering.training.train import fit_graph
@@ -66,7 +66,7 @@ def test_linked_pairs_are_those_of_an_exhaustive_search(seed, turns):
 
 def clouds(count, seed):
     rng = np.random.default_rng(seed)
-    made = [Labelled.of((x / 6).astype("f4"), label) for x, label in (rays(rng) for _ in range(count))]
+    made = [LabelledCloud.of((x / 6).astype("f4"), label) for x, label in (rays(rng) for _ in range(count))]
     return list(Split(made, ClustererSettings(PLANE)).sample())
 
 
@@ -110,7 +110,7 @@ def test_a_graph_past_the_limit_is_refused(estimator):
 
 def test_reduction_keeps_whole_clusters_and_the_stated_noise():
     label = np.r_[np.repeat(np.arange(1000), 10), np.full(3000, -1)]
-    whole, rng = Labelled.of(label[:, None], label), np.random.default_rng(0)
+    whole, rng = LabelledCloud.of(label[:, None], label), np.random.default_rng(0)
     draws = [whole.reduced(0.1, 0.05, rng) for _ in range(100)]
     counts = [draw.clusters for draw in draws]
     assert (np.mean(counts), np.std(counts)) == pytest.approx((100, 10), abs=3)

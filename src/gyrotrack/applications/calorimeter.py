@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from gyrotrack.applications.peaks import nearest_higher
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.events import NOISE
 
 CELL_CM, CELLS_ACROSS, LAYERS, LAYER_CM = 2.5, 32, 20, 4.0
@@ -50,7 +50,7 @@ def _tilted(spots: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return spots + np.outer(spots[:, 2], [*slope, 0])
 
 
-def _event(rng: np.random.Generator) -> Labelled:
+def _event(rng: np.random.Generator) -> LabelledCloud:
     shape, size = (CELLS_ACROSS, CELLS_ACROSS, LAYERS), np.array([CELL_CM, CELL_CM, LAYER_CM])
     corner = np.array([-1, -1, 0]) * CELLS_ACROSS * CELL_CM / 2
     deposits = np.zeros((1 + rng.integers(SHOWERS[0], SHOWERS[1] + 1), np.prod(shape)))  # noise comes first
@@ -66,10 +66,10 @@ def _event(rng: np.random.Generator) -> Labelled:
     energy = deposits[:, cells].sum(0) * rng.lognormal(0, 0.15, len(cells))
     cells, energy = cells[energy > THRESHOLD_GEV], energy[energy > THRESHOLD_GEV]
     place = corner + size * (0.5 + np.transpose(np.unravel_index(cells, shape)))
-    return Labelled.of(np.c_[place, energy], deposits[:, cells].argmax(0) + NOISE, energy)
+    return LabelledCloud.of(np.c_[place, energy], deposits[:, cells].argmax(0) + NOISE, energy)
 
 
-def simulate(events: int, rng: np.random.Generator) -> list[Labelled]:
+def simulate(events: int, rng: np.random.Generator) -> list[LabelledCloud]:
     """Cells as x, y, depth and energy. Each is labelled by the shower that gave it most, and weighs its energy."""
     return [_event(rng) for _ in range(events)]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gyrotrack.applications import calorimeter, decays, vertices
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import JOB, ClustererSettings
 from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.devices import allowed_cores
@@ -27,7 +27,7 @@ TUNING_PASSES = 4
 
 class Application(NamedTuple):
     name: str
-    simulate: Callable[[int, np.random.Generator], list[Labelled]]
+    simulate: Callable[[int, np.random.Generator], list[LabelledCloud]]
     baseline: Callable[..., np.ndarray]
     grid: Mapping[str, Sequence[Any]]
     needs: tuple[str, ...] = ()
@@ -98,7 +98,7 @@ def simulate_piece(name: str, seed: int, numbers: range) -> Columns:
 
 
 def tune_baseline(
-    chosen: Application, clouds: Sequence[Labelled], progress: Progress = SILENT
+    chosen: Application, clouds: Sequence[LabelledCloud], progress: Progress = SILENT
 ) -> dict[str, Any]:
     """The baseline's best parameters for `clouds`."""
 

@@ -8,7 +8,7 @@ from itertools import product
 import awkward as ak
 import numpy as np
 
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.events import NOISE
 from gyrotrack.jets.simulation.collisions import MAX_ETA, PROCESSES, Collider, W
 from gyrotrack.jets.simulation.particles import NEUTRINOS, cylindrical, wrapped
@@ -60,9 +60,9 @@ def _final_states(collider: Collider) -> list[tuple[np.ndarray, np.ndarray]]:
     ]
 
 
-def simulate(events: int, rng: np.random.Generator) -> list[Labelled]:
+def simulate(events: int, rng: np.random.Generator) -> list[LabelledCloud]:
     """Constituents as Δη and Δφ from the jet's axis, pT and four-momentum. Each weighs its pT."""
-    collider, clouds = Collider(PROCESSES["H4q"], rng), list[Labelled]()
+    collider, clouds = Collider(PROCESSES["H4q"], rng), list[LabelledCloud]()
     while len(clouds) < events:
         for momenta, label in _final_states(collider):
             pt, eta, phi = cylindrical(*momenta.T[:3])
@@ -73,7 +73,7 @@ def simulate(events: int, rng: np.random.Generator) -> list[Labelled]:
                 if np.all(inside > CONTAINED * everywhere):
                     _, axis_eta, axis_phi = cylindrical(*momenta[rows, :3].sum(0))
                     values = np.c_[eta - axis_eta, wrapped(phi - axis_phi), pt, momenta]
-                    clouds.append(Labelled.of(values, label, pt).take(rows[np.argsort(-pt[rows])]))
+                    clouds.append(LabelledCloud.of(values, label, pt).take(rows[np.argsort(-pt[rows])]))
     return clouds[:events]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gyrotrack.applications.peaks import nearest_higher
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.events import NOISE
 from gyrotrack.tracking.simulation.collisions import collide
 from gyrotrack.tracking.simulation.particles import unpack_id
@@ -25,9 +25,9 @@ GRID = {
 }
 
 
-def simulate(events: int, rng: np.random.Generator) -> list[Labelled]:
+def simulate(events: int, rng: np.random.Generator) -> list[LabelledCloud]:
     """Tracks as z0, its error, pT and η. One that is alone in its collision has no weight."""
-    clouds: list[Labelled] = []
+    clouds: list[LabelledCloud] = []
     while len(clouds) < events:
         made = collide(PILEUP, 0.0, rng)
         pt = np.hypot(made["px"], made["py"])
@@ -40,7 +40,9 @@ def simulate(events: int, rng: np.random.Generator) -> list[Labelled]:
         for _ in range(REUSES):
             error = rng.normal(0, sigma * np.where(rng.random(len(pt)) < TAIL_SHARE, TAIL_WIDTH, 1))
             z = rng.normal(0, BEAM_LENGTH_MM, collision.max() + 1)[collision] + made["vz"][seen] + error
-            cloud = Labelled.of(np.c_[z, sigma, pt, eta], collision, np.bincount(collision)[collision] > 1)
+            cloud = LabelledCloud.of(
+                np.c_[z, sigma, pt, eta], collision, np.bincount(collision)[collision] > 1
+            )
             clouds.append(cloud.take(z.argsort()))
     return clouds[:events]
 

@@ -12,17 +12,17 @@ from numpy.typing import ArrayLike
 
 from gyrotrack.clustering.graph.graphs import Graph, GraphMaker, under
 from gyrotrack.clustering.graph.inputs import Inputs, canonical_order
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.model import Card, Model
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import JOB, ClustererSettings
-from gyrotrack.clustering.training.train import train
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.model_folders import load_model, save_model
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
+from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.io.table.memory import as_array, column_names
 from gyrotrack.kernels.threads import use_threads
 
@@ -43,6 +43,7 @@ class Clusterer:
         return self.card.settings.inputs.columns
 
     @classmethod
+    @plain_torch()
     def fit(
         cls,
         clouds: Sequence[Any],
@@ -64,6 +65,8 @@ class Clusterer:
         `inputs` name the columns and symmetries: `coordinates`, `features`, `momentum`, `rotation`, `mirrors`.
         Unless they or the preset do, all columns are coordinates, and a bare array's are x0, x1 and so on.
         """
+        from gyrotrack.clustering.training.train import train
+
         counts = [len(given) for given in (clouds, labels, weights) if given is not None]
         if len(set(counts)) > 1 or not counts[0]:
             raise GyrotrackError(f"needs lists of clouds and labels of one length, not of {counts}")
@@ -78,11 +81,12 @@ class Clusterer:
         for i, (cloud, label) in enumerate(zip(clouds, labels, strict=True)):
             with error_context(f"cloud {i}"):
                 weight = None if weights is None else weights[i]
-                examples.append(Labelled.of(settings.inputs.table(cloud), label, weight, noise))
+                examples.append(LabelledCloud.of(settings.inputs.table(cloud), label, weight, noise))
         with use_threads(threads):
             return cls(train(examples, settings, seed, pick_device(device), progress=progress), threads)
 
     @classmethod
+    @plain_torch()
     def load(cls, model: str | Path, device: str = "auto", threads: int | None = None) -> "Clusterer":
         """A model folder, or a shipped example: `tracks`, `calorimeter`, `vertices` or `decays`."""
         (card, tensors), place = load_model(model, JOB, Card), pick_device(device)
@@ -103,11 +107,12 @@ class Clusterer:
         tensors = self.maker.tensors() | self.network.state_dict(prefix="network.")
         save_model(Path(folder), JOB, self.card, tensors, overwrite)
 
-    def graph(self, points: Any) -> tuple[Graph, np.ndarray]:
+    def graph(self, points: Any, *, force: bool = False) -> tuple[Graph, np.ndarray]:
         """The starting graph of the distinct points, and the (n,) node of each row."""
         inputs, scaling = self.card.settings.inputs, self.card.scaling
         values = inputs.table(points)
-        scaling.refuse_foreign(inputs, values)
+        if not force:
+            scaling.refuse_foreign(inputs, values)
         scaled = scaling.apply(values)
         order = canonical_order(inputs, scaled)
         new = np.diff(scaled[order], axis=0, prepend=np.nan).any(1)
@@ -115,14 +120,15 @@ class Clusterer:
         node[order] = new.cumsum() - 1
         return self.maker(scaled[order[new]]), node
 
-    def find(self, points: Any) -> np.ndarray:
+    def find(self, points: Any, *, force: bool = False) -> np.ndarray:
         """(n,) labels from 0, with -1 for noise, for an (n, d) array or a table of `columns`."""
-        return self.find_with_probability(points)[0]
+        return self.find_with_probability(points, force=force)[0]
 
-    def find_with_probability(self, points: Any) -> tuple[np.ndarray, np.ndarray]:
+    @plain_torch()
+    def find_with_probability(self, points: Any, *, force: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """`find`'s labels, and the chance that each point's cluster is real and the point is its own."""
         with use_threads(self.threads, torch_count=1):  # its idle threads would spin on the cores
-            graph, node = self.graph(points)
+            graph, node = self.graph(points, force=force)
             if not graph.edges.numel():
                 return np.full(len(node), NOISE), np.zeros(len(node), np.float32)
             labels, chances = self.network.cluster(

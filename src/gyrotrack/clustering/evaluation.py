@@ -9,7 +9,7 @@ import torch
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.graph.connectivity import EdgeCounts, edge_table, mark_edges
 from gyrotrack.clustering.graph.graphs import Graph
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.roc import BINS, logit_histograms, true_edges
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
@@ -17,8 +17,8 @@ from gyrotrack.hypertrack.score import Tally
 
 
 def thinned(
-    model: Clusterer, clouds: Sequence[Labelled], pileup: float | None, seed: int = 0
-) -> list[Labelled]:
+    model: Clusterer, clouds: Sequence[LabelledCloud], pileup: float | None, seed: int = 0
+) -> list[LabelledCloud]:
     """The clouds that have points, reduced to `pileup` from that of the model's training data."""
     reduction, rng = model.card.settings.training.reduction, np.random.default_rng(seed)
     if not (clouds := [cloud for cloud in clouds if len(cloud.label)]):
@@ -31,8 +31,8 @@ def thinned(
 
 
 def _graphs(
-    model: Clusterer, clouds: Iterable[Labelled]
-) -> Iterator[tuple[Labelled, Graph, np.ndarray, np.ndarray]]:
+    model: Clusterer, clouds: Iterable[LabelledCloud]
+) -> Iterator[tuple[LabelledCloud, Graph, np.ndarray, np.ndarray]]:
     """Each cloud with its graph, the node of each row, and the label of each node."""
     for cloud in clouds:
         graph, node = model.graph(cloud.values)
@@ -47,7 +47,7 @@ def _counts(model: Clusterer, graph: Graph, label: np.ndarray) -> EdgeCounts:
     return mark_edges(graph.edges.numpy(), coordinates, label, settings.graph.connectivity)[1]
 
 
-def graph_table(model: Clusterer, clouds: Iterable[Labelled]) -> dict[str, float | int]:
+def graph_table(model: Clusterer, clouds: Iterable[LabelledCloud]) -> dict[str, float | int]:
     """The edge table of the starting graph."""
     return edge_table(_counts(model, graph, label) for _, graph, _, label in _graphs(model, clouds))
 
@@ -63,7 +63,7 @@ class Evaluation:
     logits: np.ndarray = field(default_factory=lambda: np.zeros((2, BINS), np.int64))
 
 
-def evaluate(model: Clusterer, clouds: Iterable[Labelled]) -> Evaluation:
+def evaluate(model: Clusterer, clouds: Iterable[LabelledCloud]) -> Evaluation:
     result = Evaluation()
     for cloud, graph, node, label in _graphs(model, clouds):
         encoded = model.network.encode(graph)

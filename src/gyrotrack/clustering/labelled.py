@@ -12,7 +12,7 @@ from gyrotrack.hypertrack.score import Tally, tally
 from gyrotrack.io.table.memory import as_array
 
 
-class Labelled(NamedTuple):
+class LabelledCloud(NamedTuple):
     """`values` (n, columns), each point's cluster from 0 or `NOISE` (n,), and its `weight` (n,) in the score."""
 
     values: np.ndarray
@@ -22,7 +22,7 @@ class Labelled(NamedTuple):
     @classmethod
     def of(
         cls, values: np.ndarray, labels: ArrayLike, weights: ArrayLike | None = None, noise: int | str = NOISE
-    ) -> "Labelled":
+    ) -> "LabelledCloud":
         """From any integers or strings. Noise has no weight, and other points 1 unless `weights` are given."""
         with error_context("labels must be integers or strings, and weights numbers", TypeError, ValueError):
             labels = as_array(labels)
@@ -48,14 +48,14 @@ class Labelled(NamedTuple):
     def clusters(self) -> int:
         return int(self.label.max(initial=NOISE)) + 1
 
-    def take(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(*(field[rows] for field in self))
+    def take(self, rows: np.ndarray) -> "LabelledCloud":
+        return LabelledCloud(*(field[rows] for field in self))
 
     def tally(self, found: np.ndarray) -> Tally:
         """The double majority score of `found` (n,). Points left as noise earn nothing."""
         return tally(self.label - NOISE, self.weight.astype(np.float64), found, strict=True)
 
-    def reduced(self, share: float, noise_share: float, rng: np.random.Generator) -> "Labelled":
+    def reduced(self, share: float, noise_share: float, rng: np.random.Generator) -> "LabelledCloud":
         """A Poisson-sized random `share` of the clusters, with noise that makes up `noise_share` of the result."""
         count = self.clusters
         chosen = rng.choice(count, min(max(rng.poisson(share * count), 1), count), replace=False)
@@ -63,7 +63,7 @@ class Labelled(NamedTuple):
         wanted = rng.poisson(np.isin(self.label, chosen).sum() * noise_share / (1 - noise_share))
         return self._only(chosen, rng.choice(noise, min(wanted, len(noise)), replace=False))
 
-    def patch(self, clusters: int, dimensions: int, rng: np.random.Generator) -> "Labelled":
+    def patch(self, clusters: int, dimensions: int, rng: np.random.Generator) -> "LabelledCloud":
         """That many whole `clusters` around a random one, with their share of the noise: as dense, but smaller.
 
         Nearness is judged in the first `dimensions` columns.
@@ -80,8 +80,11 @@ class Labelled(NamedTuple):
         gap = KDTree(place[np.isin(self.label, chosen)]).query(place[noise])[0]
         return self._only(chosen, noise[gap.argsort()[: len(noise) * clusters // self.clusters]])
 
-    def _only(self, clusters: np.ndarray, noise_rows: np.ndarray) -> "Labelled":
+    def _only(self, clusters: np.ndarray, noise_rows: np.ndarray) -> "LabelledCloud":
         renamed = np.full(self.clusters + 1, NOISE, np.int32)  # noise reads the last
         renamed[clusters] = np.arange(len(clusters))
         label = renamed[self.label]
         return self._replace(label=label).take(np.sort(np.r_[np.flatnonzero(label != NOISE), noise_rows]))
+
+
+Labelled = LabelledCloud

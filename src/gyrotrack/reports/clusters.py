@@ -6,14 +6,16 @@ from pathlib import Path
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.evaluation import evaluate
 from gyrotrack.clustering.graph.connectivity import edge_table
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.hypertrack.score import for_clusters, summarise
 from gyrotrack.reports import cluster_plots as plots
 from gyrotrack.reports.page import report_folder
 from gyrotrack.reports.style import plot_style
 
 
-def write_report(model: Clusterer, clouds: Iterable[Labelled], folder: Path, overwrite: bool = False) -> None:
+def write_report(
+    model: Clusterer, clouds: Iterable[LabelledCloud], folder: Path, overwrite: bool = False
+) -> None:
     """How `model` learnt, and how it does on `clouds`."""
     with report_folder(folder, "Clusters", overwrite) as page, plot_style():
         result, card = evaluate(model, clouds), model.card

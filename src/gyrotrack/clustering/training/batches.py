@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gyrotrack.clustering.graph.graphs import Graph, GraphMaker, join
 from gyrotrack.clustering.graph.inputs import canonical_order
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.events import NOISE
 
@@ -21,7 +21,7 @@ RESAMPLES = 40  # the fewest draws of a sample when reduction makes each draw a 
 class Batch(NamedTuple):
     """`label` (n,) counts on through all `clouds`, and `weight` (n,) averages 1 in each."""
 
-    clouds: list[Labelled]
+    clouds: list[LabelledCloud]
     graph: Graph
     label: Tensor
     weight: Tensor
@@ -34,10 +34,10 @@ class Batch(NamedTuple):
 class Split:
     """The scaled `clouds` of one of the disjoint splits."""
 
-    clouds: Sequence[Labelled]
+    clouds: Sequence[LabelledCloud]
     settings: ClustererSettings
 
-    def prepared(self, index: int, pileup: float | None, rng: np.random.Generator) -> Labelled:
+    def prepared(self, index: int, pileup: float | None, rng: np.random.Generator) -> LabelledCloud:
         """One cloud at `pileup`, in a random mirror image and in canonical order."""
         cloud, inputs, reduction = self.clouds[index], self.settings.inputs, self.settings.training.reduction
         if reduction and pileup:
@@ -45,7 +45,7 @@ class Split:
         cloud = cloud._replace(values=cloud.values * rng.choice(inputs.reflections()))
         return cloud.take(canonical_order(inputs, cloud.values))
 
-    def stream(self, done: float, rng: np.random.Generator) -> Iterator[Labelled]:
+    def stream(self, done: float, rng: np.random.Generator) -> Iterator[LabelledCloud]:
         """Random clouds without end, for when the share `done` of training is over."""
         reduction, pileup = self.settings.training.reduction, None
         while True:
@@ -56,7 +56,7 @@ class Split:
             most = self.settings.training.patch_clusters
             yield cloud.patch(most, len(self.settings.inputs.coordinates), rng) if most else cloud
 
-    def sample(self, pileup: float | None = None) -> Iterator[Labelled]:
+    def sample(self, pileup: float | None = None) -> Iterator[LabelledCloud]:
         """The same clouds on each call, by default at the highest pile-up."""
         reduction, rng = self.settings.training.reduction, np.random.default_rng(0)
         pileup = pileup or (reduction.high if reduction else None)
@@ -64,7 +64,7 @@ class Split:
         return islice(draws, max(len(self.clouds), RESAMPLES if reduction else 0))
 
 
-def gather(clouds: Iterable[Labelled], maker: GraphMaker, edges: int) -> Batch:
+def gather(clouds: Iterable[LabelledCloud], maker: GraphMaker, edges: int) -> Batch:
     """As many of `clouds` as it takes to have that many `edges`."""
     taken, graphs, labels, clusters = [], [], [], 0
     for cloud in clouds:

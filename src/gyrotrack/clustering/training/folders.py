@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.jobs import read_examples
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.clustering.training.train import train
 from gyrotrack.core.devices import pick_device
@@ -40,7 +40,7 @@ def train_folder(
 
 def train_into(
     folder: Path,
-    clouds: Sequence[Labelled],
+    clouds: Sequence[LabelledCloud],
     settings: ClustererSettings,
     seed: int,
     device: str,

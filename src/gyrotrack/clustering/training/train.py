@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gyrotrack.clustering.graph.graphs import GraphMaker
 from gyrotrack.clustering.graph.inputs import Scaling
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.model import Card, Model
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
@@ -31,7 +31,7 @@ MEMBER_ROOM = 2  # a micro-graph holds this many times the largest cluster
 
 
 def train(
-    clouds: Sequence[Labelled],
+    clouds: Sequence[LabelledCloud],
     settings: ClustererSettings,
     seed: int,
     device: torch.device,
@@ -65,7 +65,7 @@ def train(
     return model
 
 
-def _resolved(settings: ClustererSettings, clouds: Sequence[Labelled]) -> ClustererSettings:
+def _resolved(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> ClustererSettings:
     """With the choices made that the preset left to the data."""
     graph, search = settings.graph, settings.search
     if graph.estimator == "auto":
@@ -77,7 +77,7 @@ def _resolved(settings: ClustererSettings, clouds: Sequence[Labelled]) -> Cluste
     return replace(settings, graph=graph, search=search)
 
 
-def _few(split: Split) -> list[Labelled]:
+def _few(split: Split) -> list[LabelledCloud]:
     taken, points = [], 0
     for cloud in split.sample():
         taken.append(cloud)

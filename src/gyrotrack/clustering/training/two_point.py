@@ -11,7 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from gyrotrack.clustering.graph.connectivity import EdgeCounts, mark_edges
 from gyrotrack.clustering.graph.frames import Frames
 from gyrotrack.clustering.graph.graphs import GraphMaker, two_point_network
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.schedule import Schedule
@@ -22,7 +22,11 @@ FALSE_PER_TRUE, BATCH = 3, 2048
 
 
 def fit_two_point(
-    maker: GraphMaker, clouds: Iterable[Labelled], held: Iterable[Labelled], seed: int, progress: Progress
+    maker: GraphMaker,
+    clouds: Iterable[LabelledCloud],
+    held: Iterable[LabelledCloud],
+    seed: int,
+    progress: Progress,
 ) -> GraphMaker:
     """`maker` with a network that thins its candidates, as far as the settings' targets ask on `held`."""
     network, (features, true) = two_point_network(maker.inputs, maker.settings), _pairs(maker, clouds, seed)
@@ -38,12 +42,12 @@ def fit_two_point(
     return replace(maker, cut=_cut(maker, held))
 
 
-def _marked(maker: GraphMaker, cloud: Labelled) -> tuple[Tensor, np.ndarray, EdgeCounts]:
+def _marked(maker: GraphMaker, cloud: LabelledCloud) -> tuple[Tensor, np.ndarray, EdgeCounts]:
     edges, coordinates = maker.candidates(cloud.values), cloud.values[:, : len(maker.inputs.coordinates)]
     return edges, *mark_edges(edges.numpy(), coordinates, cloud.label, maker.settings.connectivity)
 
 
-def _cut(maker: GraphMaker, clouds: Iterable[Labelled]) -> float:
+def _cut(maker: GraphMaker, clouds: Iterable[LabelledCloud]) -> float:
     """The highest logit at which the efficiency is reached, or the false-positive rate used up."""
     logits, truths, wanted, unwanted = [], [], 0, 0
     for cloud in clouds:
@@ -61,7 +65,7 @@ def _cut(maker: GraphMaker, clouds: Iterable[Labelled]) -> float:
     )
 
 
-def _pairs(maker: GraphMaker, clouds: Iterable[Labelled], seed: int) -> tuple[Tensor, Tensor]:
+def _pairs(maker: GraphMaker, clouds: Iterable[LabelledCloud], seed: int) -> tuple[Tensor, Tensor]:
     """Features (m, f) and truth (m,) of the true candidates, and of a sample of the false ones."""
     features, truths, rng, room = [], [], np.random.default_rng(seed), MAX_PAIRS
     for cloud in clouds:

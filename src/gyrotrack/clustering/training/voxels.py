@@ -8,7 +8,7 @@ import numpy as np
 from gyrotrack.clustering.graph.cells import Cells, fold, k_means
 from gyrotrack.clustering.graph.connectivity import edge_table, mark_edges, true_pairs
 from gyrotrack.clustering.graph.graphs import GraphMaker
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
@@ -21,7 +21,7 @@ POOL_PAIRS = 2_000_000  # true pairs that are sorted at once
 LOG_PRICES, BISECTIONS = (-8.0, 14.0), 12  # relative to the share of pairs that are true
 
 
-def measure(maker: GraphMaker, clouds: Sequence[Labelled]) -> dict[str, float | int]:
+def measure(maker: GraphMaker, clouds: Sequence[LabelledCloud]) -> dict[str, float | int]:
     """The edge table of `clouds` that are scaled and in canonical order."""
     dimensions, kind = len(maker.inputs.coordinates), maker.settings.connectivity
     return edge_table(
@@ -31,8 +31,8 @@ def measure(maker: GraphMaker, clouds: Sequence[Labelled]) -> dict[str, float | 
 
 def fit_voxels(
     settings: ClustererSettings,
-    clouds: Sequence[Labelled],
-    held: Sequence[Labelled],
+    clouds: Sequence[LabelledCloud],
+    held: Sequence[LabelledCloud],
     seed: int,
     progress: Progress,
 ) -> GraphMaker:
@@ -67,7 +67,9 @@ def fit_voxels(
     return at(chosen)
 
 
-def _examples(settings: ClustererSettings, cells: Cells, clouds: Sequence[Labelled]) -> Iterator[Example]:
+def _examples(
+    settings: ClustererSettings, cells: Cells, clouds: Sequence[LabelledCloud]
+) -> Iterator[Example]:
     """Pools of clouds in all their mirror images. Pooling smooths the count of random pairs, and saves time."""
     pairs = sum(np.square(np.bincount(cloud.label[cloud.label != NOISE])).sum() // 2 for cloud in clouds)
     pools, centres = min(1 + int(pairs) // POOL_PAIRS, len(clouds)), len(cells.centres)
