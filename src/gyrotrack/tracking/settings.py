@@ -46,7 +46,7 @@ class AssignmentSettings(Settings, frozen=True):
     fitted_real: Chance = 0.0
 
 
-class TrainingSettings(Settings, frozen=True):
+class TrackerTrainingSettings(Settings, frozen=True):
     max_events: Annotated[int, msgspec.Meta(ge=3)] = 1000
     validation_share: Chance = 0.05
     voxel_share: Chance = 0.5
@@ -62,4 +62,7 @@ class TrainingSettings(Settings, frozen=True):
 class TrackerSettings(Settings, frozen=True):
     rounds: Annotated[tuple[RoundSettings, ...], msgspec.Meta(min_length=1)]
     assignment: AssignmentSettings = AssignmentSettings()
-    training: TrainingSettings = TrainingSettings()
+    training: TrackerTrainingSettings = TrackerTrainingSettings()
+
+
+TrainingSettings = TrackerTrainingSettings

@@ -1,6 +1,7 @@
 """The helix tracker: hits in, track labels out."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,13 @@ MIN_TRACK_HITS = 3
 POSITION = ("x_mm", "y_mm", "z_mm")
 
 
-class Card(msgspec.Struct, frozen=True):
+class TrackerCard(msgspec.Struct, frozen=True):
     """A tracker's `model.json`. The scaling of each network's inputs is among its weights."""
 
     settings: TrackerSettings
     training: dict[str, Any]
     inputs: tuple[str, ...] = POSITION
+    reference: dict[str, float] | None = None
 
 
 @dataclass(repr=False)
@@ -46,7 +48,7 @@ class Tracker:
     >>> tracks = tracker.fit(xyz, tracker.find(xyz))
     """
 
-    card: Card
+    card: TrackerCard
     detector: Detector
     rounds: list[Round]
     fitter: Fitter | None = None
@@ -57,7 +59,7 @@ class Tracker:
         cls, model: str | Path = "accurate", device: str = "auto", threads: int | None = None
     ) -> "Tracker":
         """A shipped model (`fast`, `accurate`, `thorough`) or a folder. `threads` defaults to all allowed cores."""
-        card, tensors = load_model(model, JOB, Card)
+        card, tensors = load_model(model, JOB, TrackerCard)
         place = tracking_device(device)
         with error_context(
             f"{model}: its weights do not fit its settings", TypeError, KeyError, RuntimeError
@@ -81,7 +83,15 @@ class Tracker:
         """The central field along z, as the fit learned it."""
         return float(self.require_fit().tesla)
 
-    def require_fit(self) -> Fitter:
+    def without_reference(self) -> "Tracker":
+        """The same tracker, which refuses only what lies far from its layers."""
+        return replace(self, card=msgspec.structs.replace(self.card, reference=None))
+
+    def require_fit(self, field_tesla: float | None = None) -> Fitter:
+        if self.fitter is not None and field_tesla is not None:
+            fitter = copy.deepcopy(self.fitter)
+            fitter.tesla.fill_(field_tesla)
+            return fitter
         if self.fitter is None or self.fitter.usual_curvature.isnan():
             raise GyrotrackError(
                 "this model cannot fit tracks, since it does not know the field; train it on events with "
@@ -89,14 +99,18 @@ class Tracker:
             )
         return self.fitter
 
-    def find(self, xyz: Any, extra: Any = None) -> np.ndarray:
+    def find(
+        self, xyz: Any, extra: Any = None, *, field_tesla: float | None = None, force: bool = False
+    ) -> np.ndarray:
         """(n,) track labels from 0, with -1 for a hit on no track, for (n, 3) positions in mm.
 
         A model with `extra_inputs` takes them as `extra` (n, k), or from the columns of a table `xyz`.
         """
-        return self.find_with_probability(xyz, extra)[0]
+        return self.find_with_probability(xyz, extra, field_tesla=field_tesla, force=force)[0]
 
-    def find_with_probability(self, xyz: Any, extra: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def find_with_probability(
+        self, xyz: Any, extra: Any = None, *, field_tesla: float | None = None, force: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`find`'s labels, and the chance that each hit's track is real and the hit is its own (0 for no track)."""
         xyz, extra = checked_hits(xyz, extra, self.extra_inputs)
         points, point = distinct_points(xyz)
@@ -123,9 +137,11 @@ class Tracker:
             track = np.where(kept, kept.cumsum() - 1, NOISE)[track]
         return track, chances.numpy()[point] * (track != NOISE)
 
-    def fit(self, xyz: Any, labels: Any) -> dict[str, np.ndarray]:
+    def fit(
+        self, xyz: Any, labels: Any, *, field_tesla: float | None = None, force: bool = False
+    ) -> dict[str, np.ndarray]:
         """A row for each label from 0 up, in rising order: the columns of `gyrotrack.tracking.fit.fitter.COLUMNS`."""
-        return self._fit(self.require_fit(), xyz, labels)
+        return self._fit(self.require_fit(field_tesla), xyz, labels)
 
     def _fit(self, fitter: Fitter, xyz: Any, labels: Any) -> dict[str, np.ndarray]:
         with torch.no_grad(), use_threads(self.threads, torch_count=1):

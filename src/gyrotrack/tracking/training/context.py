@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.schedule import Schedule
-from gyrotrack.tracking.settings import TrainingSettings
-from gyrotrack.tracking.training.labelled import Labelled
+from gyrotrack.tracking.settings import TrackerTrainingSettings
+from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.training.checkpoints import Workspace
 from gyrotrack.training.loop import fit
 
@@ -20,10 +20,10 @@ class NothingToLearn(Exception):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class StageContext:
     name: str
-    events: Sequence[Labelled]
-    settings: TrainingSettings
+    events: Sequence[LabelledHits]
+    settings: TrackerTrainingSettings
     run_seed: int
     workspace: Workspace
     progress: Progress
@@ -37,14 +37,14 @@ class Lesson:
         """Samples to keep from each event."""
         return self.settings.samples / len(self.events)
 
-    def named(self, part: str) -> "Lesson":
+    def named(self, part: str) -> "StageContext":
         return replace(self, name=f"{self.name} {part}")
 
-    def each_event(self) -> Iterable[tuple[Labelled, torch.Generator]]:
+    def each_event(self) -> Iterable[tuple[LabelledHits, torch.Generator]]:
         generator = torch.Generator(self.events[0].hit_table.hits.device).manual_seed(self.seed)
         return ((event, generator) for event in self.progress.track(self.events, f"{self.name}: sampling"))
 
-    def collect(self, sample: Callable[[Labelled, torch.Generator], tuple[Tensor, ...]]) -> list[Tensor]:
+    def collect(self, sample: Callable[[LabelledHits, torch.Generator], tuple[Tensor, ...]]) -> list[Tensor]:
         """Join the tables that `sample` draws from each event."""
         return [
             torch.cat(parts) for parts in zip(*(sample(*given) for given in self.each_event()), strict=True)
@@ -74,3 +74,6 @@ def thin(chance: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Keep each row with its chance (m,). Returns the rows, and the weights that undo the thinning."""
     rows = (torch.rand(len(chance), generator=generator, device=chance.device) < chance).nonzero()[:, 0]
     return rows, 1 / chance[rows].clamp(max=1)
+
+
+Lesson = StageContext

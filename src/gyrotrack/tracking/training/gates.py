@@ -9,8 +9,8 @@ from gyrotrack.kernels.segments import spans, take_columns, where
 from gyrotrack.tracking.finding.doublets import gate_features
 from gyrotrack.tracking.finding.gates import GATE_OUTPUTS, doublets_leaving, gate_end, gate_geometry, mismatch
 from gyrotrack.tracking.finding.rounds import Round
-from gyrotrack.tracking.training.context import Lesson, NothingToLearn, draw, thin
-from gyrotrack.tracking.training.labelled import Labelled
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw, thin
+from gyrotrack.tracking.training.labelled import LabelledHits
 
 SOFTNESS = (0.4, 0.1)  # of the gate's edge in log distance, at the first and the last step
 LURE = 0.03  # keeps a gradient for true triplets that are far outside
@@ -26,8 +26,8 @@ def _mismatch(geometry: Tensor, gates: Tensor) -> Tensor:
     )
 
 
-def teach_gate(stage: Round, lesson: Lesson) -> None:
-    def sample(event: Labelled, generator: torch.Generator) -> tuple[Tensor, ...]:
+def train_gate(stage: Round, context: StageContext) -> None:
+    def sample(event: LabelledHits, generator: torch.Generator) -> tuple[Tensor, ...]:
         hit_table, pairs = stage.pairs(event.hit_table)
         event, doublets = event.on(hit_table), stage.doublets(hit_table, pairs)
         pairs, geometry = doublets.pairs, gate_geometry(hit_table.hits, doublets.pairs)
@@ -40,7 +40,7 @@ def teach_gate(stage: Round, lesson: Lesson) -> None:
             [true.repeat_interleave(counts), true[spans(leaving[true_pairs[1]], counts)[0]]], 1
         )
         rows, worth = thin(
-            torch.full_like(wanted[:, 0], lesson.quota / 6 / (len(wanted) + 1), dtype=torch.float32),
+            torch.full_like(wanted[:, 0], context.quota / 6 / (len(wanted) + 1), dtype=torch.float32),
             generator,
         )
         wanted = wanted[rows]
@@ -49,7 +49,7 @@ def teach_gate(stage: Round, lesson: Lesson) -> None:
         leaving = doublets_leaving(pairs, hit_table.size)
         ends = leaving.diff()[pairs[1]].cumsum(0)
         total = int(ends[-1]) if len(ends) else 0
-        number = draw(max(total, 1), min(total, int(3 * lesson.quota)), generator)
+        number = draw(max(total, 1), min(total, int(3 * context.quota)), generator)
         first = torch.searchsorted(ends, number, right=True)
         possible = torch.stack([first, leaving[pairs[1, first] + 1] + number - ends[first]], 1)
         distance = _mismatch(geometry[possible], geometry.new_zeros(1, 2, GATE_OUTPUTS))
@@ -60,12 +60,12 @@ def teach_gate(stage: Round, lesson: Lesson) -> None:
         x = gate_features(hit_table.hits, doublets, stage.links.log_odds).table()
         return x[both], geometry[both], torch.cat([worth, -cost])
 
-    x, geometry, value = lesson.collect(sample)
+    x, geometry, value = context.collect(sample)
     if not (value > 0).any():
-        raise NothingToLearn(lesson.name)
+        raise NothingToLearn(context.name)
     value /= value.relu().mean()
     stage.gate.standardise(x[:, 0])
-    schedule = lesson.settings.filters
+    schedule = context.settings.filters
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
         rows = draw(len(x), schedule.batch, generator)
@@ -75,4 +75,4 @@ def teach_gate(stage: Round, lesson: Lesson) -> None:
         gain = value[rows]
         return (LURE * gain.relu() * torch.log1p(-log_inside) - gain * log_inside.exp()).mean()
 
-    lesson.fit(stage.gate, loss, schedule)
+    context.fit(stage.gate, loss, schedule)

@@ -11,7 +11,7 @@ from gyrotrack.tracking.finding.gnn import TripletGraph, renumber
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.finding.triplets import node_features
 from gyrotrack.tracking.helix import PHI, R, Z
-from gyrotrack.tracking.training.context import Lesson, NothingToLearn
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 
 MAX_WEDGES = 4  # narrower wedges in azimuth would cut most slow tracks
 TRUE_BONUS = 0.25  # added to a true triplet's worth: on its own it would leave worthless particles unlearned
@@ -27,9 +27,9 @@ def _tiles(hits: Tensor, members: Tensor, batch: int) -> Iterator[Tensor]:
         yield from wedge[slope[wedge].argsort(stable=True)].tensor_split(tiles // wedges)
 
 
-def teach_gnn(stage: Round, lesson: Lesson) -> None:
-    tiles, schedule, nodes = [], lesson.settings.gnn, 0
-    for event, _ in lesson.each_event():
+def train_gnn(stage: Round, context: StageContext) -> None:
+    tiles, schedule, nodes = [], context.settings.gnn, 0
+    for event, _ in context.each_event():
         hit_table, pairs = stage.pairs(event.hit_table)
         event, doublets = event.on(hit_table), stage.doublets(hit_table, pairs)
         triplets = stage.triplets(hit_table, doublets, stage.joins(hit_table, doublets))
@@ -42,12 +42,12 @@ def teach_gnn(stage: Round, lesson: Lesson) -> None:
             tiles.append(
                 (x[rows], TripletGraph(hits, used, hit_count, used_count), true[rows].float(), weight[rows])
             )
-        if (nodes := nodes + len(x)) > NODES_PER_SAMPLE * lesson.settings.samples:
+        if (nodes := nodes + len(x)) > NODES_PER_SAMPLE * context.settings.samples:
             break
     if not any(tile[2].any() for tile in tiles):
-        raise NothingToLearn(lesson.name)
+        raise NothingToLearn(context.name)
     stage.gnn.encode.standardise(torch.cat([tile[0][::16] for tile in tiles]))
-    order = np.random.default_rng(lesson.seed).integers(len(tiles), size=schedule.steps)
+    order = np.random.default_rng(context.seed).integers(len(tiles), size=schedule.steps)
     mean_size = nodes / len(tiles)
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
@@ -56,4 +56,4 @@ def teach_gnn(stage: Round, lesson: Lesson) -> None:
             binary_cross_entropy_with_logits(stage.gnn(x, graph), true, weight, reduction="sum") / mean_size
         )
 
-    lesson.fit(stage.gnn, loss, schedule)
+    context.fit(stage.gnn, loss, schedule)

@@ -14,7 +14,7 @@ WORTH_CAP = 4.0  # a true hit's worth is its weight over the mean, up to this, p
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledHits:
     """A pool, and the truth of each of its event's points. The properties give it for the pool's hits.
 
     `particle` counts from 0, or is `NOISE`. `progress` is a rank that rises along each particle.
@@ -27,7 +27,7 @@ class Labelled:
     point_worth: Tensor
 
     @classmethod
-    def of(cls, hits: Hits, truth: Truth, detector: Detector, worth_floor: float) -> "Labelled":
+    def of(cls, hits: Hits, truth: Truth, detector: Detector, worth_floor: float) -> "LabelledHits":
         points, point = distinct_points(hits.xyz)
         hit_table = detector.hit_table(points, point, hits.extra)
         particle, weight = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
@@ -38,7 +38,7 @@ class Labelled:
         fields = particle, _progress(points, particle), weight, worth
         return cls(hit_table, *(torch.from_numpy(a).to(hit_table.hits.device) for a in fields))
 
-    def on(self, hit_table: HitTable) -> "Labelled":
+    def on(self, hit_table: HitTable) -> "LabelledHits":
         """The same event, with its pool reordered or reduced."""
         return replace(self, hit_table=hit_table)
 
@@ -80,3 +80,6 @@ def _progress(points: np.ndarray, particle: np.ndarray) -> np.ndarray:
     rank = np.empty(len(rows), np.int32)
     rank[rows[np.argsort(particle[rows] * 1e6 + flown)]] = np.arange(len(rows))
     return rank
+
+
+Labelled = LabelledHits

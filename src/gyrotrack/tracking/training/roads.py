@@ -11,15 +11,15 @@ from gyrotrack.tracking.finding.extrapolation import ANCHOR, LAYER, THIRD, extra
 from gyrotrack.tracking.finding.roads import pull, residual_table, road_features
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.helix import rough_exp
-from gyrotrack.tracking.training.context import Lesson, NothingToLearn, draw, thin
-from gyrotrack.tracking.training.labelled import Labelled
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw, thin
+from gyrotrack.tracking.training.labelled import LabelledHits
 
 FREEDOM = 4.0  # of a Student distribution: scattering and bremsstrahlung have long tails
 BLUR_MM = 0.005  # added to residuals, so that a simulation with no smearing cannot make roads of no width
 
 
-def teach_road(stage: Round, lesson: Lesson) -> None:
-    def sample(event: Labelled, generator: torch.Generator) -> tuple[Tensor, ...]:
+def train_road(stage: Round, context: StageContext) -> None:
+    def sample(event: LabelledHits, generator: torch.Generator) -> tuple[Tensor, ...]:
         hit_table, pivots = stage.seed(event.hit_table)
         event, layers = event.on(hit_table), stage.layers
         crossings = extrapolate(hit_table, pivots.paths, layers, stage.settings.reach)
@@ -32,22 +32,22 @@ def teach_road(stage: Round, lesson: Lesson) -> None:
         first, stop = (torch.searchsorted(keys, sought, right=right) for right in (False, True))
         pairs = torch.stack([true.repeat_interleave(stop - first), hits[spans(first, stop - first)[0]].int()])
         foreseen = (references[:, pairs[0]] != pairs[1]).all(0)
-        pairs = pairs[:, thin(foreseen * lesson.quota / (1 + foreseen.sum()), generator)[0]].contiguous()
+        pairs = pairs[:, thin(foreseen * context.quota / (1 + foreseen.sum()), generator)[0]].contiguous()
         x = road_features(hit_table.hits, crossings, layers).table()[pairs[0]]
         residual = residual_table(hit_table.hits, pairs, crossings, layers)[:, :2]
         blur = BLUR_MM * torch.randn(residual.shape, generator=generator, device=residual.device)
         return x, residual + blur, event.worth[pairs[1]]
 
-    x, residual, worth = lesson.collect(sample)
+    x, residual, worth = context.collect(sample)
     if not len(x):
-        raise NothingToLearn(lesson.name)
+        raise NothingToLearn(context.name)
     stage.road.standardise(x)
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        rows = draw(len(x), lesson.settings.filters.batch, generator)
+        rows = draw(len(x), context.settings.filters.batch, generator)
         shift, gain = stage.road(x.index_select(0, rows)).view(-1, 2, 2).unbind(2)
         distance = for_torch(pull)(residual[rows], shift, gain).square().sum(1)
         log_width = -torch.log(for_torch(rough_exp)(gain) + 1e-9).sum(1)
         return ((log_width + (FREEDOM / 2 + 1) * torch.log1p(distance / FREEDOM)) * worth[rows]).mean()
 
-    lesson.fit(stage.road, loss, lesson.settings.filters)
+    context.fit(stage.road, loss, context.settings.filters)

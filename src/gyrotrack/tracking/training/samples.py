@@ -17,7 +17,7 @@ from gyrotrack.io.names import Names
 MIN_EVENTS = 3  # one each for the voxels, the networks and validation
 
 
-class Event(NamedTuple):
+class TrainingEvent(NamedTuple):
     """`particles` holds the columns of `read_particles`, or nothing."""
 
     hits: Hits
@@ -36,17 +36,17 @@ class Event(NamedTuple):
 
 def read_training_events(
     data: Iterable[Path], extra: Sequence[str], names: Names, most: int, seed: int, progress: Progress
-) -> list[Event]:
+) -> list[TrainingEvent]:
     """Up to `most` events that have particles, shuffled, since folders may be ordered by pile-up."""
     data, rng = list(data), np.random.default_rng(seed)
     files = find_files(data, "hits")
 
-    def usable() -> Iterator[Event]:
+    def usable() -> Iterator[TrainingEvent]:
         for i in progress.track(rng.permutation(len(files)).tolist(), "reading"):
             particles = {event.event_id: event.columns for event in read_particles(files[i], names, i)}
             for hits, truth in read_labelled(files[i], extra, names, i):
                 if truth.weight[truth.particle_id > 0].any():
-                    yield Event(hits, truth, particles.get(hits.event_id, {}))
+                    yield TrainingEvent(hits, truth, particles.get(hits.event_id, {}))
 
     events = list(islice(usable(), most))
     if len(events) < MIN_EVENTS:
@@ -57,3 +57,6 @@ def read_training_events(
     if len(events) == most:
         progress.say(f"using {most} events, the preset's training.max_events")
     return [events[i] for i in rng.permutation(len(events))]
+
+
+Event = TrainingEvent

@@ -13,8 +13,8 @@ from gyrotrack.kernels.segments import owners, spans, starts_of
 from gyrotrack.tracking.finding.extrapolation import PIVOT
 from gyrotrack.tracking.finding.micrographs import CROSSING, HIT, Micrographs, token_features
 from gyrotrack.tracking.finding.rounds import Round
-from gyrotrack.tracking.training.context import Lesson, draw, thin
-from gyrotrack.tracking.training.labelled import Labelled
+from gyrotrack.tracking.training.context import StageContext, draw, thin
+from gyrotrack.tracking.training.labelled import LabelledHits
 
 VERDICT_WEIGHT = 0.25  # of a set's two verdicts, against its mean token
 FAKE_WEIGHT = 0.05  # membership means little where the set is not real
@@ -46,7 +46,7 @@ def _vote(c: int, out: Targets, starts: Array, particle: Array, is_pivot: Array,
     out.verdicts[c, 0], out.verdicts[c, 1] = real, real and members >= sizes[winner + 1]
 
 
-def targets(event: Labelled, graphs: Micrographs) -> Targets:
+def targets(event: LabelledHits, graphs: Micrographs) -> Targets:
     hit, device = graphs.tokens[HIT], graphs.tokens.device
     particle = torch.where(hit >= 0, event.particle[hit], NOISE)
     is_pivot = ((hit >= 0) & (hit == graphs.crossings.ids[PIVOT, graphs.tokens[CROSSING]])).int()
@@ -59,13 +59,13 @@ def targets(event: Labelled, graphs: Micrographs) -> Targets:
     return out
 
 
-def micrographs_at(stage: Round, event: Labelled, trial: int) -> tuple[Labelled, Micrographs]:
+def micrographs_at(stage: Round, event: LabelledHits, trial: int) -> tuple[LabelledHits, Micrographs]:
     hit_table, pivots = stage.seed(event.hit_table)
     return event.on(hit_table), next(islice(stage.trials(hit_table, pivots, []), trial, None))
 
 
-def teach_judge(stage: Round, trial: int, lesson: Lesson) -> None:
-    def sample(event: Labelled, generator: torch.Generator) -> tuple[Tensor, ...]:
+def train_scorer(stage: Round, trial: int, context: StageContext) -> None:
+    def sample(event: LabelledHits, generator: torch.Generator) -> tuple[Tensor, ...]:
         event, graphs = micrographs_at(stage, event, trial)
         member, verdicts = targets(event, graphs)
         x = token_features(event.hit_table.hits, graphs, stage.layers, range(len(member))).table()
@@ -74,14 +74,14 @@ def teach_judge(stage: Round, trial: int, lesson: Lesson) -> None:
             member > 0, 0.5 + 0.5 * event.worth[graphs.tokens[HIT]], 1.0
         )
         kept, _ = thin(
-            torch.full_like(verdicts[:, 0], TOKENS_PER_SAMPLE * lesson.quota / (len(x) + 1)), generator
+            torch.full_like(verdicts[:, 0], TOKENS_PER_SAMPLE * context.quota / (len(x) + 1)), generator
         )
         sizes = graphs.starts.diff()[kept]
         rows = spans(graphs.starts[kept], sizes)[0]
         return x[rows], member[rows], weight[rows], sizes, verdicts[kept]
 
-    x, member, weight, sizes, verdicts = lesson.collect(sample)
-    judge, starts, schedule = stage.scorers[trial], starts_of(sizes), lesson.settings.transformer
+    x, member, weight, sizes, verdicts = context.collect(sample)
+    judge, starts, schedule = stage.scorers[trial], starts_of(sizes), context.settings.transformer
     if trial and not judge.embed.is_standardised:
         judge.load_state_dict(stage.scorers[trial - 1].state_dict())
     else:
@@ -95,4 +95,4 @@ def teach_judge(stage: Round, trial: int, lesson: Lesson) -> None:
         return of_tokens + VERDICT_WEIGHT * binary_cross_entropy_with_logits(said, verdicts[sets])
 
     if len(sizes):
-        lesson.fit(judge, loss, schedule)
+        context.fit(judge, loss, schedule)

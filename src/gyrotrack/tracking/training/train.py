@@ -17,12 +17,12 @@ from gyrotrack.kernels.threads import use_threads
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.layers import Layers, learn_layers
 from gyrotrack.tracking.settings import TrackerSettings
-from gyrotrack.tracking.tracker import JOB, POSITION, Card, Tracker, tracking_device
-from gyrotrack.tracking.training.context import Lesson, NothingToLearn
+from gyrotrack.tracking.tracker import JOB, POSITION, Tracker, TrackerCard, tracking_device
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.fit import learn_fit
-from gyrotrack.tracking.training.labelled import Labelled
-from gyrotrack.tracking.training.rounds import after, new_round, teach_round
-from gyrotrack.tracking.training.samples import Event, read_training_events
+from gyrotrack.tracking.training.labelled import LabelledHits
+from gyrotrack.tracking.training.rounds import left_after, new_round, train_round
+from gyrotrack.tracking.training.samples import TrainingEvent, read_training_events
 from gyrotrack.training.checkpoints import Workspace, digest
 
 LAYER_HITS = 500_000  # enough to show every layer's edges
@@ -62,7 +62,7 @@ def train_tracker(
         folder, (settings, seed, place.type, digest(a for event in events for a in event.arrays()))
     )
 
-    card = Card(settings, record, (*POSITION, *inputs))
+    card = TrackerCard(settings, record, (*POSITION, *inputs))
     with torch.no_grad(), use_threads(threads):
         tracker = Tracker(card, _detector(events[held:], place), [], threads=threads)
         layers, floor = tracker.detector.layers, settings.training.worth_floor
@@ -75,14 +75,14 @@ def train_tracker(
         for number, round_settings in enumerate(settings.rounds, 1):
             if tracker.rounds:
                 left = progress.track(labelled, "removing whole tracks")
-                labelled = [after(tracker.rounds[-1], event, settings) for event in left]
-            lesson = Lesson(
+                labelled = [left_after(tracker.rounds[-1], event, settings) for event in left]
+            context = StageContext(
                 f"round {number}", labelled[held + for_voxels :], settings.training, seed, workspace, progress
             )
-            progress.say(lesson.name)
+            progress.say(context.name)
             try:
-                stage = new_round(round_settings, tracker.detector, lesson, labelled[held:][:for_voxels])
-                teach_round(stage, lesson, labelled[:held])
+                stage = new_round(round_settings, tracker.detector, context, labelled[held:][:for_voxels])
+                train_round(stage, context, labelled[:held])
             except NothingToLearn as name:
                 if not tracker.rounds:
                     raise GyrotrackError(
@@ -94,7 +94,7 @@ def train_tracker(
             figures = _validate(tracker, events)
             progress.say(f"  validation score {figures['score']:.4f}, fake rate {figures['fake_rate']:.4f}")
         tracker.fitter = learn_fit(
-            tracker, for_fit, Lesson("fit", (), settings.training, seed, workspace, progress)
+            tracker, for_fit, StageContext("fit", (), settings.training, seed, workspace, progress)
         )
     kept = replace(settings, rounds=settings.rounds[: len(tracker.rounds)])
     tracker.card = replace(card, settings=kept, training=record | {"validation": figures})
@@ -103,12 +103,12 @@ def train_tracker(
     return tracker
 
 
-def _with_particles(events: Sequence[Event]) -> list[Event]:
+def _with_particles(events: Sequence[TrainingEvent]) -> list[TrainingEvent]:
     known = [event for event in events if event.particles]
     return known[: 1 + np.searchsorted(np.cumsum([len(event.hits.xyz) for event in known]), FIT_HITS)]
 
 
-def _detector(events: Sequence[Event], device: torch.device) -> Detector:
+def _detector(events: Sequence[TrainingEvent], device: torch.device) -> Detector:
     stride = 1 + sum(len(event.hits.xyz) for event in events) // LAYER_HITS
     x, y, z = np.concatenate([hits.xyz[truth.particle_id > 0][::stride] for hits, truth, _ in events]).T
     extra = [event.hits.extra[::stride] for event in events if event.hits.extra is not None]
@@ -117,12 +117,12 @@ def _detector(events: Sequence[Event], device: torch.device) -> Detector:
     return Detector.aligned(layers, np.concatenate(extra) if extra else None)
 
 
-def _labelled(event: Event, detector: Detector, worth_floor: float) -> Labelled:
+def _labelled(event: TrainingEvent, detector: Detector, worth_floor: float) -> LabelledHits:
     with error_context(event.hits.source):
-        return Labelled.of(event.hits, event.truth, detector, worth_floor)
+        return LabelledHits.of(event.hits, event.truth, detector, worth_floor)
 
 
-def _validate(tracker: Tracker, events: Sequence[Event]) -> dict[str, float | int]:
+def _validate(tracker: Tracker, events: Sequence[TrainingEvent]) -> dict[str, float | int]:
     return summarise(
         [
             tally(truth.particle_id, truth.weight, tracker.find(hits.xyz, hits.extra))

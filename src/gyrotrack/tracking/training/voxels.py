@@ -15,10 +15,10 @@ from gyrotrack.tracking.detector.hit_table import LAYER_BIN
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers, bin_edges, nearest_bin
 from gyrotrack.tracking.helix import PHI, R, Z
 from gyrotrack.tracking.settings import RoundSettings
-from gyrotrack.tracking.training.labelled import Labelled
+from gyrotrack.tracking.training.labelled import LabelledHits
 
 
-def cut_rings(events: Iterable[Labelled], layers: Layers, cells: int) -> Tensor:
+def cut_rings(events: Iterable[LabelledHits], layers: Layers, cells: int) -> Tensor:
     """Each site's cell, for about `cells` cells that each lie on one layer.
 
     Along a layer this is the optimum that k-means seeks, in closed form: cell density goes as the cube root of
@@ -43,7 +43,9 @@ def cut_rings(events: Iterable[Labelled], layers: Layers, cells: int) -> Tensor:
     )
 
 
-def link_rings(events: Iterable[Labelled], layers: Layers, cells: Tensor, settings: RoundSettings) -> Links:
+def link_rings(
+    events: Iterable[LabelledHits], layers: Layers, cells: Tensor, settings: RoundSettings
+) -> Links:
     """Learn the links from each event and from its mirror image."""
     cell = on_host(cells)
 
@@ -67,12 +69,12 @@ def _mirrored_site(i: int, hits: Array, layers: Layers) -> tuple:
     return (np.float32(nearest_bin(layers, hits[R, i], -hits[Z, i])[0]),)
 
 
-def _both_sides(event: Labelled, layers: Layers) -> Sequence[np.ndarray]:
+def _both_sides(event: LabelledHits, layers: Layers) -> Sequence[np.ndarray]:
     mirrored = tabulate(_mirrored_site, event.hit_table.size, 1, event.hit_table.hits, layers)[0].int()
     return on_host((event.hit_table.tags[LAYER_BIN], mirrored))
 
 
-def true_doublets(event: Labelled, overlaps: bool) -> np.ndarray:
+def true_doublets(event: LabelledHits, overlaps: bool) -> np.ndarray:
     """(2, m): each hit with its particle's hits on the next layer, and with `overlaps` later on its own."""
     layer, particle, progress = on_host(
         (event.hit_table.tags[LAYER_BIN] // BINS_PER_LAYER, event.particle, event.progress)
