@@ -1,5 +1,6 @@
 import ipaddress
 import json
+import socket
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch.testing import assert_close
 from toy_clouds import TINY, rays
 from toy_detector import toy_event
-from toy_distributed import Flat, flat, learner, loss_of, train
+from toy_distributed import Flat, flat, learner, loss_of, train, train_every_way
 
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.hypertrack.score import tally
@@ -16,40 +17,77 @@ from gyrotrack.io.table.reading import write_table
 from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.training import loop
 from gyrotrack.training.checkpoints import load_checkpoint, save_checkpoint
-from gyrotrack.training.distributed import run_distributed
+from gyrotrack.training.distributed import loopback_interface, run_distributed
 from gyrotrack.training.loop import fit
 
 
-@pytest.fixture(autouse=True)
-def restore_checkpoint_interval(monkeypatch):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", loop.CHECKPOINT_SECONDS)
+@pytest.fixture(autouse=True, scope="module")
+def restore_checkpoint_interval():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "CHECKPOINT_SECONDS", loop.CHECKPOINT_SECONDS)
+        yield
 
 
-def alone(updates):
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    return run_distributed(partial(train_every_way, tmp_path_factory.mktemp("ranks")), 2, "cpu")
+
+
+def alone(steps):
     """One process, on each two batches at once."""
     model, optimizer = learner()
+    pairs = [range(steps)[first : first + 2] for first in range(0, steps, 2)]
 
-    def loss(step, generator):
-        return (loss_of(model, 2 * step) + loss_of(model, 2 * step + 1)) / 2
+    def loss(update, generator):
+        return torch.stack([loss_of(model, step) for step in pairs[update]]).mean()
 
-    fit(model, loss, Flat(steps=updates), seed=0, label="toy", optimizer=optimizer)
+    fit(model, loss, Flat(steps=len(pairs)), seed=0, label="toy", optimizer=optimizer)
     return model
 
 
-def test_two_processes_learn_what_one_does_from_both_their_batches_and_stay_alike(tmp_path):
-    (first, second), listening = run_distributed(partial(train, tmp_path, 20), 2, "cpu")
+def test_two_processes_learn_what_one_does_from_both_their_batches_and_stay_alike(two_ranks):
+    weights, _, (first, second) = two_ranks["even"]
     assert_close(first, second, rtol=0, atol=0)  # the curvature is among them
-    assert_close(first, flat(alone(10)))
-    assert not torch.allclose(first, flat(learner()[0]))
-    assert all(ipaddress.ip_address(address).is_loopback for address in listening)
+    assert_close(weights, flat(alone(20)))
+    assert not torch.allclose(weights, flat(learner()[0]))
+
+
+def test_each_step_is_taken_once_though_the_world_size_does_not_divide_their_number(two_ranks):
+    weights, taken, _ = two_ranks["odd"]
+    assert [steps.tolist() for steps in taken] == [[1, 0, 1, 0, 1, 0, 1], [0, 1, 0, 1, 0, 1, 0]]
+    assert_close(weights, flat(alone(7)))
+
+
+def test_every_rank_follows_the_hooks_of_rank_zero(two_ranks):
+    validated, weights, best_steps, counts = two_ranks["hooks"]
+    assert_close(weights, [validated, validated], rtol=0, atol=0)
+    assert [int(step) for step in best_steps] == [4, 4]
+    assert [count.tolist() for count in counts] == [[0, 2, 4], [0, 2, 4]]
+
+
+def test_no_other_machine_can_reach_the_processes(two_ranks):
+    assert two_ranks["listening"]
+    assert all(ipaddress.ip_address(address).is_loopback for address in two_ranks["listening"])
+
+
+@pytest.mark.parametrize("name", ["lo", "lo0"])
+def test_the_loopback_interface_is_found_under_the_name_that_this_system_gives_it(monkeypatch, name):
+    monkeypatch.setattr(socket, "if_nameindex", lambda: [(1, "en0"), (2, name)])
+    assert loopback_interface() == name
+
+
+def test_without_a_loopback_interface_no_other_is_used(monkeypatch):
+    monkeypatch.setattr(socket, "if_nameindex", lambda: [(1, "ethernet_0")])
+    with pytest.raises(GyrotrackError, match=r"has ethernet_0; use --processes 1"):
+        loopback_interface()
 
 
 @pytest.mark.slow
-def test_a_killed_process_ends_the_team_and_the_same_call_resumes(tmp_path):
+def test_a_killed_process_ends_the_training_and_the_same_call_resumes(tmp_path):
     with pytest.raises(GyrotrackError, match="it was killed; run this again"):
         run_distributed(partial(train, tmp_path, 20, deadly_step=7), 2, "cpu")
     assert load_checkpoint(tmp_path / "checkpoint", *learner()) == 6
-    assert_close(run_distributed(partial(train, tmp_path, 20), 2, "cpu")[0][1], flat(alone(10)))
+    assert_close(run_distributed(partial(train, tmp_path, 20), 2, "cpu")[0], flat(alone(20)))
 
 
 def test_a_second_training_in_one_process_is_the_first_again_even_under_slurm(monkeypatch):

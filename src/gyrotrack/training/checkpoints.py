@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.atomic import atomic
+from gyrotrack.core.errors import error_context
 from gyrotrack.core.ranks import is_rank_zero, world_size
 
 
@@ -45,34 +46,48 @@ class Workspace:
             self.folder.parent.rmdir()
 
 
-def save_checkpoint(file: Path, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    """Store the weights and the optimiser's moments after `step` steps."""
-    tensors = {f"model/{name}": value for name, value in _plain(model).state_dict().items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
+def save_checkpoint(
+    file: Path,
+    step: int,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loop_state: dict[str, Tensor] | None = None,
+) -> None:
+    """Store the weights, the optimiser's moments and the state of the loop and its hooks, after `step` steps."""
+    tensors = {f"model/{name}": value for name, value in _uncompiled(model).state_dict().items()}
+    for index, moments in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
+    tensors |= {f"loop/{name}": value for name, value in (loop_state or {}).items()}
+    # Cloned, because safetensors refuses tensors that share memory.
     tensors = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     with atomic(file) as draft:
         draft.write_bytes(safetensors.torch.save(tensors | {"step": torch.tensor(step)}))
 
 
-def load_checkpoint(file: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
-    """Restore what `save_checkpoint` stored, and return its step."""
-    tensors = safetensors.torch.load(file.read_bytes())
-    step = int(tensors.pop("step"))
-    weights: dict[str, Tensor] = {}
-    state: dict[int, dict[str, Tensor]] = {}
-    for key, value in tensors.items():
-        owner, name = key.split("/", 1)
-        if owner == "model":
-            weights[name] = value
-        else:
-            index, name = name.split("/")
-            state.setdefault(int(index), {})[name] = value
-    _plain(model).load_state_dict(weights)
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-    return step
+def load_checkpoint(
+    file: Path,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loop_state: dict[str, Tensor] | None = None,
+) -> int:
+    """Restore in place what `save_checkpoint` stored, and return its step."""
+    with error_context(f"{file} (delete it to start afresh)", safetensors.SafetensorError):
+        tensors = safetensors.torch.load(file.read_bytes())
+    moments: dict[int, dict[str, Tensor]] = {}
+    for key, value in _under("optimizer/", tensors).items():
+        index, name = key.split("/")
+        moments.setdefault(int(index), {})[name] = value
+    _uncompiled(model).load_state_dict(_under("model/", tensors))
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    for name, tensor in (loop_state or {}).items():
+        tensor.copy_(tensors[f"loop/{name}"])
+    return int(tensors["step"])
 
 
-def _plain(model: nn.Module) -> nn.Module:
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+
+
+def _uncompiled(model: nn.Module) -> nn.Module:
     """Without the wrapper of `torch.compile`, which would rename every weight."""
     return getattr(model, "_orig_mod", model)

@@ -1,10 +1,9 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -12,13 +11,11 @@ from torch import Tensor, nn
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.ranks import is_rank_zero, world_size
+from gyrotrack.core.ranks import is_rank_zero, rank, world_size
 from gyrotrack.core.schedule import Schedule
 from gyrotrack.training.checkpoints import load_checkpoint, save_checkpoint
-from gyrotrack.training.distributed import fabric_for
-
-if TYPE_CHECKING:
-    from lightning_fabric import Fabric
+from gyrotrack.training.collectives import average_gradients, barrier, broadcast
+from gyrotrack.training.hooks import Hook
 
 CHECKPOINT_SECONDS = 20.0  # the most work that a kill can cost
 STEPS_BEFORE_CAPTURE = 3  # compilation and the optimiser's first allocations must be over by then
@@ -39,107 +36,160 @@ def fit(
     *,
     seed: int,
     label: str,
+    hooks: Sequence[Hook] = (),
     checkpoint: Path | None = None,
     progress: Progress = SILENT,
+    open_ended: bool = False,
     optimizer: torch.optim.Optimizer | None = None,
     max_norm: float | None = 1.0,
     draw: Callable[[int, torch.Generator], None] | None = None,
-) -> None:
-    """Minimise `loss(step, generator)` over the parameters of `model`, on the device where they are.
+) -> int:
+    """Minimise a loss over the parameters of `model`, on the device where they are.
 
-    `loss` draws its batch with the generator, which depends on the seed and the step alone. A run that
-    resumes from `checkpoint` therefore ends where an unbroken one does. The optimiser is AdamW unless given.
+    With a world size of n, each rank takes one of n successive steps, and their mean gradient makes one update.
+    Every step of the schedule is taken once. Before each, all ranks get rank 0's buffers.
 
-    A loss of shape (copies,) trains independent copies, stacked along each parameter's first dimension.
-    Each copy's gradient is clipped to `max_norm` on its own.
+    Parameters
+    ----------
+    model
+        It is changed in place.
+    loss
+        `loss(step, generator)` draws its batch with the generator, which depends on `seed` and the step alone.
+        A loss of shape (copies,) trains independent copies, stacked along each parameter's first dimension.
+    schedule
+        The number of steps, and the learning rate at each.
+    seed
+        Of the batches.
+    label
+        Names this training in progress bars and errors.
+    hooks
+        Called between steps, in this order. Any of them can end the training.
+    checkpoint
+        A file to save to now and then, and to resume from. A resumed run ends where an unbroken one does.
+    progress
+        Counts the steps.
+    open_ended
+        A hook will end the training long before the schedule does, so `progress` is given no total.
+    optimizer
+        AdamW unless given.
+    max_norm
+        Each copy's gradient is clipped to this on its own.
+    draw
+        If `draw(step, generator)` puts each batch into the same tensors, and `loss` uses neither of its
+        arguments, a GPU replays the whole step as one CUDA graph.
 
-    If `draw` instead puts each batch into the same tensors, and `loss` uses neither argument, a GPU replays
-    the whole step as one CUDA graph.
+    Returns
+    -------
+    The number of steps taken, those before a resumption included.
 
-    In a team of n processes, each takes one of n successive steps, and their mean gradient makes one update.
-    Only the leader's `progress` sees the steps, and may end them early; the others follow its model's buffers.
+    Example
+    -------
+    >>> model = nn.Linear(2, 1)
+    >>> def loss(step, generator):
+    ...     x = torch.randn(64, 2, generator=generator)
+    ...     return (model(x)[:, 0] - x.sum(1)).square().mean()
+    >>> fit(model, loss, Schedule(steps=200), seed=0, label="a sum")
+    200
     """
     parameters = list(model.parameters())
     device = parameters[0].device
-    fabric, team = fabric_for(device), world_size()
     optimizer = optimizer or torch.optim.AdamW(parameters, weight_decay=schedule.weight_decay, fused=True)
-    first = load_checkpoint(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else 0
-    generator, saved_at = torch.Generator(device), time.monotonic()
-    rate = optimizer.param_groups[0]["lr"] = torch.zeros((), device=device)
+    generator = torch.Generator(device)
+    stop = torch.tensor(False)  # a tensor, so that checkpoints and broadcasts carry it
+    state = {"stop": stop} | _hook_state(hooks)
+    done = 0
+    if checkpoint and checkpoint.exists():
+        done = load_checkpoint(checkpoint, model, optimizer, state)
+    barrier()  # all have read the checkpoint before rank 0 can write the next
+    learning_rate = torch.zeros((), device=device)  # a tensor, so that a CUDA graph sees it change
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate
 
-    def update(step: int) -> Tensor:
+    def update(first_step: int) -> Tensor:
         optimizer.zero_grad()
-        value = loss(step, generator)
-        fabric.backward(value.sum())
-        if team > 1:
-            value = _average(fabric, parameters, value.detach())
+        busy_ranks = min(world_size(), schedule.steps - first_step)
+        if rank() < busy_ranks:
+            value = loss(first_step + rank(), generator)
+            value.sum().backward()
+            value = value.detach()
+        if world_size() > 1:
+            value = average_gradients(parameters, value if rank() < busy_ranks else None, busy_ranks)
         if max_norm is not None:
-            _clip([p.grad for p in parameters if p.grad is not None], value.numel(), max_norm)
+            _clip_gradients(parameters, value.numel(), max_norm)
         optimizer.step()
-        return value.detach()
+        return value
 
-    with torch.enable_grad(), torch.cuda.device(device.index if device.type == "cuda" else -1):
-        advance = _Replayed(update) if draw and device.type == "cuda" and team == 1 else update
-        steps = range(first, schedule.steps, team)
-        for turn in (
-            _in_step(fabric, model, steps, progress, label) if team > 1 else progress.track(steps, label)
-        ):
-            step = turn + fabric.global_rank
+    own_hooks = hooks if is_rank_zero() else ()
+    with torch.no_grad(), torch.cuda.device(device.index if device.type == "cuda" else -1):
+        for hook in own_hooks:
+            hook.on_start(done)
+        broadcast([*model.state_dict().values(), *state.values()])
+        replayable = draw is not None and device.type == "cuda" and world_size() == 1
+        advance = _GraphReplay(update) if replayable else update
+        first_steps = range(done, done if stop else schedule.steps, world_size())
+        saved_at = time.monotonic()
+        uncounted = (step for step in first_steps)  # a generator has no length
+        for first_step in progress.track(uncounted if open_ended else first_steps, label):
+            step = first_step + rank()
             generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
-            rate.fill_(schedule.rate(turn))
-            if draw:
+            learning_rate.fill_(schedule.rate(first_step))
+            if draw and step < schedule.steps:
                 draw(step, generator)
-            value = advance(step)
-            if is_rank_zero() and (turn == steps[-1] or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
-                if not value.isfinite().any():
-                    raise GyrotrackError(
-                        f"{label}: the loss is {value.sum().item()}; lower the learning rate"
-                    )
+            with torch.enable_grad():
+                value = advance(first_step)
+            done = min(first_step + world_size(), schedule.steps)
+            for hook in own_hooks:
+                if hook.after_step(done, value):
+                    stop.fill_(True)
+            is_last = done == schedule.steps or bool(stop)
+            if is_rank_zero() and (is_last or time.monotonic() - saved_at > CHECKPOINT_SECONDS):
+                _check_finite(value, label)  # only here, since it makes the CPU wait for a GPU
                 if checkpoint:
-                    save_checkpoint(checkpoint, turn + team, model, optimizer)
+                    save_checkpoint(checkpoint, done, model, optimizer, state)
                 saved_at = time.monotonic()
+            if world_size() > 1:
+                shared = [tensor for hook in hooks for tensor in hook.shared_state().values()]
+                broadcast([stop, *model.buffers(), *shared])
+            if stop:
+                break
+        for hook in own_hooks:
+            hook.on_end(done)
+        broadcast([*model.state_dict().values(), *state.values()])
+    return done
 
 
-def _in_step(
-    fabric: "Fabric", model: nn.Module, steps: range, progress: Progress, label: str
-) -> Iterator[int]:
-    """The leader's steps in every process. All start from its weights, and have its buffers at each step."""
-    coming = iter(progress.track(steps, label) if is_rank_zero() else ())
-    shared = dict(model.state_dict())
-    fabric.barrier()  # all have read the checkpoint before the leader can write the next
-    while True:
-        step, values = fabric.broadcast((next(coming, None), {n: t.cpu() for n, t in shared.items()}))
-        for name, tensor in shared.items():
-            tensor.copy_(values[name])
-        if step is None:
-            return
-        yield step
-        shared = {name: buffer.detach() for name, buffer in model.named_buffers()}
+def _hook_state(hooks: Sequence[Hook]) -> dict[str, Tensor]:
+    return {
+        f"hook{index}.{name}": tensor
+        for index, hook in enumerate(hooks)
+        for name, tensor in (hook.state() | hook.shared_state()).items()
+    }
 
 
-def _average(fabric: "Fabric", parameters: list[nn.Parameter], loss: Tensor) -> Tensor:
-    """Replace each gradient by the team's mean, in one exchange, and return the mean loss."""
-    used = loss.new_tensor([p.grad is not None for p in parameters])
-    pieces = [used, loss, *(torch.zeros_like(p) if p.grad is None else p.grad for p in parameters)]
-    mean = cast(Tensor, fabric.all_reduce(torch.cat([piece.flatten() for piece in pieces])))
-    used, mean_loss, *gradients = mean.split([piece.numel() for piece in pieces])
-    for parameter, gradient, share in zip(parameters, gradients, used.tolist(), strict=True):
-        parameter.grad = torch.empty_like(parameter).copy_(gradient.view_as(parameter)) if share else None
-    return mean_loss.view_as(loss)
+def _check_finite(loss: Tensor, label: str) -> None:
+    """A stack goes on for as long as one of its copies is sound."""
+    if not loss.isfinite().any():
+        raise GyrotrackError(f"{label}: the loss is {loss.sum().item()}; lower the learning rate")
 
 
-def _clip(gradients: list[Tensor], copies: int, max_norm: float) -> None:
+def _clip_gradients(parameters: list[nn.Parameter], copies: int, max_norm: float) -> None:
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     norms = torch.cat([gradient.reshape(copies, -1) for gradient in gradients], 1).norm(dim=1)
     factors = (max_norm / norms).clamp(max=1)
     for gradient in gradients:
-        gradient.mul_(factors.view(-1, *[1] * (gradient.dim() - 1)) if copies > 1 else factors[0])
+        if copies == 1:
+            gradient.mul_(factors[0])
+        else:
+            gradient.mul_(factors.view(copies, *[1] * (gradient.dim() - 1)))
 
 
-class _Replayed:
+class _GraphReplay:
     """Runs `update` as usual at first, on a side stream as capture demands, and then as a CUDA graph."""
 
     def __init__(self, update: Callable[[int], Tensor]) -> None:
-        self.update, self.calls, self.graph = update, 0, torch.cuda.CUDAGraph()
+        self.update = update
+        self.calls = 0
+        self.graph = torch.cuda.CUDAGraph()
         self.stream = torch.cuda.Stream()
 
     def __call__(self, step: int) -> Tensor:
@@ -147,11 +197,11 @@ class _Replayed:
         if self.calls <= STEPS_BEFORE_CAPTURE:
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
-                self.value = self.update(step)
+                self.loss = self.update(step)
             torch.cuda.current_stream().wait_stream(self.stream)
-            return self.value
+            return self.loss
         if self.calls == STEPS_BEFORE_CAPTURE + 1:
             with torch.cuda.graph(self.graph, stream=self.stream):
-                self.value = self.update(step)
+                self.loss = self.update(step)
         self.graph.replay()
-        return self.value
+        return self.loss
