@@ -14,7 +14,9 @@ from gyrotrack.core.errors import GyrotrackError
 def refuse_existing(path: Path) -> None:
     """Stop before any work is done if the result would replace a file or a folder with files in it."""
     if path.is_file() or (path.is_dir() and any(path.iterdir())):
-        raise GyrotrackError(f"{path}: already exists; choose another name, or pass --overwrite")
+        raise GyrotrackError(
+            f"{path}: already exists; choose another name, or pass --overwrite (overwrite=True)"
+        )
 
 
 @contextmanager
@@ -25,29 +27,38 @@ def atomic(path: Path, replace_folder: bool = False) -> Iterator[Path]:
     is deleted only once the new one stands.
     """
     path = path.resolve()
+    with drafting(path) as draft, drafting(path) as old:
+        yield draft
+        flush(draft)
+        if replace_folder and path.is_dir():
+            path.replace(old)
+        draft.replace(path)
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yield an unused hidden name beside `path`, and remove whatever is left under it."""
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         yield draft
-        for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
-            with file.open("rb+") as stream:
-                os.fsync(stream.fileno())
-        if replace_folder and path.is_dir():
-            old = path.replace(draft.with_suffix(".old"))
-            draft.replace(path)
-            draft = old
-        else:
-            draft.replace(path)
     finally:
         remove(draft)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or every file in a folder, is on the disk, so that a power cut cannot empty it."""
+    for file in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
+        with file.open("rb+") as stream:
+            os.fsync(stream.fileno())
 
 
 def remove_drafts(path: Path) -> None:
     """Clear away what killed runs left of `path`. Call it only once `path` is written."""
     path = path.resolve()
-    for suffix in ("partial", "old"):
-        for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.{suffix}"):
-            remove(draft)
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        remove(draft)
 
 
 def remove(draft: Path) -> None:

@@ -1,5 +1,7 @@
 """A model on disk: `model.json` and `weights.safetensors` in one folder. Nothing is pickled."""
 
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,47 +10,71 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from gyrotrack.core.atomic import atomic, refuse_existing, remove_drafts
 from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.outputs import FolderKind, check_folder, output_folder
 from gyrotrack.core.ranks import is_rank_zero
 from gyrotrack.core.settings import PRESETS
 
 FORMAT_VERSION = 2
-CARD, WEIGHTS = "model.json", "weights.safetensors"
+CARD = "model.json"
+WEIGHTS = "weights.safetensors"
 
 C = TypeVar("C")
 
 
 class _Header(msgspec.Struct):
+    """Only the version is required, so that a newer format, whatever its fields, is known as one."""
+
     format_version: int
-    job: str = (
-        "another job"  # these have defaults so that a newer format, whatever its fields, is known as one
-    )
+    job: str = "another job"
     model: Any = None
 
 
+def model_files(folder: Path, job: str) -> list[Path]:
+    """The two files of a model for `job`, or none if `folder` holds no such model."""
+    try:
+        header = msgspec.json.decode((folder / CARD).read_bytes(), type=_Header)
+    except (OSError, msgspec.MsgspecError):
+        return []
+    return [folder / CARD, folder / WEIGHTS] if header.job == job else []
+
+
+def _kind(job: str) -> FolderKind:
+    return FolderKind(f"{job} model", (CARD, WEIGHTS), partial(model_files, job=job))
+
+
+def check_model_output(folder: Path, job: str, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+    """Refuse, before any training, a `folder` that `save_model` would refuse or that is one of `inputs`."""
+    check_folder(folder, _kind(job), overwrite, inputs)
+
+
 def check_destination(folder: Path, overwrite: bool) -> None:
-    """Refuse a destination that is taken. Even `overwrite` replaces nothing but a model."""
     if not overwrite:
-        refuse_existing(folder)
-    elif folder.is_file() or {file.name for file in folder.glob("*")} - {CARD, WEIGHTS}:
-        raise GyrotrackError(f"{folder}: holds something other than a model; choose another name")
+        check_model_output(folder, "any", overwrite)
 
 
 def save_model(
-    folder: Path, job: str, card: Any, tensors: dict[str, Tensor], overwrite: bool = False
+    folder: Path,
+    job: str,
+    card: Any,
+    tensors: dict[str, Tensor],
+    overwrite: bool = False,
+    extras: Mapping[str, bytes] | None = None,
 ) -> None:
-    """Write a model of `job` whole or not at all. `card` is a struct: settings, inputs, how it was trained."""
+    """Write a model of `job` whole or not at all. `card` is a struct: settings, inputs, how it was trained.
+
+    With `overwrite` it replaces an earlier model of the same job, and leaves all else in the folder.
+    `extras` are further files of the model's, by name.
+    """
     if not is_rank_zero():
         return
-    check_destination(folder, overwrite)
-    with atomic(folder, replace_folder=overwrite) as draft:
-        draft.mkdir()
-        header = msgspec.json.encode(_Header(FORMAT_VERSION, job, card))
+    header = msgspec.json.encode(_Header(FORMAT_VERSION, job, card))
+    plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with output_folder(folder, _kind(job), overwrite) as draft:
         (draft / CARD).write_bytes(msgspec.json.format(header) + b"\n")
-        plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
         (draft / WEIGHTS).write_bytes(safetensors.torch.save(plain))
-    remove_drafts(folder)
+        for name, content in (extras or {}).items():
+            (draft / name).write_bytes(content)
 
 
 def model_folder(model: str | Path, job: str) -> Path:
