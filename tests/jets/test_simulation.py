@@ -6,7 +6,7 @@ from gyrotrack import GyrotrackError
 from gyrotrack.jets import simulate_jets
 from gyrotrack.jets.simulation.collisions import PROCESSES
 from gyrotrack.jets.simulation.detector import GEV_PER_MM, impact_parameters
-from gyrotrack.jets.simulation.particles import Particles
+from gyrotrack.jets.simulation.particles import ParticleArrays
 
 pytest.importorskip("pythia8mc")
 pytest.importorskip("fastjet")
@@ -61,7 +61,9 @@ def test_b_jets_have_displaced_tracks_and_neutral_particles_have_no_impact_param
 def test_impact_parameters_are_where_a_helix_is_closest_to_the_beam():
     vertex, pt, eta, phi = np.array([30.0, 20.0, 5.0]), 0.8, 0.7, 0.4
     for charge in (-1, 1):
-        track = Particles(*np.array([[0, pt, eta, phi, 0, charge, 211]]).T, vertex[None], np.zeros((1, 4)))
+        track = ParticleArrays(
+            *np.array([[0, pt, eta, phi, 0, charge, 211]]).T, vertex[None], np.zeros((1, 4))
+        )
         flight, radius = np.linspace(-100, 0, 100_001), charge * pt / GEV_PER_MM
         heading = phi - flight / radius  # a positive track turns clockwise in a field along z
         x, y = (

@@ -5,12 +5,20 @@ from dataclasses import dataclass
 import awkward as ak
 import numpy as np
 
-from gyrotrack.jets.simulation.particles import NEUTRINOS, Particles, cylindrical
+from gyrotrack.jets.simulation.particles import IMPACT_COLUMNS, NEUTRINOS, ParticleArrays, pt_eta_phi
 
 MAX_ETA = 2.9  # a jet at |η| < 2 with radius 0.8 reaches no further
 DECAY_PRODUCT = 23  # Pythia's status of what leaves the hard process or a resonance decay
-TOP, Z, W, HIGGS = 6, 23, 24, 25  # PDG codes
-QUARKS, LEPTONS, INVISIBLE = "1 2 3 4 5", "11 13", "12 14 16"
+MAX_PYTHIA_SEED = 900_000_000
+
+# PDG codes, and lists of them as Pythia's settings spell them.
+TOP = 6
+Z = 23
+W = 24
+HIGGS = 25
+QUARKS = "1 2 3 4 5"
+LEPTONS = "11 13"
+INVISIBLE = "12 14 16"
 
 _COMMON = (
     "Print:quiet = on",
@@ -23,6 +31,7 @@ _COMMON = (
 
 
 def _only(particle: int, products: str, rule: str = "onIfAny") -> tuple[str, ...]:
+    """The settings that leave a particle only its decays to `products`."""
     return f"{particle}:onMode = off", f"{particle}:{rule} = {products}"
 
 
@@ -57,11 +66,14 @@ PROCESSES = {
 
 @dataclass(frozen=True)
 class Collisions:
-    """What reaches the detector, and each resonance's visible decay products with `parent` (products,)."""
+    """The `stable` particles that reach the detector, and the resonances' visible decay `products`.
+
+    `parent` (products,) has the same number for the products of one resonance.
+    """
 
     events: int
-    stable: Particles
-    products: Particles
+    stable: ParticleArrays
+    products: ParticleArrays
     parent: np.ndarray
 
 
@@ -71,34 +83,56 @@ class Collider:
     def __init__(self, process: Process, rng: np.random.Generator) -> None:
         import pythia8mc
 
-        self.resonance, self.rng = process.resonance, rng
+        self.resonance = process.resonance
+        self.rng = rng
         self.pythia = pythia8mc.Pythia("", False)
-        settings = (*_COMMON, *process.settings, f"Random:seed = {rng.integers(1, 900_000_000)}")
+        settings = (*_COMMON, *process.settings, f"Random:seed = {rng.integers(1, MAX_PYTHIA_SEED)}")
         if not (all(map(self.pythia.readString, settings)) and self.pythia.init()):
             raise RuntimeError(f"Pythia refused the settings {settings}")
 
     def collide(self, events: int) -> Collisions:
         record = self.pythia.nextBatch(events).prt
-        sizes, flat = ak.to_numpy(ak.num(record)), ak.flatten(record)
-        code, status, mother, mass = (ak.to_numpy(flat[name]) for name in ("id", "status", "mother1", "m"))
+        sizes = ak.to_numpy(ak.num(record))
+        entries = ak.flatten(record)
+        particles = self._particles(entries, sizes)
+        status = ak.to_numpy(entries["status"])
+        visible = ~np.isin(particles.species, NEUTRINOS)
+        stable = particles[visible & (status > 0) & (np.abs(particles.eta) < MAX_ETA)]
+
+        event_start = np.cumsum(sizes) - sizes
+        mother = ak.to_numpy(entries["mother1"]) + event_start[particles.event]
+        is_resonance = particles.species == self.resonance
+        products = np.flatnonzero(visible & (np.abs(status) == DECAY_PRODUCT))
+        parent = _ancestors(products, mother, is_resonance)
+        from_resonance = is_resonance[parent]
+        return Collisions(len(sizes), stable, particles[products[from_resonance]], parent[from_resonance])
+
+    def _particles(self, entries: ak.Array, sizes: np.ndarray) -> ParticleArrays:
+        """All entries of Pythia's records of events with these `sizes` (events,)."""
         event = np.repeat(np.arange(len(sizes)), sizes)
-        codes, which = np.unique(code, return_inverse=True)
-        charge = np.array([self.pythia.particleData.charge(int(c)) for c in codes])[which]
+        code = ak.to_numpy(entries["id"])
+        distinct_codes, code_index = np.unique(code, return_inverse=True)
+        charge = np.array([self.pythia.particleData.charge(int(each)) for each in distinct_codes])[code_index]
         # Half of the events are charge-conjugated, since the settings for Hqql fix the lepton's charge.
         charge *= self.rng.choice([-1, 1], len(sizes))[event]
-        pt, eta, phi = cylindrical(*(ak.to_numpy(flat.p[axis]) for axis in ("px", "py", "pz")))
-        vertex = np.stack([ak.to_numpy(ak.fill_none(flat.vProd[axis], 0)) for axis in ("px", "py", "pz")], 1)
-        everything = Particles(
-            event, pt, eta, phi, mass, charge, np.abs(code), vertex, np.zeros((len(pt), 4))
+        axes = ("px", "py", "pz")  # Pythia's names for the components of a position too
+        pt, eta, phi = pt_eta_phi(*(ak.to_numpy(entries.p[axis]) for axis in axes))
+        return ParticleArrays(
+            event=event,
+            pt_gev=pt,
+            eta=eta,
+            phi=phi,
+            mass_gev=ak.to_numpy(entries["m"]),
+            charge=charge,
+            species=np.abs(code),
+            vertex_mm=np.stack([ak.to_numpy(ak.fill_none(entries.vProd[axis], 0)) for axis in axes], 1),
+            impact_mm=np.zeros((len(event), len(IMPACT_COLUMNS))),
         )
-        visible = ~np.isin(everything.species, NEUTRINOS)
 
-        products = np.flatnonzero(visible & (np.abs(status) == DECAY_PRODUCT))
-        is_resonance = everything.species == self.resonance
-        step_back = np.where(is_resonance, np.arange(len(code)), mother + (np.cumsum(sizes) - sizes)[event])
-        parent = products
-        while (step_back[parent] != parent).any():  # ends at the resonance, or at the event's first entry
-            parent = step_back[parent]
-        found = is_resonance[parent]
-        stable = everything[visible & (status > 0) & (np.abs(eta) < MAX_ETA)]
-        return Collisions(len(sizes), stable, everything[products[found]], parent[found])
+
+def _ancestors(rows: np.ndarray, mother: np.ndarray, is_resonance: np.ndarray) -> np.ndarray:
+    """Follow each of `rows` through its mothers to a resonance, or else to its event's first entry."""
+    step_back = np.where(is_resonance, np.arange(len(mother)), mother)
+    while (step_back[rows] != rows).any():
+        rows = step_back[rows]
+    return rows

@@ -1,15 +1,23 @@
 """The particles of many events, as flat arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 
-ELECTRON, MUON, PHOTON, NEUTRAL_HADRON = 11, 13, 22, 130  # PDG codes
+# PDG codes.
+ELECTRON = 11
+MUON = 13
+PHOTON = 22
+NEUTRAL_HADRON = 130
 NEUTRINOS = (12, 14, 16)
+
+IMPACT_COLUMNS = ("d0val", "d0err", "dzval", "dzerr")  # of `impact_mm`, under JetClass's names
+SMALLEST_PT_GEV = 1e-12  # gives particles along the beam a large η, not an infinite one
 
 
 @dataclass(frozen=True)
-class Particles:
+class ParticleArrays:
     """Every field has a row per particle. `species` is the PDG code without its sign.
 
     `vertex_mm` (particles, 3) is where each was made. `impact_mm` (particles, 4) is what the detector measures of a
@@ -26,11 +34,15 @@ class Particles:
     vertex_mm: np.ndarray
     impact_mm: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Particles":
-        return Particles(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def __len__(self) -> int:
+        return len(self.event)
 
-    def __add__(self, other: "Particles") -> "Particles":
-        return Particles(*(np.r_[getattr(self, f.name), getattr(other, f.name)] for f in fields(self)))
+    def __getitem__(self, rows: np.ndarray) -> "ParticleArrays":
+        return ParticleArrays(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["ParticleArrays"]) -> "ParticleArrays":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     @property
     def energy_gev(self) -> np.ndarray:
@@ -39,16 +51,10 @@ class Particles:
     @property
     def four_momenta(self) -> np.ndarray:
         """(4, particles): px, py, pz and energy."""
-        transverse = self.pt_gev * np.stack([np.cos(self.phi), np.sin(self.phi), np.sinh(self.eta)])
-        return np.vstack([transverse, self.energy_gev])
+        momentum = self.pt_gev * np.stack([np.cos(self.phi), np.sin(self.phi), np.sinh(self.eta)])
+        return np.vstack([momentum, self.energy_gev])
 
 
-def cylindrical(px: np.ndarray, py: np.ndarray, pz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """pT, η and φ. Particles along the beam get a large η, not an infinite one."""
-    pt = np.hypot(px, py).clip(min=1e-12)
+def pt_eta_phi(px: np.ndarray, py: np.ndarray, pz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    pt = np.hypot(px, py).clip(min=SMALLEST_PT_GEV)
     return pt, np.arcsinh(pz / pt), np.arctan2(py, px)
-
-
-def wrapped(angle: np.ndarray) -> np.ndarray:
-    """The same angle in [−π, π)."""
-    return np.remainder(angle + np.pi, 2 * np.pi) - np.pi

@@ -3,34 +3,56 @@
 import awkward as ak
 import numpy as np
 
+from gyrotrack.core.angles import wrap_angle
 from gyrotrack.jets.simulation.collisions import Collisions
-from gyrotrack.jets.simulation.particles import ELECTRON, MUON, PHOTON, Particles, cylindrical, wrapped
+from gyrotrack.jets.simulation.particles import (
+    ELECTRON,
+    IMPACT_COLUMNS,
+    MUON,
+    PHOTON,
+    ParticleArrays,
+    pt_eta_phi,
+)
 
 # JetClass's selection (Qu, Li and Qian 2022, section 2).
-RADIUS, MIN_PT_GEV, MAX_PT_GEV, MAX_ETA = 0.8, 500.0, 1000.0, 2.0
+RADIUS = 0.8
+MIN_PT_GEV = 500.0
+MAX_PT_GEV = 1000.0
+MAX_JET_ETA = 2.0
 
 
-def find_jets(candidates: Particles, collisions: Collisions, match: bool) -> ak.Array:
+def find_jets(candidates: ParticleArrays, collisions: Collisions, match: bool) -> ak.Array:
     """Selected anti-kT jets. With `match`, only those that hold all visible products of one resonance."""
     constituents, sizes = _cluster(candidates, collisions.events)
     first = np.cumsum(sizes) - sizes
-    px, py, pz, energy = momenta = constituents.four_momenta
-    *jet_momentum, jet_energy = np.add.reduceat(momenta, first, axis=1)
-    pt, eta, phi = cylindrical(*jet_momentum)
-    selected = (pt < MAX_PT_GEV) & (np.abs(eta) < MAX_ETA)
+    *jet_momentum, jet_energy = np.add.reduceat(constituents.four_momenta, first, axis=1)
+    pt, eta, phi = pt_eta_phi(*jet_momentum)
+    selected = (pt < MAX_PT_GEV) & (np.abs(eta) < MAX_JET_ETA)
     if match:
         selected &= _holds_a_decay(constituents.event[first], eta, phi, collisions)
 
-    axis_eta, axis_phi = np.repeat(eta, sizes), np.repeat(phi, sizes)
-    charged, species = constituents.charge != 0, constituents.species
+    branches = _particle_branches(constituents, np.repeat(eta, sizes), np.repeat(phi, sizes))
+    jets = {f"part_{name}": ak.unflatten(values, sizes) for name, values in branches.items()}
+    whole = {"pt": pt, "eta": eta, "phi": phi, "energy": jet_energy, "nparticles": sizes}
+    jets |= {f"jet_{name}": values.astype(np.float32) for name, values in whole.items()}
+    return ak.Array(jets)[selected]
+
+
+def _particle_branches(
+    constituents: ParticleArrays, axis_eta: np.ndarray, axis_phi: np.ndarray
+) -> dict[str, np.ndarray]:
+    """JetClass's branches (particles,), without `part_`, given the axis (particles,) of each one's jet."""
+    px, py, pz, energy = constituents.four_momenta
+    charged = constituents.charge != 0
+    species = constituents.species
     measured = {
         "px": px,
         "py": py,
         "pz": pz,
         "energy": energy,
         "deta": (constituents.eta - axis_eta) * np.where(axis_eta > 0, 1, -1),
-        "dphi": wrapped(constituents.phi - axis_phi),
-        **dict(zip(("d0val", "d0err", "dzval", "dzerr"), constituents.impact_mm.T, strict=True)),
+        "dphi": wrap_angle(constituents.phi - axis_phi),
+        **dict(zip(IMPACT_COLUMNS, constituents.impact_mm.T, strict=True)),
         "charge": constituents.charge,
     }
     flags = {
@@ -40,15 +62,11 @@ def find_jets(candidates: Particles, collisions: Collisions, match: bool) -> ak.
         "isElectron": species == ELECTRON,
         "isMuon": species == MUON,
     }
-    whole = {"pt": pt, "eta": eta, "phi": phi, "energy": jet_energy, "nparticles": sizes}
-    return ak.Array(
-        {f"part_{name}": ak.unflatten(value.astype(np.float32), sizes) for name, value in measured.items()}
-        | {f"part_{name}": ak.unflatten(value.astype(np.int32), sizes) for name, value in flags.items()}
-        | {f"jet_{name}": value.astype(np.float32) for name, value in whole.items()}
-    )[selected]
+    branches = {name: values.astype(np.float32) for name, values in measured.items()}
+    return branches | {name: values.astype(np.int32) for name, values in flags.items()}
 
 
-def _cluster(candidates: Particles, events: int) -> tuple[Particles, np.ndarray]:
+def _cluster(candidates: ParticleArrays, events: int) -> tuple[ParticleArrays, np.ndarray]:
     """The constituents of all jets above the pT cut, jet by jet and hardest first, and each jet's size."""
     import fastjet
 
@@ -56,9 +74,8 @@ def _cluster(candidates: Particles, events: int) -> tuple[Particles, np.ndarray]
     candidates = candidates[np.lexsort((-candidates.pt_gev, candidates.event))]
     per_event = np.bincount(candidates.event, minlength=events)
     momenta = ak.zip(dict(zip(("px", "py", "pz", "E"), candidates.four_momenta, strict=True)))
-    sequence = fastjet.ClusterSequence(
-        ak.unflatten(momenta, per_event), fastjet.JetDefinition(fastjet.antikt_algorithm, RADIUS)
-    )
+    anti_kt = fastjet.JetDefinition(fastjet.antikt_algorithm, RADIUS)
+    sequence = fastjet.ClusterSequence(ak.unflatten(momenta, per_event), anti_kt)
     members = sequence.constituent_index(min_pt=MIN_PT_GEV) + (np.cumsum(per_event) - per_event)
     members = ak.sort(ak.flatten(members))
     return candidates[ak.to_numpy(ak.flatten(members))], ak.to_numpy(ak.num(members))
@@ -67,7 +84,8 @@ def _cluster(candidates: Particles, events: int) -> tuple[Particles, np.ndarray]
 def _holds_a_decay(event: np.ndarray, eta: np.ndarray, phi: np.ndarray, collisions: Collisions) -> np.ndarray:
     """(jets,): whether some resonance has all of its visible products within the jet's radius."""
     products = collisions.products
-    distance = np.hypot(eta[:, None] - products.eta, wrapped(phi[:, None] - products.phi))
+    distance = np.hypot(eta[:, None] - products.eta, wrap_angle(phi[:, None] - products.phi))
     outside = (event[:, None] != products.event) | (distance >= RADIUS)  # (jets, products)
     belongs = collisions.parent[:, None] == np.unique(collisions.parent)  # (products, resonances)
-    return (outside.astype(np.float32) @ belongs == 0).any(axis=1)
+    products_outside = outside.astype(np.float32) @ belongs  # (jets, resonances)
+    return (products_outside == 0).any(axis=1)
