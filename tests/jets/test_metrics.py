@@ -29,12 +29,28 @@ def test_figures_of_a_worked_example():
     assert (figures["jets"], figures["jets_without_scores"], figures["jets_of_other_classes"]) == (9, 1, 1)
 
 
-def test_the_bootstrap_is_of_an_eighth_of_the_jets():
-    labels = np.arange(80_000) % 2
-    figures = score_jets(
-        binary(np.where(np.arange(80_000) < 72_000, labels, 1.0 - labels)), labels, ["QCD", "H4q"]
-    )
-    assert figures["accuracy_error"] == pytest.approx((0.9 * 0.1 / 10_000) ** 0.5, rel=0.25)
+def test_the_accuracys_error_is_its_spread_over_independent_samples():
+    rng = np.random.default_rng(0)
+    labels = np.arange(400) % 2
+    samples = [binary(np.where(rng.random(400) < 0.9, labels, 1.0 - labels)) for _ in range(300)]
+    found = [score_jets(scores, labels, ["QCD", "H4q"]) for scores in samples]
+    spread = np.std([figures["accuracy"] for figures in found])
+    assert np.mean([figures["accuracy_error"] for figures in found]) == pytest.approx(spread, rel=0.1)
+
+
+def test_the_named_background_is_the_one_that_is_rejected():
+    scores = binary([0.9, 0.7, 0.6, 0.2, 0.8, 0.4, 0.3, 0.3, 0.1])
+    labels = np.array([1, 1, 1, 1, 0, 0, 0, 0, 0])
+    figures = score_jets(scores, labels, ["QCD", "H4q"], background="H4q")
+    assert figures["rejection_50"] == 4  # three of five QCD jets lie at or below 0.3, and one of four H4q
+    with pytest.raises(GyrotrackError, match="none of the classes"):
+        score_jets(scores, labels, ["QCD", "H4q"], background="top")
+
+
+def test_training_jets_are_left_out_and_counted():
+    scores = binary([0.9, 0.1, 0.2, 0.8])
+    figures = score_jets(scores, [1, 0, 1, 0], ["QCD", "H4q"], trained_on=[True, True, False, False])
+    assert (figures["auc"], figures["jets"], figures["jets_seen_in_training"]) == (0, 2, 2)
 
 
 def test_each_of_several_signals_is_held_against_qcd():

@@ -13,7 +13,7 @@ from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.jets.analysis.delta import describe_scaling, measure_delta
 from gyrotrack.jets.analysis.embedding import embed_particles
-from gyrotrack.jets.analysis.metrics import background_efficiency, background_of, roc_curve, score_jets
+from gyrotrack.jets.analysis.metrics import background_of, roc_curve, score_jets
 from gyrotrack.jets.analysis.sculpting import Sculpting, measure_sculpting
 from gyrotrack.jets.features import Inputs
 from gyrotrack.jets.scan.tables import FRONT, ROC, SUMMARY, read_rows
@@ -138,7 +138,7 @@ def _add_taggers(
         signals = set(labels[labels >= 0].tolist()) - {background} if background in labels else set()
         for signal in sorted(signals):
             title = f"{classes[signal]} against {classes[background]}"
-            passing = background_efficiency(roc_curve(scores, labels, signal, background), ROC_EFFICIENCIES)
+            passing = roc_curve(scores, labels, signal, background).background_at(ROC_EFFICIENCIES)
             panels.setdefault(title, {})[name] = ROC_EFFICIENCIES, passing
             sculpted.setdefault(name, {})[title] = measure_sculpting(scores, labels, mass, signal, background)
     names = ", ".join(Path(source.name).name for source in sources)

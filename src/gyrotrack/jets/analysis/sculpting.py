@@ -7,8 +7,9 @@ from scipy.spatial.distance import jensenshannon
 
 from gyrotrack.jets.analysis.metrics import signal_ratio
 
-EFFICIENCIES = (0.9, 0.7, 0.5)  # of the signal, at the cuts that are shown
-BINS, MASS_QUANTILE = 20, 0.995  # the last bin also holds the jets beyond this quantile
+CUT_EFFICIENCIES = (0.9, 0.7, 0.5)  # of the signal, at the cuts that are shown
+BINS = 20  # about 12 GeV each for JetClass's jets, which resolves a peak
+MASS_QUANTILE = 0.995  # where the bins end; the last also holds the jets beyond
 
 
 @dataclass(frozen=True)
@@ -21,19 +22,24 @@ class Sculpting:
 
     def divergence(self, efficiency: float) -> float | None:
         """Jensen and Shannon's, between passing and failing jets: 0 for equal shapes, 1 for disjoint ones."""
-        passing, failing = self.after[efficiency], self.before - self.after[efficiency]
-        return float(jensenshannon(passing, failing, 2) ** 2) if passing.any() and failing.any() else None
+        passing = self.after[efficiency]
+        failing = self.before - passing
+        if not passing.any() or not failing.any():
+            return None
+        return float(jensenshannon(passing, failing, base=2) ** 2)
 
 
 def measure_sculpting(
     scores: np.ndarray, labels: np.ndarray, mass_gev: np.ndarray, signal: int, background: int
 ) -> Sculpting:
     """For `scores` (jets, classes), with `labels` and `mass_gev` (jets,)."""
-    ratio, mass = signal_ratio(scores, signal, background), mass_gev[labels == background]
-    edges = np.linspace(0, max(float(np.quantile(mass, MASS_QUANTILE)), 1), BINS + 1)
-    bins = np.digitize(mass, edges[1:-1])
-    cuts = {e: np.quantile(ratio[labels == signal], 1 - e, method="lower") for e in EFFICIENCIES}
-    after = {
-        e: np.bincount(bins[ratio[labels == background] >= cut], minlength=BINS) for e, cut in cuts.items()
-    }
-    return Sculpting(edges, np.bincount(bins, minlength=BINS), after)
+    ratio = signal_ratio(scores, signal, background)
+    is_background = labels == background
+    highest_gev = max(float(np.quantile(mass_gev[is_background], MASS_QUANTILE)), 1)
+    edges_gev = np.linspace(0, highest_gev, BINS + 1)
+    bins = np.digitize(mass_gev[is_background], edges_gev[1:-1])
+    after = {}
+    for efficiency in CUT_EFFICIENCIES:
+        cut = np.quantile(ratio[labels == signal], 1 - efficiency, method="lower")
+        after[efficiency] = np.bincount(bins[ratio[is_background] >= cut], minlength=BINS)
+    return Sculpting(edges_gev, np.bincount(bins, minlength=BINS), after)

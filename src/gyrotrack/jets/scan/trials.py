@@ -11,7 +11,7 @@ from gyrotrack.core.atomic import atomic
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.geometry import Signature
-from gyrotrack.jets.analysis.metrics import background_efficiency, roc_curve
+from gyrotrack.jets.analysis.metrics import roc_curve
 from gyrotrack.jets.scan.comparison import Entrant
 from gyrotrack.jets.settings import TaggerSettings
 from gyrotrack.jets.training.sample import Sample
@@ -109,4 +109,4 @@ def _record(outcome: Outcome, right: np.ndarray, first_seed: int) -> Record:
     chosen = {"parameters": model.size, "chosen_seed": first_seed + outcome.best}
     chosen |= {name: figures[name] for name in ("accuracy", "accuracy_error", "auc", "rejection_50")}
     curve = roc_curve(outcome.test_scores[outcome.best], outcome.test_labels, 1, 0)
-    return Record(about, seeds, chosen, background_efficiency(curve, ROC_EFFICIENCIES).tolist())
+    return Record(about, seeds, chosen, curve.background_at(ROC_EFFICIENCIES).tolist())
