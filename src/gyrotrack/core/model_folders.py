@@ -92,6 +92,12 @@ def model_folder(model: str | Path, job: str) -> Path:
     return folder
 
 
+def model_origin(model: str | Path, job: str) -> str:
+    """The name by which a result finds this model again: a shipped model's, or else its absolute folder."""
+    folder = model_folder(model, job).resolve()
+    return folder.name if folder.parent == (PRESETS / job).resolve() else str(folder)
+
+
 def load_model(model: str | Path, job: str, card: type[C]) -> tuple[C, dict[str, Tensor]]:
     """The card and tensors of a folder or a shipped model."""
     folder = model_folder(model, job)
