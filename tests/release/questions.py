@@ -1,0 +1,65 @@
+"""What `record.py` asked release 0.1.0, and the tests ask today's code. Only the public interface is used."""
+
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import pyarrow.parquet as pq
+
+import gyrotrack
+from gyrotrack.jets import embed_jets
+
+STORED = Path(__file__).parent / "stored"
+TRACKERS = ("fast", "accurate", "thorough", "own-tracker")
+TAGGERS = ("top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin", "own-mlp", "own-transformer")
+CLUSTERERS = ("tracks", "calorimeter", "vertices", "decays", "collisions", "own-clusterer")
+FITTED_TRACKS = 100  # whose columns are kept
+EMBEDDED_JETS = 8
+
+
+def model(name):
+    """A shipped name, or for `own-...` a folder that the release trained."""
+    return STORED / "models" / name if name.startswith("own-") else name
+
+
+def first_event(file, names):
+    """(n, len(names)): those columns of a stored input's first event."""
+    table = pq.read_table(STORED / "inputs" / file, filters=[("event_id", "=", 0)])
+    return np.column_stack([table[name].to_numpy() for name in names])
+
+
+def hits_for(tracker_name):
+    """Positions (n, 3), and the extra inputs (n, 1) or None."""
+    if tracker_name == "own-tracker":
+        hits = first_event("toy.parquet", ["x", "y", "z", "time"])
+        return hits[:, :3], hits[:, 3:]
+    return first_event("hits.parquet", "xyz"), None
+
+
+def find_tracks(name):
+    labels, probability = gyrotrack.Tracker.load(model(name), "cpu").find_with_probability(*hits_for(name))
+    return {"labels": labels, "probability": probability}
+
+
+def fit_tracks(name, labels):
+    return gyrotrack.Tracker.load(model(name), "cpu").fit(hits_for(name)[0], labels)
+
+
+def find_vertices(fits):
+    found = gyrotrack.Vertexer.load(device="cpu").find(fits)
+    return {name: getattr(found, name) for name in ("position", "covariance", "sum_pt2", "vertex", "in_fit")}
+
+
+def tag_jets(name):
+    tagger = gyrotrack.Tagger.load(model(name))
+    jets = ak.from_parquet(STORED / "inputs/jets.parquet")
+    embedded = embed_jets(tagger, jets[:EMBEDDED_JETS])
+    columns = {field: ak.ravel(embedded[field]).to_numpy() for field in ("jet_x0", "part_x0", "part_index")}
+    return {"scores": tagger.predict(jets), "classes": np.array(tagger.classes), **columns}
+
+
+def find_clusters(name):
+    clusterer = gyrotrack.Clusterer.load(model(name), "cpu")
+    points = np.load(STORED / "inputs/clouds.npz")[name]
+    labels, probability = clusterer.find_with_probability(points)
+    return {"labels": labels, "probability": probability}
