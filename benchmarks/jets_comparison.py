@@ -16,7 +16,7 @@ from benchmarks.measure import print_table
 from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import TaggerSettings, score_jets
 from gyrotrack.jets.analysis.metrics import signal_ratio
-from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.scan.comparison import Entrant, gap_and_margin
 from gyrotrack.jets.settings import Split
@@ -124,7 +124,9 @@ def _gap(first, second, signal):
 def _microseconds(sample, ours):
     """Processor time from features to scores on one thread. A peer's is the better of float32 and bfloat16."""
     parts = [sample.read(name, TEST, 0, TIMED_JETS) for name in CLASSES]
-    clouds = Clouds(torch.cat([part.features for part in parts]), torch.cat([part.counts for part in parts]))
+    clouds = PaddedJets(
+        torch.cat([part.features for part in parts]), torch.cat([part.counts for part in parts])
+    )
 
     def timed(predict, halved=False):
         times = []

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from benchmarks.jets_peer_models import PEERS
 from gyrotrack.core.atomic import atomic
 from gyrotrack.core.progress import Progress
-from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION
 from gyrotrack.jets.training.shuffle_buffer import Window
@@ -67,7 +67,7 @@ def peer_scores(model, clouds):
     order, parts = clouds.counts.argsort(), []
     for rows in order.split(PEER_BATCH):
         slots = max(int(clouds.counts[rows].max()), 8)  # ParticleNet asks for 7 neighbours
-        parts.append(model(Clouds(clouds.features[rows, :slots], clouds.counts[rows])))
+        parts.append(model(PaddedJets(clouds.features[rows, :slots], clouds.counts[rows])))
     model.train()
     return torch.cat(parts)[order.argsort()].softmax(1)[None]
 

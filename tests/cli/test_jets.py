@@ -12,7 +12,7 @@ from toy_jets import QUICK, demo_jets, plain_features, with_particles, without_p
 from gyrotrack import Tagger
 from gyrotrack.geometry import gromov_delta
 from gyrotrack.jets.demo import DEMO_JETS
-from gyrotrack.jets.features import Inputs
+from gyrotrack.jets.features import TaggerInputs
 
 
 @pytest.mark.parametrize("name", ["scores.csv", "scores.csv.gz", "scores.parquet"])
@@ -92,7 +92,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, tmp_path, arguments
 
 def test_delta_is_the_mean_over_each_classs_first_jets(command):
     outcome = command("jets", "delta", DEMO_JETS, "--jets", 30, "--json")
-    found, inputs = json.loads(outcome.out), Inputs().without_particle_id()
+    found, inputs = json.loads(outcome.out), TaggerInputs().without_particle_id()
     clouds = [plain_features(jet, inputs) for jet in demo_jets()[demo_jets().label_H4q][:30].to_list()]
     relative = [
         2 * delta / diameter for delta, diameter in (gromov_delta(torch.tensor(c)[None]) for c in clouds)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from torch.testing import assert_close
 
 from gyrotrack.jets import TaggerSettings
-from gyrotrack.jets.features import Clouds, Inputs
+from gyrotrack.jets.features import PaddedJets, TaggerInputs
 from gyrotrack.jets.networks.fused.blocks import pack
 from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.models import build_network
@@ -23,14 +23,14 @@ GEOMETRIES = ["R3", "H4", "S5", "H32", "H3xS3xR6", "H3xH3"]
 
 def build(geometry, preset="default", seeds=(0, 1), classes=3, jet_geometry="", **changes):
     settings = TaggerSettings.choose(preset, geometry=geometry, jet_geometry=jet_geometry).architecture
-    return build_network(replace(settings, **changes), Inputs(), classes, seeds)
+    return build_network(replace(settings, **changes), TaggerInputs(), classes, seeds)
 
 
 def random_clouds(jets=70, slots=6, spread=0.3, full=False):
     generator = torch.Generator().manual_seed(0)
     counts = torch.randint(slots if full else 0, slots + 1, (jets,), generator=generator, dtype=torch.int32)
     features = spread * torch.randn(jets, slots, 10, generator=generator)
-    return Clouds(features * (torch.arange(slots) < counts[:, None])[..., None], counts)
+    return PaddedJets(features * (torch.arange(slots) < counts[:, None])[..., None], counts)
 
 
 def fused_logits(model, clouds):
@@ -52,7 +52,7 @@ def test_the_paper_preset_has_the_papers_sizes(geometry, parameters):
 def test_logits_and_input_gradients_agree_with_geoopt(geometry, preset):
     model, clouds = build(geometry, preset).double(), random_clouds(full=True)
     features = clouds.features.double().requires_grad_()
-    ours, theirs = model(Clouds(features, clouds.counts))[1], GeooptPMMLP(model, 1)(features)
+    ours, theirs = model(PaddedJets(features, clouds.counts))[1], GeooptPMMLP(model, 1)(features)
     assert_close(ours, theirs)
     assert_close(*(torch.autograd.grad(logits.sum(), features) for logits in (ours, theirs)))
 
@@ -62,7 +62,7 @@ def test_logits_and_input_gradients_agree_with_geoopt(geometry, preset):
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * (torch.cuda.is_available() and has_cuda_kernels())])
 def test_fused_loops_give_torchs_logits_and_gradients(geometry, preset, device):
     model, clouds = build(geometry, preset).to(device), random_clouds(spread=0.3 if "S" in geometry else 0.6)
-    clouds = Clouds(clouds.features.to(device), clouds.counts.to(device))
+    clouds = PaddedJets(clouds.features.to(device), clouds.counts.to(device))
     fused, plain = fused_logits(model, clouds), model(clouds)
     assert_close(fused, plain, rtol=1e-4, atol=1e-4)
     for ours, theirs in zip(gradients(model, fused), gradients(model, plain), strict=True):
@@ -97,7 +97,7 @@ def test_padding_and_particle_order_do_not_matter(preset):
     model, clouds = build("H4xS2", preset, jet_geometry="H2"), random_clouds(full=True)
     junk = torch.cat([clouds.features.flip(1), torch.ones(len(clouds), 3, 10)], 1)
     for run in (lambda clouds: model(clouds), lambda clouds: fused_logits(model, clouds)):
-        assert_close(run(Clouds(junk, clouds.counts)), run(clouds))
+        assert_close(run(PaddedJets(junk, clouds.counts)), run(clouds))
 
 
 @pytest.mark.parametrize("preset", ["default", "transformer"])

@@ -12,7 +12,7 @@ from gyrotrack import GyrotrackError
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import TaggerSettings, train_tagger
-from gyrotrack.jets.features import Inputs
+from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.settings import Split
 from gyrotrack.jets.training import shuffle_buffer as window
 from gyrotrack.jets.training.sample import PARTS, TRAINING, VALIDATION, gather_sample
@@ -27,7 +27,7 @@ def sample(tmp_path):
     """From one file for each class, of unequal sizes."""
     for name, size in zip(CLASSES, (100, 40), strict=True):
         written(demo_jets()[demo_jets()[f"label_{name}"]][:size], tmp_path / f"{name}.parquet")
-    return gather_sample(jet_sources(tmp_path), CLASSES, Inputs(), Split(), tmp_path / "sample")
+    return gather_sample(jet_sources(tmp_path), CLASSES, TaggerInputs(), Split(), tmp_path / "sample")
 
 
 def keys(clouds):
@@ -57,7 +57,7 @@ def test_a_small_window_draws_balanced_batches_from_all_training_jets(sample, mo
 
 def test_reading_stops_at_the_limits(tmp_path):
     split = Split(max_held_out=5, max_training=30)
-    sample = gather_sample(jet_sources(demo_jets()), CLASSES, Inputs(), split, tmp_path / "sample")
+    sample = gather_sample(jet_sources(demo_jets()), CLASSES, TaggerInputs(), split, tmp_path / "sample")
     assert list(sample.sizes["Tbqq"].values()) == [5, 5, 30]
 
 

@@ -7,14 +7,14 @@ from torch.testing import assert_close
 
 from gyrotrack import GyrotrackError, geometry
 from gyrotrack.jets import TaggerSettings
-from gyrotrack.jets.features import SOFT_ANGLE, Inputs, Scaling, pair_features
+from gyrotrack.jets.features import SOFT_ANGLE, FeatureScaling, TaggerInputs, pair_features
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.networks.transformer import DENSITY_SCALE, plain_attention
 
 
 def build(signature, jet_geometry="H2xS3", preset="transformer"):
     settings = TaggerSettings.choose(preset, geometry=signature, jet_geometry=jet_geometry)
-    return build_network(settings.architecture, Inputs(), 3).double()
+    return build_network(settings.architecture, TaggerInputs(), 3).double()
 
 
 def random(*shape, spread=0.3):
@@ -89,4 +89,4 @@ def test_the_preset_is_within_2000_parameters_and_needs_angles():
     settings = TaggerSettings.choose("transformer")
     assert build_network(settings.architecture, settings.inputs, 3).size <= 2000
     with pytest.raises(GyrotrackError, match="needs the features log_pt, delta_eta, delta_phi"):
-        build_network(settings.architecture, Inputs(features={"log_pt": Scaling()}), 2)
+        build_network(settings.architecture, TaggerInputs(features={"log_pt": FeatureScaling()}), 2)

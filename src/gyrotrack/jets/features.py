@@ -35,25 +35,25 @@ SOFT_ERROR_MM = 1e-3  # and to an impact parameter's error, which is 0 for neutr
 MAX_SIGNIFICANCE = 100.0  # heavy flavours lie below it, and strange decays reach far beyond
 
 
-class Scaling(Settings, frozen=True):
+class FeatureScaling(Settings, frozen=True):
     """A feature enters the network as (value − centre) × factor."""
 
     centre: float = 0.0
     factor: Annotated[float, msgspec.Meta(gt=0)] = 1.0
 
 
-def _default_features() -> dict[str, Scaling]:
+def _default_features() -> dict[str, FeatureScaling]:
     """The paper's ten, with a scaling chosen on simulated validation jets."""
-    momentum, angle = Scaling(centre=3.0, factor=0.4), Scaling(factor=4.0)
+    momentum, angle = FeatureScaling(centre=3.0, factor=0.4), FeatureScaling(factor=4.0)
     kinematics = {"log_pt": momentum, "log_energy": momentum, "delta_eta": angle, "delta_phi": angle}
-    return kinematics | dict.fromkeys(PARTICLE_ID, Scaling(factor=0.3))
+    return kinematics | dict.fromkeys(PARTICLE_ID, FeatureScaling(factor=0.3))
 
 
-class Inputs(Settings, frozen=True):
+class TaggerInputs(Settings, frozen=True):
     """The `particles` of highest pT in each jet, and their `features` in order."""
 
     particles: Annotated[int, msgspec.Meta(ge=1)] = 20
-    features: dict[str, Scaling] = msgspec.field(default_factory=_default_features)
+    features: dict[str, FeatureScaling] = msgspec.field(default_factory=_default_features)
 
     def __post_init__(self) -> None:
         known = [*DERIVED, *PARTICLE_ID]
@@ -85,14 +85,14 @@ class Inputs(Settings, frozen=True):
         """(features, 2): centre and factor."""
         return np.array([(each.centre, each.factor) for each in self.features.values()], np.float32)
 
-    def without_particle_id(self) -> "Inputs":
+    def without_particle_id(self) -> "TaggerInputs":
         """With the features that four-momenta alone give."""
         kept = {name: scaling for name, scaling in self.features.items() if name in FROM_MOMENTA}
-        return Inputs(particles=self.particles, features=kept)
+        return TaggerInputs(particles=self.particles, features=kept)
 
 
 @dataclass(frozen=True)
-class Clouds:
+class PaddedJets:
     """Scaled `features` (jets, slots, f). A jet fills its first `counts` (jets,) slots; the rest are 0."""
 
     features: Tensor
@@ -101,8 +101,8 @@ class Clouds:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Clouds":
-        return Clouds(self.features[rows], self.counts[rows])
+    def __getitem__(self, rows: Tensor | slice) -> "PaddedJets":
+        return PaddedJets(self.features[rows], self.counts[rows])
 
 
 def kinematics(

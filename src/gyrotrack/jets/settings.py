@@ -10,7 +10,7 @@ from gyrotrack.core.errors import error_context
 from gyrotrack.core.schedule import Schedule
 from gyrotrack.core.settings import Settings, load_preset
 from gyrotrack.geometry import Signature
-from gyrotrack.jets.features import Inputs
+from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.network import Architecture
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -45,7 +45,7 @@ class Split(Settings, frozen=True):
 
 class TaggerSettings(Settings, frozen=True):
     seeds: Count = 10
-    inputs: Inputs = msgspec.field(default_factory=Inputs)
+    inputs: TaggerInputs = msgspec.field(default_factory=TaggerInputs)
     architecture: Architecture = Architecture()
     schedule: TaggerSchedule = TaggerSchedule()
     split: Split = Split()

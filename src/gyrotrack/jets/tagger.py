@@ -11,9 +11,9 @@ from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.model_folders import load_model, save_model
 from gyrotrack.core.settings import Settings
 from gyrotrack.io.jets import JetSource, jet_sources, particles_of
-from gyrotrack.jets.features import MOMENTA, Inputs
-from gyrotrack.jets.networks.fused.blocks import Blocks
-from gyrotrack.jets.networks.fused.featurise import Described, featurise
+from gyrotrack.jets.features import MOMENTA, TaggerInputs
+from gyrotrack.jets.networks.fused.blocks import JetBlocks
+from gyrotrack.jets.networks.fused.featurise import FeaturisedJets, featurise
 from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.networks.network import Architecture
@@ -28,11 +28,11 @@ KINEMATIC_TWINS: dict[tuple[str, ...], str] = {
 }
 
 
-class Card(Settings, frozen=True):
+class TaggerCard(Settings, frozen=True):
     """`model.json`. `training` is a record for people; nothing reads it."""
 
     classes: tuple[str, ...]
-    inputs: Inputs
+    inputs: TaggerInputs
     architecture: Architecture
     jet_pt_gev: tuple[float, float]
     training: dict[str, Any]
@@ -41,7 +41,7 @@ class Card(Settings, frozen=True):
 class Tagger:
     """Gives each jet a score for each of `classes`. It reads particles' branches only, never labels."""
 
-    def __init__(self, card: Card, weights: dict[str, torch.Tensor]) -> None:
+    def __init__(self, card: TaggerCard, weights: dict[str, torch.Tensor]) -> None:
         self.card = card
         self.network = build_network(card.architecture, card.inputs, len(card.classes))
         self.network.assign(weights)
@@ -51,7 +51,7 @@ class Tagger:
     @classmethod
     def load(cls, model: str | Path = "top") -> "Tagger":
         """A shipped tagger by name, or a model folder."""
-        card, weights = load_model(model, "jets", Card)
+        card, weights = load_model(model, "jets", TaggerCard)
         with error_context(model):
             return cls(card, weights)
 
@@ -91,7 +91,7 @@ class Tagger:
         for found in self.describe(source):
             yield self.score(found.blocks), found.pt_gev
 
-    def describe(self, source: JetSource) -> Iterator[Described]:
+    def describe(self, source: JetSource) -> Iterator[FeaturisedJets]:
         """The features, a batch at a time."""
         inputs, checked = self.card.inputs, False
         for jets in source.batches(inputs.branches, lambda batch: particles_of(batch, inputs.branches)):
@@ -101,7 +101,7 @@ class Tagger:
                 checked = True
             yield found
 
-    def score(self, blocks: Blocks) -> np.ndarray:
+    def score(self, blocks: JetBlocks) -> np.ndarray:
         """Scores (jets, classes) for what `describe` gave."""
         with use_threads(None, torch_count=1):
             scores = self._fused(blocks)[0].mT.softmax(0)

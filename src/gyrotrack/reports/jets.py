@@ -15,7 +15,7 @@ from gyrotrack.jets.analysis.delta import describe_scaling, measure_delta
 from gyrotrack.jets.analysis.embedding import embed_particles
 from gyrotrack.jets.analysis.metrics import background_of, roc_curve, score_jets
 from gyrotrack.jets.analysis.sculpting import Sculpting, measure_sculpting
-from gyrotrack.jets.features import Inputs
+from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.scan.tables import FRONT, ROC, SUMMARY, read_rows
 from gyrotrack.jets.scan.trials import ROC_EFFICIENCIES, Row
 from gyrotrack.jets.tagger import Tagger
@@ -114,7 +114,7 @@ def _add_scan(page: Page, scan: Path, summary: list[Row]) -> None:
 
 
 def _add_delta(page: Page, sources: list[JetSource], progress: Progress) -> None:
-    inputs = Inputs().without_particle_id()
+    inputs = TaggerInputs().without_particle_id()
     deltas = measure_delta(sources, inputs=inputs, progress=progress)
     page.section(
         "Gromov δ", f"Of {describe_scaling(inputs)}. The order of the classes depends on this scaling."

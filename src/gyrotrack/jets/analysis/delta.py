@@ -11,7 +11,7 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.geometry.hyperbolicity import EXACT_POINTS, gromov_delta, suggested_curvature
 from gyrotrack.io.jet_labels import classes_present
 from gyrotrack.io.jets import jet_sources
-from gyrotrack.jets.features import MOMENTA, Inputs
+from gyrotrack.jets.features import MOMENTA, TaggerInputs
 from gyrotrack.jets.training.labelled import first_jets
 
 JETS_PER_CLASS = 10_000  # the mean is then known to about 0.3%
@@ -36,7 +36,7 @@ class ClassDelta:
 def measure_delta(
     data: Any,
     classes: Sequence[str] | None = None,
-    inputs: Inputs | None = None,
+    inputs: TaggerInputs | None = None,
     *,
     jets: int = JETS_PER_CLASS,
     seed: int = 0,
@@ -46,7 +46,7 @@ def measure_delta(
 
     Jets with fewer than four distinct particles have no δ, and are left out.
     """
-    sources, inputs = jet_sources(data), inputs or Inputs().without_particle_id()
+    sources, inputs = jet_sources(data), inputs or TaggerInputs().without_particle_id()
     for source in sources:
         source.require(MOMENTA, "δ needs each particle's four-momentum")
         source.require(inputs.branches, "leave out --particle-id")
@@ -75,7 +75,7 @@ def _summary(name: str, delta: np.ndarray, diameter: np.ndarray, counts: np.ndar
     return ClassDelta(name, len(delta), sampled, *estimate(delta), relative, error, curvature, spread)
 
 
-def describe_scaling(inputs: Inputs) -> str:
+def describe_scaling(inputs: TaggerInputs) -> str:
     """δ depends on this, so it goes wherever δ is shown."""
     terms = [
         f"{s.factor:g} × " + (f"({name} − {s.centre:g})" if s.centre else name)

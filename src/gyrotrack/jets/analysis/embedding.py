@@ -18,10 +18,10 @@ from gyrotrack.io.discovery import check_output
 from gyrotrack.io.jets import BATCH_JETS, JetSource
 from gyrotrack.io.table.reading import PARQUET_SUFFIXES
 from gyrotrack.io.table.writers import table_writer
-from gyrotrack.jets.features import PARTICLE_ID, Clouds, Inputs, Scaling
-from gyrotrack.jets.networks.fused.blocks import Blocks, pack
+from gyrotrack.jets.features import PARTICLE_ID, FeatureScaling, PaddedJets, TaggerInputs
+from gyrotrack.jets.networks.fused.blocks import JetBlocks, pack
 from gyrotrack.jets.networks.fused.model import fuse
-from gyrotrack.jets.networks.network import Network
+from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.tagger import Tagger
 from gyrotrack.jets.training.labelled import first_jets
 from gyrotrack.kernels.threads import use_threads
@@ -66,7 +66,7 @@ def embed_files(
     return jets
 
 
-def _levels(network: Network) -> dict[str, Product]:
+def _levels(network: TaggerNetwork) -> dict[str, Product]:
     return {
         "jet": network.jet_product if network.settings.jet_geometry else network.product,
         "part": network.product,
@@ -104,7 +104,7 @@ def _batches(
             entry += len(counts)
 
 
-def _vectors(network: Network, blocks: Blocks) -> tuple[np.ndarray, Tensor, Tensor]:
+def _vectors(network: TaggerNetwork, blocks: JetBlocks) -> tuple[np.ndarray, Tensor, Tensor]:
     """In the order in which the jets came: their counts, their vectors (jets, d) and their particles' (n, d)."""
     fused, counts = fuse(network), blocks.unsort(blocks.counts.flatten()).long()
     width = sum(network.product.signature.dimensions)
@@ -132,13 +132,14 @@ class Embedding:
 def embed_particles(tagger: Tagger, sources: Sequence[JetSource], jets: int) -> Embedding:
     """The particles of the first `jets` jets of each of the tagger's classes, for plots."""
     own = tagger.card.inputs
-    inputs = Inputs(
-        particles=own.particles, features=own.features | {"log_pt": own.features.get("log_pt", Scaling())}
+    inputs = TaggerInputs(
+        particles=own.particles,
+        features=own.features | {"log_pt": own.features.get("log_pt", FeatureScaling())},
     )
     features, vectors = [], []
     for _, clouds in first_jets(sources, tagger.classes, inputs, jets):
         features.append(clouds.features[torch.arange(clouds.features.shape[1]) < clouds.counts[:, None]])
-        seen = Clouds(clouds.features[..., : len(own.features)].contiguous(), clouds.counts)
+        seen = PaddedJets(clouds.features[..., : len(own.features)].contiguous(), clouds.counts)
         vectors.append(_vectors(tagger.network, pack(seen, torch.arange(len(seen))))[2])
     centre, factor = inputs.scaling.T
     raw = dict(zip(inputs.features, (torch.cat(features).numpy() / factor + centre).T, strict=True))

@@ -8,7 +8,7 @@ from gyrotrack.jets.features import (
     MAX_VALUE,
     MIN_MOMENTUM,
     MOMENTA,
-    Clouds,
+    PaddedJets,
     displacement,
     kinematics,
     log_angle,
@@ -60,5 +60,5 @@ class Standalone(nn.Module):
             *branches[len(MOMENTA) :],
         ]
         features = (torch.stack([available[pick] for pick in self.picks]) - self.centre) * self.factor
-        scores = self.network(Clouds(features.where(filled, 0).permute(2, 1, 0), counts))[0].softmax(-1)
+        scores = self.network(PaddedJets(features.where(filled, 0).permute(2, 1, 0), counts))[0].softmax(-1)
         return scores.where(counts[:, None] > 0, torch.nan)

@@ -5,8 +5,8 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from gyrotrack.geometry import InterManifoldAttention, ManifoldLinear, Space, TangentLayerNorm
-from gyrotrack.jets.features import Clouds, Inputs
-from gyrotrack.jets.networks.network import Architecture, Network
+from gyrotrack.jets.features import PaddedJets, TaggerInputs
+from gyrotrack.jets.networks.network import Architecture, TaggerNetwork
 
 
 class Branch(nn.Module):
@@ -25,17 +25,17 @@ class Branch(nn.Module):
         return self.norm.tangent(self.third.tangent(self.second.tangent(v, relu=True)))
 
 
-class PMMLP(Network):
+class PMMLP(TaggerNetwork):
     """Each particle goes alone through an M-MLP on each factor, and then through attention between factors."""
 
-    def __init__(self, settings: Architecture, inputs: Inputs, classes: int, copies: int = 1) -> None:
+    def __init__(self, settings: Architecture, inputs: TaggerInputs, classes: int, copies: int = 1) -> None:
         super().__init__(settings, inputs, copies)
         pairs = zip(self.product, self.product.signature.dimensions, strict=True)
         self.branches = nn.ModuleList(Branch(space, self.features, d, settings) for space, d in pairs)
         self.attention = InterManifoldAttention(self.product) if len(self.branches) > 1 else None
         self.add_head(classes)
 
-    def factors(self, clouds: Clouds) -> list[Tensor]:
+    def factors(self, clouds: PaddedJets) -> list[Tensor]:
         features = clouds.features.permute(1, 2, 0).contiguous().mT  # jets lie next to each other in memory
         vectors = [branch(features) for branch in self.branches]
         return self.attention.tangent(vectors) if self.attention is not None else vectors

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import torch
 
-from gyrotrack.jets.features import Inputs
+from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.mlp import PMMLP
-from gyrotrack.jets.networks.network import Architecture, Network
+from gyrotrack.jets.networks.network import Architecture, TaggerNetwork
 from gyrotrack.jets.networks.transformer import PMTransformer
 
 
 def build_network(
-    settings: Architecture, inputs: Inputs, classes: int, seeds: Sequence[int] = (0,)
-) -> Network:
+    settings: Architecture, inputs: TaggerInputs, classes: int, seeds: Sequence[int] = (0,)
+) -> TaggerNetwork:
     """A copy for each seed, whose weights depend on it alone. Torch's generator is left as it was."""
     kind = PMTransformer if settings.network == "transformer" else PMMLP
     with torch.random.fork_rng(devices=[]):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.settings import Settings
 from gyrotrack.geometry import ManifoldLinear, Product, Prototypes, Space
-from gyrotrack.jets.features import Clouds, Inputs
+from gyrotrack.jets.features import PaddedJets, TaggerInputs
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
@@ -38,13 +38,13 @@ class Architecture(Settings, frozen=True):
         return "-".join(filter(None, (self.geometry, self.jet_geometry)))
 
 
-class Network(nn.Module):
+class TaggerNetwork(nn.Module):
     """Independent copies of a model. Every parameter has the leading dimensions (copies, 1).
 
     A subclass gives `factors`, and calls `add_head` last.
     """
 
-    def __init__(self, settings: Architecture, inputs: Inputs, copies: int) -> None:
+    def __init__(self, settings: Architecture, inputs: TaggerInputs, copies: int) -> None:
         super().__init__()
         self.settings, self.features, self.copies = settings, len(inputs.features), copies
         self.product = Product(settings.geometry, settings.learn_curvature, (copies, 1))
@@ -87,7 +87,7 @@ class Network(nn.Module):
         for name, value in own.items():
             value.copy_(weights[name])
 
-    def factors(self, clouds: Clouds) -> list[Tensor]:
+    def factors(self, clouds: PaddedJets) -> list[Tensor]:
         """Each particle's vector at the origin of each factor: (copies, slots, jets, dᵢ)."""
         raise NotImplementedError
 
@@ -127,6 +127,6 @@ class Network(nn.Module):
         factors = zip(self.jet_product, self._jet_factors(pooled), strict=True)
         return self.output(torch.cat([space.exp0(v) for space, v in factors], -1))[:, 0]
 
-    def forward(self, clouds: Clouds) -> Tensor:
+    def forward(self, clouds: PaddedJets) -> Tensor:
         """Logits (copies, jets, classes)."""
         return self.classify(self.pool(self.factors(clouds), clouds.counts))

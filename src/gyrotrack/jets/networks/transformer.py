@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.geometry import ManifoldLinear, Space, scales
 from gyrotrack.geometry.layers import HE_GAIN
-from gyrotrack.jets.features import PAIR_FEATURES, PAIR_INPUTS, Clouds, Inputs, pair_features
-from gyrotrack.jets.networks.network import Architecture, Network
+from gyrotrack.jets.features import PAIR_FEATURES, PAIR_INPUTS, PaddedJets, TaggerInputs, pair_features
+from gyrotrack.jets.networks.network import Architecture, TaggerNetwork
 
 MASKED = -1e4  # the logit of an empty slot
 DENSITY_SCALE = 0.25  # brings the log of the softmax's sum to about ±1
@@ -79,7 +79,7 @@ def across(layer: ManifoldLinear, v: Tensor) -> Tensor:
 class Block(nn.Module):
     """Attention on each factor, then a hidden layer that mixes the factors and moves each particle's vector."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: TaggerNetwork) -> None:
         super().__init__()
         settings, self.dimensions = network.settings, network.product.signature.dimensions
         width, heard = sum(self.dimensions), len(self.dimensions) * (settings.pair_width + 1)
@@ -101,10 +101,10 @@ class Block(nn.Module):
         return v + across(self.move, across(self.mix, torch.cat([v, *heard], 1)).relu())
 
 
-class PMTransformer(Network):
+class PMTransformer(TaggerNetwork):
     """It has a head for each factor, and needs each jet's particles hardest first."""
 
-    def __init__(self, settings: Architecture, inputs: Inputs, classes: int, copies: int = 1) -> None:
+    def __init__(self, settings: Architecture, inputs: TaggerInputs, classes: int, copies: int = 1) -> None:
         super().__init__(settings, inputs, copies)
         if not set(PAIR_INPUTS) <= set(inputs.features):
             raise GyrotrackError(f"a transformer needs the features {', '.join(PAIR_INPUTS)}")
@@ -115,7 +115,7 @@ class PMTransformer(Network):
         self.blocks = nn.ModuleList(Block(self) for _ in range(settings.layers))
         self.add_head(classes)
 
-    def factors(self, clouds: Clouds, attention: Attention = plain_attention) -> list[Tensor]:
+    def factors(self, clouds: PaddedJets, attention: Attention = plain_attention) -> list[Tensor]:
         features = clouds.features.permute(2, 1, 0).contiguous()
         angles = torch.stack([features[column] for column in self.columns]) / self.factor + self.centre
         v = across(self.embed, features[None])

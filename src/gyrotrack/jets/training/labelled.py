@@ -10,13 +10,13 @@ import torch
 
 from gyrotrack.io.jet_labels import Labeller, read_labels
 from gyrotrack.io.jets import Jets, JetSource, particles_of
-from gyrotrack.jets.features import Clouds, Inputs
+from gyrotrack.jets.features import PaddedJets, TaggerInputs
 from gyrotrack.jets.networks.fused.featurise import featurise
 
 
 def labelled_clouds(
-    sources: Iterable[JetSource], classes: Sequence[str], inputs: Inputs, wanted: Callable[[], Any]
-) -> Iterator[tuple[int, Clouds, np.ndarray, np.ndarray, int]]:
+    sources: Iterable[JetSource], classes: Sequence[str], inputs: TaggerInputs, wanted: Callable[[], Any]
+) -> Iterator[tuple[int, PaddedJets, np.ndarray, np.ndarray, int]]:
     """For each batch and class: its index, its usable jets with their pT and mass, and how many were unusable.
 
     `wanted()` says (classes,) which classes still need jets. A file with none of them costs only its labels.
@@ -45,13 +45,13 @@ def labelled_clouds(
                 return
 
 
-def _parse(inputs: Inputs, labeller: Labeller, batch: pa.RecordBatch) -> tuple[Jets, np.ndarray]:
+def _parse(inputs: TaggerInputs, labeller: Labeller, batch: pa.RecordBatch) -> tuple[Jets, np.ndarray]:
     return particles_of(batch, inputs.branches), labeller(batch)
 
 
 def first_jets(
-    sources: Iterable[JetSource], classes: Sequence[str], inputs: Inputs, limit: int
-) -> Iterator[tuple[int, Clouds]]:
+    sources: Iterable[JetSource], classes: Sequence[str], inputs: TaggerInputs, limit: int
+) -> Iterator[tuple[int, PaddedJets]]:
     """Batches of one class each, with its index, until each class has given `limit` usable jets."""
     room = np.full(len(classes), limit)
     for label, clouds, *_ in labelled_clouds(sources, classes, inputs, lambda: room > 0):

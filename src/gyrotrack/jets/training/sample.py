@@ -16,7 +16,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.jet_labels import classes_present
 from gyrotrack.io.jets import BATCH_JETS, JetSource
-from gyrotrack.jets.features import MOMENTA, Clouds, Inputs
+from gyrotrack.jets.features import MOMENTA, PaddedJets, TaggerInputs
 from gyrotrack.jets.settings import Split
 from gyrotrack.jets.training.labelled import labelled_clouds
 
@@ -31,7 +31,7 @@ class Sample(msgspec.Struct, frozen=True):
     """`sizes[class][part]` jets lie in `folder`. Each class's `jet_pt_gev` is the range of its jets' pT."""
 
     folder: str
-    inputs: Inputs
+    inputs: TaggerInputs
     stored: list[str]
     sizes: dict[str, dict[str, int]]
     jet_pt_gev: dict[str, tuple[float, float]]
@@ -42,11 +42,11 @@ class Sample(msgspec.Struct, frozen=True):
         kind, file = _record(self.inputs), _file(Path(self.folder), self.stored.index(name), part)
         return np.fromfile(file, kind, stop - start, offset=start * kind.itemsize)
 
-    def read(self, name: str, part: str, start: int, stop: int) -> Clouds:
+    def read(self, name: str, part: str, start: int, stop: int) -> PaddedJets:
         records = self.records(name, part, start, stop)
-        return Clouds(*(torch.from_numpy(records[field]).contiguous() for field in ("features", "count")))
+        return PaddedJets(*(torch.from_numpy(records[field]).contiguous() for field in ("features", "count")))
 
-    def held_out(self, classes: Sequence[str], part: str) -> Iterator[tuple[Clouds, Tensor]]:
+    def held_out(self, classes: Sequence[str], part: str) -> Iterator[tuple[PaddedJets, Tensor]]:
         """Batches of jets and their labels, with as many of each class."""
         size = min(self.sizes[name][part] for name in classes)
         for label, name in enumerate(classes):
@@ -55,7 +55,7 @@ class Sample(msgspec.Struct, frozen=True):
                 yield clouds, torch.full((len(clouds),), label)
 
 
-def _record(inputs: Inputs) -> np.dtype:
+def _record(inputs: TaggerInputs) -> np.dtype:
     return np.dtype(
         [
             ("features", np.float32, (inputs.particles, len(inputs.features))),
@@ -72,7 +72,7 @@ def _file(folder: Path, label: int, part: str) -> Path:
 def gather_sample(
     sources: Sequence[JetSource],
     classes: Sequence[str],
-    inputs: Inputs,
+    inputs: TaggerInputs,
     split: Split,
     folder: Path,
     progress: Progress = SILENT,
@@ -104,7 +104,7 @@ def gather_sample(
 def _store(
     sources: Sequence[JetSource],
     classes: list[str],
-    inputs: Inputs,
+    inputs: TaggerInputs,
     split: Split,
     folder: Path,
     progress: Progress,

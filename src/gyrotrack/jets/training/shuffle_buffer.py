@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.training.sample import TRAINING, Sample
 
 WINDOW_BYTES = 512 << 20  # holds 300,000 jets of each of two classes, at the paper's sizes
@@ -28,7 +28,7 @@ class Window:
         self.sizes = torch.tensor(self.held, device=device)
         self.starts = self.sizes.cumsum(0) - self.sizes
         counts = torch.empty(sum(self.held), dtype=torch.int32, device=device)
-        self.clouds = Clouds(torch.empty(len(counts), *shape, device=device), counts)
+        self.clouds = PaddedJets(torch.empty(len(counts), *shape, device=device), counts)
         self.mass_gev = torch.empty(len(counts), device=device)
         self.places = torch.arange(batch, device=device)
         self.rows, self.labels = torch.empty_like(self.places), torch.empty_like(self.places)

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.geometry import RiemannianAdam
-from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.networks.fused.blocks import pack
 from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.mlp import PMMLP
 from gyrotrack.jets.networks.models import build_network
-from gyrotrack.jets.networks.network import Network
+from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.settings import TaggerSettings
 from gyrotrack.jets.training.decorrelation import MassDecorrelation
 from gyrotrack.jets.training.sample import Sample
@@ -34,8 +34,8 @@ def train_stack(
     device: torch.device,
     checkpoint: Path | None = None,
     progress: Progress = SILENT,
-    model: Network | None = None,
-) -> Network:
+    model: TaggerNetwork | None = None,
+) -> TaggerNetwork:
     """Copy i starts from `seed` + i, unless a `model` is given to go on from."""
     schedule, seeds = settings.schedule, range(seed, seed + settings.seeds)
     model = (model or build_network(settings.architecture, sample.inputs, len(classes), seeds)).to(device)
@@ -77,11 +77,11 @@ def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     ).mean(1)
 
 
-def _fastest(model: Network) -> Callable[[Clouds, Tensor], tuple[Tensor, Tensor]]:
+def _fastest(model: TaggerNetwork) -> Callable[[PaddedJets, Tensor], tuple[Tensor, Tensor]]:
     """From clouds and a choice of them, to logits (copies, jets, classes) and which of the chosen each is for."""
     fused = fuse(model)
 
-    def forward(clouds: Clouds, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(clouds: PaddedJets, chosen: Tensor) -> tuple[Tensor, Tensor]:
         if chosen.is_cuda and not (isinstance(model, PMMLP) and has_cuda_kernels()):
             return model(clouds[chosen]), torch.arange(len(chosen), device=chosen.device)
         blocks = pack(clouds, chosen)
@@ -91,17 +91,17 @@ def _fastest(model: Network) -> Callable[[Clouds, Tensor], tuple[Tensor, Tensor]
 
 
 @torch.no_grad()
-def stack_scores(model: Network, clouds: Clouds) -> Tensor:
+def stack_scores(model: TaggerNetwork, clouds: PaddedJets) -> Tensor:
     """Each copy's scores (copies, jets, classes), on the CPU."""
     device = next(model.parameters()).device
-    clouds = Clouds(clouds.features.to(device), clouds.counts.to(device))
+    clouds = PaddedJets(clouds.features.to(device), clouds.counts.to(device))
     with use_threads(None, torch_count=1):
         logits, order = _fastest(model)(clouds, torch.arange(len(clouds), device=device))
         return logits.mT.softmax(1).mT[:, order.argsort()].cpu()
 
 
 def score_stack(
-    model: Network, sample: Sample, classes: Sequence[str], part: str
+    model: TaggerNetwork, sample: Sample, classes: Sequence[str], part: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each copy's scores (copies, jets, classes) on the validation or test jets, and their labels (jets,)."""
     parts = [(stack_scores(model, clouds), truth) for clouds, truth in sample.held_out(classes, part)]

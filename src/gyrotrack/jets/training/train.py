@@ -20,9 +20,9 @@ from gyrotrack.io.jet_labels import classes_present
 from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.jets.analysis.metrics import score_jets
-from gyrotrack.jets.networks.network import Network
+from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.settings import TaggerSettings
-from gyrotrack.jets.tagger import Card, Tagger
+from gyrotrack.jets.tagger import Tagger, TaggerCard
 from gyrotrack.jets.training.sample import TEST, VALIDATION, Sample, gather_sample
 from gyrotrack.jets.training.stack import score_stack, train_stack
 from gyrotrack.training.checkpoints import Workspace
@@ -36,7 +36,7 @@ class Outcome:
     """A trained stack: the `tagger` of its `best` copy, and for every copy its accuracy on validation jets
     (copies,) and its scores on the test jets (copies, jets, classes), whose labels are (jets,)."""
 
-    model: Network
+    model: TaggerNetwork
     tagger: Tagger
     best: int
     validation: np.ndarray
@@ -70,7 +70,7 @@ def train_seeds(
     }
     lows, highs = zip(*(sample.jet_pt_gev[name] for name in classes), strict=True)
     span = round(min(lows), 3), round(max(highs), 3)
-    card = Card(
+    card = TaggerCard(
         classes=tuple(classes),
         inputs=sample.inputs,
         architecture=settings.architecture,

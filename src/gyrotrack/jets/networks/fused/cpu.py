@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gyrotrack.jets.networks.fused.blocks import Blocks
+from gyrotrack.jets.networks.fused.blocks import JetBlocks
 from gyrotrack.jets.networks.fused.encoder import Layout, encode, encode_back, pool, share_of_mean
 from gyrotrack.kernels.lanes import PARTIAL_SUMS, rows, shared, spread, sums
 from gyrotrack.kernels.launch import Array, kernel, on_host, run
@@ -13,21 +13,21 @@ from gyrotrack.kernels.threads import parallel
 from gyrotrack.kernels.tracing import LANES
 
 
-def pooled(layout: Layout, weights: Tensor, blocks: Blocks) -> Tensor:
+def pooled(layout: Layout, weights: Tensor, blocks: JetBlocks) -> Tensor:
     """Weights (copies, n) → each jet's mean vector (copies, blocks, d, 64)."""
     out = torch.empty(len(weights), len(blocks.counts), layout.width, LANES)
     _each_block(_forward, layout, weights, blocks, out)
     return out
 
 
-def weight_gradient(layout: Layout, weights: Tensor, blocks: Blocks, gradient: Tensor) -> Tensor:
+def weight_gradient(layout: Layout, weights: Tensor, blocks: JetBlocks, gradient: Tensor) -> Tensor:
     """The gradient of `pooled` → that of the weights."""
     out = torch.empty(len(weights), len(blocks.counts), weights.shape[1])
     _each_block(_backward, layout, weights, blocks, gradient, out)
     return out.sum(1)
 
 
-def _each_block(loop: Any, layout: Layout, weights: Tensor, blocks: Blocks, *arrays: Tensor) -> None:
+def _each_block(loop: Any, layout: Layout, weights: Tensor, blocks: JetBlocks, *arrays: Tensor) -> None:
     arguments = on_host((layout, weights, blocks.features, blocks.counts, *arrays))
 
     def work(start: int, stop: int) -> None:

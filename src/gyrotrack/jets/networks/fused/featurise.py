@@ -15,13 +15,13 @@ from gyrotrack.jets.features import (
     MIN_MOMENTUM,
     MOMENTA,
     WHOLE_JET,
-    Inputs,
+    TaggerInputs,
     displacement,
     kinematics,
     log_angle,
     whole_jet,
 )
-from gyrotrack.jets.networks.fused.blocks import Blocks, blank_blocks
+from gyrotrack.jets.networks.fused.blocks import JetBlocks, blank_blocks
 from gyrotrack.kernels.lanes import if_positive, lift, rows, spread
 from gyrotrack.kernels.launch import Array, kernel, launch, on_host, run
 from gyrotrack.kernels.threads import parallel
@@ -36,17 +36,17 @@ _kinematics, _whole_jet = lift(kinematics, len(KINEMATICS)), lift(whole_jet, len
 _log_angle, _displacement = lift(log_angle), lift(displacement, len(DISPLACEMENT))
 
 
-class Described(NamedTuple):
+class FeaturisedJets(NamedTuple):
     """The features, and each jet's pT and mass (jets,). Slot s of jet j is the particle `chosen[starts[j] + s]`."""
 
-    blocks: Blocks
+    blocks: JetBlocks
     pt_gev: np.ndarray
     mass_gev: np.ndarray
     chosen: np.ndarray
     starts: np.ndarray
 
 
-def featurise(jets: Jets, inputs: Inputs) -> Described:
+def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
     """The scaled features of each jet's hardest usable particles, hardest first."""
     values, particles = torch.from_numpy(jets.values), jets.values.shape[1]
     hardness, chosen = np.empty(particles, np.float32), np.empty(particles, np.uint32)
@@ -71,7 +71,7 @@ def featurise(jets: Jets, inputs: Inputs) -> Described:
         run(_describe, start, stop, *scratch, *arguments)
 
     parallel(work, len(blocks.counts), grain=16)
-    return Described(blocks, np.hypot(sums[:, 0], sums[:, 1]), sums[:, 3], chosen, jets.offsets[:-1])
+    return FeaturisedJets(blocks, np.hypot(sums[:, 0], sums[:, 1]), sums[:, 3], chosen, jets.offsets[:-1])
 
 
 @kernel

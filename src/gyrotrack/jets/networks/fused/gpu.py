@@ -10,7 +10,7 @@ import torch
 from llvmlite import ir
 from torch import Tensor
 
-from gyrotrack.jets.networks.fused.blocks import Blocks
+from gyrotrack.jets.networks.fused.blocks import JetBlocks
 from gyrotrack.jets.networks.fused.encoder import Layout, encode, encode_back, pool, share_of_mean
 from gyrotrack.kernels.lanes import register_types, rows, shared
 from gyrotrack.kernels.launch import Array, kernel, launch
@@ -23,21 +23,21 @@ _extending: Any = import_module("numba.cuda.extending")
 register_types(_extending.register_model, _extending.core_models.PrimitiveModel, ir.FloatType())
 
 
-def pooled(layout: Layout, weights: Tensor, blocks: Blocks) -> Tensor:
+def pooled(layout: Layout, weights: Tensor, blocks: JetBlocks) -> Tensor:
     """Weights (copies, n) → each jet's mean vector (copies, blocks, d, 64)."""
     out = weights.new_zeros(len(weights), *blocks.features.shape[:2], layout.width, LANES)
     _each_slot(_forward, layout, weights, blocks, out)
     return out.sum(2)
 
 
-def weight_gradient(layout: Layout, weights: Tensor, blocks: Blocks, gradient: Tensor) -> Tensor:
+def weight_gradient(layout: Layout, weights: Tensor, blocks: JetBlocks, gradient: Tensor) -> Tensor:
     """The gradient of `pooled` → that of the weights."""
     out = weights.new_zeros(len(weights), *blocks.features.shape[:2], LANES // WARP, weights.shape[1])
     _each_slot(_backward, layout, weights, blocks, gradient, out)
     return out.sum((1, 2, 3))
 
 
-def _each_slot(loop: Any, layout: Layout, weights: Tensor, blocks: Blocks, *arrays: Tensor) -> None:
+def _each_slot(loop: Any, layout: Layout, weights: Tensor, blocks: JetBlocks, *arrays: Tensor) -> None:
     processors = torch.cuda.get_device_properties(weights.device).multi_processor_count
     groups = min(len(weights) * blocks.features.shape[:2].numel(), GROUPS_PER_PROCESSOR * processors)
     tapes = weights.new_empty(groups, 2, layout.tape_rows, LANES)

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.jets.features import Clouds
+from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.networks.fused import cpu, encoder
 from gyrotrack.jets.networks.fused.attention import fused_attention
-from gyrotrack.jets.networks.fused.blocks import Blocks
+from gyrotrack.jets.networks.fused.blocks import JetBlocks
 from gyrotrack.jets.networks.fused.layers import BALL, FLAT, KEPT_SCALARS, SPHERE
 from gyrotrack.jets.networks.mlp import PMMLP
-from gyrotrack.jets.networks.network import Network
+from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.networks.transformer import PMTransformer
 
 
-def fuse(model: Network) -> "FusedPMMLP | FusedTransformer":
+def fuse(model: TaggerNetwork) -> "FusedPMMLP | FusedTransformer":
     """`model` as a function from blocks to logits (copies, jets, classes), with the jets in `blocks.order`."""
     if isinstance(model, PMTransformer):
         return FusedTransformer(model)
@@ -31,10 +31,10 @@ class FusedTransformer:
     def __init__(self, model: PMTransformer) -> None:
         self.model = model
 
-    def factors(self, clouds: Clouds) -> list[Tensor]:
+    def factors(self, clouds: PaddedJets) -> list[Tensor]:
         return self.model.factors(clouds, fused_attention)
 
-    def __call__(self, blocks: Blocks) -> Tensor:
+    def __call__(self, blocks: JetBlocks) -> Tensor:
         pooled = [torch.empty(self.model.copies, 0, sum(self.model.product.signature.dimensions))]
         pooled += [self.model.pool(self.factors(clouds), clouds.counts) for clouds in blocks.pieces()]
         return self.model.classify(torch.cat(pooled, 1)[:, : len(blocks.order)])
@@ -76,7 +76,7 @@ class FusedPMMLP:
     def _add_layer(self, layer: Any) -> int:
         return self._add(layer.weight, layer.bias.coordinates)
 
-    def __call__(self, blocks: Blocks) -> Tensor:
+    def __call__(self, blocks: JetBlocks) -> Tensor:
         weights = torch.cat([part.flatten(1) for part in self.parts], 1)
         pooled = _Pooled.apply(weights, self.layout, blocks)  # (copies, blocks, d, 64)
         pooled = pooled.transpose(1, 2).flatten(2)[..., : len(blocks.order)].mT
@@ -98,7 +98,7 @@ class _Pooled(torch.autograd.Function):
     """Keeps no activations: making each particle's again is cheaper than storing them."""
 
     @staticmethod
-    def forward(context: Any, weights: Tensor, layout: encoder.Layout, blocks: Blocks) -> Tensor:
+    def forward(context: Any, weights: Tensor, layout: encoder.Layout, blocks: JetBlocks) -> Tensor:
         context.loops = import_module("gyrotrack.jets.networks.fused.gpu") if weights.is_cuda else cpu
         context.saved = layout, weights.detach(), blocks
         return context.loops.pooled(*context.saved)
