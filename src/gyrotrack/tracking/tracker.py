@@ -19,10 +19,11 @@ from gyrotrack.kernels.segments import where
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.tracking.arguments import checked_hits, checked_labels
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.hit_table import POINT, HitTable, distinct_points
+from gyrotrack.tracking.detector.hit_table import POINT, HitTable, distinct_points, single_precision
 from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
 from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
+from gyrotrack.tracking.guard import check_extra_inputs, check_positions
 from gyrotrack.tracking.settings import AssignmentSettings, TrackerSettings
 from gyrotrack.tracking.weights import from_tensors, to_tensors
 
@@ -119,7 +120,11 @@ class Tracker:
             return np.full(len(xyz), NOISE), np.zeros(len(xyz), np.float32)
         # Torch gets one thread: its idle ones would spin on the cores that our loops need.
         with torch.no_grad(), use_threads(self.threads, torch_count=1):
-            hit_table = self.detector.hit_table(points, point, extra)
+            hit_table, distance_mm = self.detector.place(points)
+            if not force:
+                check_positions(self.detector, points, distance_mm)
+                check_extra_inputs(self.detector, extra)
+            hit_table = self.detector.with_inputs(hit_table, point, extra)
             for stage in self.rounds:
                 hit_table, verdicts = stage(hit_table)
                 own = torch.cat([torch.tensor([NOISE], dtype=torch.int32), hit_table.tags[POINT].cpu()])
@@ -152,7 +157,7 @@ class Tracker:
         """The labels that are in use, and their hits as the fit takes them."""
         xyz = checked_hits(xyz, None, ())[0]
         names, track = checked_labels(labels, len(xyz))
-        placed = self.detector.place(np.ascontiguousarray(xyz.clip(-1e9, 1e9), np.float32))
+        placed = self.detector.place(single_precision(xyz))[0]
         hit_table = HitTable(placed.hits.cpu(), placed.tags.cpu())
         own = torch.from_numpy(track).int().index_select(0, hit_table.tags[POINT])
         return names, hit_table, order_hits(hit_table, own, len(names))

@@ -15,10 +15,9 @@ from gyrotrack.tracking.settings import TrackerSettings
 
 
 def to_tensors(detector: Detector, rounds: Sequence[Round], fitter: Fitter | None) -> dict[str, Tensor]:
-    rest = detector._asdict()
     parts = {
-        "layers": rest.pop("layers")._asdict(),
-        "detector": rest,
+        "layers": detector.layers._asdict(),
+        "detector": {"shifts": detector.shifts, "centre": detector.centre, "spread": detector.std},
         "fit": fitter.state_dict() if fitter else {},
     }
     for i, stage in enumerate(rounds):
@@ -44,7 +43,9 @@ def from_tensors(
         }
 
     layers, rest, rounds = Layers(**part("layers.")), part("detector."), []
-    detector = Detector(layers, **rest) if rest else Detector.aligned(layers)
+    detector = (
+        Detector(layers, rest["shifts"], rest["centre"], rest["spread"]) if rest else Detector.aligned(layers)
+    )
     _check_detector(detector, extra_inputs)
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
         for i, round_settings in enumerate(settings.rounds):

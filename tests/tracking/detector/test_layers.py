@@ -30,5 +30,5 @@ def test_layers_from_geometry_are_trackmls_own(public_data):
     types = dict.fromkeys("xyz", float) | {"volume_id": int, "layer_id": int}
     table = read_table(public_data / "trackml/full/event000021000-hits.csv.gz", types)
     xyz = np.stack([table[axis] for axis in "xyz"], axis=1).astype(np.float32)
-    found = (place_points(xyz, layers_of(xyz)).tags[LAYER_BIN] // BINS_PER_LAYER).tolist()
+    found = (place_points(xyz, layers_of(xyz))[0].tags[LAYER_BIN] // BINS_PER_LAYER).tolist()
     assert len(set(zip(found, table["volume_id"], table["layer_id"], strict=True))) == len(set(found)) == 48

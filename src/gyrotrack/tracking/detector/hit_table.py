@@ -1,4 +1,8 @@
-"""The hits that a round works on, in an order that depends on their positions alone."""
+"""The hits that a round works on, in an order that depends on their positions alone.
+
+An event's *rows* become distinct *points*, and those that lie near a layer become the *hits* of a `HitTable`.
+Rounds reorder and thin the table, so each hit carries the number of its point.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,20 +11,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.kernels.launch import Array, empty, kernel, launch
 from gyrotrack.kernels.segments import take_columns, where
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers, nearest_bin
 from gyrotrack.tracking.helix import PHI, R, X, Y, Z
 
 MAX_HITS = 2_000_000  # pile-up 1000 has 550,000
-FAMILIAR_MM = 10.0  # an event is refused if most of its hits are further than this from every layer
-STRAY_MM = 50.0  # a hit further off than this is on no track
-LAYER_BIN, POINT = range(2)  # the rows of `HitTable.tags`
+MAX_COORDINATE_MM = 1e9  # its square is still finite in float32
+STRAY_MM = 50.0  # a hit that is further than this from every layer is on no track
+INPUT_RESOLUTION = 0.02  # in standard deviations: extra inputs that differ by less look equal to the networks
+GOLDEN_RATIO_BITS = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci hashing
+
+# The rows of `HitTable.tags`.
+LAYER_BIN = 0
+POINT = 1
+FIRST_EXTRA = PHI + 1  # the row of `HitTable.hits` at which the extra inputs begin
 
 
 class HitTable(NamedTuple):
-    """`hits` (5 + k, n) holds x, y, z, r, φ and any extra inputs. `tags` (2, n) holds each hit's site and point."""
+    """`hits` (5 + k, n) holds x, y, z, r, φ and k extra inputs; `tags` (2, n), each hit's layer bin and point."""
 
     hits: Array
     tags: Array
@@ -30,11 +39,17 @@ class HitTable(NamedTuple):
         return self.hits.shape[1]
 
     def take(self, rows: Tensor) -> "HitTable":
+        """The table of these (m,) hits."""
         return HitTable(take_columns(self.hits, rows), take_columns(self.tags, rows))
 
 
+@kernel
+def layer_of(tags: Array, hit: int) -> np.int64:
+    return np.int64(np.uint32(tags[LAYER_BIN, np.uint32(hit)]) // np.uint32(BINS_PER_LAYER))
+
+
 def has_extra_inputs(hits: Tensor) -> bool:
-    return len(hits) > PHI + 1
+    return len(hits) > FIRST_EXTRA
 
 
 def extra_width(inputs: int, hits: int) -> int:
@@ -43,11 +58,20 @@ def extra_width(inputs: int, hits: int) -> int:
 
 
 def extra_features(hits: Tensor, members: Tensor) -> Tensor | None:
-    """The extra inputs of each candidate's (h, m) hits, and how far neighbours differ in them. None without any."""
+    """(m, width) for candidates' hits (h, m): their extra inputs, and how far neighbours differ in them.
+
+    None for a model without extra inputs.
+    """
     if not has_extra_inputs(hits):
         return None
-    values = hits[PHI + 1 :, members]
-    return torch.cat([values, (values.diff(dim=1).abs() + 0.02).log()], 1).flatten(0, 1).T
+    values = hits[FIRST_EXTRA:, members]
+    log_differences = (values.diff(dim=1).abs() + INPUT_RESOLUTION).log()
+    return torch.cat([values, log_differences], 1).flatten(0, 1).T
+
+
+def single_precision(xyz: np.ndarray) -> np.ndarray:
+    """(n, 3) positions as the kernels take them."""
+    return np.ascontiguousarray(np.clip(xyz, -MAX_COORDINATE_MM, MAX_COORDINATE_MM), np.float32)
 
 
 def distinct_points(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,45 +79,46 @@ def distinct_points(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Whatever the file's order says about the truth ends here, and so does a heap of hits at one point.
     """
-    xyz = np.clip(xyz, -1e9, 1e9).astype(np.float32)
+    xyz = single_precision(xyz)
     x, y, z = xyz.view(np.uint32).T.astype(np.uint64, order="C")
-    key = x << 32 | (y << 32 | z) * np.uint64(0x9E3779B97F4A7C15) >> 32
+    # One 64-bit key sorts several times as fast as three columns: x's bits, and then a hash of y's and z's.
+    hash_of_yz = ((y << 32 | z) * GOLDEN_RATIO_BITS) >> 32
+    key = x << 32 | hash_of_yz
     order = np.argsort(key)
     key = key[order]
-    new = np.ones(len(key), bool)
-    new[1:] = key[1:] != key[:-1]
+    is_new = np.ones(len(key), bool)
+    is_new[1:] = key[1:] != key[:-1]
     point = np.empty(len(key), np.int64)
-    point[order] = np.cumsum(new) - 1
-    return xyz.take(order[new], axis=0), point
+    point[order] = np.cumsum(is_new) - 1
+    return xyz.take(order[is_new], axis=0), point
 
 
 @kernel
-def _place(i: int, hit_table: HitTable, distance: Array, points: Array, layers: Layers) -> None:
+def _place(i: int, hit_table: HitTable, distance_mm: Array, points: Array, layers: Layers) -> None:
     x, y, z = points[i, 0], points[i, 1], points[i, 2]
     r = math.sqrt(x * x + y * y)
-    hit_table.hits[X, i], hit_table.hits[Y, i], hit_table.hits[Z, i] = x, y, z
-    hit_table.hits[R, i], hit_table.hits[PHI, i] = r, math.atan2(y, x)
-    hit_table.tags[LAYER_BIN, i], distance[i] = nearest_bin(layers, r, z)
+    layer_bin, distance = nearest_bin(layers, r, z)
+    hit_table.hits[X, i] = x
+    hit_table.hits[Y, i] = y
+    hit_table.hits[Z, i] = z
+    hit_table.hits[R, i] = r
+    hit_table.hits[PHI, i] = math.atan2(y, x)
+    hit_table.tags[LAYER_BIN, i] = layer_bin
     hit_table.tags[POINT, i] = i
+    distance_mm[i] = distance
 
 
-def place_points(points: np.ndarray, layers: Layers) -> HitTable:
-    """Put (n, 3) points on the layers, on the layers' device. Refuses an event from another detector or unit."""
-    count, device = len(points), layers.place.device
-    hit_table = HitTable(empty((5, count), torch.float32, device), empty((2, count), torch.int32, device))
-    distance = empty(count, torch.float32, device)
-    launch(_place, count, hit_table, distance, torch.from_numpy(points).to(device), layers)
-    far = len(where(distance > FAMILIAR_MM))
-    if 2 * far > count:
-        reach = float(torch.where(layers.barrel > 0, layers.place, layers.high).max())
-        raise GyrotrackError(
-            f"{far / count:.0%} of the hits lie over {FAMILIAR_MM:.0f} mm from anything that the model has seen "
-            f"(they reach r = {float(hit_table.hits[R].max()):.4g}, its detector {reach:.4g} mm); "
-            "give coordinates in mm, or train a model for this detector"
-        )
-    return hit_table.take(where(distance < STRAY_MM)) if far else hit_table
+def place_points(points: np.ndarray, layers: Layers) -> tuple[HitTable, Tensor]:
+    """The table of (n, 3) float32 points without strays, and every point's distance (n,) from the layers in mm.
 
-
-@kernel
-def layer_of(tags: Array, hit: int) -> np.int64:
-    return np.int64(np.uint32(tags[LAYER_BIN, np.uint32(hit)]) // np.uint32(BINS_PER_LAYER))
+    Both are on the layers' device.
+    """
+    count = len(points)
+    device = layers.place.device
+    hits = empty((FIRST_EXTRA, count), torch.float32, device)
+    hit_table = HitTable(hits, empty((2, count), torch.int32, device))
+    distance_mm = empty(count, torch.float32, device)
+    launch(_place, count, hit_table, distance_mm, torch.from_numpy(points).to(device), layers)
+    if count and distance_mm.max() >= STRAY_MM:
+        hit_table = hit_table.take(where(distance_mm < STRAY_MM))
+    return hit_table, distance_mm
