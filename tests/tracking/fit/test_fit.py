@@ -12,7 +12,7 @@ from gyrotrack.io.hits import read_hits, read_labelled, read_particles
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.fit.fitter import COLUMNS, PARAMETERS, true_perigee
 from gyrotrack.tracking.matching import core_width, match_tracks, residuals
-from gyrotrack.tracking.training.likelihood import Padded, sound_tracks, surprise
+from gyrotrack.tracking.training.likelihood import PaddedTracks, negative_log_likelihood, usable_tracks
 
 BARRELS_MM = (32, 72, 116, 172, 260, 360, 500, 660)
 
@@ -104,9 +104,11 @@ def test_the_filter_that_learns_is_the_filter_that_fits(tracker, event):
     _, hit_table, ordered_hits = tracker.ordered_hits(*event)
     fitter = tracker.fitter
     with torch.no_grad():
-        rows = sound_tracks(fitter, hit_table, ordered_hits, ordered_hits.sizes > 5)
+        rows = usable_tracks(fitter, hit_table, ordered_hits, ordered_hits.sizes > 5)
         compiled = fitter.in_perigee_terms(*fitter.filter(hit_table, ordered_hits)[:2])
-        plain = surprise(fitter, fitter.places(), Padded.of(hit_table, ordered_hits, rows))[1:]
+        plain = negative_log_likelihood(
+            fitter, fitter.surfaces(), PaddedTracks.of(hit_table, ordered_hits, rows)
+        )[1:]
     torch.testing.assert_close(plain[0], compiled[0][rows], rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(
         plain[1].diagonal(0, 1, 2), compiled[1][rows].diagonal(0, 1, 2), rtol=1e-3, atol=0

@@ -17,13 +17,14 @@ from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import COLUMNS, read_hits
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.kernels.threads import use_threads
-from gyrotrack.tracking.adaptation.alignment import realigned
+from gyrotrack.tracking.adaptation.alignment import realigned, with_errors_relearned
 from gyrotrack.tracking.adaptation.check import Check
 from gyrotrack.tracking.adaptation.self_training import loosened, retrained
+from gyrotrack.tracking.fit.fitter import MIN_TESLA
 from gyrotrack.tracking.settings import TrainingSettings
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.context import Lesson, NothingToLearn
-from gyrotrack.tracking.training.fit import MIN_TESLA, usual_curvature
+from gyrotrack.tracking.training.fit import usual_curvature
 from gyrotrack.tracking.weights import to_tensors
 from gyrotrack.training.checkpoints import Workspace, digest
 
@@ -79,7 +80,7 @@ def adapt_tracker(
             search.repeat("loosening", loosenings, lambda best, _: loosened(best))
         tracker = search.best
         if search.kept and tracker.fitter:
-            tracker = realigned(tracker, events, lesson.named("errors"), move_layers=False)
+            tracker = with_errors_relearned(tracker, events, lesson.named("errors"))
         _compare_bending(tracker, events, field_tesla is not None, progress)
     record = {"seed": seed, "events": len(events), "check": [before, search.figure], "kept": search.kept}
     history = {"adaptations": [*tracker.card.training.get("adaptations", ()), record]}

@@ -1,25 +1,83 @@
 """An extended Kalman filter that runs along a track from the outside in, and ends at the beam line.
 
-It is plain arithmetic on tuples, so Numba compiles it for fitting, and torch differentiates it for learning.
+It is plain arithmetic on tuples, with no branch, so that Numba compiles it for fitting and torch differentiates
+it for training. At each hit, `propagate` predicts, `update` filters, and `cross_material` adds process noise:
 
-A `state` is (x, y, z, tx, ty, slope, bend): a point, the unit direction in the transverse plane, dz/ds, and the
-curvature that the central field gives to this momentum at η = 0. Its `spread` is the covariance, as five rows,
-of (offset to the left, azimuth, bend, z, slope).
+    propagate        x ← f(x)                  C ← F C Fᵀ
+    update           x ← x + K (m - H x)       C ← C - K H C,    K = C Hᵀ / (H C Hᵀ + V)
+    cross_material   x ← x before the loss     C ← C + Q
+
+The covariance C is a tuple of five rows. It describes small errors in the frame that moves with the track:
+(offset to the left, azimuth, bend, z, slope). Lengths are in mm, and s is the path in the transverse plane.
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from gyrotrack.kernels.launch import kernel
 
-# What is known of a hit's place: whether it is on a cylinder; the field along z and r, over the central one;
-# its errors along the azimuth and the layer in mm; its scattering angle at 1 GeV; its energy loss in GeV.
-BARREL, AXIAL, RADIAL, SIGMA_U, SIGMA_V, SCATTERING, LOSS = range(7)
 CURVATURE_PER_TESLA = 0.299792458e-3  # 1 / mm, at a transverse momentum of 1 GeV
-OUTLIER_CHI2 = 25.0  # a hit that is further off is given the error that brings it back to this
+OUTLIER_CHI2 = 25.0  # a hit that is over 5σ off is given the error that brings it back to 5σ
+OFFSET, AZIMUTH, BEND, Z, SLOPE = range(5)  # the rows and columns of the covariance
+
+# These are float32, like the literals in a kernel.
+PION_MASS_SQUARED = np.float32(0.0195)  # GeV²
+GRAZING = np.float32(0.002)  # added to cos² of the incidence, so that no path exceeds 22 times the thickness
+# The variances at the start: far wider than any sensor's, so that the seed's hits are not counted twice.
+START_OFFSET_VARIANCE = np.float32(100.0)
+START_Z_VARIANCE = np.float32(400.0)
+START_ANGLE_VARIANCE = np.float32(0.01)
+START_BEND_VARIANCE = np.float32(2e-7)  # the bend of 1.3 GeV in 2 T, squared; half the seed's bend adds to it
+
+
+class TrackState(NamedTuple):
+    """A point, the unit direction (tx, ty) in the transverse plane, and `slope` = dz/ds = cot θ.
+
+    `bend` is q/p as a curvature: -CURVATURE_PER_TESLA × B × q/p, where B is the central field. Hits measure it
+    without knowing B.
+    """
+
+    x: float
+    y: float
+    z: float
+    tx: float
+    ty: float
+    slope: float
+    bend: float
+
+
+class Surface(NamedTuple):
+    """What the filter knows of the detector at a hit."""
+
+    barrel: float  # 1 on a cylinder and 0 on a disc, which selects without a branch
+    field_z: float  # over the central field
+    field_r: float
+    sigma_u: float  # the resolution in mm along the azimuth
+    sigma_v: float  # and along the layer: z on a cylinder, r on a disc
+    scattering: float  # the angle in rad at 1 GeV and normal incidence
+    energy_loss: float  # in GeV, at normal incidence
+
+
+class HelixStep(NamedTuple):
+    """One step of length `s` at the curvature `k`, which turns the track by α = k s."""
+
+    s: float
+    k: float
+    slope: float
+    sine: float  # sin α
+    cosine: float  # cos α
+    ahead: float  # sin α / k
+    aside: float  # (1 - cos α) / k²
+    lag: float  # (s - ahead) / k
+    k_per_bend: float  # ∂k / ∂bend
+    k_per_slope: float  # ∂k / ∂slope
 
 
 @kernel
 def _plus(a: tuple, factor: float, b: tuple) -> tuple:
+    """a + factor × b, for vectors of five."""
     return (
         a[0] + factor * b[0],
         a[1] + factor * b[1],
@@ -30,25 +88,32 @@ def _plus(a: tuple, factor: float, b: tuple) -> tuple:
 
 
 @kernel
-def _carry(error: tuple, step: tuple) -> tuple:
-    """An error of the state, one step on: Hill's equation across the track, and the change of path along z."""
+def _transport(error: tuple, step: HelixStep) -> tuple:
+    """F × `error`, where F is the step's Jacobian.
+
+    A neighbouring helix stays at an offset u(s) that obeys u'' + k² u = δk, whose solution is the first two rows.
+    On the inside of the turn its path is shorter by ∫ k u ds, which changes z by the slope times that.
+    """
     offset, azimuth, bend, z, slope = error
-    s, k, t, sine, cosine, ahead, aside, lag, per_bend, per_slope = step
-    stronger = per_bend * bend + per_slope * slope
+    extra_k = step.k_per_bend * bend + step.k_per_slope * slope
+    shortcut = step.sine * offset + step.k * step.aside * azimuth + step.lag * extra_k
     return (
-        cosine * offset + ahead * azimuth + aside * stronger,
-        cosine * azimuth - k * sine * offset + ahead * stronger,
+        step.cosine * offset + step.ahead * azimuth + step.aside * extra_k,
+        step.cosine * azimuth - step.k * step.sine * offset + step.ahead * extra_k,
         bend,
-        z + s * slope - t * (sine * offset + k * aside * azimuth + lag * stronger),
+        z + step.s * slope - step.slope * shortcut,
         slope,
     )
 
 
 @kernel
-def _carry_rows(rows: tuple, step: tuple) -> tuple:
-    """The transpose of the carried rows, so that doing it twice carries a covariance."""
-    a, b, c = _carry(rows[0], step), _carry(rows[1], step), _carry(rows[2], step)
-    d, e = _carry(rows[3], step), _carry(rows[4], step)
+def _transport_rows(matrix: tuple, step: HelixStep) -> tuple:
+    """F Mᵀ. Applied twice to a covariance C, it gives F C Fᵀ."""
+    a = _transport(matrix[0], step)
+    b = _transport(matrix[1], step)
+    c = _transport(matrix[2], step)
+    d = _transport(matrix[3], step)
+    e = _transport(matrix[4], step)
     return (
         (a[0], b[0], c[0], d[0], e[0]),
         (a[1], b[1], c[1], d[1], e[1]),
@@ -59,119 +124,184 @@ def _carry_rows(rows: tuple, step: tuple) -> tuple:
 
 
 @kernel
-def _heading(x: float, y: float, tx: float, ty: float) -> tuple:
-    """The radial unit vector at (x, y), along the track and to its left."""
+def _radial(x: float, y: float, tx: float, ty: float) -> tuple:
+    """The components of the radial unit vector at (x, y): along the direction (tx, ty), and to its left."""
     r = math.sqrt(x * x + y * y + 1e-9)
     return (x * tx + y * ty) / r, (y * tx - x * ty) / r
 
 
 @kernel
-def start(hit: tuple, helix: tuple, middle: tuple) -> tuple:
-    """The state and a wide spread at the outermost `hit`, from a helix that the field at `middle` bent."""
-    k, tx, ty, slope = helix
-    steep, zero = 1.0 + slope * slope, 0.0 * k
-    field = middle[AXIAL] - slope * middle[RADIAL] * _heading(hit[0], hit[1], tx, ty)[0]
-    bend = k * field / ((field * field + 1e-4) * math.sqrt(steep))
-    return (hit[0], hit[1], hit[2], tx, ty, slope, bend), (
-        (zero + 100.0, zero, zero, zero, zero),
-        (zero, zero + 0.01, zero, zero, zero),
-        (zero, zero, 0.25 * bend * bend + 2e-7 / steep, zero, zero),
-        (zero, zero, zero, 400.0 * steep, zero),
-        (zero, zero, zero, zero, 0.01 * steep),
+def start(hit: tuple, seed: tuple, middle: Surface) -> tuple:
+    """The state and a wide covariance at the outermost `hit`.
+
+    `seed` is a helix there, (k, tx, ty, slope). The field at the track's `middle` is taken to have bent it.
+    """
+    k, tx, ty, slope = seed
+    secant2 = 1.0 + slope * slope  # (p / pT)²
+    outward, _ = _radial(hit[0], hit[1], tx, ty)
+    field = middle.field_z - slope * middle.field_r * outward
+    bend = k * field / ((field * field + 1e-4) * math.sqrt(secant2))  # k / field, finite where the field ends
+    zero = 0.0 * k  # of k's type, be it a number or a tensor
+    covariance = (
+        (zero + START_OFFSET_VARIANCE, zero, zero, zero, zero),
+        (zero, zero + START_ANGLE_VARIANCE, zero, zero, zero),
+        (zero, zero, 0.25 * bend * bend + START_BEND_VARIANCE / secant2, zero, zero),
+        (zero, zero, zero, START_Z_VARIANCE * secant2, zero),
+        (zero, zero, zero, zero, START_ANGLE_VARIANCE * secant2),
     )
+    return TrackState(hit[0], hit[1], hit[2], tx, ty, slope, bend), covariance
 
 
 @kernel
-def propagate(state: tuple, spread: tuple, x_to: float, y_to: float, here: tuple, there: tuple) -> tuple:
-    """To the closest approach to (x_to, y_to), in a field that changes linearly from `here` to `there`."""
-    x, y, z, tx, ty, t, bend = state
-    forward, left = (x_to - x) * tx + (y_to - y) * ty, (y_to - y) * tx - (x_to - x) * ty
-    outward, sideways = _heading(x, y, tx, ty)
-    first, last = here[AXIAL] - t * outward * here[RADIAL], there[AXIAL] - t * outward * there[RADIAL]
-    steep = 1.0 + t * t
-    root = math.sqrt(steep)
-    per_bend = 0.5 * root * (first + last)
-    k = bend * per_bend + 1e-12
-    across, back = k * forward, 1.0 - k * left
-    reach = math.sqrt(across * across + back * back)
-    sine, cosine, ahead, s = across / reach, back / reach, forward / reach, math.atan2(across, back) / k
+def propagate(
+    state: TrackState, covariance: tuple, x_to: float, y_to: float, here: Surface, there: Surface
+) -> tuple:
+    """To the closest approach to (x_to, y_to), in a field that changes linearly from `here` to `there`.
+
+    With the radial unit vector r̂, the direction t and its left n, the Lorentz force gives
+
+        k = bend (p / pT) (Bz - slope Br r̂·t),        d slope / ds = -bend (p / pT)³ Br r̂·n.
+
+    The step is a helix at the mean k. A k that changes linearly moves its end by (k₀ - k₁) s² / 12 to the left.
+    """
+    x, y, z, tx, ty, slope, bend = state
+    outward, sideways = _radial(x, y, tx, ty)
+    field_here = here.field_z - slope * outward * here.field_r
+    field_there = there.field_z - slope * outward * there.field_r
+    secant2 = 1.0 + slope * slope
+    secant = math.sqrt(secant2)
+    k_per_bend = 0.5 * secant * (field_here + field_there)
+    k = bend * k_per_bend + 1e-12
+
+    # Seen from the centre of the circle, in units of its radius, the target lies at the angle of the turn.
+    forward = (x_to - x) * tx + (y_to - y) * ty
+    left = (y_to - y) * tx - (x_to - x) * ty
+    opposite = k * forward
+    adjacent = 1.0 - k * left
+    distance = math.sqrt(opposite * opposite + adjacent * adjacent)
+    sine, cosine = opposite / distance, adjacent / distance
+    s = math.atan2(opposite, adjacent) / k
+    ahead = forward / distance
     aside = ahead * ahead / (1.0 + cosine + 1e-9)
-    step = s, k, t, sine, cosine, ahead, aside, (s - ahead) / k, per_bend, k * t / steep
-    tilt = -0.5 * bend * root * steep * sideways * (here[RADIAL] + there[RADIAL]) * s
-    shift = k * aside + bend * root * (first - last) * s * s / 12.0
-    x, y, z = x + ahead * tx - shift * ty, y + ahead * ty + shift * tx, z + s * (t + 0.5 * tilt)
-    moved = x, y, z, cosine * tx - sine * ty, cosine * ty + sine * tx, t + tilt, bend
-    return moved, _carry_rows(_carry_rows(spread, step), step)
+    step = HelixStep(
+        s, k, slope, sine, cosine, ahead, aside, (s - ahead) / k, k_per_bend, k * slope / secant2
+    )
+
+    slope_change = -0.5 * bend * secant * secant2 * sideways * (here.field_r + there.field_r) * s
+    shift = k * aside + bend * secant * (field_here - field_there) * s * s / 12.0
+    predicted = TrackState(
+        x=x + ahead * tx - shift * ty,
+        y=y + ahead * ty + shift * tx,
+        z=z + s * (slope + 0.5 * slope_change),
+        tx=cosine * tx - sine * ty,
+        ty=cosine * ty + sine * tx,
+        slope=slope + slope_change,
+        bend=bend,
+    )
+    return predicted, _transport_rows(_transport_rows(covariance, step), step)
 
 
 @kernel
-def _condition(change: tuple, spread: tuple, seen: tuple, noise: float, weight: float) -> tuple:
-    """Take in one measurement, `seen` = (a, b, value) of a × offset + b × z. Also returns its χ² and variance."""
-    a, b, value = seen
-    row = spread[0]
-    gain = _plus((a * row[0], a * row[1], a * row[2], a * row[3], a * row[4]), b, spread[3])
-    variance, residual = a * gain[0] + b * gain[3] + noise, value - a * change[0] - b * change[3]
-    outlying = residual * residual / OUTLIER_CHI2
-    share = -weight / math.sqrt(variance * variance + outlying * outlying)
-    narrower = (
-        _plus(spread[0], share * gain[0], gain),
-        _plus(spread[1], share * gain[1], gain),
-        _plus(spread[2], share * gain[2], gain),
-        _plus(spread[3], share * gain[3], gain),
-        _plus(spread[4], share * gain[4], gain),
+def _update_one(
+    correction: tuple, covariance: tuple, measurement: tuple, noise: float, weight: float
+) -> tuple:
+    """Filter one number. `measurement` = (a, b, m) says that a × offset + b × z is m, with the variance `noise`.
+
+    Returns the summed correction of the state, the covariance, the residual's χ² and its variance.
+    """
+    a, b, measured = measurement
+    row = covariance[OFFSET]
+    cross = _plus((a * row[0], a * row[1], a * row[2], a * row[3], a * row[4]), b, covariance[Z])  # C Hᵀ
+    variance = a * cross[OFFSET] + b * cross[Z] + noise
+    residual = measured - a * correction[OFFSET] - b * correction[Z]
+    outlier_variance = residual * residual / OUTLIER_CHI2
+    precision = weight / math.sqrt(
+        variance * variance + outlier_variance * outlier_variance
+    )  # a smooth maximum
+    filtered = (
+        _plus(covariance[0], -precision * cross[0], cross),
+        _plus(covariance[1], -precision * cross[1], cross),
+        _plus(covariance[2], -precision * cross[2], cross),
+        _plus(covariance[3], -precision * cross[3], cross),
+        _plus(covariance[4], -precision * cross[4], cross),
     )
-    return _plus(change, -share * residual, gain), narrower, residual * residual / variance, variance
+    return _plus(correction, precision * residual, cross), filtered, residual * residual / variance, variance
 
 
 @kernel
-def measure(state: tuple, spread: tuple, hit: tuple, place: tuple, weight: float) -> tuple:
-    """Take in a hit, or with `weight` 0 ignore it. Also returns its χ², and the determinant of its variance."""
-    x, y, z, tx, ty, t, bend = state
-    outward, sideways = _heading(hit[0], hit[1], tx, ty)
-    offset, rise = (hit[1] - y) * tx - (hit[0] - x) * ty, hit[2] - z
-    # The sensor's axes, each times its error, as seen along the track in (offset, z).
-    disc, zero = (1.0 - place[BARREL]) * place[SIGMA_V], 0.0 * t
-    u = outward * place[SIGMA_U], t * sideways * place[SIGMA_U]
-    v = disc * sideways, place[BARREL] * place[SIGMA_V] - disc * t * outward
-    # The offset, and then the part of z whose error is independent of it.
-    noise = u[0] * u[0] + v[0] * v[0] + 1e-8
-    lean, area = (u[0] * u[1] + v[0] * v[1]) / noise, u[0] * v[1] - u[1] * v[0]
-    change, spread, first, variance = _condition(
-        (zero, zero, zero, zero, zero), spread, (1.0, 0.0, offset), noise, weight
+def update(state: TrackState, covariance: tuple, hit: tuple, surface: Surface, weight: float) -> tuple:
+    """Filter a hit, or with `weight` 0 ignore it.
+
+    Returns the state, the covariance, the hit's χ², and the determinant of its residual's covariance.
+    The hit measures (offset, z). It is split into two independent numbers, so that no matrix is inverted.
+    """
+    x, y, z, tx, ty, slope, bend = state
+    offset = (hit[1] - y) * tx - (hit[0] - x) * ty
+    rise = hit[2] - z
+
+    # The sensor's two axes, each times its resolution, projected along the track onto (offset, z).
+    outward, sideways = _radial(hit[0], hit[1], tx, ty)
+    sigma_r = (1.0 - surface.barrel) * surface.sigma_v
+    sigma_z = surface.barrel * surface.sigma_v
+    u = outward * surface.sigma_u, slope * sideways * surface.sigma_u
+    v = sigma_r * sideways, sigma_z - sigma_r * slope * outward
+
+    # First the offset, and then z - regression × offset, whose error is independent of it.
+    offset_noise = u[0] * u[0] + v[0] * v[0] + 1e-8
+    regression = (u[0] * u[1] + v[0] * v[1]) / offset_noise
+    area = u[0] * v[1] - u[1] * v[0]
+    z_noise = area * area / offset_noise + 1e-8
+    zero = 0.0 * slope
+    correction, covariance, offset_chi2, offset_variance = _update_one(
+        (zero, zero, zero, zero, zero), covariance, (1.0, 0.0, offset), offset_noise, weight
     )
-    change, spread, second, other = _condition(
-        change, spread, (-lean, 1.0, rise - lean * offset), area * area / noise + 1e-8, weight
+    correction, covariance, z_chi2, z_variance = _update_one(
+        correction, covariance, (-regression, 1.0, rise - regression * offset), z_noise, weight
     )
-    left, turn = change[0], change[1]
-    size = 1.0 / math.sqrt(1.0 + turn * turn)
-    x, y, tx, ty = x - left * ty, y + left * tx, size * (tx - turn * ty), size * (ty + turn * tx)
-    state = x, y, z + change[3], tx, ty, t + change[4], bend + change[2]
-    return state, spread, first + second, variance * other
+
+    turn = correction[AZIMUTH]
+    norm = 1.0 / math.sqrt(1.0 + turn * turn)
+    filtered = TrackState(
+        x=x - correction[OFFSET] * ty,
+        y=y + correction[OFFSET] * tx,
+        z=z + correction[Z],
+        tx=norm * (tx - turn * ty),
+        ty=norm * (ty + turn * tx),
+        slope=slope + correction[SLOPE],
+        bend=bend + correction[BEND],
+    )
+    return filtered, covariance, offset_chi2 + z_chi2, offset_variance * z_variance
 
 
 @kernel
-def scatter(state: tuple, spread: tuple, place: tuple, softness: float, weight: float) -> tuple:
-    """Go back through a layer's material, as a pion with 1 / p = `softness` in 1 / GeV."""
-    x, y, z, tx, ty, t, bend = state
-    steep = 1.0 + t * t
-    normal = place[BARREL] * _heading(x, y, tx, ty)[0] + (1.0 - place[BARREL]) * t
-    slow = 1.0 + 0.0195 * softness * softness  # 1 / β²
-    path = weight * slow * softness / math.sqrt(normal * normal / steep + 0.002)
-    angle = place[SCATTERING] * place[SCATTERING] * path * softness * steep
-    a, b, c, d, e = spread
-    wider = (
-        a,
-        (b[0], b[1] + angle, b[2], b[3], b[4]),
-        c,
-        d,
-        (e[0], e[1], e[2], e[3], e[4] + angle * steep),
-    )
-    return (x, y, z, tx, ty, t, bend / (1.0 + place[LOSS] * path * math.sqrt(slow))), wider
+def cross_material(
+    state: TrackState, covariance: tuple, surface: Surface, inverse_p: float, weight: float
+) -> tuple:
+    """Go back through a layer's material as a pion with 1 / p = `inverse_p`, or with `weight` 0 do nothing.
+
+    Over a path of L thicknesses, the direction scatters by θ₀² = scattering² L / (β p)², as in Highland's formula,
+    and the momentum was higher by energy_loss L / β³, as in Bethe's, each without its logarithm.
+    """
+    x, y, z, tx, ty, slope, bend = state
+    secant2 = 1.0 + slope * slope
+    outward, _ = _radial(x, y, tx, ty)
+    normal = surface.barrel * outward + (1.0 - surface.barrel) * slope
+    inverse_beta2 = 1.0 + PION_MASS_SQUARED * inverse_p * inverse_p
+    strength = weight * inverse_beta2 * inverse_p / math.sqrt(normal * normal / secant2 + GRAZING)  # L / β² p
+    azimuth_noise = surface.scattering * surface.scattering * strength * inverse_p * secant2
+    slope_noise = azimuth_noise * secant2
+    a, b, c, d, e = covariance
+    b = (b[0], b[AZIMUTH] + azimuth_noise, b[2], b[3], b[4])
+    e = (e[0], e[1], e[2], e[3], e[SLOPE] + slope_noise)
+    bend = bend / (1.0 + surface.energy_loss * strength * math.sqrt(inverse_beta2))
+    return TrackState(x, y, z, tx, ty, slope, bend), (a, b, c, d, e)
 
 
 @kernel
-def perigee(state: tuple, spread: tuple, here: tuple) -> tuple:
-    """(d0, z0, φ, slope, bend) at the closest approach to the z axis, and the spread there."""
-    zero = 0.0 * state[0]
-    (x, y, z, tx, ty, t, bend), spread = propagate(state, spread, zero, zero, here, (zero, zero + 1.0, zero))
-    return (y * tx - x * ty, z, math.atan2(ty, tx), t, bend), spread
+def perigee(state: TrackState, covariance: tuple, here: Surface) -> tuple:
+    """(d0, z0, φ, slope, bend) at the closest approach to the z axis, and the covariance there."""
+    zero = 0.0 * state.x
+    axis = Surface(zero, zero + 1.0, zero, zero, zero, zero, zero)  # the central field, and nothing else
+    state, covariance = propagate(state, covariance, zero, zero, here, axis)
+    d0 = state.y * state.tx - state.x * state.ty
+    return (d0, state.z, math.atan2(state.ty, state.tx), state.slope, state.bend), covariance

@@ -11,76 +11,100 @@ from gyrotrack.tracking.fit import kalman
 from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.fit.ordering import OrderedHits
 
-FREEDOM = 10.0  # of the Student distributions that hits and perigees are held to
-MOST_HITS = 20  # longer tracks would make every batch as long
+STUDENT_NDF = 10.0  # residuals are held to a Student's t, whose tails forgive a wrong hit
+MAX_PADDED_HITS = 20  # longer tracks would make every batch as long
+GRADIENT_QUANTILE = 0.99  # no track's gradient counts for more than this quantile of its batch's
 
 
-class Padded(NamedTuple):
-    """Tracks from the outside in, repeating the outermost hit at the front: (c, MOST_HITS, 3) and so on."""
+class PaddedTracks(NamedTuple):
+    """Tracks from the outside in, each padded at the front by repeating its outermost hit.
+
+    `xyz` is (t, MAX_PADDED_HITS, 3), and `layer_bin` and `present` are (t, MAX_PADDED_HITS). `helix` (t, 4) is the
+    seed, and `middle_bin` (t,) the layer bin of the middle hit.
+    """
 
     xyz: Tensor
-    site: Tensor
+    layer_bin: Tensor
     present: Tensor
     helix: Tensor
-    middle_site: Tensor
+    middle_bin: Tensor
 
     @classmethod
-    def of(cls, hit_table: HitTable, ordered_hits: OrderedHits, tracks: Tensor) -> "Padded":
-        """Those `tracks` of `courses`, which have from 1 to `MOST_HITS` hits each."""
-        slot, sizes = torch.arange(MOST_HITS - 1, -1, -1), ordered_hits.sizes[tracks, None]
-        rows = ordered_hits.rows[ordered_hits.starts[tracks, None] + slot.minimum(sizes - 1)]
-        site = hit_table.tags[LAYER_BIN]
+    def of(cls, hit_table: HitTable, ordered: OrderedHits, tracks: Tensor) -> "PaddedTracks":
+        """The given `tracks`, which have from 1 to `MAX_PADDED_HITS` hits each."""
+        slot = torch.arange(MAX_PADDED_HITS - 1, -1, -1)
+        sizes = ordered.sizes[tracks, None]
+        rows = ordered.rows[ordered.starts[tracks, None] + slot.minimum(sizes - 1)]
+        layer_bin = hit_table.tags[LAYER_BIN]
         return cls(
-            hit_table.hits[:3].T[rows],
-            site[rows],
-            slot < sizes,
-            ordered_hits.helix[tracks],
-            site[ordered_hits.middle[tracks]],
+            xyz=hit_table.hits[:3].T[rows],
+            layer_bin=layer_bin[rows],
+            present=slot < sizes,
+            helix=ordered.helix[tracks],
+            middle_bin=layer_bin[ordered.middle[tracks]],
         )
 
-    def take(self, rows: Tensor) -> "Padded":
-        return Padded(*(field[rows] for field in self))
+    @classmethod
+    def joined(cls, parts: list["PaddedTracks"]) -> "PaddedTracks":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+    def take(self, rows: Tensor) -> "PaddedTracks":
+        return PaddedTracks(*(field[rows] for field in self))
 
 
-def sound_tracks(fitter: Fitter, hit_table: HitTable, ordered_hits: OrderedHits, wanted: Tensor) -> Tensor:
-    """The rows of the `wanted` (c,) tracks that the filter can learn from."""
-    return (
-        wanted & (ordered_hits.sizes <= MOST_HITS) & fitter.filter(hit_table, ordered_hits).chi2.isfinite()
-    ).nonzero()[:, 0]
+def usable_tracks(fitter: Fitter, hit_table: HitTable, ordered: OrderedHits, wanted: Tensor) -> Tensor:
+    """The rows of the `wanted` (t,) tracks that the filter can learn from."""
+    fitted = fitter.filter(hit_table, ordered).chi2.isfinite()
+    return (wanted & fitted & (ordered.sizes <= MAX_PADDED_HITS)).nonzero()[:, 0]
 
 
-def surprise(fitter: Fitter, places: Tensor, tracks: Padded) -> tuple[Tensor, Tensor, Tensor]:
-    """Minus the log-likelihood (c,) of the hits, the perigees and their covariance."""
-    start, propagate, measure, scatter, perigee = (
-        for_torch(getattr(kalman, name)) for name in ("start", "propagate", "measure", "scatter", "perigee")
-    )
-    steps = slice(MOST_HITS - int(tracks.present.sum(1).max()), None)
-    points = tracks.xyz[:, steps].permute(1, 2, 0).double().contiguous()
-    known = places.double()[tracks.site[:, steps]].permute(1, 2, 0).contiguous()
-    for given in (points, known):
-        if given.requires_grad:  # a track that throws the filter off must not outweigh its batch
-            given.register_hook(_without_outliers)
-    state, spread = start(points[0], tracks.helix.T.double(), places.detach().double()[tracks.middle_site].T)
-    softness, here, total = state[6].detach().abs() / fitter.per_gev, known[0].unbind(), 0
-    passed = tracks.present[:, steps].T.double().cumsum(0)
-    for point, place, count in zip(points, known, passed, strict=True):
-        hit, there = point.unbind(), place.unbind()
-        state, spread = propagate(state, spread, hit[0], hit[1], here, there)
-        state, spread, chi2, variance = measure(state, spread, hit, there, 1.0 * (count > 0))
-        state, spread = scatter(state, spread, there, softness, 1.0 * (count > 1))
-        # The first two hits are predicted by the starting helix, which has seen them.
-        total, here = total + (count > 2) * student(chi2, variance, 2), there
-    values, spread = perigee(state, spread, here)
-    rows = torch.stack([torch.stack(row, 1) for row in spread], 1)
-    return total, *fitter.in_perigee_terms(torch.stack(values, 1), rows)  # type: ignore[return-value]
+def negative_log_likelihood(
+    fitter: Fitter, surfaces: Tensor, tracks: PaddedTracks
+) -> tuple[Tensor, Tensor, Tensor]:
+    """That (t,) of each track's hits, with its perigee parameters (t, 5) and their covariance (t, 5, 5).
 
+    The likelihood is the product, over the hits, of each one's density given the hits before it.
+    """
+    propagate = for_torch(kalman.propagate)
+    update = for_torch(kalman.update)
+    cross_material = for_torch(kalman.cross_material)
 
-def _without_outliers(gradient: Tensor) -> Tensor:
-    """Limit each track's part of (steps, fields, c) to the 99th percentile of each field."""
-    gradient = gradient.nan_to_num(0, 0, 0)
-    size = gradient.norm(dim=0, keepdim=True) + 1e-30
-    return gradient * (size.quantile(0.99, 2, keepdim=True) / size).clamp(max=1)
+    used = slice(MAX_PADDED_HITS - int(tracks.present.sum(1).max()), None)
+    points = tracks.xyz[:, used].permute(1, 2, 0).double().contiguous()  # (steps, 3, t)
+    crossed = surfaces.double()[tracks.layer_bin[:, used]].permute(1, 2, 0).contiguous()  # (steps, 7, t)
+    hits_so_far = tracks.present[:, used].T.double().cumsum(0)  # (steps, t)
+    for inputs in (points, crossed):
+        if inputs.requires_grad:
+            inputs.register_hook(_clip_outliers)
+
+    middle = kalman.Surface(*surfaces.detach().double()[tracks.middle_bin].T)
+    state, covariance = for_torch(kalman.start)(points[0], tracks.helix.T.double(), middle)
+    seed_inverse_p = state.bend.detach().abs() / abs(fitter.curvature_at_1_gev())
+    here = kalman.Surface(*crossed[0])
+    total = torch.zeros_like(seed_inverse_p)
+    for point, surface, count in zip(points, crossed, hits_so_far, strict=True):
+        hit = point.unbind()
+        there = kalman.Surface(*surface)
+        state, covariance = propagate(state, covariance, hit[0], hit[1], here, there)
+        state, covariance, chi2, variance = update(state, covariance, hit, there, (count > 0).double())
+        state, covariance = cross_material(state, covariance, there, seed_inverse_p, (count > 1).double())
+        # The first two hits are predicted by the seed, which has seen them.
+        total = total + student(chi2, variance, 2).where(count > 2, 0)
+        here = there
+
+    parameters, covariance = for_torch(kalman.perigee)(state, covariance, here)
+    matrix = torch.stack([torch.stack(row, 1) for row in covariance], 1)
+    parameters, matrix = fitter.in_perigee_terms(torch.stack(parameters, 1), matrix)
+    return total, parameters, matrix
 
 
 def student(chi2: Tensor, variance: Tensor, dimensions: int) -> Tensor:
-    return 0.5 * (variance.log() + (FREEDOM + dimensions) * torch.log1p(chi2 / FREEDOM))
+    """Minus the logarithm of a Student's density, up to a constant. `variance` is the covariance's determinant."""
+    return 0.5 * (variance.log() + (STUDENT_NDF + dimensions) * torch.log1p(chi2 / STUDENT_NDF))
+
+
+def _clip_outliers(gradient: Tensor) -> Tensor:
+    """For a gradient (steps, fields, t). A track that throws the filter off must not outweigh its batch."""
+    gradient = gradient.nan_to_num(0, 0, 0)
+    size = gradient.norm(dim=0, keepdim=True) + 1e-30
+    return gradient * (size.quantile(GRADIENT_QUANTILE, 2, keepdim=True) / size).clamp(max=1)

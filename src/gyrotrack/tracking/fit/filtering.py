@@ -1,0 +1,187 @@
+"""The Kalman filter over all tracks of an event, compiled, and what the fit's networks see of each."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gyrotrack.kernels.launch import Array, kernel, launch
+from gyrotrack.tracking.detector.hit_table import LAYER_BIN, HitTable, layer_of
+from gyrotrack.tracking.fit import kalman
+from gyrotrack.tracking.fit.kalman import BEND, OFFSET, Surface
+from gyrotrack.tracking.fit.ordering import TRACKS_PER_THREAD, OrderedHits
+from gyrotrack.tracking.helix import position, rough_log, sign, squash
+
+DIVERGED = 1e5  # a filter that ends with a larger parameter was thrown off by hits that are no track
+
+
+class FitFeatures(NamedTuple):
+    """The networks' inputs, in the order that trained weights expect. Each z is mirrored to the track's side."""
+
+    log_inverse_p: float
+    log_seed_inverse_p: float
+    log_slope: float
+    log_hits: float
+    log_layers: float
+    log_chi2_per_ndf: float
+    log_worst_hit_chi2: float
+    log_innermost_hit_chi2: float
+    log_chi2_without_worst: float
+    log_innermost_r: float
+    innermost_z: float
+    outermost_r: float
+    outermost_z: float
+    log_longest_step: float
+    log_d0_variance: float
+    log_z0_variance: float
+    log_relative_p_variance: float
+    log_d0: float
+    log_d0_significance: float
+    z0: float
+
+
+FEATURES = len(FitFeatures._fields)
+# The errors must not see d0 and z0: most tracks start on the beam line, so those would betray the residual.
+ERROR_FEATURES = FitFeatures._fields.index("log_d0")
+
+
+class FilteredTracks(NamedTuple):
+    """`kalman.perigee`'s `parameters` (t, 5) and `covariance` (t, 5, 5), `chi2` (t,), and `features` (t, FEATURES).
+
+    A track that cannot be fitted has NaN, and features of 0.
+    """
+
+    parameters: Array
+    covariance: Array
+    chi2: Array
+    features: Array
+
+
+def filter_tracks(
+    hit_table: HitTable, ordered: OrderedHits, surfaces: Tensor, bend_at_1_gev: float
+) -> FilteredTracks:
+    """`surfaces` (layer bins, 7) has a `Surface` in each row."""
+    tracks = len(ordered.sizes)
+    out = FilteredTracks(
+        parameters=torch.full((tracks, 5), math.nan, dtype=torch.float64),
+        covariance=torch.full((tracks, 5, 5), math.nan, dtype=torch.float64),
+        chi2=torch.full((tracks,), math.nan, dtype=torch.float64),
+        features=torch.empty(tracks, FEATURES),
+    )
+    launch(_filter_track, tracks, out, ordered, hit_table, surfaces, bend_at_1_gev, grain=TRACKS_PER_THREAD)
+    bounded = out.parameters.abs().amax(1) < DIVERGED
+    positive = out.covariance.diagonal(dim1=1, dim2=2).amin(1) > 0
+    failed = ~(bounded & positive)
+    for table in (out.parameters, out.covariance, out.chi2):
+        table[failed] = math.nan
+    out.features[failed] = 0
+    return out
+
+
+@kernel
+def _surface(surfaces: Array, hit_table: HitTable, hit: int) -> Surface:
+    row = np.uint32(hit_table.tags[LAYER_BIN, hit])
+    return Surface(
+        barrel=surfaces[row, 0],
+        field_z=surfaces[row, 1],
+        field_r=surfaces[row, 2],
+        sigma_u=surfaces[row, 3],
+        sigma_v=surfaces[row, 4],
+        scattering=surfaces[row, 5],
+        energy_loss=surfaces[row, 6],
+    )
+
+
+@kernel
+def _point(hit_table: HitTable, hit: int) -> tuple:
+    x, y, z, _ = position(hit_table.hits, hit)
+    return np.float64(x), np.float64(y), np.float64(z)
+
+
+@kernel
+def _seed(helix: Array, track: int) -> tuple:
+    return (
+        np.float64(helix[track, 0]),
+        np.float64(helix[track, 1]),
+        np.float64(helix[track, 2]),
+        np.float64(helix[track, 3]),
+    )
+
+
+@kernel
+def _filter_track(
+    track: int,
+    out: FilteredTracks,
+    ordered: OrderedHits,
+    hit_table: HitTable,
+    surfaces: Array,
+    bend_at_1_gev: float,
+) -> None:
+    size = ordered.sizes[track]
+    if size == 0:
+        return
+    first = ordered.starts[track]
+    innermost, outermost = ordered.rows[first], ordered.rows[first + size - 1]
+    middle = _surface(surfaces, hit_table, ordered.middle[track])
+    state, covariance = kalman.start(_point(hit_table, outermost), _seed(ordered.helix, track), middle)
+    # The material acts at the seed's momentum, since the filter's own is wild for the first few hits.
+    seed_inverse_p = abs(state.bend) / bend_at_1_gev
+
+    here = _surface(surfaces, hit_table, outermost)
+    chi2 = hit_chi2 = worst_chi2 = longest_step = np.float64(0)
+    last_layer = -1
+    layers = 0
+    for i in range(first + size - 1, first - 1, -1):
+        row = ordered.rows[i]
+        hit = _point(hit_table, row)
+        there = _surface(surfaces, hit_table, row)
+        step = abs(hit[0] - state.x) + abs(hit[1] - state.y) + abs(hit[2] - state.z)
+        state, covariance = kalman.propagate(state, covariance, hit[0], hit[1], here, there)
+        state, covariance, hit_chi2, _ = kalman.update(state, covariance, hit, there, 1.0)
+        if row != outermost:  # what the track does after its last hit is not seen
+            state, covariance = kalman.cross_material(state, covariance, there, seed_inverse_p, 1.0)
+        here = there
+        chi2 += hit_chi2
+        worst_chi2 = max(worst_chi2, hit_chi2)
+        longest_step = max(longest_step, step)
+        if layer_of(hit_table.tags, row) != last_layer:
+            last_layer = layer_of(hit_table.tags, row)
+            layers += 1
+
+    parameters, covariance = kalman.perigee(state, covariance, here)
+    for a in range(5):
+        out.parameters[track, a] = parameters[a]
+        for b in range(5):
+            out.covariance[track, a, b] = covariance[a][b]
+    out.chi2[track] = chi2
+
+    d0, z0, _, slope, bend = parameters
+    side = sign(slope)
+    _, _, inner_z, inner_r = position(hit_table.hits, innermost)
+    _, _, outer_z, outer_r = position(hit_table.hits, outermost)
+    features = FitFeatures(
+        log_inverse_p=rough_log(abs(bend) / bend_at_1_gev + 0.01),
+        log_seed_inverse_p=rough_log(seed_inverse_p + 0.01),
+        log_slope=rough_log(1.0 + abs(slope)),
+        log_hits=rough_log(size - 2.5),
+        log_layers=rough_log(layers),
+        log_chi2_per_ndf=rough_log(chi2 / (2 * size - 5) + 0.3),
+        log_worst_hit_chi2=rough_log(worst_chi2 + 1.0),
+        log_innermost_hit_chi2=rough_log(hit_chi2 + 1.0),
+        log_chi2_without_worst=rough_log(chi2 - worst_chi2 + 1.0),
+        log_innermost_r=rough_log(inner_r + 1.0),
+        innermost_z=np.float32(squash(inner_z * side, 100.0)),
+        outermost_r=outer_r * 1e-3,
+        outermost_z=outer_z * side * 1e-3,
+        log_longest_step=rough_log(longest_step + 1.0),
+        log_d0_variance=rough_log(abs(covariance[OFFSET][OFFSET])),
+        log_z0_variance=rough_log(abs(covariance[kalman.Z][kalman.Z])),
+        log_relative_p_variance=rough_log(abs(covariance[BEND][BEND]) / (bend * bend + 1e-12) + 1e-6),
+        log_d0=rough_log(abs(d0) + 0.1),
+        log_d0_significance=rough_log(d0 * d0 / abs(covariance[OFFSET][OFFSET]) + 1.0),
+        z0=np.float32(squash(z0 * side, 20.0)),
+    )
+    for column in range(FEATURES):
+        out.features[track, column] = features[column]
