@@ -14,6 +14,8 @@ import gyrotrack
 MAX_MOVED = 0.002  # the share of points that may have another label
 MAX_RESCORED = 0.01  # the share whose probability may differ by more than:
 PROBABILITY_TOLERANCE = 1e-3
+TAGGER_TOLERANCE = 1e-4
+DEEP_TAGGER_TOLERANCE = 1e-3  # for `jetclass*`, where the release's own answers differ by 5e-4 between CPUs
 PARAMETERS = ("d0", "z0", "phi", "qop")
 
 
@@ -90,8 +92,9 @@ def test_a_tagger_gives_the_same_scores_and_embedding(name):
     expected = stored(f"tag-{name}")
     assert_array_equal(found["classes"], expected["classes"])
     assert_array_equal(found["part_index"], expected["part_index"])
+    tolerance = DEEP_TAGGER_TOLERANCE if name.startswith("jetclass") else TAGGER_TOLERANCE
     for column in ("scores", "jet_x0", "part_x0"):
-        assert_allclose(found[column], expected[column], rtol=1e-4, atol=1e-4, err_msg=column)
+        assert_allclose(found[column], expected[column], rtol=1e-4, atol=tolerance, err_msg=column)
 
 
 @pytest.mark.parametrize("name", questions.CLUSTERERS)
