@@ -9,9 +9,10 @@ import awkward as ak
 import numpy as np
 
 from gyrotrack.clustering.labelled import LabelledCloud
+from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.events import NOISE
 from gyrotrack.jets.simulation.collisions import MAX_ETA, PROCESSES, Collider, W
-from gyrotrack.jets.simulation.particles import NEUTRINOS, cylindrical, wrapped
+from gyrotrack.jets.simulation.particles import NEUTRINOS, pt_eta_phi
 from gyrotrack.jets.simulation.reconstruction import MIN_PT_GEV, RADIUS
 
 W_MASS_GEV = 80.4
@@ -51,7 +52,7 @@ def _final_states(collider: Collider) -> list[tuple[np.ndarray, np.ndarray]]:
     while (parent != parent[parent]).any():  # ends at a W, or at the event's first entry
         parent = parent[parent]
     label = np.where(np.abs(code[parent]) == W, code[parent] > 0, NOISE)
-    pt, eta, _ = cylindrical(*momenta.T[:3])
+    pt, eta, _ = pt_eta_phi(*momenta.T[:3])
     seen = np.flatnonzero(
         (status > 0) & ~np.isin(np.abs(code), NEUTRINOS) & (pt > SOFTEST_GEV) & (np.abs(eta) < MAX_ETA)
     )
@@ -65,14 +66,14 @@ def simulate(events: int, rng: np.random.Generator) -> list[LabelledCloud]:
     collider, clouds = Collider(PROCESSES["H4q"], rng), list[LabelledCloud]()
     while len(clouds) < events:
         for momenta, label in _final_states(collider):
-            pt, eta, phi = cylindrical(*momenta.T[:3])
+            pt, eta, phi = pt_eta_phi(*momenta.T[:3])
             for rows in map(np.array, _subjets(momenta, "antikt", RADIUS)):
                 inside, everywhere = (
                     np.bincount(label[at] - NOISE, pt[at], 3)[1:] for at in (rows, slice(None))
                 )
                 if np.all(inside > CONTAINED * everywhere):
-                    _, axis_eta, axis_phi = cylindrical(*momenta[rows, :3].sum(0))
-                    values = np.c_[eta - axis_eta, wrapped(phi - axis_phi), pt, momenta]
+                    _, axis_eta, axis_phi = pt_eta_phi(*momenta[rows, :3].sum(0))
+                    values = np.c_[eta - axis_eta, wrap_angle(phi - axis_phi), pt, momenta]
                     clouds.append(LabelledCloud.of(values, label, pt).take(rows[np.argsort(-pt[rows])]))
     return clouds[:events]
 
