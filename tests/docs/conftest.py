@@ -1,0 +1,86 @@
+"""Small stand-ins for the files and variables that the examples in the manual and in the docstrings name."""
+
+import shutil
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+import uproot
+from toy_clouds import rays
+
+import gyrotrack
+from gyrotrack import jets
+from gyrotrack.cli.main import main
+from gyrotrack.io.hits import read_hits
+from gyrotrack.tracking.demo import EVENT
+from gyrotrack.training import loop
+
+STEPS = 25  # of each training, spread over its whole schedule
+CLOUDS = [rays(np.random.default_rng(seed)) for seed in range(12)]
+
+
+def run(line):
+    with pytest.raises(SystemExit) as stop:
+        main(line.split())
+    assert not stop.value.code, line
+
+
+@pytest.fixture(scope="session")
+def example_files(tmp_path_factory):
+    """A folder of inputs, and of the results for its `events`."""
+    pytest.importorskip("acts")
+    pytest.importorskip("pythia8mc")
+    folder = tmp_path_factory.mktemp("examples")
+    jets.simulate_jets(folder / "jets.parquet", ["QCD", "H4q", "Tbqq"], 200, workers=1)
+    run(f"tracks simulate -o {folder}/events --events 6 --pileup 5 --seed 1")
+    run(f"tracks find {folder}/events -o {folder}/tracks.csv --model fast --fit")
+
+    (folder / "week").mkdir()
+    shutil.copy(EVENT, folder / "week/event1.parquet")
+    (hits,) = read_hits(EVENT)
+    x_cm, y_cm, z_cm = hits.xyz.T / 10
+    with uproot.recreate(folder / "run7.root") as file:
+        file["hits"] = {"hit_x": x_cm, "hit_y": y_cm, "hit_z": z_cm, "evt": np.zeros(len(x_cm), int)}
+
+    tables = [
+        pa.table({"event_id": np.full(len(label), number), "x": xy[:, 0], "y": xy[:, 1], "label": label})
+        for number, (xy, label) in enumerate(CLOUDS)
+    ]
+    pq.write_table(pa.concat_tables(tables), folder / "clouds.parquet")
+    return folder
+
+
+@pytest.fixture
+def stand_ins(example_files, tmp_path, monkeypatch):
+    """A function that copies the named files to the working folder, and returns the examples' variables.
+
+    Each training is cut to a few steps.
+    """
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that scans stay in this process
+    monkeypatch.setattr(loop, "range", lambda a, b, c: range(a, b, max(c, b // STEPS)), raising=False)
+
+    def provide(names):
+        for name in names:
+            copy = shutil.copytree if (example_files / name).is_dir() else shutil.copy2
+            copy(example_files / name, Path(name))
+        clouds, labels = map(list, zip(*CLOUDS, strict=True))
+        return {
+            "gyrotrack": gyrotrack,
+            "np": np,
+            "torch": torch,
+            "xyz": next(iter(read_hits(EVENT))).xyz,
+            "tracker": gyrotrack.Tracker.load("fast"),
+            "tagger": gyrotrack.Tagger.load("top"),
+            "jets": ak.from_parquet(example_files / "jets.parquet"),
+            "clouds": clouds,
+            "labels": labels,
+            "truths": labels,
+            "points": clouds[0],
+        }
+
+    return provide
