@@ -1,7 +1,7 @@
 """Small perceptrons on the CPU, a cache-sized block of rows at a time, fused with what makes their input.
 
 For layers 16 to 64 wide a BLAS call spends longer on memory than on arithmetic. Here a block's activations stay
-in the first-level cache from its features to its output.
+in the first-level cache from its features to its output. `gpu_dense` has the same three functions for a GPU.
 """
 
 from collections.abc import Sequence
@@ -11,47 +11,102 @@ import numba
 import numpy as np
 from torch import Tensor
 
-from gyrotrack.kernels.blocks import BLOCK, BLOCK_FLOATS, copy_floats, spill
+from gyrotrack.kernels.blocks import BLOCK, BLOCK_FLOATS, copy_floats, put_in_block
 from gyrotrack.kernels.launch import GRAIN, OPTIONS, Array, Kernel, compiled, kernel, on_host, run
-from gyrotrack.kernels.simd import LANES, broadcast, load, maximum, splat, stack_floats, store
+from gyrotrack.kernels.simd import (
+    CACHE_LINE_BYTES,
+    LANES,
+    broadcast,
+    load,
+    maximum,
+    splat,
+    stack_floats,
+    store,
+)
 from gyrotrack.kernels.threads import parallel
 
+NO_FLOOR = np.float32(-3e38)  # makes the last layer's ReLU do nothing
+ROWS_AT_ONCE = 8  # so many independent sums keep both multiply-add units of a core busy
+_EVERY_ROW = np.empty(0, np.int32)
 
-class Packed(NamedTuple):
-    """`weights` holds, for each layer and each register of its outputs, the bias and then a row per input."""
-
-    weights: np.ndarray
-    widths: np.ndarray
+item: Kernel = None  # the kernel that makes the features; see `bind`
 
 
-def pack(layers: list[tuple[Tensor, Tensor]]) -> Packed:
+class PackedLayers(NamedTuple):
+    """`weights` holds, for each layer and each register of its outputs, the bias and then a row per input.
+
+    `widths` lists the inputs and then each layer's outputs.
+    """
+
+    weights: Array
+    widths: Array
+
+
+def pack(layers: Sequence[tuple[Tensor, Tensor]], lanes: int = LANES) -> PackedLayers:
+    """From each layer's (outputs, inputs) matrix and (outputs,) bias."""
     pieces = []
     for matrix, bias in map(on_host, layers):
-        rows = np.pad(np.vstack([bias, matrix.T]), ((0, 0), (0, -len(bias) % LANES)))
-        pieces.append(rows.reshape(len(rows), -1, LANES).transpose(1, 0, 2).ravel())
+        rows = np.pad(np.vstack([bias, matrix.T]), ((0, 0), (0, -len(bias) % lanes)))
+        pieces.append(rows.reshape(len(rows), -1, lanes).transpose(1, 0, 2).ravel())
     weights = _aligned(sum(map(len, pieces)))
     weights[:] = np.concatenate(pieces)
-    return Packed(weights, np.array([layers[0][0].shape[1], *(len(bias) for _, bias in layers)]))
+    inputs = layers[0][0].shape[1]
+    return PackedLayers(weights, np.array([inputs, *(len(bias) for _, bias in layers)]))
+
+
+def apply_to_features(net: PackedLayers, features: Kernel, arguments: tuple, out: Tensor) -> None:
+    """Fill row i of `out` with the network's answer to `features(i, *arguments)`."""
+    loop = compiled(_from_features, features)
+    arrays = on_host(arguments)
+    result = out.numpy()
+    parallel(lambda start, stop: loop(start, stop, net, _scratch(net), result, arrays), len(out), GRAIN)
+
+
+def apply_to_rows(
+    net: PackedLayers, parts: Sequence[tuple[Tensor, Tensor | None]], residual: bool, out: Tensor
+) -> None:
+    """Fill row i of `out` with the answer to the rows `table[index[i]]` of all parts, side by side.
+
+    An index of None means row i. With `residual`, row i of the first table is added.
+    """
+    given = tuple((table.contiguous(), _EVERY_ROW if index is None else index) for table, index in parts)
+
+    def apply(start: int, stop: int) -> None:
+        run(_from_rows, start, stop, net, _scratch(net), out, given, residual)
+
+    parallel(apply, len(out), GRAIN)
 
 
 def _aligned(floats: int) -> np.ndarray:
     """A buffer that starts on a cache line, so that no register's load straddles two."""
-    buffer = np.empty(floats + 16, np.float32)
-    skip = -buffer.__array_interface__["data"][0] % 64 // 4
+    buffer = np.empty(floats + CACHE_LINE_BYTES // 4, np.float32)
+    skip = -buffer.__array_interface__["data"][0] % CACHE_LINE_BYTES // 4
     return buffer[skip : skip + floats]
 
 
+def _scratch(net: PackedLayers) -> np.ndarray:
+    """Two blocks of activations. Each layer reads one and writes the other."""
+    return _aligned(2 * BLOCK * (max(net.widths.tolist()) + LANES))
+
+
 @numba.njit(**OPTIONS)  # not a kernel: inlining it into each caller would only slow compilation
-def _layers(x: Array, row_step: int, column_step: int, net: Packed, scratch: Array) -> tuple[int, int]:
-    """Run a block through `net`. Returns the offset and row length of the result in `scratch`."""
+def _layers(x: Array, row_step: int, column_step: int, net: PackedLayers, scratch: Array) -> tuple[int, int]:
+    """y = max(W x + b, 0) for each layer, on a block whose input k of row i is at i × row_step + k × column_step.
+
+    The lanes hold outputs. Returns the offset and row length of the result in `scratch`.
+    """
     weights, widths = net
-    source, target, at = 0, len(scratch) // 2, 0
+    half = len(scratch) // 2
+    source = 0
+    target = half
+    at = 0  # in the weights
     for layer in range(len(widths) - 1):
-        inputs, padded = widths[layer], (widths[layer + 1] + LANES - 1) // LANES * LANES
-        floor = splat(0.0 if layer < len(widths) - 2 else -3e38)
+        inputs = widths[layer]
+        padded = (widths[layer + 1] + LANES - 1) // LANES * LANES
+        floor = splat(0.0 if layer < len(widths) - 2 else NO_FLOOR)
         for column in range(0, padded, LANES):
-            for row in range(0, BLOCK, 8):  # eight independent sums keep both multiply-add units busy
-                a = b = c = d = e = f = g = h = load(weights, at, LANES)
+            for row in range(0, BLOCK, ROWS_AT_ONCE):
+                a = b = c = d = e = f = g = h = load(weights, at, LANES)  # the bias, for each of eight rows
                 i = source + row * row_step
                 for k in range(1, inputs + 1):
                     w = load(weights, at + k * LANES, LANES)
@@ -65,69 +120,55 @@ def _layers(x: Array, row_step: int, column_step: int, net: Packed, scratch: Arr
                     h = h + w * broadcast(x, i + 7 * row_step)
                     i += column_step
                 sums = (a, b, c, d, e, f, g, h)
-                for j in range(8):
+                for j in range(ROWS_AT_ONCE):
                     store(scratch, target + (row + j) * padded + column, LANES, maximum(sums[j], floor))
             at += (inputs + 1) * LANES
-        x, row_step, column_step = scratch, padded, 1
-        source, target = target, len(scratch) // 2 - target
+        x = scratch
+        row_step = padded
+        column_step = 1
+        source = target
+        target = half - target
     return source, row_step
 
 
-item: Kernel = None  # the feature kernel; see `bind`
-
-
-def _from_features(start: int, stop: int, net: Packed, scratch: Array, out: Array, arguments: tuple) -> None:
+def _from_features(
+    start: int, stop: int, net: PackedLayers, scratch: Array, out: Array, arguments: tuple
+) -> None:
     x = stack_floats(BLOCK_FLOATS)
     for k in range(0, BLOCK * net.widths[0], LANES):  # a short block's other rows must not be slow denormals
         store(x, k, LANES, splat(0.0))
+    width = out.shape[1]
     for first in range(start, stop, BLOCK):
-        for row in range(min(BLOCK, stop - first)):
-            spill(x, row, item(numba.uint64(first + row), *arguments))
+        rows = min(BLOCK, stop - first)
+        for row in range(rows):
+            put_in_block(x, row, item(numba.uint64(first + row), *arguments))
         at, step = _layers(x, 1, BLOCK, net, scratch)
-        for row in range(min(BLOCK, stop - first)):
-            copy_floats(scratch, at + row * step, out, (first + row) * out.shape[1], out.shape[1])
+        for row in range(rows):
+            copy_floats(scratch, at + row * step, out, (first + row) * width, width)
 
 
 @kernel
 def _from_rows(
-    start: int, stop: int, net: Packed, scratch: Array, out: Array, parts: tuple, residual: bool
+    start: int, stop: int, net: PackedLayers, scratch: Array, out: Array, parts: tuple, residual: bool
 ) -> None:
-    inputs, width, own = net.widths[0], out.shape[1], parts[0][0]
+    inputs = net.widths[0]
+    width = out.shape[1]
+    first_table = parts[0][0]
     for first in range(start, stop, BLOCK):
-        rows, column = min(BLOCK, stop - first), 0
+        rows = min(BLOCK, stop - first)
+        column = 0
         for table, index in parts:
             for row in range(BLOCK):
-                i = first + min(row, rows - 1)
-                i = index[i] if len(index) else i
+                i = first + min(row, rows - 1)  # a short block repeats its last row
+                if len(index):
+                    i = index[i]
                 copy_floats(table, i * table.shape[1], scratch, row * inputs + column, table.shape[1])
             column += table.shape[1]
         at, step = _layers(scratch, inputs, 1, net, scratch)
         for row in range(rows):
             for k in range(0, width, LANES):
-                to, value = (first + row) * width + k, load(scratch, at + row * step + k, LANES)
-                store(out, to, width - k, value + load(own, to, width - k) if residual else value)
-
-
-def _scratch(net: Packed) -> np.ndarray:
-    return _aligned(2 * BLOCK * (max(net.widths.tolist()) + LANES))
-
-
-def apply_to_features(net: Packed, features: Kernel, arguments: tuple, out: Tensor) -> None:
-    """Fill row i of `out` with the network's answer to `features(i, *arguments)`."""
-    loop, arrays, result = compiled(_from_features, features), on_host(arguments), out.numpy()
-    parallel(lambda start, stop: loop(start, stop, net, _scratch(net), result, arrays), len(out), GRAIN)
-
-
-_EVERY_ROW = np.empty(0, np.int32)
-
-
-def apply_to_rows(
-    net: Packed, parts: Sequence[tuple[Tensor, Tensor | None]], residual: bool, out: Tensor
-) -> None:
-    """Fill row i of `out` with the answer to the rows `table[index[i]]` of all parts, side by side."""
-    given = tuple((table.contiguous(), _EVERY_ROW if index is None else index) for table, index in parts)
-    parallel(
-        lambda start, stop: run(_from_rows, start, stop, net, _scratch(net), out, given, residual),
-        len(out),
-        GRAIN,
-    )
+                to = (first + row) * width + k
+                value = load(scratch, at + row * step + k, LANES)
+                if residual:
+                    value = value + load(first_table, to, width - k)
+                store(out, to, width - k, value)

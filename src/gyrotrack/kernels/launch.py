@@ -1,10 +1,10 @@
 """Loops written once, for one item, and run over all items on the CPU's threads or on a GPU.
 
 A `kernel` is a function of numbers and arrays that Numba can compile for either device. `launch` runs one for
-each item, on the device where its tensors are. Inside a kernel those tensors are arrays.
+each item, on the device where its tensors are. Inside a kernel those tensors are arrays. `docs/kernels.md` has a
+worked example.
 """
 
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
@@ -26,15 +26,24 @@ from gyrotrack.kernels.threads import parallel
 Array: TypeAlias = Any  # a tensor outside kernels, an array inside
 Kernel: TypeAlias = Any
 
+HOST = torch.device("cpu")
 GRAIN = 4096  # items that are worth waking a thread for
-CUDA_BLOCK = 128
-# Kernels allocate nothing, so reference counting (`_nrt`) would only slow their loops.
-OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# With NUMBA_ENABLE_CUDASIM=1, tensors on the CPU take the GPU's path, and its kernels run as plain Python.
+SIMULATED = bool(numba.config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
+OPTIONS: dict[str, Any] = {
+    "fastmath": True,
+    "error_model": "numpy",  # a division by zero gives inf, and does not raise
+    "_nrt": False,  # kernels allocate nothing, so reference counting would only slow their loops
+    "no_cfunc_wrapper": True,
+}
 _INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+_NUMPY_TYPES = {torch.float32: np.float32, torch.int32: np.int32, torch.int64: np.int64, torch.bool: np.bool_}
+
+item: Kernel = None  # stands for the kernel in the loops below: see `bind`
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:
-    """Compile `function` into its callers. It cannot be called from Python: see `launch` and `for_torch`.
+    """Compile `function` into its callers. It cannot be called from Python: see `launch`, `run` and `for_torch`.
 
     Its float literals become float32, since Numba would widen every expression that they touch.
     """
@@ -53,41 +62,24 @@ def for_torch(function: Kernel) -> Callable[..., Any]:
     return FunctionType(plain.__code__, plain.__globals__ | inner | {"math": torch})
 
 
-def bind(template: Callable[..., Any], function: Kernel) -> Callable[..., Any]:
-    """A copy of `template` in which the global name `item` is `function`. Closures could not be cached."""
-    bound = FunctionType(template.__code__, template.__globals__ | {"item": function})
-    key = source_key(function.__module__, template.__module__)
-    bound.__name__ = bound.__qualname__ = f"{template.__name__}_{function.__name__}_{key or id(function)}"
-    return bound
+def launch(function: Kernel, items: int, *arguments: Any, grain: int = GRAIN) -> None:
+    """Call `function(i, *arguments)` for each i below `items`, in any order and at the same time.
+
+    No item may write what another reads or writes: see `kernels.ordered` for those that do. A CPU thread takes
+    `grain` items at least.
+    """
+    device = device_of(arguments)
+    if on_gpu(device):
+        gpu().launch(function, items, arguments, device)
+        return
+    loop = compiled(_each, function)
+    arrays = on_host(arguments)
+    parallel(lambda start, stop: loop(start, stop, arrays), items, grain)
 
 
-@cache
-def compiled(template: Callable[..., Any], function: Kernel) -> Callable[..., Any]:
-    """`template` around `function`, for the CPU, cached on disk."""
-    loop: Any = numba.njit(nogil=True, **OPTIONS)(bind(template, function))
-    if source_key(function.__module__, template.__module__):
-        loop._cache = MachineCode(f"{function.__module__}.{loop.__name__}")
-    return loop
-
-
-class _Announcer(event.Listener):
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
-
-    def on_start(self, _: event.Event) -> None:
-        self.progress.say("compiling for this machine, which takes about a quarter of a minute")
-        self.progress = SILENT
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
-def announcing_compilation(progress: Progress) -> AbstractContextManager[Any]:
-    """Explain the wait, if anything inside the block is not in the cache."""
-    return event.install_listener("numba:compile", _Announcer(progress))
-
-
-item: Kernel = None  # see `bind`
+def run(function: Kernel, *arguments: Any) -> Any:
+    """Call a kernel once, on the CPU, and return its result. Tensors that it writes must be there."""
+    return compiled(_once, function)(on_host(arguments))
 
 
 def _each(start: int, stop: int, arguments: tuple) -> None:
@@ -99,38 +91,61 @@ def _once(arguments: tuple) -> Any:
     return item(*arguments)
 
 
+def bind(loop: Callable[..., Any], function: Kernel) -> Callable[..., Any]:
+    """A copy of `loop` in which the global name `item` is `function`. Its name holds a digest of their source."""
+    bound = FunctionType(loop.__code__, loop.__globals__ | {"item": function})
+    key = source_key(function.__module__, loop.__module__)
+    bound.__name__ = bound.__qualname__ = f"{loop.__name__}_{function.__name__}_{key or id(function)}"
+    if key is None:
+        bound.__module__ = function.__module__  # so that no cache takes it for one of ours
+    return bound
+
+
+@cache
+def compiled(loop: Callable[..., Any], function: Kernel) -> Callable[..., Any]:
+    """`loop` around `function`, for the CPU. Our own kernels are cached on disk."""
+    dispatcher: Any = numba.njit(nogil=True, **OPTIONS)(bind(loop, function))
+    if source_key(function.__module__, loop.__module__):
+        dispatcher._cache = MachineCode(f"{function.__module__}.{dispatcher.__name__}")
+    return dispatcher
+
+
+class _Announcer(event.Listener):
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+
+    def on_start(self, _: event.Event) -> None:
+        self.progress.say("compiling for this machine, which takes up to half a minute")
+        self.progress = SILENT
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def announcing_compilation(progress: Progress) -> AbstractContextManager[Any]:
+    """Explain the wait, if anything inside the block is not in the cache."""
+    return event.install_listener("numba:compile", _Announcer(progress))
+
+
+@cache
+def gpu() -> Any:
+    """The module `kernels.gpu`, which needs the `cuda` extra."""
+    return import_module("gyrotrack.kernels.gpu")
+
+
+@cache
 def has_cuda_kernels() -> bool:
     return find_spec("numba_cuda") is not None
 
 
-if has_cuda_kernels():
-    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 wants this alias, which NumPy 2.5 dropped
+def on_gpu(device: torch.device) -> bool:
+    """Whether kernels on this device's tensors run as a GPU runs them."""
+    return SIMULATED or device.type != "cpu"
 
 
-@cache
-def _cuda_kernel(function: Kernel) -> Any:
-    cuda: Any = import_module("numba.cuda")
-
-    def each(items: int, arguments: tuple) -> None:
-        i = cuda.grid(1)
-        if i < items:
-            function(i, *arguments)
-
-    return cuda.jit(each)
-
-
-def _converted(value: Any, convert: Callable[[Tensor], Any]) -> Any:
-    if isinstance(value, Tensor):
-        return convert(value)
-    if isinstance(value, tuple):
-        parts = [_converted(part, convert) for part in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    return np.float32(value) if isinstance(value, float) else value
-
-
-def on_host(value: Any) -> Any:
-    """`value` with its tensors as NumPy arrays and its floats as float32, through any depth of tuples."""
-    return _converted(value, lambda tensor: tensor.numpy(force=True))
+def is_fused(device: torch.device) -> bool:
+    """Whether our own kernels may stand in for torch's layers: they have no gradients."""
+    return not torch.is_grad_enabled() and (device.type == "cpu" or has_cuda_kernels())
 
 
 def device_of(value: Any) -> torch.device:
@@ -138,34 +153,14 @@ def device_of(value: Any) -> torch.device:
     return value.device if isinstance(value, Tensor) else device_of(value[0])
 
 
-def is_fused(device: torch.device) -> bool:
-    """Whether our own CPU loops may stand in for torch's: they have no gradients."""
-    return device.type == "cpu" and not torch.is_grad_enabled()
-
-
-def launch(function: Kernel, items: int, *arguments: Any, grain: int = GRAIN) -> None:
-    """Call `function(i, *arguments)` for each i below `items`, in any order."""
-    device = device_of(arguments)
-    if device.type == "cpu":
-        loop, arrays = compiled(_each, function), on_host(arguments)
-        parallel(lambda start, stop: loop(start, stop, arrays), items, grain)
-    elif items:
-        from numba import cuda
-
-        with torch.cuda.device(device), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*Grid size")  # small events cannot fill a GPU
-            arrays = _converted(arguments, lambda tensor: cuda.as_cuda_array(tensor.detach(), sync=False))
-            stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
-            _cuda_kernel(function)[-(-items // CUDA_BLOCK), CUDA_BLOCK, stream](items, arrays)
-
-
-def run(function: Kernel, *arguments: Any) -> Any:
-    """Call a kernel that is serial by nature, on the CPU. Tensors that it writes must be there."""
-    return compiled(_once, function)(on_host(arguments))
-
-
-_NUMPY_TYPES = {torch.float32: np.float32, torch.int32: np.int32, torch.int64: np.int64, torch.bool: np.bool_}
-HOST = torch.device("cpu")
+def on_host(value: Any) -> Any:
+    """`value` with its tensors as NumPy arrays and its floats as float32, through any depth of tuples."""
+    if isinstance(value, Tensor):
+        return value.numpy(force=True)
+    if isinstance(value, tuple):
+        parts = map(on_host, value)
+        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+    return np.float32(value) if isinstance(value, float) else value
 
 
 def empty(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.device = HOST) -> Tensor:

@@ -5,8 +5,15 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.kernels.launch import Array, empty, is_fused, kernel, launch, run
+from gyrotrack.kernels.launch import Array, empty, is_fused, kernel, launch, on_gpu, run
+from gyrotrack.kernels.ordered import keep_max, launch_scatter
 from gyrotrack.kernels.simd import LANES, load, maximum, store
+
+COPIES_PER_THREAD = 1 << 16  # a copy takes nanoseconds, so fewer are not worth waking a thread for
+
+
+class TooDense(GyrotrackError):
+    """A stage would make more candidates than its limit."""
 
 
 def starts_of(counts: Tensor) -> Tensor:
@@ -18,28 +25,53 @@ def starts_of(counts: Tensor) -> Tensor:
 
 def checked_starts(counts: Tensor, limit: int, what: str) -> tuple[Tensor, int]:
     """`starts_of` and the total, refusing before anything so large is allocated."""
-    total = int(counts.sum())
+    starts = starts_of(counts)
+    total = int(counts.sum())  # in 64 bits, unlike the starts
     if total > limit:
-        raise GyrotrackError(f"is too dense: it makes {total:,} {what}, and the limit is {limit:,}")
-    return starts_of(counts), total
+        raise TooDense(f"is too dense: it makes {total:,} {what}, and the limit is {limit:,}")
+    return starts, total
 
 
-def owners(starts: Tensor) -> Tensor:
-    """The segment of each element."""
-    return torch.repeat_interleave(starts.diff())
+def owners(starts: Tensor, total: int | None = None) -> Tensor:
+    """The segment of each element. Giving their `total` spares a GPU a wait."""
+    return torch.repeat_interleave(starts.diff(), output_size=total)
 
 
-def spans(first: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+def spans(first: Tensor, counts: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
     """The ranges `first[s] : first[s] + counts[s]` end to end, and the starts of each among them."""
     starts = starts_of(counts)
-    shift = (first - starts[:-1]).index_select(0, owners(starts))
+    shift = (first - starts[:-1]).index_select(0, owners(starts, total))
     return shift + torch.arange(len(shift), dtype=shift.dtype, device=shift.device), starts
+
+
+@kernel
+def segment_of(starts: Array, element: int) -> int:
+    """The segment that holds one element, by bisection."""
+    low = 0
+    high = len(starts) - 1
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if starts[middle] <= element:
+            low = middle
+        else:
+            high = middle
+    return low
 
 
 def where(mask: Tensor) -> Tensor:
     """The indices at which an (n,) mask is true."""
-    found = torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
-    return found.int()
+    if mask.is_cpu:
+        return torch.from_numpy(np.flatnonzero(mask.numpy())).int()
+    return mask.nonzero()[:, 0].int()
+
+
+def take_columns(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[:, rows]` for a (fields, n) table of 32-bit numbers, over all threads."""
+    if not table.is_cpu:
+        return table.index_select(1, rows)
+    out = empty((len(table), len(rows)), torch.int32)
+    launch(_take, len(rows), out, table.view(torch.int32).unbind(), rows, grain=COPIES_PER_THREAD)
+    return out.view(table.dtype)
 
 
 @kernel
@@ -48,15 +80,21 @@ def _take(i: int, out: Array, fields: tuple, rows: Array) -> None:
         out[field, i] = fields[field][np.uint32(rows[i])]
 
 
-def take_columns(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[:, rows]` for a (fields, n) table of 32-bit numbers, over all threads."""
-    out = empty((len(table), len(rows)), torch.int32, table.device)
-    launch(_take, len(rows), out, table.view(torch.int32).unbind(), rows, grain=1 << 16)
-    return out.view(table.dtype)
+def group(keys: Tensor, segments: int) -> tuple[Tensor, Tensor]:
+    """The stable order (n,) that sorts `keys`, each below `segments`, and the starts of each key in it."""
+    if on_gpu(keys.device):
+        keys, order = keys.sort(stable=True)
+        every = torch.arange(segments + 1, dtype=keys.dtype, device=keys.device)
+        return order.int(), torch.searchsorted(keys, every, out_int32=True)
+    order = empty(len(keys), torch.int32)
+    starts = empty(segments + 1, torch.int32).zero_()
+    run(_counting_sort, keys, order, starts)
+    return order, starts
 
 
 @kernel
 def _counting_sort(keys: Array, order: Array, starts: Array) -> None:
+    """Count each key, sum the counts up to its end, and fill its segment from there backwards."""
     for key in keys:
         starts[key] += 1
     total = 0
@@ -68,36 +106,57 @@ def _counting_sort(keys: Array, order: Array, starts: Array) -> None:
         order[starts[keys[i]]] = i
 
 
-def group(keys: Tensor, segments: int) -> tuple[Tensor, Tensor]:
-    """The stable order (n,) that sorts `keys`, each below `segments`, and the starts of each key in it."""
-    if not keys.is_cpu:
-        keys, order = keys.sort(stable=True)
-        every = torch.arange(segments + 1, dtype=keys.dtype, device=keys.device)
-        return order.int(), torch.searchsorted(keys, every, out_int32=True)
-    order, starts = empty(len(keys), torch.int32), empty(segments + 1, torch.int32).zero_()
-    run(_counting_sort, keys, order, starts)
-    return order, starts
-
-
-@kernel
-def _scatter_max(out: Array, values: Array, column: int, keys: Array) -> None:
-    width = out.shape[1]
-    for k in range(0, width, LANES):
-        for i in range(len(values)):
-            value = load(values, i * values.shape[1] + column + k, width - k)
-            for row in range(len(keys)):
-                at = keys[row, i] * width + k
-                store(out, at, width - k, maximum(value, load(out, at, width - k)))
-
-
 def segment_max(values: Tensor, columns: range, keys: Tensor, segments: int, floor: float) -> Tensor:
     """(segments, len(columns)) maxima of `floor` and the rows of `values` (n, d) that have each key.
 
     `keys` is (m, n): each row belongs to m segments.
     """
     out = empty((segments, len(columns)), torch.float32, values.device).fill_(floor)
+    if not is_fused(values.device):
+        part = values[:, columns.start : columns.stop].repeat(len(keys), 1)
+        return out.scatter_reduce(0, keys.long().reshape(-1, 1).expand_as(part), part, "amax")
+    if on_gpu(values.device):
+        launch_scatter(_max_of_one_value, len(values) * len(columns), out, values, columns.start, keys)
+    else:
+        run(_max_by_registers, out, values.contiguous(), columns.start, keys)
+    return out
+
+
+@kernel
+def _max_of_one_value(n: int, out: Array, values: Array, first_column: int, keys: Array) -> None:
+    width = np.uint32(out.shape[1])
+    i = np.uint32(n) // width
+    k = np.uint32(n) % width
+    for row in range(len(keys)):
+        keep_max(out[keys[row, i]], k, values[i, first_column + k])
+
+
+@kernel
+def _max_by_registers(out: Array, values: Array, first_column: int, keys: Array) -> None:
+    width = out.shape[1]
+    for k in range(0, width, LANES):
+        for i in range(len(values)):
+            value = load(values, i * values.shape[1] + first_column + k, width - k)
+            for row in range(len(keys)):
+                at = keys[row, i] * width + k
+                store(out, at, width - k, maximum(value, load(out, at, width - k)))
+
+
+def segment_mean(values: Tensor, starts: Tensor) -> Tensor:
+    """(segments, d) means of the rows of `values` (n, d). No segment is empty."""
     if is_fused(values.device):
-        run(_scatter_max, out, values.contiguous(), columns.start, keys)
+        out = empty((len(starts) - 1, values.shape[1]), torch.float32, values.device)
+        launch(_mean, len(out), out, values, starts)
         return out
-    part = values[:, columns.start : columns.stop].repeat(len(keys), 1)
-    return out.scatter_reduce(0, keys.long().reshape(-1, 1).expand_as(part), part, "amax")
+    # As differences of running sums, which unlike scattered adds repeat exactly on a GPU.
+    running = torch.nn.functional.pad(values.T.cumsum(1, dtype=torch.float64), (1, 0))
+    return (running.index_select(1, starts).diff() / starts.diff()).T.float()
+
+
+@kernel
+def _mean(s: int, out: Array, values: Array, starts: Array) -> None:
+    for k in range(values.shape[1]):
+        total = np.float64(0)
+        for i in range(starts[s], starts[s + 1]):
+            total += values[i, k]
+        out[s, k] = total / (starts[s + 1] - starts[s])

@@ -1,6 +1,8 @@
-"""A register of floats as a Numba type, for the two inner loops that its compiler cannot vectorise well.
+"""A CPU register of floats as a Numba type, for the inner loops that its compiler cannot vectorise well.
 
-Arrays are C-contiguous float32, and offsets count floats from their start, whatever their shape.
+Each function here is an *intrinsic*: it returns its Numba signature, and a function that emits LLVM instructions
+in place of the call. Arrays are C-contiguous float32, and offsets count floats from their start, whatever their
+shape. Registers can be added, subtracted, multiplied and divided, lane by lane.
 """
 
 import operator
@@ -16,45 +18,55 @@ intrinsic: Any = extending.intrinsic  # its stubs keep the typing context among 
 
 # One AVX-512 register where there is one, else one AVX register or two NEON ones.
 LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
+CACHE_LINE_BYTES = 64
 
+_INT32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTS = ir.VectorType(ir.IntType(32), LANES)
+_INTS = ir.VectorType(_INT32, LANES)
 
 
-class _Vector(types.Type):
+class _Register(types.Type):
     pass
 
 
-vector = _Vector(f"float32x{LANES}")
-extending.register_model(_Vector)(
-    lambda manager, kind: extending.models.PrimitiveModel(manager, kind, _FLOATS)
-)
+register = _Register(f"float32x{LANES}")
 
 
-def _spread(builder: Any, value: Any, kind: Any) -> Any:
-    first = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
+@extending.register_model(_Register)
+def _held_as_vector(manager: Any, kind: Any) -> Any:
+    return extending.models.PrimitiveModel(manager, kind, _FLOATS)
+
+
+def _in_every_lane(builder: Any, value: Any, kind: Any) -> Any:
+    first = builder.insert_element(kind(ir.Undefined), value, _INT32(0))
     return builder.shuffle_vector(first, first, _INTS(None))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = _FLOATS) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
+def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, kind: Any = _FLOATS) -> Any:
+    """A pointer to a value of LLVM type `kind`, `offset` elements into the array."""
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
 
 def _masked(builder: Any, name: str, result: Any, before: list, count: Any, after: list) -> Any:
-    limit = _spread(builder, builder.trunc(count, ir.IntType(32)), _INTS)
-    values = [*before, ir.IntType(32)(4), builder.icmp_signed("<", _INTS(list(range(LANES))), limit), *after]
+    """LLVM's masked load or store, which touches the first `count` lanes only."""
+    limit = _in_every_lane(builder, builder.trunc(count, _INT32), _INTS)
+    mask = builder.icmp_signed("<", _INTS(list(range(LANES))), limit)
+    alignment = _INT32(4)
+    values = [*before, alignment, mask, *after]
     kind = ir.FunctionType(result, [value.type for value in values])
-    name = f"llvm.masked.{name}.v{LANES}f32.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{LANES}f32.p0")
+    return builder.call(function, values)
 
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
     """`value` in every lane."""
-    return vector(types.float32), lambda context, builder, signature, values: _spread(
-        builder, values[0], _FLOATS
-    )
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _in_every_lane(builder, values[0], _FLOATS)
+
+    return register(types.float32), emit
 
 
 @intrinsic
@@ -62,11 +74,10 @@ def broadcast(typing: Any, array: Any, offset: Any) -> Any:
     """The float at `offset`, in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _spread(
-            builder, builder.load(_address(context, builder, signature, values, ir.FloatType())), _FLOATS
-        )
+        value = builder.load(address(context, builder, array, values[0], values[1], ir.FloatType()))
+        return _in_every_lane(builder, value, _FLOATS)
 
-    return vector(array, types.intp), emit
+    return register(array, types.intp), emit
 
 
 @intrinsic
@@ -74,10 +85,10 @@ def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     """Up to `count` floats from `offset` on; the other lanes are 0."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature, values)
-        return _masked(builder, "load", _FLOATS, [address], values[2], [_FLOATS(None)])
+        source = address(context, builder, array, values[0], values[1])
+        return _masked(builder, "load", _FLOATS, [source], values[2], [_FLOATS(None)])
 
-    return vector(array, types.intp, types.intp), emit
+    return register(array, types.intp, types.intp), emit
 
 
 @intrinsic
@@ -85,45 +96,62 @@ def store(typing: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
     """Write up to `count` lanes of `value` from `offset` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values)
-        _masked(builder, "store", ir.VoidType(), [values[3], address], values[2], [])
+        target = address(context, builder, array, values[0], values[1])
+        _masked(builder, "store", ir.VoidType(), [values[3], target], values[2], [])
 
-    return types.void(array, types.intp, types.intp, vector), emit
+    return types.void(array, types.intp, types.intp, register), emit
 
 
-@intrinsic
-def stack_floats(typing: Any, count: Any) -> Any:
-    """A scratch array. The compiler knows that it overlaps no argument, and so vectorises writes."""
-    if not isinstance(count, types.IntegerLiteral):
-        return None
+def _on_the_stack(element: Any) -> Any:
+    @intrinsic
+    def scratch(typing: Any, count: Any) -> Any:
+        if not isinstance(count, types.IntegerLiteral):
+            return None
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        with builder.goto_entry_block():
-            slot = builder.alloca(ir.FloatType(), count.literal_value)
-            slot.align = 64
-        size, step = (context.get_constant(types.intp, n) for n in (count.literal_value, 4))
-        array = context.make_array(signature.return_type)(context, builder)
-        context.populate_array(array, data=slot, shape=[size], strides=[step], itemsize=step, meminfo=None)
-        return array._getvalue()
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            with builder.goto_entry_block():
+                data = builder.alloca(context.get_value_type(element), count.literal_value)
+                data.align = CACHE_LINE_BYTES
+            size = context.get_constant(types.intp, count.literal_value)
+            step = context.get_constant(types.intp, element.bitwidth // 8)
+            array = context.make_array(signature.return_type)(context, builder)
+            context.populate_array(
+                array, data=data, shape=[size], strides=[step], itemsize=step, meminfo=None
+            )
+            return array._getvalue()
 
-    return types.float32[::1](count), emit
+        return element[::1](count), emit
+
+    return scratch
+
+
+# Scratch arrays of a constant size, on either device. The compiler knows that they overlap no argument.
+stack_floats = _on_the_stack(types.float32)
+stack_ints = _on_the_stack(types.int32)
 
 
 def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
     @intrinsic
     def operation(typing: Any, left: Any, right: Any) -> Any:
-        return vector(vector, vector), lambda context, builder, signature, values: emit(builder, *values)
+        return register(register, register), lambda context, builder, signature, values: emit(
+            builder, *values
+        )
 
     return operation
 
 
 def _overload(python_operator: Any, instruction: str) -> None:
     operation = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
-    extending.overload(python_operator, jit_options={"forceinline": True})(
-        lambda left, right: (lambda left, right: operation(left, right)) if left == right == vector else None
-    )
+
+    @extending.overload(python_operator, jit_options={"forceinline": True})
+    def for_registers(left, right):  # type: ignore[no-untyped-def]  # Numba wants both signatures alike
+        if left == right == register:
+            return lambda left, right: operation(left, right)
+        return None
 
 
 maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-for _operator, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
-    _overload(getattr(operator, _operator), _instruction)
+_overload(operator.add, "fadd")
+_overload(operator.sub, "fsub")
+_overload(operator.mul, "fmul")
+_overload(operator.truediv, "fdiv")

@@ -4,11 +4,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 from numba.core import entrypoints
+from threadpoolctl import ThreadpoolController
 
 from gyrotrack.core.devices import allowed_cores
 
@@ -16,24 +18,47 @@ CHUNKS_PER_THREAD = 4  # items differ in cost, so threads take chunks as they fi
 _local = threading.local()
 
 
+def thread_count() -> int:
+    """How many threads `parallel` would use if it were called here."""
+    return getattr(_local, "count", None) or allowed_cores()
+
+
 @contextmanager
 def use_threads(count: int | None, torch_count: int | None = None) -> Iterator[None]:
-    """Within the block, `parallel` uses `count` threads, and torch `torch_count` (by default as many)."""
-    before = getattr(_local, "count", None), torch.get_num_threads()
-    _local.count = count or before[0] or allowed_cores()
-    torch.set_num_threads(torch_count or _local.count)
+    """Within the block, `parallel` uses `count` threads, and torch `torch_count` (by default as many).
+
+    Both hold for the calling thread alone.
+    """
+    before = getattr(_local, "count", None)
+    _local.count = count or thread_count()
     try:
-        yield
+        with _limit_torch(torch_count or _local.count):
+            yield
     finally:
-        _local.count = before[0]
-        torch.set_num_threads(before[1])
+        _local.count = before
+
+
+def _limit_torch(count: int) -> AbstractContextManager[Any]:
+    """OpenMP keeps a count for each thread, whereas `torch.set_num_threads` would reach the whole process."""
+    torch.get_num_threads()  # its first call on a thread sets that thread's count, which must not come after ours
+    return _openmp().limit(limits=count)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 @cache
 def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process too, because threads do not survive a fork."""
     entrypoints.init_all()  # Numba would do this on first use with no lock, which breaks other threads' compiling
-    return ThreadPoolExecutor(workers, "gyrotrack", initializer=torch.set_grad_enabled, initargs=(False,))
+    return ThreadPoolExecutor(workers, "gyrotrack", initializer=_become_worker)
+
+
+def _become_worker() -> None:
+    torch.set_grad_enabled(False)
+    _limit_torch(1)
 
 
 def parallel(work: Callable[[int, int], object], items: int, grain: int, even: bool = False) -> None:
@@ -41,23 +66,25 @@ def parallel(work: Callable[[int, int], object], items: int, grain: int, even: b
 
     With `even`, each chunk is one grain. Inside `work`, further calls run on the calling thread.
     """
-    outer = getattr(_local, "count", None)
-    threads = outer or allowed_cores()
-    size = grain if even or not items else grain * -(-items // (grain * threads * CHUNKS_PER_THREAD))
+    threads = thread_count()
+    size = grain
+    if items and not even:
+        size *= -(-items // (grain * threads * CHUNKS_PER_THREAD))
     starts = iter(range(0, items, size))
 
-    def drain() -> None:
+    def take_chunks() -> None:
         _local.count = 1
         for start in starts:
             work(start, min(start + size, items))
 
-    helpers = [
-        _pool(threads - 1, os.getpid()).submit(drain) for _ in range(min(threads - 1, (items - 1) // size))
-    ]
+    other_threads = min(threads - 1, (items - 1) // size)
+    others = [_pool(threads - 1, os.getpid()).submit(take_chunks) for _ in range(other_threads)]
+    before = getattr(_local, "count", None)
     try:
-        drain()
+        take_chunks()
     finally:
-        _local.count = outer
-        wait(helpers)
-    for helper in helpers:
-        helper.result()
+        _local.count = before
+        if others:
+            wait(others)
+    for other in others:
+        other.result()

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gyrotrack.kernels import dense
+from gyrotrack.kernels import dense, gpu_dense
 from gyrotrack.kernels.blocks import tabulate
-from gyrotrack.kernels.launch import Kernel, device_of, empty, is_fused
+from gyrotrack.kernels.launch import Kernel, device_of, empty, is_fused, on_gpu
+
+SMALLEST_DEVIATION = 0.01  # keeps a feature that is constant in training from being scaled without bound
 
 
 class Features(NamedTuple):
@@ -23,18 +25,26 @@ class Features(NamedTuple):
     def table(self) -> Tensor:
         """(rows, all columns)."""
         made = tabulate(self.kernel, self.rows, self.width, *self.arguments).T
-        return made if self.beside is None else torch.cat([made, self.beside], 1).contiguous()
+        if self.beside is None:
+            return made
+        return torch.cat([made, self.beside], 1).contiguous()
 
 
 class MLP(nn.Module):
-    """Linear layers of these `widths`, with ReLU between. With `residual`, it adds its first input."""
+    """Linear layers of these `widths`, with ReLU between. With `residual`, it adds its first input.
+
+    With gradients it runs on torch's layers. Without, one kernel makes the inputs and applies all the layers.
+    """
 
     def __init__(self, *widths: int, residual: bool = False) -> None:
         super().__init__()
         self.layers: Any = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(widths))
-        self.shift, self.scale = nn.Buffer(torch.zeros(widths[0])), nn.Buffer(torch.ones(widths[0]))
-        self.outputs, self.residual = widths[-1], residual
-        self._packed: dense.Packed | None = None
+        self.shift = nn.Buffer(torch.zeros(widths[0]))
+        self.scale = nn.Buffer(torch.ones(widths[0]))
+        self.outputs = widths[-1]
+        self.widest = max(widths)
+        self.residual = residual
+        self._packed: dict[torch.device, dense.PackedLayers] = {}
         self.register_load_state_dict_post_hook(_forget_packed)
 
     @property
@@ -42,46 +52,52 @@ class MLP(nn.Module):
         return bool(self.shift.any())
 
     def standardise(self, sample: Tensor) -> None:
-        """Scale inputs like `sample` (n, inputs) to mean 0 and spread 1, whatever the detector's size."""
+        """Scale inputs like `sample` (n, inputs) to mean 0 and deviation 1, whatever the detector's size."""
         if self.is_standardised:  # a trained network's weights are made for its scaling
             return
         self.shift.copy_(sample.mean(0))
-        self.scale.copy_(1 / (sample.std(0, correction=0) + 0.01))
-        self._packed = None
+        self.scale.copy_(1 / (sample.std(0, correction=0) + SMALLEST_DEVIATION))
+        self._packed.clear()
+
+    def forward(self, first: Tensor | Features, *more: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+        """(n, outputs) from inputs side by side: (n, w) tables, or (table, rows) pairs with n int32 rows."""
+        device = device_of(first.arguments) if isinstance(first, Features) else first.device
+        loops = self._fused_loops(device)
+        if isinstance(first, Features):
+            if loops and first.beside is None:
+                out = empty((first.rows, self.outputs), torch.float32, device)
+                loops.apply_to_features(self._packed[device], first.kernel, first.arguments, out)
+                return out
+            first = first.table()
+        parts = [part if isinstance(part, tuple) else (part, None) for part in (first, *more)]
+        if loops:
+            out = empty((len(first), self.outputs), torch.float32, device)
+            loops.apply_to_rows(self._packed[device], parts, self.residual, out)
+            return out
+        self._packed.clear()  # the weights may be about to change
+        x = first
+        if more:
+            x = torch.cat(
+                [table if rows is None else table.index_select(0, rows) for table, rows in parts], 1
+            )
+        for depth, (matrix, bias) in enumerate(self._weights()):
+            x = nn.functional.linear(x.relu() if depth else x, matrix, bias)
+        return x + first if self.residual else x
 
     def _weights(self) -> list[tuple[Tensor, Tensor]]:
         """Each layer's matrix and bias, with the input scaling folded into the first."""
         (matrix, bias), *rest = ((layer.weight, layer.bias) for layer in self.layers)
         return [(matrix * self.scale, bias - matrix @ (self.shift * self.scale)), *rest]
 
-    def forward(self, first: Tensor | Features, *more: Tensor | tuple[Tensor, Tensor]) -> Tensor:
-        """(n, outputs) from inputs side by side: (n, w) tables, or (table, rows) pairs with n int32 rows."""
-        if isinstance(first, Features):
-            if is_fused(device_of(first.arguments)) and first.beside is None:
-                out = empty((first.rows, self.outputs), torch.float32)
-                dense.apply_to_features(self._pack(), first.kernel, first.arguments, out)
-                return out
-            first = first.table()
-        parts = [part if isinstance(part, tuple) else (part, None) for part in (first, *more)]
-        if is_fused(first.device):
-            out = empty((len(first), self.outputs), torch.float32)
-            dense.apply_to_rows(self._pack(), parts, self.residual, out)
-            return out
-        self._packed = None  # the weights may be about to change
-        x = (
-            torch.cat([t if rows is None else t.index_select(0, rows) for t, rows in parts], 1)
-            if more
-            else first
-        )
-        for depth, (matrix, bias) in enumerate(self._weights()):
-            x = nn.functional.linear(x.relu() if depth else x, matrix, bias)
-        return x + first if self.residual else x
-
-    def _pack(self) -> dense.Packed:
-        if self._packed is None:
-            self._packed = dense.pack(self._weights())
-        return self._packed
+    def _fused_loops(self, device: torch.device) -> Any:
+        """The module of kernels that serves this device, with the weights packed for it; or None for torch."""
+        if not is_fused(device) or (on_gpu(device) and self.widest > gpu_dense.MAX_WIDTH):
+            return None
+        loops: Any = gpu_dense if on_gpu(device) else dense
+        if device not in self._packed:
+            self._packed[device] = loops.pack(self._weights())
+        return loops
 
 
 def _forget_packed(module: MLP, _: object) -> None:
-    module._packed = None
+    module._packed.clear()

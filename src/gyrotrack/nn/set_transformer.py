@@ -1,12 +1,12 @@
-"""The Set Transformer (Lee et al., arXiv:1810.00825) that judges all micro-graphs at once."""
+"""The Set Transformer (Lee et al., arXiv:1810.00825), which scores all micro-graphs at once."""
 
 from typing import Annotated
 
 import msgspec
-import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.settings import Settings
+from gyrotrack.kernels.segments import segment_mean
 from gyrotrack.nn.attention import HEAD_WIDTH, attend
 from gyrotrack.nn.mlp import MLP, Features
 
@@ -19,20 +19,21 @@ class SetTransformerSettings(Settings, frozen=True):
 
 
 class SetTransformer(nn.Module):
-    """Gives a logit for each member of each set, and `verdicts` logits for each set as a whole."""
+    """Gives a logit for each member of each set, and `set_outputs` logits for each set as a whole."""
 
-    def __init__(self, features: int, verdicts: int, settings: SetTransformerSettings) -> None:
+    def __init__(self, features: int, set_outputs: int, settings: SetTransformerSettings) -> None:
         super().__init__()
-        width, hidden, attended = settings.width, settings.hidden, settings.heads * HEAD_WIDTH
-        self.embed = MLP(features, hidden, width)
+        width = settings.width
+        attended = settings.heads * HEAD_WIDTH
+        self.embed = MLP(features, settings.hidden, width)
         self.queries = nn.ModuleList(MLP(width, 3 * attended) for _ in range(settings.blocks))
         self.updates = nn.ModuleList(
-            MLP(width + attended, hidden, width, residual=True) for _ in self.queries
+            MLP(width + attended, settings.hidden, width, residual=True) for _ in range(settings.blocks)
         )
-        self.head = MLP(width, width, 1 + verdicts)
+        self.head = MLP(width, width, 1 + set_outputs)
 
     def forward(self, members: Tensor | Features, starts: Tensor) -> tuple[Tensor, Tensor]:
-        """(n,) and (sets, verdicts) from the (n, features) members of sets that begin at `starts`."""
+        """(n,) and (sets, set_outputs) from the (n, features) members of sets that begin at `starts`."""
         return self.read(self.mix(self.embed(members), starts), starts)
 
     def mix(self, x: Tensor, starts: Tensor, blocks: slice = slice(None)) -> Tensor:
@@ -42,8 +43,6 @@ class SetTransformer(nn.Module):
         return x
 
     def read(self, x: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits that (n, width) states stand for."""
+        """The logits that (n, width) states stand for. A set's own are the mean of its members' votes."""
         out = self.head(x)
-        # Means over each set, as differences of running sums: unlike scattered adds, they repeat exactly on a GPU.
-        running = nn.functional.pad(out[:, 1:].T.cumsum(1, dtype=torch.float64), (1, 0))
-        return out[:, 0], (running.index_select(1, starts).diff() / starts.diff()).T.float()
+        return out[:, 0], segment_mean(out[:, 1:], starts)
