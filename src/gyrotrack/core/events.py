@@ -1,4 +1,8 @@
-"""An event's hits, and what is true of them. They are separate so that inference cannot see the truth."""
+"""An event's hits, and what is true of them. They are separate so that inference cannot see the truth.
+
+`Hits`, `Truth` and `Particles` each say which event they are: `source` names it in messages, and `event_id` is its
+number. `io/numbering.py` explains that number, with `stride` and `numbered`.
+"""
 
 from dataclasses import dataclass
 
@@ -7,22 +11,20 @@ import numpy as np
 from gyrotrack.core.errors import GyrotrackError
 
 NOISE = -1  # the label of a point that belongs to no cluster
+ABSENT = -1  # the row of an id that is not there
 
 
 @dataclass(frozen=True)
 class Hits:
-    """One event as measured: `hit_id` (n,) and `xyz` (n, 3) in mm. `source` names it in messages.
-
-    `extra` (n, k) holds the further inputs that were asked for, if any were. The event's number gains `stride`
-    for each input that comes before its file.
-    """
+    """One event as measured: `hit_id` (n,), `xyz` (n, 3) in mm, and any `extra` (n, k) inputs that were asked for."""
 
     source: str
-    event_id: int | None
+    event_id: int
     hit_id: np.ndarray
     xyz: np.ndarray
     extra: np.ndarray | None = None
     stride: int = 0
+    numbered: bool = True
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,11 @@ class Truth:
     """Labels for some or all of an event's hits, each (n,). A `particle_id` of 0 or less is noise."""
 
     source: str
-    event_id: int | None
+    event_id: int
     hit_id: np.ndarray
     particle_id: np.ndarray
     weight: np.ndarray
+    numbered: bool = True
 
 
 @dataclass(frozen=True)
@@ -41,23 +44,25 @@ class Particles:
     """An event's true particles. `columns` has particle_id, vx, vy, vz in mm, px, py, pz in GeV, and q."""
 
     source: str
-    event_id: int | None
+    event_id: int
     columns: dict[str, np.ndarray]
+    numbered: bool = True
 
 
 def claim_event(sources: dict[int, str], event_id: int, source: str) -> None:
     """Note where an event came from. A second of the same number is refused, since a result would merge them."""
     if event_id in sources:
         raise GyrotrackError(
-            f"{source}: is event {event_id}, as is {sources[event_id]}; run them apart, or pass --number-by-file"
+            f"{source}: is event {event_id}, as is {sources[event_id]}; "
+            "run them apart, or number events by file (--number-by-file, or by_file=True in Names)"
         )
     sources[event_id] = source
 
 
 def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """The row of each of `wanted` in the distinct integers `ids`, or -1. No id passes through a float."""
+    """The row of each of `wanted` in the distinct integers `ids`, or `ABSENT`. No id passes through a float."""
     if not len(ids):
-        return np.full(len(wanted), -1)
+        return np.full(len(wanted), ABSENT)
     order = np.argsort(ids)
     rows = order[np.searchsorted(ids, wanted, sorter=order).clip(max=len(ids) - 1)]
-    return np.where(ids[rows] == wanted, rows, -1)
+    return np.where(ids[rows] == wanted, rows, ABSENT)

@@ -50,14 +50,21 @@ class Cloud(NamedTuple):
     values: np.ndarray
     label: np.ndarray | None
     weight: np.ndarray | None
-    stride: int = 0  # see `Event`
+    stride: int = 0
+    numbered: bool = True
 
 
 def read_clouds(
-    files: Iterable[File], columns: Sequence[str], layout: Layout, labelled: bool = False
+    files: Iterable[File],
+    columns: Sequence[str],
+    layout: Layout,
+    labelled: bool = False,
+    *,
+    coordinates: Sequence[str] | None = None,
+    first_position: int = 0,
 ) -> Iterator[Cloud]:
     """Each event of `files`. One with no id takes its file's place, and points with none count from 1."""
-    for position, file in enumerate(files):
+    for position, file in enumerate(files, first_position):
         yield from _clouds(file, position, columns, layout, labelled)
 
 
@@ -85,8 +92,9 @@ def _clouds(
         if labelled and label is None:
             label = np.where(rows["particle_id"] > 0, rows["particle_id"], NOISE)
         values = np.array([rows[name] for name in columns]).reshape(len(columns), len(point_id)).T
-        event_id = position if event.event_id is None else event.event_id
-        yield Cloud(event.source, event_id, point_id, values, label, weight, event.stride)
+        yield Cloud(
+            event.source, event.event_id, point_id, values, label, weight, event.stride, event.numbered
+        )
 
 
 def _labels(table: EventFile, layout: Layout) -> dict[str, Kind]:

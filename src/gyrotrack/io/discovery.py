@@ -1,5 +1,6 @@
 """Which files the user meant: files as given, the events inside folders and archives, and what lies beside them."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -24,7 +25,15 @@ _SIBLINGS = re.compile(r"(particles|calo_hits|tracks)[^/]*(/[^/]*)?\.parquet$")
 _HIDDEN = re.compile(r"\.(?!\.?$).*|__MACOSX|.*\.unfinished")
 
 
-def find_files(inputs: Iterable[Path], part: str, outputs: Sequence[Path] = ()) -> list[File]:
+Paths = str | os.PathLike | Iterable[str | os.PathLike]
+
+
+def as_paths(given: Paths) -> list[Path]:
+    """One path or several, as a list. A text is one path."""
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
+
+
+def find_files(inputs: Paths, part: str, outputs: Sequence[Path] = ()) -> list[File]:
     """The files of one `part` (hits, truth) of the events below each input, or its tables if it has no such events."""
     return files_below(
         inputs, lambda files: _events(files, part), f"event*-{part}.csv files or tables", outputs
@@ -32,7 +41,7 @@ def find_files(inputs: Iterable[Path], part: str, outputs: Sequence[Path] = ()) 
 
 
 def files_below(
-    inputs: Iterable[Path],
+    inputs: Paths,
     choose: Callable[[list[File]], Iterable[File]],
     what: str,
     outputs: Sequence[Path] = (),
@@ -44,7 +53,7 @@ def files_below(
     """
     found: list[File] = []
     ours = {(output.parent.resolve(), output.name) for output in outputs}
-    for path in inputs:
+    for path in as_paths(inputs):
         if not path.is_dir() and not (is_archive(path) and path.exists()):
             found += whole_or_shards(path)
             continue

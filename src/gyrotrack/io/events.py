@@ -11,6 +11,7 @@ from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.discovery import event_number
 from gyrotrack.io.formats import acts
 from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.numbering import number_event
 from gyrotrack.io.table.limits import MAX_HELD_ROWS, check_points
 from gyrotrack.io.table.reading import (
     DAMAGE,
@@ -26,18 +27,21 @@ from gyrotrack.io.table.reading import (
 from gyrotrack.io.table.source import in_our_units, named
 
 EVENT = "event_id"
-FILE_STRIDE = 10**9  # between the event numbers of successive files, where those are numbered by file
 
 _Found = tuple[int | None, Columns]
 
 
-class Event(NamedTuple):
+class EventRows(NamedTuple):
     """`source` names it in messages. Its id gains `stride` for each input that comes before its file."""
 
     source: str
-    event_id: int | None
+    event_id: int
     rows: Columns
     stride: int
+    numbered: bool
+
+
+Event = EventRows
 
 
 class EventFile:
@@ -61,14 +65,14 @@ class EventFile:
         optional: Collection[str] = (),
         position: int = 0,
         finite: bool = True,
-    ) -> Iterator[Event]:
+    ) -> Iterator[EventRows]:
         """`position` is the file's place among the inputs."""
         with error_context(self.file, *DAMAGE):
             types = present(self.table, {EVENT: int, **types}, {EVENT, *optional})
             batches = read_rows(self.table, types, finite)
             head = list(islice(batches, 1))
             by_row = bool(head) and head[0].sizes is not None and EVENT not in head[0].columns
-            stride = FILE_STRIDE if self.names.by_file or (by_row and EVENT not in types) else 0
+            by_file = self.names.by_file or (by_row and EVENT not in types)
             found: Iterable[_Found]
             if by_row:
                 found = _by_row(chain(head, batches))
@@ -80,12 +84,10 @@ class EventFile:
                 found = [(event_number(self.file), _whole(chain(head, batches), types))]
             for number, rows in found:
                 source = f"{self.file}, event {number}" if by_row or EVENT in types else str(self.file)
-                if number is None and not stride:
-                    yield Event(source, None, rows, 1)
-                else:
-                    yield Event(source, (number or 0) + position * stride, rows, stride)
+                event_id, stride, numbered = number_event(number, position, by_file)
+                yield EventRows(source, event_id, rows, stride, numbered)
 
-    def ids(self, event: Event, *columns: str) -> np.ndarray:
+    def ids(self, event: EventRows, *columns: str) -> np.ndarray:
         """The points' distinct ids: the first of `columns` that the event has, or else their places in it."""
         name = next((name for name in columns if name in event.rows), None)
         if name is None:

@@ -4,16 +4,18 @@
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import Hits, Particles, Truth, rows_of
+from gyrotrack.core.events import Hits, Particles, Truth, claim_event, rows_of
 from gyrotrack.io.discovery import beside, needed_beside, part_of, particles_beside
 from gyrotrack.io.events import Event, EventFile
 from gyrotrack.io.formats.trackml_cells import CELL_SHAPES, CELL_TYPES, cell_shapes
 from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.numbering import EventLookup, events_of
 from gyrotrack.io.table.reading import Columns, File, read_table
 
 SUBMISSION = pa.schema([("event_id", pa.int64()), ("hit_id", pa.int64()), ("track_id", pa.int64())])
@@ -61,6 +63,34 @@ def read_labelled(
         )
 
 
+def read_labelled_with_particles(
+    file: File, extra: Sequence[str] = (), names: Names = AS_GIVEN, position: int = 0
+) -> Iterator[tuple[Hits, Truth, Particles | None]]:
+    """As `read_labelled`, with each event's particles where the data describes them."""
+    particles = EventLookup(read_particles(file, names, position))
+    for hits, truth in read_labelled(file, extra, names, position):
+        yield hits, truth, particles.take(hits)
+
+
+def read_described(
+    files: Sequence[File], truth_files: Sequence[File] = (), names: Names = AS_GIVEN
+) -> Iterator[tuple[Hits, Truth | None, Particles | None]]:
+    """Each event of `files` with whatever is known of it. Its truth may cover only some hits, in any order."""
+    given = EventLookup(events_of(truth_files, partial(read_truth, names=names)))
+    sources: dict[int, str] = {}
+    for position, file in enumerate(files):
+        truths = given
+        if not truth_files:
+            other = beside(file, "truth")
+            labelled = other or EventFile(file, ["hit_id", "particle_id"], names).has("particle_id")
+            truths = EventLookup(read_truth(other or file, names, position) if labelled else ())
+        particles = EventLookup(read_particles(file, names, position))
+        for hits in read_hits(file, (), names, position):
+            claim_event(sources, hits.event_id, hits.source)
+            truth = truths.take(hits)
+            yield hits, truth, particles.take(hits) if truth else None
+
+
 def truth_beside(file: File, names: Names = AS_GIVEN) -> File | None:
     """The truth file of a TrackML hits file. Any other table holds its own labels."""
     if part_of(file) != "hits":
@@ -76,11 +106,13 @@ def read_particles(file: File, names: Names = AS_GIVEN, position: int = 0) -> It
     table = EventFile(particles_beside(file) or file, [*_PARTICLES, "q", "charge"], names)
     charge = "q" if table.has("q") else "charge"
     if table.has(*_PARTICLES, charge):
-        for source, event_id, rows, _ in table.events(_PARTICLES | {charge: float}, position=position):
+        for source, event_id, rows, _, numbered in table.events(
+            _PARTICLES | {charge: float}, position=position
+        ):
             ids, first = np.unique(rows["particle_id"], return_index=True)
             columns = {name: rows[name] for name in _PARTICLES} | {"q": rows[charge]}
             yield Particles(
-                source, event_id, {name: column[first[ids > 0]] for name, column in columns.items()}
+                source, event_id, {name: column[first[ids > 0]] for name, column in columns.items()}, numbered
             )
 
 
@@ -106,9 +138,9 @@ def _side_by_side(rows: Columns, columns: Sequence[str]) -> np.ndarray:
 
 
 def _hits(event: Event, extra: Sequence[str]) -> Hits:
-    source, event_id, rows, stride = event
+    source, event_id, rows, stride, numbered = event
     more = _side_by_side(rows, extra) if extra else None
-    return Hits(source, event_id, rows["hit_id"], _side_by_side(rows, XYZ), more, stride)
+    return Hits(source, event_id, rows["hit_id"], _side_by_side(rows, XYZ), more, stride, numbered)
 
 
 def _truth(event: Event) -> Truth:
@@ -118,4 +150,4 @@ def _truth(event: Event) -> Truth:
         weight = 1.0 * (particle_id > 0) * (size[particle] >= MIN_WEIGHTED_HITS)
     if np.any(weight < 0):
         raise GyrotrackError(f"{event.source}: has a negative weight")
-    return Truth(event.source, event.event_id, event.rows["hit_id"], particle_id, weight)
+    return Truth(event.source, event.event_id, event.rows["hit_id"], particle_id, weight, event.numbered)

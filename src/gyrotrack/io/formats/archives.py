@@ -64,12 +64,15 @@ def members(archive: File) -> list[Member]:
     return [Member(archive, at) for at in sorted(_contents(archive)[1], key=lambda at: at.split("/"))]
 
 
-def stamp(file: File) -> tuple[str | int, ...]:
+def fingerprint(file: File) -> tuple[str | int, ...]:
     """Changes whenever the file does. The time of the inode's last change is in it, since that cannot be set back."""
     if isinstance(file, Member):
-        return (*stamp(file.archive), file.at)
+        return (*fingerprint(file.archive), file.at)
     status = file.stat()
     return str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+stamp = fingerprint
 
 
 def packed_size(file: File) -> int:
@@ -123,7 +126,7 @@ def _unzip(file: Member) -> IO[bytes]:
 
 
 def _contents(archive: File) -> tuple[zipfile.ZipFile | None, dict]:
-    return _listing(archive, stamp(archive))
+    return _listing(archive, fingerprint(archive))
 
 
 @lru_cache(2 * MAX_DEPTH)
