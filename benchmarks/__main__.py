@@ -1,7 +1,9 @@
+"""`python -m benchmarks JOB` prints the tables of the docs. Each job is the module of that name."""
+
 import argparse
 from importlib import import_module
 
-JOBS = ["targets", "tracks", "adapt", "vertices", "commands", "clusters", "jets", "files"]
+JOBS = ["speed", "release", "tracks", "adapt", "vertices", "commands", "clusters", "jets", "files"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure the figures in the docs.")
 parser.add_argument("job", choices=JOBS)
