@@ -4,13 +4,31 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark docs
+# A process for each core, each with one thread. A file's tests stay together, since they share fixtures.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+# The kernels' own tests, and the shipped models' answers, which pass through every kernel.
+KERNEL_TESTS := tests/test_kernel_modes.py tests/kernels tests/nn tests/hypertrack tests/tracking/finding \
+	tests/release/test_answers.py
+
+.PHONY: demo test examples test-bounds test-8-lanes lint benchmark docs
 
 demo: $(VENV)/.base
 	$(BIN)/gyrotrack demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+examples: $(VENV)/.dev
+	$(PYTEST) --dist load -m examples tests/docs $(ARGS)
+
+# Each of these compiles other machine code, so each has a cache of its own.
+test-bounds: $(VENV)/.dev
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(VENV)/cache/bounds NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(KERNEL_TESTS)
+
+# For x86-64. Elsewhere 8 lanes are all there are, and `make test` covers them.
+test-8-lanes: $(VENV)/.dev
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(VENV)/cache/8-lanes NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma \
+		$(BIN)/pytest $(KERNEL_TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

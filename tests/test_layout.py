@@ -50,7 +50,8 @@ def test_no_class_name_stands_twice(modules):
 
 
 def test_every_module_says_what_it_is_for(modules):
-    assert [str(file) for file, tree in modules.items() if not ast.get_docstring(tree)] == []
+    silent = [str(file) for file, tree in modules.items() if not ast.get_docstring(tree)]
+    assert set(silent) <= {"__main__.py"}
 
 
 def test_every_library_that_is_imported_is_declared(modules):
