@@ -1,1 +1,1 @@
-"""The training loop, its checkpoints, and model folders."""
+"""The training loop, with its hooks and checkpoints, on one process or several."""

@@ -46,12 +46,13 @@ def average_gradients(parameters: Sequence[nn.Parameter], loss: Tensor | None, b
     so that the optimiser leaves it alone, as it does in one process.
     """
     copies = torch.tensor(0 if loss is None else loss.numel())
-    if busy_ranks < world_size():
+    if busy_ranks < world_size():  # an idle rank has to be told the loss's shape
         broadcast([copies])
     if loss is None:
         loss = parameters[0].new_zeros(int(copies))
     used = parameters[0].new_tensor([parameter.grad is not None for parameter in parameters])
     gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    # All goes in one message, since for networks this small the time is in the number of messages.
     pieces = [used, loss.to(used.dtype), *gradients]
     message = torch.cat([piece.flatten() for piece in pieces])
     dist.all_reduce(message)

@@ -1,7 +1,12 @@
-"""The one training loop."""
+"""The one training loop, which every network in the package learns through.
+
+A trainer supplies the model and a loss; the loop supplies the optimiser, the learning rate, checkpoints and the
+work of several processes. Each batch depends only on the seed and the step's number, never on what came before.
+That is why a resumed training ends where an unbroken one does, and why processes can share out the steps.
+"""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -106,38 +111,43 @@ def fit(
         group["lr"] = learning_rate
 
     def update(first_step: int) -> Tensor:
+        """One move of the weights, from a step of each rank. At the schedule's end, some ranks have none left."""
         optimizer.zero_grad()
         busy_ranks = min(world_size(), schedule.steps - first_step)
-        if rank() < busy_ranks:
+        is_busy = rank() < busy_ranks
+        if is_busy:
             value = loss(first_step + rank(), generator)
             value.sum().backward()
             value = value.detach()
         if world_size() > 1:
-            value = average_gradients(parameters, value if rank() < busy_ranks else None, busy_ranks)
+            value = average_gradients(parameters, value if is_busy else None, busy_ranks)
         if max_norm is not None:
             _clip_gradients(parameters, value.numel(), max_norm)
         optimizer.step()
         return value
 
     own_hooks = hooks if is_rank_zero() else ()
-    with torch.no_grad(), torch.cuda.device(device.index if device.type == "cuda" else -1):
+    with torch.no_grad(), torch.cuda.device(device if device.type == "cuda" else -1):
         for hook in own_hooks:
             hook.on_start(done)
         broadcast([*model.state_dict().values(), *state.values()])
+
         replayable = draw is not None and device.type == "cuda" and world_size() == 1
         advance = _GraphReplay(update) if replayable else update
-        first_steps = range(done, done if stop else schedule.steps, world_size())
+        first_steps: Iterable[int] = range(done, done if stop else schedule.steps, world_size())
+        if open_ended:
+            first_steps = (step for step in first_steps)  # a generator has no length for the bar to show
         saved_at = time.monotonic()
-        uncounted = (step for step in first_steps)  # a generator has no length
-        for first_step in progress.track(uncounted if open_ended else first_steps, label):
+        for first_step in progress.track(first_steps, label):
             step = first_step + rank()
-            generator.manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
+            generator.manual_seed(_batch_seed(seed, step))
             learning_rate.fill_(schedule.rate(first_step))
             if draw and step < schedule.steps:
                 draw(step, generator)
             with torch.enable_grad():
                 value = advance(first_step)
             done = min(first_step + world_size(), schedule.steps)
+
             for hook in own_hooks:
                 if hook.after_step(done, value):
                     stop.fill_(True)
@@ -152,10 +162,16 @@ def fit(
                 broadcast([stop, *model.buffers(), *shared])
             if stop:
                 break
+
         for hook in own_hooks:
             hook.on_end(done)
         broadcast([*model.state_dict().values(), *state.values()])
     return done
+
+
+def _batch_seed(seed: int, step: int) -> int:
+    """Mixed, so that seed 1 at step 0 has nothing in common with seed 0 at step 1."""
+    return int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
 
 
 def _hook_state(hooks: Sequence[Hook]) -> dict[str, Tensor]:
@@ -173,11 +189,12 @@ def _check_finite(loss: Tensor, label: str) -> None:
 
 
 def _clip_gradients(parameters: list[nn.Parameter], copies: int, max_norm: float) -> None:
+    """As torch's `clip_grad_norm_`, but for each copy on its own, so that a wild one cannot slow the others."""
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     norms = torch.cat([gradient.reshape(copies, -1) for gradient in gradients], 1).norm(dim=1)
     factors = (max_norm / norms).clamp(max=1)
     for gradient in gradients:
-        if copies == 1:
+        if copies == 1:  # its parameters have no first dimension of copies
             gradient.mul_(factors[0])
         else:
             gradient.mul_(factors.view(copies, *[1] * (gradient.dim() - 1)))
