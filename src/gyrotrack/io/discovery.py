@@ -138,8 +138,10 @@ def beside(file: File, part: str) -> File | None:
 
 
 def companions(file: File) -> list[File]:
-    """The other files that finding may read along with this one."""
-    return [cells] if (cells := beside(file, "cells")) else []
+    """The other files of the same events: truth, cells, particles and so on."""
+    parts = ("hits", "truth", "cells", "measurements", "spacepoint", "measurement-simhit-map")
+    found = [*(beside(file, part) for part in parts), particles_beside(file)]
+    return [other for other in found if other and other != file]
 
 
 def needed_beside(file: File, part: str) -> File:

@@ -11,6 +11,7 @@ from gyrotrack.io.formats.archives import DAMAGE, File, open_file
 
 SAMPLES = 16
 SAMPLE_BYTES = 1 << 16  # so a file of up to 1 MB counts whole, and one of 100 GB costs no more
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, as in Knuth's multiplicative hashing
 
 
 def content_id(file: File) -> str:
@@ -29,6 +30,18 @@ def content_id(file: File) -> str:
 
 
 def hits_id(hits: Hits) -> str:
-    """A digest of an event's hit ids and single-precision positions, the same for any format and order of rows."""
-    order = np.argsort(hits.hit_id, kind="stable")
-    return digest(hits.hit_id[order].astype(np.int64), hits.xyz[order].astype(np.float32))
+    """`points_id` of an event's hit ids and positions."""
+    return points_id(hits.hit_id, hits.xyz)
+
+
+def points_id(ids: np.ndarray, values: np.ndarray) -> str:
+    """16 hexadecimal digits for `ids` (n,) and single-precision `values` (n, k), whatever the order of rows.
+
+    Each row is hashed on its own and the hashes are added, so nothing needs sorting.
+    """
+    hashes = ids.astype(np.uint64) * _MIXER
+    for column in values.astype(np.float32).view(np.uint32).T:
+        hashes ^= column
+        hashes *= _MIXER
+        hashes ^= hashes >> np.uint64(32)
+    return f"{int(hashes.sum()):016x}"
