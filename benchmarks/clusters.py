@@ -14,12 +14,12 @@ from benchmarks.measure import print_table
 from gyrotrack import Clusterer
 from gyrotrack.applications.catalogue import APPLICATIONS, simulate_clouds, tune_baseline
 from gyrotrack.clustering.evaluation import thinned
-from gyrotrack.clustering.graph.inputs import Scaling, canonical_order
+from gyrotrack.clustering.graph.inputs import ColumnScaling, canonical_order
 from gyrotrack.clustering.jobs import read_examples
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import JOB, ClustererSettings
-from gyrotrack.clustering.training.batches import Split
-from gyrotrack.clustering.training.train import fit_graph, teach
+from gyrotrack.clustering.training.batches import CloudSplit
+from gyrotrack.clustering.training.train import CloudSplits, fit_graph, train_networks
 from gyrotrack.clustering.training.voxels import measure
 from gyrotrack.core.settings import load_preset
 from gyrotrack.io.clouds import Layout
@@ -77,13 +77,13 @@ class Bench:
     def edges(self) -> Rows:
         for beam in ("5.5", "55"):
             settings, events = preset("tracks"), self.hits(f"training-{beam}")
-            scaling = Scaling.learn(settings.inputs, events[0].values.astype(float))
+            scaling = ColumnScaling.learn(settings.inputs, events[0].values.astype(float))
             tests = [scaled(self.thinned(f"test-{beam}", pileup), scaling) for pileup in DRAWS]
             tests = [[c.take(canonical_order(settings.inputs, c.values)) for c in each] for each in tests]
             for name, changes in ESTIMATORS.items():
                 graph = replace(settings.graph, max_edges=100_000_000, **changes)
                 torch.manual_seed(0)
-                maker = fit_graph(Split(scaled(events, scaling), replace(settings, graph=graph)), 0)
+                maker = fit_graph(CloudSplit(scaled(events, scaling), replace(settings, graph=graph)), 0)
                 cells = "{efficiency:.3f}, {false_positive_rate:.4f}, {purity:.3f}".format_map
                 yield [f"{beam} mm", name, *(cells(measure(maker, clouds)) for clouds in tests)]
 
@@ -136,13 +136,13 @@ class Bench:
             tried = replace(settings, gnn=gnn, transformer=small.transformer, training=plan)
             for seed in range(GEOMETRY_SEEDS):
                 torch.manual_seed(seed)
-                splits = Split(events[1:], tried), Split(events[:1], tried)
-                model = Clusterer(teach(tracker.maker, *splits, scaling, seed, torch.device("cpu")))
+                splits = CloudSplits(*(CloudSplit(some, tried) for some in ([], events[1:], events[:1])))
+                model = Clusterer(train_networks(tracker.maker, splits, scaling, seed, torch.device("cpu")))
                 scores.append(np.mean([c.tally(model.find(c.values)).score for c in test]))
             yield [geometry or "Two-point MLP", ", ".join(f"{score:.3f}" for score in scores)]
 
 
-def scaled(clouds: list[LabelledCloud], scaling: Scaling) -> list[LabelledCloud]:
+def scaled(clouds: list[LabelledCloud], scaling: ColumnScaling) -> list[LabelledCloud]:
     return [cloud._replace(values=scaling.apply(cloud.values)) for cloud in clouds]
 
 

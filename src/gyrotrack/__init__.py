@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gyrotrack import geometry
     from gyrotrack.clustering.clusterer import Clusterer
+    from gyrotrack.clustering.train_files import train_clusterer
     from gyrotrack.core.errors import GyrotrackError
     from gyrotrack.jets.tagger import Tagger
     from gyrotrack.reports.tracks.report import report_tracks
@@ -26,6 +27,7 @@ _HOMES = {
     "Vertexer": "gyrotrack.tracking.vertices.vertexer",
     "adapt_tracker": "gyrotrack.tracking.adaptation.adapt",
     "report_tracks": "gyrotrack.reports.tracks.report",
+    "train_clusterer": "gyrotrack.clustering.train_files",
     "train_tracker": "gyrotrack.tracking.training.train",
     "train_vertexer": "gyrotrack.tracking.training.vertices",
 }
@@ -38,6 +40,7 @@ __all__ = [
     "adapt_tracker",
     "geometry",
     "report_tracks",
+    "train_clusterer",
     "train_tracker",
     "train_vertexer",
 ]

@@ -58,7 +58,6 @@ def test_clouds_with_nothing_to_join_are_noise(model):
     [
         (np.ones((4, 3)), r"\(4, 3\), not \(n, 2\); the model reads x, y"),
         ({"x": [1.0]}, "no column y"),
-        ({"y": [1.0], "x": [1.0]}, "has the columns y, x; the model reads x, y, in that order"),
         ([[1, 2], [3, np.nan]], "y is not finite at index 1"),
         ([["a", "b"]], "must be numbers"),
         (UNSEEN[0][0] * [100, 1], "x is far outside"),
@@ -94,20 +93,8 @@ def test_damaged_voxels_never_reach_the_compiled_search(model, tmp_path):
             Clusterer.load(tmp_path / "model")
 
 
-def test_a_folder_with_a_window_for_each_link_loads_alike(model, tmp_path):
-    model.save(tmp_path / "model")
-    tensors = safetensors.torch.load((file := tmp_path / "model/weights.safetensors").read_bytes())
-    del tensors["voxels.0.window"]
-    wide = {f"voxels.0.{name}": part for name, part in model.maker.levels[0][1]._asdict().items()}
-    file.write_bytes(safetensors.torch.save(tensors | wide))
-    points = UNSEEN[0][0]
-    assert torch.equal(
-        Clusterer.load(tmp_path / "model").graph(points)[0].edges, model.graph(points)[0].edges
-    )
-
-
 def test_bare_arrays_need_no_names_and_the_clock_can_end_training():
-    model = Clusterer.fit(CLOUDS[:4], LABELS[:4], minutes=1e-9, device="cpu")
+    model = Clusterer.fit(CLOUDS[:4], LABELS[:4], minutes=1e-9, force=True, device="cpu")
     assert (model.columns, model.card.settings.graph.estimator) == (("x0", "x1"), "full")
     assert model.card.history["step"] == [1]
 
@@ -122,7 +109,7 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, mix
                 yield item
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    settings = SETTINGS.adjusted(ROUND, steps=8)
+    settings = ClustererSettings.choose(SETTINGS, ROUND, steps=8)
     plan = replace(
         settings.training, reduction=Reduction(5, 2, 4, 0.5), tune_cuts=False, mixed_precision=mixed
     )
@@ -133,8 +120,8 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, mix
         torch.device("cpu"),
     )
     with pytest.raises(KeyboardInterrupt):
-        train(*job, tmp_path / "checkpoint", Killed())
-    resumed, unbroken = train(*job, tmp_path / "checkpoint"), train(*job)
+        train(*job, tmp_path / "checkpoint", progress=Killed())
+    resumed, unbroken = train(*job, tmp_path / "checkpoint", force=True), train(*job, force=True)
     torch.testing.assert_close(resumed.network.state_dict(), unbroken.network.state_dict(), atol=0, rtol=0)
     assert resumed.card.history["loss mask"] == unbroken.card.history["loss mask"]
 
@@ -146,7 +133,7 @@ def test_a_batch_with_no_edges_has_no_loss(model):
     )[0]
     losses.sum().backward()
     assert losses.tolist() == [0, 0]
-    assert evaluate(model, [lone]).tallies[0].score == 0
+    assert evaluate(model, [lone]).scores == [0]
 
 
 def test_the_rate_swings_between_its_bounds_and_ends_at_the_lower():
@@ -156,7 +143,7 @@ def test_the_rate_swings_between_its_bounds_and_ends_at_the_lower():
 
 def test_points_and_labels_may_be_any_kind_of_array_or_table(model):
     points, label = UNSEEN[0]
-    columns = dict(zip("xy", points.T, strict=True))
+    columns = {"note": points[:, 0] * 0, "y": points[:, 1], "x": points[:, 0]}
     for given in (torch.tensor(points, requires_grad=True), pa.table(columns), ak.Array(columns)):
         assert same_partition(model.find(given), model.find(points))
     for given in (torch.tensor(label), pa.chunked_array([label]), ak.Array(label)):

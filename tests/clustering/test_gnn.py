@@ -4,7 +4,7 @@ import torch
 
 from gyrotrack.clustering.graph.frames import mandelstam
 from gyrotrack.clustering.graph.graphs import GraphMaker, GraphSettings, join
-from gyrotrack.clustering.graph.inputs import Inputs
+from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.networks import edge_conv
 from gyrotrack.clustering.networks.edge_conv import SuperEdgeConv
 from gyrotrack.clustering.networks.gnn import EdgeGNN, EdgeGNNSettings
@@ -15,7 +15,7 @@ from gyrotrack.clustering.settings import JOB, ClustererSettings
 from gyrotrack.core.settings import load_preset
 from gyrotrack.kernels.segments import starts_of
 
-INPUTS = Inputs(("x", "y", "z"), ("charge",), rotation=("x", "y"))
+INPUTS = ColumnRoles(("x", "y", "z"), ("charge",), rotation=("x", "y"))
 
 
 @pytest.fixture(autouse=True)

@@ -11,16 +11,16 @@ from gyrotrack import GyrotrackError
 from gyrotrack.clustering.graph.cells import Cells, fold
 from gyrotrack.clustering.graph.connectivity import edge_table, mark_edges, true_pairs
 from gyrotrack.clustering.graph.graphs import GraphMaker, GraphSettings
-from gyrotrack.clustering.graph.inputs import Inputs
+from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
-from gyrotrack.clustering.training.batches import Split
+from gyrotrack.clustering.training.batches import CloudSplit
 from gyrotrack.clustering.training.train import fit_graph
 from gyrotrack.clustering.training.voxels import measure
 from gyrotrack.hypertrack.voxels import Links
 
-PLANE = Inputs(("x", "y"))
-ROUND = Inputs(("x", "y"), rotation=("x", "y"))
+PLANE = ColumnRoles(("x", "y"))
+ROUND = ColumnRoles(("x", "y"), rotation=("x", "y"))
 
 
 def pairs(array):
@@ -48,7 +48,7 @@ def test_eom_follows_a_chain_and_cricket_also_hops():
 def test_linked_pairs_are_those_of_an_exhaustive_search(seed, turns):
     rng, inputs = (
         np.random.default_rng(seed),
-        Inputs(("x", "y", "z"), rotation=("x", "y") * turns, mirrors=("z",)),
+        ColumnRoles(("x", "y", "z"), rotation=("x", "y") * turns, mirrors=("z",)),
     )
     points = rng.normal(size=(60, 3)).astype("f4")
     cells = Cells(inputs, fold(inputs, points)[0][:3])
@@ -67,13 +67,13 @@ def test_linked_pairs_are_those_of_an_exhaustive_search(seed, turns):
 def clouds(count, seed):
     rng = np.random.default_rng(seed)
     made = [LabelledCloud.of((x / 6).astype("f4"), label) for x, label in (rays(rng) for _ in range(count))]
-    return list(Split(made, ClustererSettings(PLANE)).sample())
+    return list(CloudSplit(made, ClustererSettings(PLANE)).sample())
 
 
 def fitted(inputs, count=150, **graph):
     settings = ClustererSettings(inputs, GraphSettings(**{"estimator": "voxels", "efficiency": 0.95} | graph))
     torch.manual_seed(0)
-    return fit_graph(Split(clouds(count, 0), settings), 0)
+    return fit_graph(CloudSplit(clouds(count, 0), settings), 0)
 
 
 @pytest.mark.parametrize(

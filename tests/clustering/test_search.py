@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from toy_clouds import same_partition
 
 from gyrotrack.clustering.roc import auc, logit_histograms, true_edges
+from gyrotrack.clustering.search.micrographs import micrographs
 from gyrotrack.clustering.search.thresholds import OTSU_RANGE, OTSU_STEPS, otsu_thresholds
 from gyrotrack.clustering.search.trials import SearchSettings, search
-from gyrotrack.clustering.search.walks import CutGraph, micrographs, walk
+from gyrotrack.clustering.search.walks import CutGraph, walk
 from gyrotrack.clustering.training.losses import contrastive, focal, majority
 from gyrotrack.kernels.segments import owners, starts_of
 
@@ -30,7 +31,7 @@ def test_a_greedy_walk_takes_the_likeliest_edges_and_its_micrograph_their_neighb
     sets = micrographs(STAR, walked(0), 5)
     assert sorted(sets.point.tolist()) == [0, 2, 3, 4, 5]
     assert sets.point[sets.pivots].tolist() == [[0, 2, 4]]
-    assert sets.chance[sets.point == 2][0].tolist() == pytest.approx([0.6, 1, 0.2])
+    assert sets.probability[sets.point == 2][0].tolist() == pytest.approx([0.6, 1, 0.2])
 
 
 def test_a_monte_carlo_step_goes_by_the_chances_and_the_best_of_many_is_kept():
@@ -40,11 +41,11 @@ def test_a_monte_carlo_step_goes_by_the_chances_and_the_best_of_many_is_kept():
 
 
 def oracle(label):
-    def judge(sets):
+    def scorer(sets):
         seed = label[sets.point[sets.pivots[:, 0]]]
         return 20.0 * (label[sets.point] == seed[owners(sets.starts)]) - 10, 20.0 * (seed >= 0) - 10
 
-    return judge
+    return scorer
 
 
 @given(

@@ -59,26 +59,35 @@ def train(
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
+    force: Annotated[bool, typer.Option("--force", help="Keep the model even if it is useless.")] = False,
 ) -> None:
     """Train on labelled clouds. After a kill, the same command carries on."""
-    from gyrotrack.clustering.settings import JOB, ClustererSettings
-    from gyrotrack.clustering.training.folders import train_folder
-    from gyrotrack.core.settings import load_preset
-    from gyrotrack.io.clouds import Layout
-    from gyrotrack.training.distributed import run_distributed
+    from gyrotrack.clustering.train_files import train_clusterer
 
-    roles = {
-        "coordinates": coordinates,
-        "features": features,
-        "momentum": momentum,
-        "rotation": rotation,
-        "mirrors": mirrors,
-    }
-    given = {role: text for role, text in roles.items() if text is not None}
-    settings = load_preset(JOB, preset, ClustererSettings).adjusted(given, steps, minutes)
-    layout = Layout(event, label, noise, weight, names)
-    trainer = partial(train_folder, data, output, settings, layout, seed=seed, overwrite=overwrite)
-    run_distributed(trainer, processes, device, threads, Bars())
+    train_clusterer(
+        data,
+        output,
+        preset,
+        coordinates=coordinates,
+        features=features,
+        momentum=momentum,
+        rotation=rotation,
+        mirrors=mirrors,
+        event=event,
+        label=label,
+        noise=noise,
+        weight=weight,
+        names=names,
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        processes=processes,
+        device=device,
+        threads=threads,
+        overwrite=overwrite,
+        force=force,
+        progress=Bars(),
+    )
     say(f"{output}: model written")
 
 

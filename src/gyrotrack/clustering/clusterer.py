@@ -10,36 +10,51 @@ import torch
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from gyrotrack.clustering.graph.graphs import Graph, GraphMaker, under
-from gyrotrack.clustering.graph.inputs import Inputs, canonical_order
+from gyrotrack.clustering.graph.graphs import CloudGraph, GraphMaker, under
+from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_points
 from gyrotrack.clustering.labelled import LabelledCloud
-from gyrotrack.clustering.model import Card, Model
+from gyrotrack.clustering.model import ClustererCard, ClustererParts
 from gyrotrack.clustering.networks.network import HyperTrack
-from gyrotrack.clustering.settings import JOB, ClustererSettings
+from gyrotrack.clustering.settings import JOB, ClustererSettings, ColumnList
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
-from gyrotrack.core.model_folders import load_model, save_model
+from gyrotrack.core.model_folders import load_model, model_origin, save_model
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.settings import load_preset
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.io.table.memory import as_array, column_names
 from gyrotrack.kernels.threads import use_threads
 
 
 class Clusterer:
-    """Learns from examples what belongs together.
+    """Learns from labelled examples which points of a cloud belong together.
 
-    >>> model = Clusterer.fit(clouds, labels)
-    >>> labels = model.find(points)
+    Get one from `Clusterer.fit`, `train_clusterer` or `Clusterer.load`.
+
+    Parameters
+    ----------
+    parts
+        What training made.
+    threads
+        For each call; by default, every core that this process may use.
+
+    Example
+    -------
+    >>> clusterer = Clusterer.load("calorimeter")
+    >>> clusterer.columns
+    ('x_cm', 'y_cm', 'depth_cm', 'energy_gev')
     """
 
-    def __init__(self, model: Model, threads: int | None = None) -> None:
-        (self.card, self.maker, self.network), self.threads = model, threads
+    def __init__(self, parts: ClustererParts, threads: int | None = None) -> None:
+        self.card = parts.card
+        self.maker = parts.maker
+        self.network = parts.network
+        self.threads = threads
+        self.origin: str | None = None  # where `load` found it, which results record
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """What `find` reads, in order."""
+        """What `find` reads, in the order that a bare array must have."""
         return self.card.settings.inputs.columns
 
     @classmethod
@@ -57,90 +72,198 @@ class Clusterer:
         seed: int = 0,
         device: str = "auto",
         threads: int | None = None,
+        force: bool = False,
         progress: Progress = SILENT,
-        **inputs: Sequence[str],
+        **roles: ColumnList,
     ) -> "Clusterer":
-        """Train on lists of (n, d) clouds and their (n,) labels: any integers or strings, `noise` for none.
+        """Train on clouds in memory. `train_clusterer` does the same from files.
 
-        `inputs` name the columns and symmetries: `coordinates`, `features`, `momentum`, `rotation`, `mirrors`.
-        Unless they or the preset do, all columns are coordinates, and a bare array's are x0, x1 and so on.
+        Parameters
+        ----------
+        clouds
+            Three or more, each an (n, d) array or a table.
+        labels
+            For each cloud, the (n,) true cluster of each point: any integers or strings.
+        weights
+            For each cloud, the (n,) weight of each point in the score and the losses. By default 1.
+        noise
+            The label of points that are in no cluster.
+        preset
+            The name of a shipped preset, or a TOML file.
+        steps, minutes
+            How long the networks train; by default, as the preset says.
+        seed
+            Decides the splits, the first weights and the batches.
+        device, threads
+            As for `load`.
+        force
+            Return the model even if validation shows it to be useless.
+        progress
+            Hears of each stage, and of each validation.
+        roles
+            The columns that are `coordinates`, `features` and `momentum`, and the symmetries `rotation` and
+            `mirrors`. Unless they or the preset name the coordinates, those are all the columns with no other
+            role, and a bare array's are called x0, x1 and so on.
+
+        Returns
+        -------
+        The clusterer, with the weights that did best in validation.
+
+        Example
+        -------
+        >>> clusterer = Clusterer.fit(clouds, labels, coordinates="x,y", rotation="x,y", minutes=1)
+        >>> found = clusterer.find(points)
         """
-        from gyrotrack.clustering.training.train import train
+        from gyrotrack.clustering.training.train import train  # here, so that inference loads no training
 
         counts = [len(given) for given in (clouds, labels, weights) if given is not None]
         if len(set(counts)) > 1 or not counts[0]:
             raise GyrotrackError(f"needs lists of clouds and labels of one length, not of {counts}")
-        settings = (
-            preset if isinstance(preset, ClustererSettings) else load_preset(JOB, preset, ClustererSettings)
-        )
-        settings = settings.adjusted(inputs, steps, minutes)
+        settings = ClustererSettings.choose(preset, roles, steps, minutes)
         if not settings.inputs.coordinates:
             settings = replace(settings, inputs=_with_coordinates(settings.inputs, clouds))
         settings.inputs.check()
+
         examples = []
-        for i, (cloud, label) in enumerate(zip(clouds, labels, strict=True)):
-            with error_context(f"cloud {i}"):
-                weight = None if weights is None else weights[i]
+        for number, (cloud, label) in enumerate(zip(clouds, labels, strict=True)):
+            with error_context(f"cloud {number}"):
+                weight = None if weights is None else weights[number]
                 examples.append(LabelledCloud.of(settings.inputs.table(cloud), label, weight, noise))
         with use_threads(threads):
-            return cls(train(examples, settings, seed, pick_device(device), progress=progress), threads)
+            parts = train(examples, settings, seed, pick_device(device), force=force, progress=progress)
+        return cls(parts, threads)
 
     @classmethod
     @plain_torch()
     def load(cls, model: str | Path, device: str = "auto", threads: int | None = None) -> "Clusterer":
-        """A model folder, or a shipped example: `tracks`, `calorimeter`, `vertices` or `decays`."""
-        (card, tensors), place = load_model(model, JOB, Card), pick_device(device)
+        """Read a trained model.
+
+        Parameters
+        ----------
+        model
+            A model folder, or a shipped example: `tracks`, `calorimeter`, `vertices` or `decays`.
+        device
+            `auto`, `cpu`, `cuda` or `cuda:N`.
+        threads
+            For each call; by default, every core that this process may use.
+
+        Returns
+        -------
+        The clusterer.
+
+        Example
+        -------
+        >>> clusterer = Clusterer.load("tracks", threads=1)
+        """
+        place = pick_device(device)
+        card, tensors = load_model(model, JOB, ClustererCard)
+        mismatch = f"{model}: its weights do not fit its settings"
         with (
-            error_context(
-                f"{model}: its weights do not fit its settings", TypeError, KeyError, RuntimeError, ValueError
-            ),
-            torch.random.fork_rng(devices=[]),
+            error_context(mismatch, TypeError, KeyError, RuntimeError, ValueError),
+            torch.random.fork_rng(devices=[]),  # making a network draws its first weights
         ):
             card.settings.inputs.check()
             maker = GraphMaker.restore(card.settings.inputs, card.settings.graph, tensors)
             network = HyperTrack(card.settings)
             network.load_state_dict(under("network.", tensors))
-        return cls(Model(card, maker, network.to(place)), threads)
+        clusterer = cls(ClustererParts(card, maker, network.to(place)), threads)
+        clusterer.origin = model_origin(model, JOB)
+        return clusterer
 
+    @plain_torch()
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
-        """Write the model as a folder that `load` reads."""
+        """Write the model as a folder that `load` reads.
+
+        Parameters
+        ----------
+        folder
+            It appears whole or not at all.
+        overwrite
+            Replace an earlier clusterer there. Other files in the folder stay.
+
+        Example
+        -------
+        >>> Clusterer.load("decays").save("copy-of-decays")
+        """
         tensors = self.maker.tensors() | self.network.state_dict(prefix="network.")
         save_model(Path(folder), JOB, self.card, tensors, overwrite)
 
-    def graph(self, points: Any, *, force: bool = False) -> tuple[Graph, np.ndarray]:
-        """The starting graph of the distinct points, and the (n,) node of each row."""
-        inputs, scaling = self.card.settings.inputs, self.card.scaling
-        values = inputs.table(points)
-        if not force:
-            scaling.refuse_foreign(inputs, values)
-        scaled = scaling.apply(values)
-        order = canonical_order(inputs, scaled)
-        new = np.diff(scaled[order], axis=0, prepend=np.nan).any(1)
-        node = np.empty_like(order)
-        node[order] = new.cumsum() - 1
-        return self.maker(scaled[order[new]]), node
-
     def find(self, points: Any, *, force: bool = False) -> np.ndarray:
-        """(n,) labels from 0, with -1 for noise, for an (n, d) array or a table of `columns`."""
+        """Cluster one cloud. The order of its rows has no effect, and identical rows get the same label.
+
+        Parameters
+        ----------
+        points
+            A table that has the model's `columns`, or an (n, d) array of them in order.
+        force
+            Answer even for a cloud that is unlike those of training, which is otherwise refused.
+
+        Returns
+        -------
+        (n,) labels from 0, with -1 for noise.
+
+        Example
+        -------
+        >>> labels = Clusterer.load("tracks").find(xyz)
+        """
         return self.find_with_probability(points, force=force)[0]
 
     @plain_torch()
     def find_with_probability(self, points: Any, *, force: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """`find`'s labels, and the chance that each point's cluster is real and the point is its own."""
-        with use_threads(self.threads, torch_count=1):  # its idle threads would spin on the cores
+        """`find`, with the model's confidence in each label.
+
+        Parameters
+        ----------
+        points, force
+            As for `find`.
+
+        Returns
+        -------
+        The (n,) labels, and the (n,) probability that each point's cluster is real and the point is its own.
+
+        Example
+        -------
+        >>> labels, probability = Clusterer.load("tracks").find_with_probability(xyz)
+        """
+        with use_threads(self.threads, torch_count=1):  # torch's idle threads would spin on the cores
             graph, node = self.graph(points, force=force)
             if not graph.edges.numel():
                 return np.full(len(node), NOISE), np.zeros(len(node), np.float32)
-            labels, chances = self.network.cluster(
-                graph, self.network.encode(graph), self.card.settings.search
-            )
-        return labels.numpy()[node], chances.numpy()[node]
+            encoded = self.network.encode(graph)
+            labels, probability = self.network.cluster(graph, encoded, self.card.settings.search)
+        return labels.numpy()[node], probability.numpy()[node]
+
+    @plain_torch()
+    def graph(self, points: Any, *, force: bool = False) -> tuple[CloudGraph, np.ndarray]:
+        """The starting graph: the pairs of one cloud's points that the networks are asked about.
+
+        Parameters
+        ----------
+        points, force
+            As for `find`.
+
+        Returns
+        -------
+        The graph of the distinct points, whose `edges` are (2, m) nodes, and the (n,) node of each row.
+
+        Example
+        -------
+        >>> graph, node = Clusterer.load("tracks").graph(xyz)
+        """
+        roles = self.card.settings.inputs
+        values = roles.table(points)
+        if not force:
+            self.card.scaling.refuse_far_outside(roles, values)
+        scaled, node = distinct_points(roles, self.card.scaling.apply(values))
+        return self.maker(scaled), node
 
 
-def _with_coordinates(inputs: Inputs, clouds: Sequence[Any]) -> Inputs:
+def _with_coordinates(roles: ColumnRoles, clouds: Sequence[Any]) -> ColumnRoles:
     """Every column that has no other role is a coordinate."""
-    if (names := column_names(clouds[0])) is not None:
-        return replace(inputs, coordinates=tuple(name for name in names if name not in inputs.columns))
+    names = column_names(clouds[0])
+    if names is not None:
+        return replace(roles, coordinates=tuple(name for name in names if name not in roles.columns))
     with error_context("each cloud must be an (n, d) array", ValueError):
-        width = max(array.shape[1] if array.ndim == 2 else 1 for array in map(as_array, islice(clouds, 10)))
-    return replace(inputs, coordinates=tuple(f"x{i}" for i in range(width - len(inputs.columns))))
+        arrays = map(as_array, islice(clouds, 10))  # several, because an empty list has no width
+        width = max(array.shape[1] if array.ndim == 2 else 1 for array in arrays)
+    return replace(roles, coordinates=tuple(f"x{axis}" for axis in range(width - len(roles.columns))))

@@ -1,4 +1,4 @@
-"""A cloud with its truth, and pile-up reduction."""
+"""A cloud with its truth, and smaller clouds made from its whole clusters."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from gyrotrack.clustering.graph.cells import centroids
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
 from gyrotrack.hypertrack.score import Tally, tally
@@ -25,14 +26,14 @@ class LabelledCloud(NamedTuple):
     ) -> "LabelledCloud":
         """From any integers or strings. Noise has no weight, and other points 1 unless `weights` are given."""
         with error_context("labels must be integers or strings, and weights numbers", TypeError, ValueError):
-            labels = as_array(labels)
-            names, which = np.unique(
-                labels.astype(str) if labels.dtype == object else labels, return_inverse=True
-            )
-            weight = np.ones(labels.shape) if weights is None else as_array(weights).astype(np.float64)
-        if not labels.shape == weight.shape == (len(values),):
+            given = as_array(labels)
+            if given.dtype == object:
+                given = given.astype(str)
+            names, name_of_point = np.unique(given, return_inverse=True)
+            weight = np.ones(given.shape) if weights is None else as_array(weights).astype(np.float64)
+        if not given.shape == weight.shape == (len(values),):
             raise GyrotrackError(
-                f"has {len(values)} points, but labels of shape {labels.shape} and weights of shape {weight.shape}"
+                f"has {len(values)} points, but labels of shape {given.shape} and weights of shape {weight.shape}"
             )
         if names.dtype.kind == "f":
             if not (np.all(names == names.round()) and np.all(np.spacing(np.abs(names)) <= 1)):
@@ -40,51 +41,66 @@ class LabelledCloud(NamedTuple):
             names = names.astype(np.int64)
         if not np.all(np.isfinite(weight) & (weight >= 0)):
             raise GyrotrackError("has a weight that is negative or not finite")
-        real = names.astype(str) != str(noise)
-        label = np.where(real, real.cumsum() - 1, NOISE).astype(np.int32)[which]
-        return cls(values, label, (weight * (label != NOISE)).astype(np.float32))
+
+        is_cluster = names.astype(str) != str(noise)
+        label = np.where(is_cluster, is_cluster.cumsum() - 1, NOISE).astype(np.int32)[name_of_point]
+        return cls(values, label, np.where(label == NOISE, 0, weight).astype(np.float32))
 
     @property
     def clusters(self) -> int:
         return int(self.label.max(initial=NOISE)) + 1
+
+    @property
+    def noise_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.label == NOISE)
 
     def take(self, rows: np.ndarray) -> "LabelledCloud":
         return LabelledCloud(*(field[rows] for field in self))
 
     def tally(self, found: np.ndarray) -> Tally:
         """The double majority score of `found` (n,). Points left as noise earn nothing."""
-        return tally(self.label - NOISE, self.weight.astype(np.float64), found, strict=True)
+        particle_id = self.label - NOISE  # the score counts particles from 1, and noise as 0
+        return tally(particle_id, self.weight.astype(np.float64), found, strict=True)
+
+    def subset(self, clusters: np.ndarray, noise_rows: np.ndarray) -> "LabelledCloud":
+        """These `clusters`, numbered afresh, and these rows of noise."""
+        new_number = np.full(self.clusters + 1, NOISE, np.int32)  # noise, as -1, reads the last
+        new_number[clusters] = np.arange(len(clusters))
+        label = new_number[self.label]
+        rows = np.sort(np.r_[np.flatnonzero(label != NOISE), noise_rows])
+        return self._replace(label=label).take(rows)
 
     def reduced(self, share: float, noise_share: float, rng: np.random.Generator) -> "LabelledCloud":
-        """A Poisson-sized random `share` of the clusters, with noise that makes up `noise_share` of the result."""
-        count = self.clusters
-        chosen = rng.choice(count, min(max(rng.poisson(share * count), 1), count), replace=False)
-        noise = np.flatnonzero(self.label == NOISE)
+        """The slides' pile-up reduction: a Poisson-sized random `share` of the clusters, with some of the noise.
+
+        Noise makes up `noise_share` of the result, if there is enough.
+        """
+        count = min(max(rng.poisson(share * self.clusters), 1), self.clusters)
+        chosen = rng.choice(self.clusters, count, replace=False)
+        noise = self.noise_rows
         wanted = rng.poisson(np.isin(self.label, chosen).sum() * noise_share / (1 - noise_share))
-        return self._only(chosen, rng.choice(noise, min(wanted, len(noise)), replace=False))
+        return self.subset(chosen, rng.choice(noise, min(wanted, len(noise)), replace=False))
 
     def patch(self, clusters: int, dimensions: int, rng: np.random.Generator) -> "LabelledCloud":
         """That many whole `clusters` around a random one, with their share of the noise: as dense, but smaller.
 
-        Nearness is judged in the first `dimensions` columns.
+        Distances are taken in the first `dimensions` columns.
         """
         if self.clusters <= clusters:
             return self
-        place, own, noise = (
-            self.values[:, :dimensions],
-            self.label - NOISE,
-            np.flatnonzero(self.label == NOISE),
-        )
-        centres = np.stack([np.bincount(own, axis)[1:] for axis in place.T], 1) / np.bincount(own)[1:, None]
+        position = self.values[:, :dimensions]
+        clustered = self.label != NOISE
+        centres = centroids(position[clustered], self.label[clustered])
         chosen = np.linalg.norm(centres - rng.choice(centres), axis=1).argsort()[:clusters]
-        gap = KDTree(place[np.isin(self.label, chosen)]).query(place[noise])[0]
-        return self._only(chosen, noise[gap.argsort()[: len(noise) * clusters // self.clusters]])
+        noise = self.noise_rows
+        distance_to_patch = KDTree(position[np.isin(self.label, chosen)]).query(position[noise])[0]
+        nearest = distance_to_patch.argsort()[: len(noise) * clusters // self.clusters]
+        return self.subset(chosen, noise[nearest])
 
-    def _only(self, clusters: np.ndarray, noise_rows: np.ndarray) -> "LabelledCloud":
-        renamed = np.full(self.clusters + 1, NOISE, np.int32)  # noise reads the last
-        renamed[clusters] = np.arange(len(clusters))
-        label = renamed[self.label]
-        return self._replace(label=label).take(np.sort(np.r_[np.flatnonzero(label != NOISE), noise_rows]))
+
+def cluster_sizes(label: np.ndarray) -> np.ndarray:
+    """(clusters,) how many points have each label from 0."""
+    return np.bincount(label[label != NOISE])
 
 
 Labelled = LabelledCloud

@@ -1,25 +1,30 @@
-"""A trained model's parts, and its `model.json`."""
+"""A trained clusterer's parts, and its `model.json`."""
 
 from typing import Any, NamedTuple
 
 import msgspec
 
 from gyrotrack.clustering.graph.graphs import GraphMaker
-from gyrotrack.clustering.graph.inputs import Scaling
+from gyrotrack.clustering.graph.inputs import ColumnScaling
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
 
 
-class Card(msgspec.Struct, frozen=True):
-    """`settings` name the input columns, and hold what training chose. `history` is its learning curve."""
+class ClustererCard(msgspec.Struct, frozen=True):
+    """`settings` name the input columns, and hold what training chose.
+
+    `training` has the sizes of the splits and the validation figures, and `history` the learning curve.
+    """
 
     settings: ClustererSettings
-    scaling: Scaling
+    scaling: ColumnScaling
     training: dict[str, Any]
     history: dict[str, list[float]]
 
 
-class Model(NamedTuple):
-    card: Card
+class ClustererParts(NamedTuple):
+    """What training makes, and a `Clusterer` applies."""
+
+    card: ClustererCard
     maker: GraphMaker
     network: HyperTrack

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from gyrotrack.core.events import NOISE
 
-BINS, WIDEST_LOGIT = 2000, 20.0
+BINS = 2000  # 0.02 wide, which gives the AUC to four digits
+WIDEST_LOGIT = 20.0  # float32 probabilities have saturated by here
 
 
 def true_edges(edges: Tensor, label: Tensor) -> Tensor:
@@ -15,10 +16,12 @@ def true_edges(edges: Tensor, label: Tensor) -> Tensor:
     return (first == second) & (first != NOISE)
 
 
-def logit_histograms(logits: Tensor, true: Tensor) -> np.ndarray:
+def logit_histograms(logits: Tensor, is_true: Tensor) -> np.ndarray:
     """(2, bins): the counts of false and of true edges, from high logits to low."""
-    place = (0.5 - logits.detach().nan_to_num() / (2 * WIDEST_LOGIT)).mul(BINS).clamp(0, BINS - 1).long()
-    return torch.bincount(place + BINS * true, minlength=2 * BINS).view(2, BINS).cpu().numpy()
+    from_top = 0.5 - logits.detach().nan_to_num() / (2 * WIDEST_LOGIT)
+    bins = from_top.mul(BINS).clamp(0, BINS - 1).long()
+    counts = torch.bincount(torch.where(is_true, bins + BINS, bins), minlength=2 * BINS)
+    return counts.view(2, BINS).cpu().numpy()
 
 
 def roc(histograms: np.ndarray) -> np.ndarray:
@@ -28,5 +31,6 @@ def roc(histograms: np.ndarray) -> np.ndarray:
 
 
 def auc(histograms: np.ndarray) -> float:
-    false, true = roc(histograms)
-    return float(np.trapezoid(true, false))
+    """The area under the ROC curve."""
+    false_positive_rate, true_positive_rate = roc(histograms)
+    return float(np.trapezoid(true_positive_rate, false_positive_rate))

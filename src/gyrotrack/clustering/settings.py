@@ -2,33 +2,35 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
-from gyrotrack.clustering.graph.graphs import Count, GraphSettings, Share
-from gyrotrack.clustering.graph.inputs import Inputs
+from gyrotrack.clustering.graph.graphs import GraphSettings
+from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.networks.gnn import EdgeGNNSettings
 from gyrotrack.clustering.networks.pivoted import PivotedSettings
 from gyrotrack.clustering.search.trials import SearchSettings
 from gyrotrack.core.errors import error_context
 from gyrotrack.core.schedule import WARM_UP
-from gyrotrack.core.settings import Settings
+from gyrotrack.core.settings import Count, NotNegative, Positive, Settings, Share, load_preset
 
 JOB = "clusters"
 ENDLESS = 1_000_000_000  # steps, where the clock ends training
-Positive = Annotated[float, msgspec.Meta(gt=0)]
-Amount = Annotated[float, msgspec.Meta(ge=0)]
+
+# Columns' names, as a sequence or with commas between them.
+ColumnList = Sequence[str] | str
 
 
 class LossSettings(Settings, frozen=True):
     """The weights of the four losses, the focal exponent, and the contrastive loss's temperature."""
 
-    edge: Amount = 1.0
-    contrastive: Amount = 0.02
-    mask: Amount = 0.3
-    set_score: Amount = 0.1
-    gamma: Amount = 0.0
+    edge: NotNegative = 1.0
+    contrastive: NotNegative = 0.02
+    mask: NotNegative = 0.3
+    set_score: NotNegative = 0.1
+    gamma: NotNegative = 0.0
     temperature: Annotated[float, msgspec.Meta(ge=0.02)] = 0.3
 
 
@@ -48,6 +50,11 @@ class Reduction(Settings, frozen=True):
         if not self.low <= self.high <= self.source:
             raise ValueError("pile-ups must be in the order low, high, source")
 
+    def draw_pileup(self, done: float, uniform: float) -> float:
+        """A μ for when the share `done` of training is over, from a `uniform` random number between 0 and 1."""
+        reached = min(done / self.slide, 1) if self.slide else 1
+        return self.low + (self.high - self.low) * reached * uniform
+
 
 class TrainingSettings(Settings, frozen=True):
     """Training ends after `steps` or, if set, `minutes`. A step takes events until it has `batch_edges`.
@@ -61,9 +68,9 @@ class TrainingSettings(Settings, frozen=True):
     batch_edges: Count = 20_000
     patch_clusters: Count | None = None
     learning_rate: Positive = 3e-3
-    final_learning_rate: Amount = 0.0
+    final_learning_rate: NotNegative = 0.0
     cycles: Count = 1
-    weight_decay: Amount = 1e-2
+    weight_decay: NotNegative = 1e-2
     mixed_precision: bool = False
     auc_gate: Share = 0.95
     gate_latest: Annotated[float, msgspec.Meta(ge=0, le=0.9)] = 0.2
@@ -75,14 +82,19 @@ class TrainingSettings(Settings, frozen=True):
     reduction: Reduction | None = None
 
     def rate(self, done: float) -> float:
-        """A warm-up, under a cosine that falls to the final rate `cycles` times and rises again in between."""
+        """The learning rate once the share `done` of training is over.
+
+        It warms up under a cosine, which falls to the final rate `cycles` times and rises again in between.
+        """
         wave = 0.5 + 0.5 * math.cos(math.pi * done * (2 * self.cycles - 1))
         rate = self.final_learning_rate + (self.learning_rate - self.final_learning_rate) * wave
         return rate * min(done * self.cycles / WARM_UP, 1)
 
 
 class ClustererSettings(Settings, frozen=True):
-    inputs: Inputs = Inputs()
+    """Each field is one table of a preset."""
+
+    inputs: ColumnRoles = ColumnRoles()
     graph: GraphSettings = GraphSettings()
     gnn: EdgeGNNSettings = EdgeGNNSettings()
     transformer: PivotedSettings = PivotedSettings()
@@ -90,18 +102,24 @@ class ClustererSettings(Settings, frozen=True):
     loss: LossSettings = LossSettings()
     training: TrainingSettings = TrainingSettings()
 
-    def adjusted(
-        self, inputs: Mapping[str, Sequence[str]], steps: int | None = None, minutes: float | None = None
+    @classmethod
+    def choose(
+        cls,
+        preset: "str | Path | ClustererSettings" = "default",
+        roles: Mapping[str, ColumnList | None] | None = None,
+        steps: int | None = None,
+        minutes: float | None = None,
     ) -> "ClustererSettings":
-        """With a caller's `inputs` over the preset's. Training for some `minutes` alone uses all of them."""
-        plain = msgspec.to_builtins(self)
-        plain["inputs"] |= {
-            role: [name.strip() for name in names.split(",") if name]
-            if isinstance(names, str)
-            else list(names)
-            for role, names in inputs.items()
-        }
+        """A preset with a caller's choices over its own. Training for some `minutes` alone uses all of them."""
+        if not isinstance(preset, ClustererSettings):
+            preset = load_preset(JOB, preset, cls)
+        tables = msgspec.to_builtins(preset)
+        for role, names in (roles or {}).items():
+            if isinstance(names, str):
+                tables["inputs"][role] = [name.strip() for name in names.split(",") if name.strip()]
+            elif names is not None:
+                tables["inputs"][role] = list(names)
         if steps is not None or minutes is not None:
-            plain["training"] |= {"steps": ENDLESS if steps is None else steps, "minutes": minutes}
+            tables["training"] |= {"steps": ENDLESS if steps is None else steps, "minutes": minutes}
         with error_context("settings", msgspec.ValidationError):
-            return msgspec.convert(plain, ClustererSettings)
+            return msgspec.convert(tables, cls)

@@ -1,5 +1,10 @@
-"""The starting graph: voxels, a pyramid of them or every pair, then optionally a neural two-point estimator."""
+"""The starting graph: the pairs of points that the GNN is asked about.
 
+Its candidates are every pair, or those that voxels link, or those that enough levels of a pyramid of voxels
+link. A small two-point network, which sees one pair at a time, may then thin them.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
@@ -12,16 +17,17 @@ from torch import Tensor
 from gyrotrack.clustering.graph.cells import Cells
 from gyrotrack.clustering.graph.connectivity import Connectivity
 from gyrotrack.clustering.graph.frames import Frames, feature_counts
-from gyrotrack.clustering.graph.inputs import Inputs
+from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.settings import Settings
+from gyrotrack.core.settings import Count, Settings, Share
 from gyrotrack.hypertrack.voxels import Links
 from gyrotrack.nn.mlp import MLP
 
 MAX_CELLS = 131_072  # the slides' largest
-PAIR_BLOCK = 16_384
-Count = Annotated[int, msgspec.Meta(ge=1)]
-Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+MAX_EDGES = 500_000_000  # an edge's two ends are indexed in 32 bits
+PAIR_BLOCK = 16_384  # pairs whose features are in memory at once
+
+CellCount = Annotated[int, msgspec.Meta(ge=1, le=MAX_CELLS)]
 
 
 class GraphSettings(Settings, frozen=True):
@@ -33,23 +39,21 @@ class GraphSettings(Settings, frozen=True):
 
     estimator: Literal["auto", "voxels", "full"] = "auto"
     connectivity: Connectivity = "hyper"
-    cells: Annotated[
-        tuple[Annotated[int, msgspec.Meta(ge=1, le=MAX_CELLS)], ...], msgspec.Meta(min_length=1)
-    ] = (512,)
+    cells: Annotated[tuple[CellCount, ...], msgspec.Meta(min_length=1)] = (512,)
     votes: Count = 1
     efficiency: Share = 0.96
     false_positive_rate: Share = 1.0
     neural: bool = False
     neural_width: Count = 64
     neural_steps: Count = 2000
-    max_edges: Annotated[int, msgspec.Meta(ge=1, le=500_000_000)] = 20_000_000
+    max_edges: Annotated[int, msgspec.Meta(ge=1, le=MAX_EDGES)] = 20_000_000
 
     def __post_init__(self) -> None:
         if self.votes > len(self.cells):
             raise ValueError(f"{self.votes} votes need as many levels of cells")
 
 
-class Graph(NamedTuple):
+class CloudGraph(NamedTuple):
     """One or more clouds: `scaled` (n, columns), `edges` (2, m) and each point's `degree` over its cloud's mean.
 
     Points are in canonical order, and an edge stands once, with its lower point first.
@@ -59,82 +63,101 @@ class Graph(NamedTuple):
     edges: Tensor
     degree: Tensor
 
-    def to(self, device: torch.device) -> "Graph":
-        return Graph(*(part.to(device) for part in self))
+    def to(self, device: torch.device) -> "CloudGraph":
+        return CloudGraph(*(part.to(device) for part in self))
 
 
-def join(graphs: Sequence[Graph]) -> Graph:
+def join(graphs: Sequence[CloudGraph]) -> CloudGraph:
     """Several graphs as one, with no edge between them."""
-    first = np.cumsum([0, *(len(graph.scaled) for graph in graphs)]).tolist()
-    edges = torch.cat([graph.edges + shift for graph, shift in zip(graphs, first, strict=False)], 1)
-    return Graph(torch.cat([g.scaled for g in graphs]), edges, torch.cat([g.degree for g in graphs]))
+    first_points = np.cumsum([0, *(len(graph.scaled) for graph in graphs[:-1])]).tolist()
+    return CloudGraph(
+        scaled=torch.cat([graph.scaled for graph in graphs]),
+        edges=torch.cat([graph.edges + first for graph, first in zip(graphs, first_points, strict=True)], 1),
+        degree=torch.cat([graph.degree for graph in graphs]),
+    )
 
 
-def two_point_network(inputs: Inputs, settings: GraphSettings) -> MLP:
-    return MLP(feature_counts(inputs)[1], settings.neural_width, settings.neural_width, 1)
+class VoxelLevel(NamedTuple):
+    """One level of the pyramid: its cells, and the C-matrix over them."""
+
+    cells: Cells
+    links: Links
+
+
+def two_point_network(roles: ColumnRoles, settings: GraphSettings) -> MLP:
+    """Untrained. From a pair's features to the logit that it is a true edge."""
+    return MLP(feature_counts(roles).pair, settings.neural_width, settings.neural_width, 1)
 
 
 @dataclass(frozen=True)
 class GraphMaker:
     """With no `levels`, every pair is a candidate. `two_point` keeps those whose logit is above its `cut`."""
 
-    inputs: Inputs
+    roles: ColumnRoles
     settings: GraphSettings
-    levels: list[tuple[Cells, Links]] = field(default_factory=list)
+    levels: list[VoxelLevel] = field(default_factory=list)
     two_point: MLP | None = None
     cut: float = 0.0
 
-    def __call__(self, scaled: np.ndarray) -> Graph:
-        """The graph of one cloud, on the CPU."""
+    def __call__(self, scaled: np.ndarray) -> CloudGraph:
+        """The graph of one cloud (n, columns) in canonical order, on the CPU."""
         edges = self.candidates(scaled)
         if self.two_point is not None:
-            edges = edges[:, self.logits(scaled, edges) > self.cut]
+            edges = edges[:, self.two_point_logits(scaled, edges) > self.cut]
         degree = torch.bincount(edges.flatten(), minlength=len(scaled)).float()
-        return Graph(torch.from_numpy(scaled), edges, degree / degree.mean().clamp(min=1e-9))
+        return CloudGraph(torch.from_numpy(scaled), edges, degree / degree.mean().clamp(min=1e-9))
 
     def candidates(self, scaled: np.ndarray) -> Tensor:
-        n, limit = len(scaled), self.settings.max_edges
+        """The (2, m) pairs before the two-point network. Too many are refused before they are allocated."""
+        points = len(scaled)
+        limit = self.settings.max_edges
         if not self.levels:
-            if (total := n * (n - 1) // 2) > limit:
-                raise GyrotrackError(f"is too dense: it makes {total:,} edges, and the limit is {limit:,}")
-            return torch.triu_indices(n, n, 1)
+            pairs = points * (points - 1) // 2
+            if pairs > limit:
+                raise GyrotrackError(f"is too dense: it makes {pairs:,} edges, and the limit is {limit:,}")
+            return torch.triu_indices(points, points, 1)
+
+        linked = (
+            cells.linked_pairs(links, scaled, limit // len(self.levels)) for cells, links in self.levels
+        )
         if len(self.levels) == 1:
-            return self.levels[0][0].linked_pairs(self.levels[0][1], scaled, limit)
-        found = (cells.linked_pairs(links, scaled, limit // len(self.levels)) for cells, links in self.levels)
-        keys, votes = np.unique(torch.cat([a * n + b for a, b in found]).numpy(), return_counts=True)
-        return torch.from_numpy(np.stack(np.divmod(keys[votes >= self.settings.votes], n)))
+            return next(linked)
+        keys = torch.cat([lower * points + higher for lower, higher in linked])
+        distinct, votes = np.unique(keys.numpy(), return_counts=True)
+        return torch.from_numpy(np.stack(np.divmod(distinct[votes >= self.settings.votes], points)))
 
     @torch.no_grad()
-    def logits(self, scaled: np.ndarray, edges: Tensor) -> Tensor:
-        """(m,) from the two-point estimator."""
+    def two_point_logits(self, scaled: np.ndarray, edges: Tensor) -> Tensor:
+        """(m,) for the (2, m) `edges`."""
         assert self.two_point is not None
-        frames = Frames(self.inputs, torch.from_numpy(scaled))
+        frames = Frames(self.roles, torch.from_numpy(scaled))
         return torch.cat([self.two_point(frames.pairs(*block))[:, 0] for block in edges.split(PAIR_BLOCK, 1)])
 
     def tensors(self) -> dict[str, Tensor]:
         """All that `restore` needs."""
-        found: dict[str, Tensor] = {}
-        for level, (cells, links) in enumerate(self.levels):
+        stored: dict[str, Tensor] = {}
+        for number, (cells, links) in enumerate(self.levels):
             parts = {"centres": torch.from_numpy(cells.centres), **_packed(links)}
-            found |= {f"voxels.{level}.{name}": tensor for name, tensor in parts.items()}
+            stored |= {f"voxels.{number}.{name}": tensor for name, tensor in parts.items()}
         if self.two_point is not None:
-            found |= self.two_point.state_dict(prefix="two_point.") | {
-                "two_point_cut": torch.tensor(self.cut)
-            }
-        return found
+            stored |= self.two_point.state_dict(prefix="two_point.")
+            stored["two_point_cut"] = torch.tensor(self.cut)
+        return stored
 
     @classmethod
-    def restore(cls, inputs: Inputs, settings: GraphSettings, tensors: dict[str, Tensor]) -> "GraphMaker":
+    def restore(cls, roles: ColumnRoles, settings: GraphSettings, tensors: dict[str, Tensor]) -> "GraphMaker":
+        """From a model's `tensors`, among which are those that `tensors` gave."""
         levels = []
-        for level in range(len(settings.cells) if settings.estimator == "voxels" else 0):
-            parts = under(f"voxels.{level}.", tensors)
-            levels.append((Cells(inputs, parts["centres"].numpy()), _unpacked(parts)))
-            levels[-1][0].check(levels[-1][1])
+        if settings.estimator == "voxels":
+            for number in range(len(settings.cells)):
+                parts = under(f"voxels.{number}.", tensors)
+                cells = Cells(roles, parts["centres"].numpy())
+                levels.append(VoxelLevel(cells, _unpacked(parts, cells.count)))
         if not settings.neural:
-            return cls(inputs, settings, levels)
-        two_point = two_point_network(inputs, settings)
+            return cls(roles, settings, levels)
+        two_point = two_point_network(roles, settings)
         two_point.load_state_dict(under("two_point.", tensors))
-        return cls(inputs, settings, levels, two_point, float(tensors["two_point_cut"]))
+        return cls(roles, settings, levels, two_point, float(tensors["two_point_cut"]))
 
 
 def _packed(links: Links) -> dict[str, Tensor]:
@@ -149,12 +172,22 @@ def _packed(links: Links) -> dict[str, Tensor]:
     }
 
 
-def _unpacked(parts: dict[str, Tensor]) -> Links:
-    """Without `window`, each link has its own `window_rad`."""
-    windows = parts["window_rad"]
-    if "window" in parts:
-        windows = torch.gather(windows, 0, parts["window"].long())
-    return Links(parts["starts"], parts["target"].int(), windows, torch.zeros_like(windows))
+def _unpacked(parts: dict[str, Tensor], cells: int) -> Links:
+    """Compiled loops do not check bounds, so damaged links must not reach them."""
+    windows = torch.gather(parts["window_rad"], 0, parts["window"].long())
+    links = Links(parts["starts"], parts["target"].int(), windows, torch.zeros_like(windows))
+    sound = (
+        links.starts.shape == (cells + 1,)
+        and links.starts.dtype == torch.int32
+        and links.starts[0] == 0
+        and (links.starts.diff() >= 0).all()
+        and all(field.shape == (int(links.starts[-1]),) for field in links[1:])
+        and ((links.target >= 0) & (links.target < cells)).all()
+        and ((links.window_rad >= 0) & (links.window_rad < math.pi)).all()
+    )
+    if not sound:
+        raise GyrotrackError("its voxels are damaged")
+    return links
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -9,13 +9,15 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.settings import Settings
-from gyrotrack.io.table.memory import as_points, column_names
+from gyrotrack.io.table.memory import as_points
 
-# A cloud is foreign if this share of it lies further than this many training ranges outside that range.
-FOREIGN_SHARE, FOREIGN_MARGIN, FOREIGN_POINTS = 0.1, 0.25, 20
+# A cloud is refused if many of its points lie far outside a column's range in training.
+FAR_MARGIN = 0.25  # of that range; an ordinary cloud's tails reach less far
+FAR_SHARE = 0.1  # of the cloud's points
+FAR_POINTS = 20  # so that one stray cluster does not condemn a small cloud
 
 
-class Inputs(Settings, frozen=True):
+class ColumnRoles(Settings, frozen=True):
     """A cloud's columns are its `coordinates`, its `features` and its `momentum` (px, py, pz, E), in order.
 
     `rotation` names two coordinates whose plane may turn about its origin. Each of `mirrors` may change sign.
@@ -31,46 +33,67 @@ class Inputs(Settings, frozen=True):
     def columns(self) -> tuple[str, ...]:
         return self.coordinates + self.features + self.momentum
 
-    def places(self, names: Sequence[str]) -> list[int]:
+    @property
+    def unrotated(self) -> list[str]:
+        """The coordinates outside the plane of the rotation."""
+        return [name for name in self.coordinates if name not in self.rotation]
+
+    @property
+    def folded_names(self) -> list[str]:
+        """What the symmetries leave of the coordinates: a rotation's radius, and the size of mirrored ones."""
+        radius = [f"radius in {', '.join(self.rotation)}"] if self.rotation else []
+        return radius + [f"|{name}|" if name in self.mirrors else name for name in self.unrotated]
+
+    def indices(self, names: Sequence[str]) -> list[int]:
+        """Where each of `names` stands among the columns."""
         return [self.columns.index(name) for name in names]
 
+    def coordinates_of(self, values: np.ndarray) -> np.ndarray:
+        """(n, coordinates) from (n, columns)."""
+        return values[:, : len(self.coordinates)]
+
     def check(self) -> None:
+        """Refuse roles that contradict each other."""
         if not self.coordinates:
-            raise GyrotrackError("no coordinates are named; give them as in --coordinates x,y,z")
-        for names in (self.columns, self.rotation, self.mirrors):
-            if twice := [name for name in names if names.count(name) > 1]:
-                raise GyrotrackError(f"column {twice[0]} is named twice in {', '.join(names)}")
-        if strange := [name for name in self.rotation + self.mirrors if name not in self.coordinates]:
             raise GyrotrackError(
-                f"a symmetry names {strange[0]}, which is not among the coordinates {', '.join(self.coordinates)}"
+                "no coordinates are named; give them as in --coordinates x,y,z, or coordinates=['x', 'y', 'z']"
             )
+        for names in (self.columns, self.rotation, self.mirrors):
+            for name in names:
+                if names.count(name) > 1:
+                    raise GyrotrackError(f"column {name} is named twice in {', '.join(names)}")
+        for name in self.rotation + self.mirrors:
+            if name not in self.coordinates:
+                raise GyrotrackError(
+                    f"a symmetry names {name}, which is not among the coordinates {', '.join(self.coordinates)}"
+                )
         if len(self.rotation) not in (0, 2) or len(self.momentum) not in (0, 4):
             raise GyrotrackError("a rotation takes two columns (x,y), and a momentum four (px,py,pz,energy)")
 
     def reflections(self) -> np.ndarray:
-        """(2 ** mirrors, columns) signs: every image of a cloud, beginning with itself."""
+        """(2 ** mirrors, columns) signs: every mirror image of a cloud, beginning with itself."""
         signs = np.ones((2 ** len(self.mirrors), len(self.columns)), np.float32)
-        signs[:, self.places(self.mirrors)] = list(product((1, -1), repeat=len(self.mirrors)))
+        signs[:, self.indices(self.mirrors)] = list(product((1, -1), repeat=len(self.mirrors)))
         return signs
 
     def table(self, points: Any) -> np.ndarray:
-        """(n, columns) floats from any array, or any table in memory that has our columns."""
-        wanted, names = self.columns, column_names(points)
-        expected = f"the model reads {', '.join(wanted)}, in that order"
-        if missing := [name for name in wanted if names is not None and name not in names]:
-            raise GyrotrackError(f"has no column {', '.join(missing)}; {expected}")
-        if names is not None and names != wanted:
-            raise GyrotrackError(f"has the columns {', '.join(names)}; {expected}")
+        """(n, columns) floats from a table in memory that has our columns, or an array that has them in order."""
+        wanted = self.columns
         array = as_points(points, wanted)
-        if array.shape != (0,) and (array.ndim != 2 or array.shape[1] != len(wanted)):
-            raise GyrotrackError(f"has the shape {array.shape}, not (n, {len(wanted)}); {expected}")
-        array = array.reshape(-1, len(wanted))
-        if len(bad := np.argwhere(~np.isfinite(array))):
-            raise GyrotrackError(f"{wanted[bad[0, 1]]} is not finite at index {bad[0, 0]}")
+        if array.shape == (0,):
+            return array.reshape(0, len(wanted))
+        if array.ndim != 2 or array.shape[1] != len(wanted):
+            raise GyrotrackError(
+                f"has the shape {array.shape}, not (n, {len(wanted)}); "
+                f"the model reads {', '.join(wanted)}, in that order"
+            )
+        if not np.isfinite(array).all():
+            row, column = np.argwhere(~np.isfinite(array))[0]
+            raise GyrotrackError(f"{wanted[column]} is not finite at index {row}")
         return array
 
 
-class Scaling(msgspec.Struct, frozen=True):
+class ColumnScaling(msgspec.Struct, frozen=True):
     """For each column: networks see (value - `centre`) / `unit`, and training saw `low` to `high`."""
 
     centre: tuple[float, ...]
@@ -79,35 +102,54 @@ class Scaling(msgspec.Struct, frozen=True):
     high: tuple[float, ...]
 
     @classmethod
-    def learn(cls, inputs: Inputs, values: np.ndarray) -> "Scaling":
+    def learn(cls, roles: ColumnRoles, values: np.ndarray) -> "ColumnScaling":
         """From (n, columns). Symmetries keep their origin, and so do features, whose logarithm may matter."""
-        free = [name for name in inputs.coordinates if name not in inputs.rotation + inputs.mirrors]
-        centre = values.mean(0) * np.isin(inputs.columns, free)
-        square, low, high = np.square(values - centre).mean(0), values.min(0), values.max(0)
-        plane, flipped = inputs.places(inputs.rotation), inputs.places(inputs.rotation + inputs.mirrors)
-        for together in (plane, inputs.places(inputs.momentum)):
-            square[together] = square[together].sum()
-        high[flipped] = np.maximum(high, -low)[flipped]
+        free = [name for name in roles.unrotated if name not in roles.mirrors]
+        centre = np.where(np.isin(roles.columns, free), values.mean(0), 0.0)
+
+        # The components of a vector share one unit, or scaling would distort its angles and invariants.
+        plane = roles.indices(roles.rotation)
+        mean_square = np.square(values - centre).mean(0)
+        for vector in (plane, roles.indices(roles.momentum)):
+            mean_square[vector] = mean_square[vector].sum()
+        unit = np.sqrt(np.where(mean_square > 0, mean_square, 1))
+
+        # The range covers every image of the data under the symmetries.
+        low, high = values.min(0), values.max(0)
+        symmetric = roles.indices(roles.rotation + roles.mirrors)
+        high[symmetric] = np.maximum(high, -low)[symmetric]
         high[plane] = np.linalg.norm(values[:, plane], axis=1).max()
-        low[flipped] = -high[flipped]
-        unit = np.sqrt(np.where(square > 0, square, 1))
+        low[symmetric] = -high[symmetric]
         return cls(*(tuple(row.tolist()) for row in (centre, unit, low, high)))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
+        """(n, columns) as the networks see them."""
         return ((values - self.centre) / self.unit).astype(np.float32)
 
-    def refuse_foreign(self, inputs: Inputs, values: np.ndarray) -> None:
-        """Catch swapped columns and larger units in a bare (n, columns) array."""
+    def refuse_far_outside(self, roles: ColumnRoles, values: np.ndarray) -> None:
+        """Catch most swapped columns and larger units in (n, columns) `values`, from the ranges alone."""
         low, high = np.array(self.low), np.array(self.high)
-        margin = FOREIGN_MARGIN * (high - low)
+        margin = FAR_MARGIN * (high - low)
         outside = ((values < low - margin) | (values > high + margin)).sum(0)
-        if outside[worst := outside.argmax()] > max(FOREIGN_SHARE * len(values), FOREIGN_POINTS):
+        worst = outside.argmax()
+        if outside[worst] > max(FAR_SHARE * len(values), FAR_POINTS):
             raise GyrotrackError(
-                f"{inputs.columns[worst]} is far outside the {low[worst]:.4g} to {high[worst]:.4g} of training "
-                f"in {outside[worst]} points; check the units, and the order {', '.join(inputs.columns)}"
+                f"{roles.columns[worst]} is far outside the {low[worst]:.4g} to {high[worst]:.4g} of training "
+                f"in {outside[worst]} points; check the units, and the order {', '.join(roles.columns)}. "
+                "--force, or force=True, answers anyway"
             )
 
 
-def canonical_order(inputs: Inputs, scaled: np.ndarray) -> np.ndarray:
+def canonical_order(roles: ColumnRoles, scaled: np.ndarray) -> np.ndarray:
     """The rows outwards from the origin, with ties broken by value, so that no stage sees a file's order."""
-    return np.lexsort((*scaled.T, np.square(scaled[:, : len(inputs.coordinates)], dtype=np.float64).sum(1)))
+    squared_distance = np.square(roles.coordinates_of(scaled), dtype=np.float64).sum(1)
+    return np.lexsort((*scaled.T, squared_distance))
+
+
+def distinct_points(roles: ColumnRoles, scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of (n, columns) in canonical order, and the (n,) index of each row among them."""
+    order = canonical_order(roles, scaled)
+    is_new = np.diff(scaled[order], axis=0, prepend=np.nan).any(1)
+    node = np.empty_like(order)
+    node[order] = is_new.cumsum() - 1
+    return scaled[order[is_new]], node

@@ -15,8 +15,14 @@ from gyrotrack.nn.mlp import MLP
 
 Aggregation = Literal["mean", "max", "attention"]
 
-# Edges in a block: what fits a core's cache, what is worth keeping for the gradient, and what fills a GPU.
-CPU_BLOCK, CPU_TRAINING_BLOCK, GPU_BLOCK = 4096, 65_536, 2_000_000
+# Edges in a block.
+CPU_BLOCK = 4096  # fits a core's cache
+CPU_TRAINING_BLOCK = 65_536  # activations up to this size are cheaper to keep than to compute again
+GPU_BLOCK = 2_000_000  # fills a GPU
+
+# Added to the sum of a point's weights.
+ATTENTION_PRIOR = 0.3  # an empty message of this weight, which wins where all edges are unlikely
+MEAN_PRIOR = 1e-9  # only keeps a point with no edge from dividing by 0
 
 
 def over_edges(
@@ -27,13 +33,20 @@ def over_edges(
     Without gradients the result may overwrite a state, given as `out`. With them, a graph of several blocks
     keeps none of their activations, and computes them again on the way back.
     """
-    learning = torch.is_grad_enabled()
-    size = (CPU_TRAINING_BLOCK if learning else CPU_BLOCK) if edges.is_cpu else GPU_BLOCK
-    if learning and edges.shape[1] <= size:
+    is_training = torch.is_grad_enabled()
+    if not edges.is_cpu:
+        size = GPU_BLOCK
+    elif is_training:
+        size = CPU_TRAINING_BLOCK
+    else:
+        size = CPU_BLOCK
+
+    if is_training and edges.shape[1] <= size:
         return function(*edges, *states).float()
     blocks = list(zip(*(part.split(size) for part in (*edges, *states)), strict=True))
-    if learning:
+    if is_training:
         return torch.cat([checkpoint(function, *block, use_reentrant=False).float() for block in blocks])
+
     result = empty((edges.shape[1], width), torch.float32, edges.device) if out is None else out
 
     def fill(start: int, stop: int) -> None:
@@ -46,10 +59,13 @@ def over_edges(
 
 
 class SuperEdgeConv(nn.Module):
-    """The message is MLP([xi, xi - xj, xi ⊙ xj, e]). It is added to e, which the next layer reads.
+    """One round of message passing between points' states x and edges' states e.
 
-    The terms that are linear in xi and xj are computed once for each point, not for each edge. With
-    `attention`, a message's first number is the logit of its weight.
+    The message of the edge (i, j) is MLP([xi, xi - xj, xi ⊙ xj, e]), and is added to e. Each point aggregates
+    the new e of its edges, and updates x. With `attention`, e's first number is the logit of its weight.
+
+    The MLP's first layer is split by input: `ends` holds the terms that are linear in xi and xj, and runs once
+    for each point, not for each edge; `product` reads xi ⊙ xj, and `edge` reads e. `message` is its second layer.
     """
 
     def __init__(self, width: int, aggregation: Aggregation) -> None:
@@ -57,32 +73,33 @@ class SuperEdgeConv(nn.Module):
         self.aggregation = aggregation
         self.norm = nn.LayerNorm(width)
         self.ends = nn.Linear(width, 2 * width)
-        self.product, self.edge = nn.Linear(width, width, bias=False), nn.Linear(width, width, bias=False)
+        self.product = nn.Linear(width, width, bias=False)
+        self.edge = nn.Linear(width, width, bias=False)
         self.message = nn.Linear(width, width)
+        # It reads x, the outward and the inward aggregate, and the total weight of each.
         self.update = MLP(3 * width + 2, width, width, residual=True)
 
-    def forward(self, x: Tensor, e: Tensor, bags: Incidence) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, e: Tensor, incidence: Incidence) -> tuple[Tensor, Tensor]:
         """The next states of points (n, width) and edges (m, width). Without gradients, `e` is overwritten."""
-        normal = self.norm(x).float()
-        as_lower, as_higher = (part.float().contiguous() for part in self.ends(normal).tensor_split(2, 1))
+        normalised = self.norm(x).float()
+        as_lower, as_higher = (part.float().contiguous() for part in self.ends(normalised).tensor_split(2, 1))
 
-        def message(i: Tensor, j: Tensor, e: Tensor) -> Tensor:
+        def add_message(i: Tensor, j: Tensor, e: Tensor) -> Tensor:
             hidden = as_lower.index_select(0, i).add_(as_higher.index_select(0, j))
-            hidden = hidden.addmm(
-                normal.index_select(0, i) * normal.index_select(0, j), self.product.weight.T
-            )
+            product = normalised.index_select(0, i) * normalised.index_select(0, j)
+            hidden = hidden.addmm(product, self.product.weight.T)
             hidden = hidden.addmm(e, self.edge.weight.T).relu_()
             return linear(hidden, self.message.weight, self.message.bias).float().add_(e)
 
-        e = over_edges(message, bags.edges, e, width=e.shape[1], out=e)
-        return self.update(x, torch.cat(self._heard(e, bags), 1)).float(), e
+        e = over_edges(add_message, incidence.edges, e, width=e.shape[1], out=e)
+        aggregates, total_weights = self._aggregate(e, incidence)
+        x = self.update(x, torch.cat([aggregates, total_weights.log1p()], 1))
+        return x.float(), e
 
-    def _heard(self, e: Tensor, bags: Incidence) -> tuple[Tensor, Tensor]:
+    def _aggregate(self, e: Tensor, incidence: Incidence) -> tuple[Tensor, Tensor]:
+        """Each point's aggregates (n, 2 width) and their total weights (n, 2)."""
         if self.aggregation == "max":
-            return bags.maximum(e), bags.starts.diff().view(2, -1).T.log1p()
-        attends = self.aggregation == "attention"
-        # Attention's prior lets a point whose edges are all unlikely hear nothing.
-        mean, total = bags.mean(
-            e, e[:, 0].sigmoid() if attends else e.new_ones(len(e)), 0.3 if attends else 1e-9
-        )
-        return mean, total.log1p()
+            return incidence.maximum(e), incidence.degrees()
+        if self.aggregation == "attention":
+            return incidence.mean(e, e[:, 0].sigmoid(), ATTENTION_PRIOR)
+        return incidence.mean(e, e.new_ones(len(e)), MEAN_PRIOR)

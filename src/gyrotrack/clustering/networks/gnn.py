@@ -1,5 +1,6 @@
 """The edge GNN: SuperEdgeConv layers, their fusion into a latent vector, and a logit for each edge."""
 
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -7,15 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.clustering.graph.frames import Frames, feature_counts
-from gyrotrack.clustering.graph.graphs import Count, Graph
-from gyrotrack.clustering.graph.inputs import Inputs
+from gyrotrack.clustering.graph.graphs import CloudGraph
+from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.networks.edge_conv import Aggregation, SuperEdgeConv, over_edges
 from gyrotrack.clustering.networks.pooling import Incidence
-from gyrotrack.core.settings import Settings
+from gyrotrack.core.settings import Count, Settings
 from gyrotrack.geometry import Product, Signature
 from gyrotrack.nn.mlp import MLP
 
-SAMPLE_EDGES = 50_000  # enough to find each feature's spread
+SAMPLE_EDGES = 50_000  # enough to find each feature's mean and standard deviation
+
+# A geodesic score starts as 4 - e² × distance, which passes 0 at about the distance between two new points.
+FIRST_REACH = 4.0
+FIRST_LOG_SLOPE = 2.0
 
 
 class EdgeGNNSettings(Settings, frozen=True):
@@ -31,9 +36,13 @@ class EdgeGNNSettings(Settings, frozen=True):
         if self.geometry:
             Signature.parse(self.geometry)
 
+    @property
+    def latent_width(self) -> int:
+        return sum(Signature.parse(self.geometry).dimensions) if self.geometry else self.latent
 
-class Encoded(NamedTuple):
-    """`latent` (n, d) and `logits` (m,). In training, `attention` has each layer's (m,) logits."""
+
+class EncodedGraph(NamedTuple):
+    """Points' `latent` vectors (n, d) and edges' `logits` (m,), and in training each layer's `attention` logits."""
 
     frames: Frames
     latent: Tensor
@@ -42,13 +51,15 @@ class Encoded(NamedTuple):
 
 
 class TwoPointMLP(nn.Module):
-    """The slides' equation 3, MLP(zi ⊙ zj), which also reads the edge's last message."""
+    """The slides' equation 3, MLP(zi ⊙ zj), which also reads the edge's last state."""
 
     def __init__(self, latent: int, width: int) -> None:
         super().__init__()
         self.mlp = MLP(latent + width, width // 2, width // 2, 1)
 
     def forward(self, z: Tensor, edges: Tensor, e: Tensor) -> Tensor:
+        """(m,) logits from latent vectors (n, d), `edges` (2, m) and their states (m, width)."""
+
         def logit(i: Tensor, j: Tensor, e: Tensor) -> Tensor:
             return self.mlp(z.index_select(0, i) * z.index_select(0, j), e)
 
@@ -56,14 +67,16 @@ class TwoPointMLP(nn.Module):
 
 
 class GeodesicScore(nn.Module):
-    """A logit that falls linearly with the distance between exp₀ zi and exp₀ zj."""
+    """A logit that falls linearly with the distance between exp₀ zi and exp₀ zj on a product manifold."""
 
     def __init__(self, geometry: str) -> None:
         super().__init__()
         self.manifold = Product(geometry)
-        self.reach, self.log_slope = nn.Parameter(torch.tensor(4.0)), nn.Parameter(torch.tensor(2.0))
+        self.reach = nn.Parameter(torch.tensor(FIRST_REACH))
+        self.log_slope = nn.Parameter(torch.tensor(FIRST_LOG_SLOPE))
 
     def forward(self, z: Tensor, edges: Tensor, e: Tensor) -> Tensor:
+        """(m,) logits from latent vectors (n, d) and `edges` (2, m). The edges' states are not read."""
         points = self.manifold.exp0(z / z.shape[1] ** 0.5)  # so that they start well inside a ball's rim
 
         def logit(i: Tensor, j: Tensor) -> Tensor:
@@ -74,46 +87,58 @@ class GeodesicScore(nn.Module):
 
 
 class EdgeGNN(nn.Module):
-    def __init__(self, inputs: Inputs, settings: EdgeGNNSettings) -> None:
+    """Encodes `points` and `edges`, passes messages in `layers`, fuses every layer's states, and scores edges."""
+
+    def __init__(self, roles: ColumnRoles, settings: EdgeGNNSettings) -> None:
         super().__init__()
-        self.inputs, self.settings, width = inputs, settings, settings.width
-        self.latent = (
-            sum(Signature.parse(settings.geometry).dimensions) if settings.geometry else settings.latent
-        )
-        point_features, pair_features = feature_counts(inputs)
-        self.points, self.edges = MLP(point_features, width, width), MLP(pair_features + 1, 2 * width, width)
+        self.roles = roles
+        self.settings = settings
+        width = settings.width
+        features = feature_counts(roles)
+        self.points = MLP(features.point, width, width)
+        self.edges = MLP(features.pair + 1, 2 * width, width)  # see `_edge_features`
         self.layers = nn.ModuleList(
-            SuperEdgeConv(width, settings.aggregation) for _ in range(settings.layers)
+            [SuperEdgeConv(width, settings.aggregation) for _ in range(settings.layers)]
         )
-        self.fusion = MLP(settings.layers * width, width, self.latent)
-        self.score = (
-            GeodesicScore(settings.geometry) if settings.geometry else TwoPointMLP(self.latent, width)
-        )
+        self.fusion = MLP(settings.layers * width, width, settings.latent_width)
+        self.score: nn.Module
+        if settings.geometry:
+            self.score = GeodesicScore(settings.geometry)
+        else:
+            self.score = TwoPointMLP(settings.latent_width, width)
 
-    def standardise(self, graph: Graph) -> None:
+    def standardise(self, graph: CloudGraph) -> None:
         """Scale the inputs to a typical graph's."""
-        frames, sample = (
-            Frames(self.inputs, graph.scaled),
-            graph.edges[:, :: 1 + graph.edges.shape[1] // SAMPLE_EDGES],
-        )
+        frames = Frames(self.roles, graph.scaled)
+        stride = 1 + graph.edges.shape[1] // SAMPLE_EDGES
         self.points.standardise(frames.points)
-        self.edges.standardise(_edge_features(frames, graph, *sample))
+        self.edges.standardise(_edge_features(frames, graph, *graph.edges[:, ::stride]))
 
-    def forward(self, graph: Graph) -> Encoded:
-        frames, bags = Frames(self.inputs, graph.scaled), Incidence(graph.edges, len(graph.scaled))
-        x, states, attention = self.points(frames.points).float(), [], []
-        e = over_edges(
-            lambda i, j: self.edges(_edge_features(frames, graph, i, j)), graph.edges, width=x.shape[1]
-        )
+    def standardised_pairs(self, pairs: Tensor) -> Tensor:
+        """`Frames.pairs` (m, features), scaled as the edge encoder scales them."""
+        return (pairs - self.edges.shift[:-1]) * self.edges.scale[:-1]
+
+    def forward(self, graph: CloudGraph) -> EncodedGraph:
+        frames = Frames(self.roles, graph.scaled)
+        incidence = Incidence(graph.edges, len(graph.scaled))
+        x = self.points(frames.points).float()
+        e = over_edges(partial(self._encode_edges, frames, graph), graph.edges, width=x.shape[1])
+
+        states = []
+        attention = []
         for layer in self.layers:
-            x, e = layer(x, e, bags)
+            x, e = layer(x, e, incidence)
             states.append(x)
             if torch.is_grad_enabled() and self.settings.aggregation == "attention":
                 attention.append(e[:, 0])
         latent = self.fusion(torch.cat(states, 1)).float()
-        return Encoded(frames, latent, self.score(latent, graph.edges, e), attention)
+        return EncodedGraph(frames, latent, self.score(latent, graph.edges, e), attention)
+
+    def _encode_edges(self, frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor) -> Tensor:
+        return self.edges(_edge_features(frames, graph, i, j))
 
 
-def _edge_features(frames: Frames, graph: Graph, i: Tensor, j: Tensor) -> Tensor:
-    degrees = graph.degree.index_select(0, i) - graph.degree.index_select(0, j)
-    return torch.cat([frames.pairs(i, j).T, degrees[None]]).T
+def _edge_features(frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor) -> Tensor:
+    """(m, pair features + 1). The last is the difference of the two points' degrees."""
+    degree_difference = graph.degree.index_select(0, i) - graph.degree.index_select(0, j)
+    return torch.cat([frames.pairs(i, j).T, degree_difference[None]]).T

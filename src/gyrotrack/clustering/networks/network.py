@@ -1,4 +1,4 @@
-"""HyperTrack's two networks together."""
+"""HyperTrack's two networks together: the GNN scores edges, and the Set Transformer scores micro-graphs."""
 
 from functools import partial
 
@@ -6,49 +6,59 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.clustering.graph.frames import feature_counts
-from gyrotrack.clustering.graph.graphs import Graph
-from gyrotrack.clustering.networks.gnn import EdgeGNN, Encoded
+from gyrotrack.clustering.graph.graphs import CloudGraph
+from gyrotrack.clustering.networks.gnn import EdgeGNN, EncodedGraph
 from gyrotrack.clustering.networks.pivoted import PivotedTransformer
+from gyrotrack.clustering.search.micrographs import PivotedMicrographs
 from gyrotrack.clustering.search.trials import SearchSettings, search
-from gyrotrack.clustering.search.walks import Micrographs
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.kernels.segments import owners
 
 
 class HyperTrack(nn.Module):
+    """`seen` is the layer that encodes a micro-graph's member as it is seen from one pivot."""
+
     def __init__(self, settings: ClustererSettings) -> None:
         super().__init__()
         self.gnn = EdgeGNN(settings.inputs, settings.gnn)
-        self.seen = nn.Linear(feature_counts(settings.inputs)[1], settings.transformer.width // 2)
-        features = 2 * self.gnn.latent + settings.search.pivots * (self.seen.out_features + 1)
-        self.transformer = PivotedTransformer(features, settings.transformer)
+        self.seen = nn.Linear(feature_counts(settings.inputs).pair, settings.transformer.width // 2)
+        for_each_pivot = self.seen.out_features + 1
+        member_features = 2 * settings.gnn.latent_width + settings.search.pivots * for_each_pivot
+        self.transformer = PivotedTransformer(member_features, settings.transformer)
 
     @property
     def device(self) -> torch.device:
         return self.seen.weight.device
 
-    def judge(self, encoded: Encoded, sets: Micrographs) -> tuple[Tensor, Tensor]:
-        """Logits of members (n,) and sets (sets,). A member is its latent vector, that vector's offset from the
-        pivots', and its place and edge as each pivot sees them.
-        """
-        sets, encoder = sets.to(self.device), self.gnn.edges
-        owner, each = owners(sets.starts).long(), sets.pivots.shape[1]
-        pivots = sets.point[sets.pivots]
-        pairs = encoded.frames.pairs(
-            pivots.index_select(0, owner).flatten(), sets.point.repeat_interleave(each)
-        )
-        seen = self.seen((pairs - encoder.shift[:-1]) * encoder.scale[:-1]).relu().reshape(len(owner), -1)
-        own = encoded.latent.index_select(0, sets.point)
-        centre = own.index_select(0, sets.pivots.flatten()).unflatten(0, pivots.shape).mean(1)
-        members = torch.cat([own, own - centre.index_select(0, owner), seen, 4 * sets.chance - 2], 1)
-        return self.transformer(members, sets.starts, sets.pivots)
+    def score_micrographs(self, encoded: EncodedGraph, sets: PivotedMicrographs) -> tuple[Tensor, Tensor]:
+        """The logits that each member belongs with its pivots (members,), and that each set is real (sets,)."""
+        sets = sets.to(self.device)
+        return self.transformer(self._member_features(encoded, sets), sets.starts, sets.pivots)
+
+    def _member_features(self, encoded: EncodedGraph, sets: PivotedMicrographs) -> Tensor:
+        """(members, features)."""
+        owner = owners(sets.starts).long()
+        pivot_points = sets.point[sets.pivots]
+
+        each_members_pivots = pivot_points.index_select(0, owner).flatten()
+        pairs = encoded.frames.pairs(each_members_pivots, sets.point.repeat_interleave(sets.pivots.shape[1]))
+        seen_from_pivots = self.seen(self.gnn.standardised_pairs(pairs)).relu().reshape(len(owner), -1)
+
+        latent = encoded.latent.index_select(0, sets.point)
+        pivots_mean = latent.index_select(0, sets.pivots.flatten()).unflatten(0, sets.pivots.shape).mean(1)
+        offset_from_pivots = latent - pivots_mean.index_select(0, owner)
+        edges_to_pivots = 4 * sets.probability - 2  # from -2 to 2, like the other features
+        return torch.cat([latent, offset_from_pivots, seen_from_pivots, edges_to_pivots], 1)
 
     @torch.no_grad()
-    def encode(self, graph: Graph) -> Encoded:
+    def encode(self, graph: CloudGraph) -> EncodedGraph:
+        """The GNN's result, on the network's device."""
         return self.gnn(graph.to(self.device))
 
     @torch.no_grad()
-    def cluster(self, graph: Graph, encoded: Encoded, settings: SearchSettings) -> tuple[Tensor, Tensor]:
-        """Each point's label and chance, on the CPU."""
-        edges = graph.edges.to(self.device)
-        return search(len(graph.scaled), edges, encoded.logits, partial(self.judge, encoded), settings)
+    def cluster(
+        self, graph: CloudGraph, encoded: EncodedGraph, settings: SearchSettings
+    ) -> tuple[Tensor, Tensor]:
+        """Each point's label (n,) and its probability (n,), on the CPU."""
+        scorer = partial(self.score_micrographs, encoded)
+        return search(len(graph.scaled), graph.edges.to(self.device), encoded.logits, scorer, settings)

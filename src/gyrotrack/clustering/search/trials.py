@@ -1,4 +1,4 @@
-"""Trials: cut the graph, judge micro-graphs in all its components at once, and try again on what is left."""
+"""Trials: cut the graph, score micro-graphs in all its components at once, and try again on what is left."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -8,13 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.clustering.graph.graphs import Count, Share
+from gyrotrack.clustering.search.micrographs import PivotedMicrographs, micrographs
 from gyrotrack.clustering.search.thresholds import otsu_thresholds
-from gyrotrack.clustering.search.walks import CutGraph, Micrographs, Reach, micrographs, walk
+from gyrotrack.clustering.search.walks import CutGraph, walk
 from gyrotrack.core.events import NOISE
-from gyrotrack.core.settings import Settings
+from gyrotrack.core.settings import Count, Settings, Share
 from gyrotrack.hypertrack.assignment import Candidates, assign
 from gyrotrack.kernels.segments import owners
+
+# Gives the logits of members (members,) and of whole sets (sets,).
+MicrographScorer = Callable[[PivotedMicrographs], tuple[Tensor, Tensor]]
+
+RANDOM_WALK_SHARE = (
+    0.5  # of training steps, so that the Transformer also meets pivots from different clusters
+)
 
 
 class SearchSettings(Settings, frozen=True):
@@ -24,7 +31,7 @@ class SearchSettings(Settings, frozen=True):
     smallest: Annotated[int, msgspec.Meta(ge=2)] = 2
     pivots: Annotated[int, msgspec.Meta(ge=2)] = 3
     walks: Annotated[int, msgspec.Meta(ge=0)] = 0
-    reach: Reach = "pivots"
+    reach: Literal["pivots", "component"] = "pivots"
     max_members: Annotated[int, msgspec.Meta(ge=0)] = 0
     threshold: Literal["fixed", "otsu"] = "fixed"
     member_cut: Share = 0.5
@@ -38,62 +45,82 @@ class SearchSettings(Settings, frozen=True):
 
 
 def cut_edges(edges: Tensor, logits: Tensor, cut: float) -> tuple[Tensor, Tensor]:
-    """The (2, k) edges likelier than `cut`, and their chances, on the CPU."""
-    chance = logits.detach().sigmoid()
-    kept = (chance > cut).nonzero()[:, 0]
-    return edges[:, kept].cpu(), chance[kept].cpu()
+    """The (2, k) edges likelier than `cut`, and their (k,) probabilities, on the CPU."""
+    probability = logits.detach().sigmoid()
+    kept = (probability > cut).nonzero()[:, 0]
+    return edges[:, kept].cpu(), probability[kept].cpu()
 
 
 def propose(
     edges: Tensor,
-    chance: Tensor,
+    probability: Tensor,
     failures: Tensor,
     settings: SearchSettings,
     rng: np.random.Generator,
-    varied: bool = False,
-) -> Micrographs:
+    randomised: bool = False,
+) -> PivotedMicrographs:
     """One trial's micro-graphs. The best linked points seed first, and those with more `failures` (n,) later.
 
-    With `varied`, as in training, the order of the seeds is partly random and so are the walks.
+    With `randomised`, as in training, the order of the seeds is partly random and so are the walks.
     """
     points = len(failures)
-    graph = CutGraph.of(points, edges, chance)
+    graph = CutGraph.of(points, edges, probability)
     component = graph.components()
-    closed = (torch.bincount(component)[component] < settings.smallest) | (failures >= settings.max_failures)
-    strength = torch.zeros(points).index_add(0, edges.flatten(), chance.square().repeat(2)).numpy()
-    seeds = np.lexsort((-strength * (rng.random(points) if varied else 1), failures.numpy()))
-    walks = settings.walks or int(varied and rng.random() < 0.5)
-    pivots = walk(graph, torch.from_numpy(seeds), closed, settings.pivots, walks, rng)
+    too_small = torch.bincount(component)[component] < settings.smallest
+    closed = too_small | (failures >= settings.max_failures)
+
+    strength = torch.zeros(points).index_add(0, edges.flatten(), probability.square().repeat(2)).numpy()
+    walks = settings.walks
+    if randomised:
+        strength = strength * rng.random(points)
+        if not walks and rng.random() < RANDOM_WALK_SHARE:
+            walks = 1
+    seeds = torch.from_numpy(np.lexsort((-strength, failures.numpy())))
+    pivots = walk(graph, seeds, closed, settings.pivots, walks, rng)
+
     if settings.reach == "pivots":
         return micrographs(graph, pivots, settings.max_members)
-    first = np.unique(component[pivots[:, 0]].numpy(), return_index=True)[1]
-    return micrographs(graph, pivots[first], settings.max_members, component)
+    first_of_component = np.unique(component[pivots[:, 0]].numpy(), return_index=True)[1]
+    return micrographs(graph, pivots[first_of_component], settings.max_members, component)
+
+
+def _accept(
+    points: int, sets: PivotedMicrographs, scorer: MicrographScorer, settings: SearchSettings
+) -> tuple[Tensor, Tensor]:
+    """One trial's clusters, as (n,) labels from 0 or `NOISE` and (n,) probabilities."""
+    member, real = (logits.sigmoid().cpu() for logits in scorer(sets))
+    member_cut = settings.member_cut
+    if settings.threshold == "otsu":
+        own_threshold = otsu_thresholds(member, sets.starts)[owners(sets.starts)]
+        member = torch.where(member > own_threshold, member, 0.0)
+        member_cut = 0.0
+    candidates = Candidates(sets.starts, sets.point.int(), member, real)
+    return assign(points, candidates, member_cut, settings.real_cut, settings.smallest)
 
 
 def search(
-    points: int,
-    edges: Tensor,
-    logits: Tensor,
-    judge: Callable[[Micrographs], tuple[Tensor, Tensor]],
-    settings: SearchSettings,
+    points: int, edges: Tensor, logits: Tensor, scorer: MicrographScorer, settings: SearchSettings
 ) -> tuple[Tensor, Tensor]:
-    """Each point's cluster or `NOISE`, and its chance of belonging there. `judge` gives member and set logits."""
-    labels, chances, clusters = torch.full((points,), NOISE), torch.zeros(points), 0
-    failures, rng = torch.zeros(points, dtype=torch.int64), np.random.default_rng(0)
-    edges, chance = cut_edges(edges, logits, settings.edge_cut)
+    """Each point's cluster or `NOISE` (n,), and the probability that it belongs there (n,)."""
+    labels = torch.full((points,), NOISE)
+    probabilities = torch.zeros(points)
+    failures = torch.zeros(points, dtype=torch.int64)
+    clusters = 0
+    rng = np.random.default_rng(0)
+    edges, edge_probability = cut_edges(edges, logits, settings.edge_cut)
+
     for _ in range(settings.trials):
-        sets = propose(edges, chance, failures, settings, rng)
+        sets = propose(edges, edge_probability, failures, settings, rng)
         if not len(sets.pivots):
             break
-        member, real = (part.sigmoid().cpu() for part in judge(sets))
-        cut = settings.member_cut
-        if settings.threshold == "otsu":
-            member, cut = member * (member > otsu_thresholds(member, sets.starts)[owners(sets.starts)]), 0.0
-        found = Candidates(sets.starts, sets.point.int(), member, real)
-        new, new_chances = assign(points, found, cut, settings.real_cut, settings.smallest)
-        labels, chances = torch.where(new == NOISE, labels, new + clusters), chances + new_chances
-        clusters += int(new.max()) + 1
-        failures[sets.point[sets.pivots]] += 1  # those that succeeded have left the graph
-        free = (labels == NOISE)[edges].all(0)
-        edges, chance = edges[:, free], chance[free]
-    return labels, chances
+        new_labels, new_probabilities = _accept(points, sets, scorer, settings)
+        labels = torch.where(new_labels == NOISE, labels, new_labels + clusters)
+        probabilities += new_probabilities
+        clusters += int(new_labels.max()) + 1
+
+        # Clustered points leave the graph, so a failure only counts against the pivots that stay.
+        failures[sets.point[sets.pivots]] += 1
+        both_free = (labels == NOISE)[edges].all(0)
+        edges = edges[:, both_free]
+        edge_probability = edge_probability[both_free]
+    return labels, probabilities

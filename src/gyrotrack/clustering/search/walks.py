@@ -1,6 +1,11 @@
-"""From the cut graph to micro-graphs: components, pivot walks, and the points around the pivots."""
+"""Choosing pivots: short walks along the likeliest edges of the cut graph.
 
-from typing import Literal, NamedTuple
+A walk that follows likely edges probably stays in one cluster, so its points can stand for that cluster. It
+claims their close neighbours, and the next walk starts from the best seed that is still unclaimed. One pass thus
+puts about one walk into every cluster, even where false edges join them all into one component.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,89 +14,101 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, kernel, run
-from gyrotrack.kernels.segments import group, owners, spans, starts_of
+from gyrotrack.kernels.segments import group
 
-Reach = Literal["pivots", "component"]
-CLAIM = 0.5  # a point this likely to be with some walk's pivots waits for that walk's verdict
+CLAIM_PROBABILITY = 0.5  # a point more likely than not to be with a pivot waits for that micro-graph's score
+
+# Random steps read one table of numbers, at an offset that moves on with each step.
+OFFSET_STRIDE = 7919  # a prime, so that successive steps read different numbers
+SPARE_NUMBERS = 1021  # beyond one for each edge, so that small graphs have enough
 
 
 class CutGraph(NamedTuple):
-    """Point p's neighbours are `neighbour[starts[p]:starts[p + 1]]`, each with the edge's `chance`."""
+    """Point p's neighbours are `neighbour[starts[p]:starts[p + 1]]`, each with the edge's `probability`."""
 
     starts: Array
     neighbour: Array
-    chance: Array
+    probability: Array
 
     @classmethod
-    def of(cls, points: int, edges: Tensor, chance: Tensor) -> "CutGraph":
-        """From (2, m) edges that stand once each."""
+    def of(cls, points: int, edges: Tensor, probability: Tensor) -> "CutGraph":
+        """From (2, m) edges that stand once each, and their (m,) probabilities."""
         order, starts = group(edges.flatten().int(), points)
-        return cls(
-            starts, *(both.index_select(0, order) for both in (edges.flip(0).flatten(), chance.repeat(2)))
-        )
+        other_end = edges.flip(0).flatten()
+        return cls(starts, other_end.index_select(0, order), probability.repeat(2).index_select(0, order))
+
+    @property
+    def points(self) -> int:
+        return len(self.starts) - 1
 
     def components(self) -> Tensor:
         """(n,) the connected component of each point."""
-        matrix = csr_array(tuple(part.numpy() for part in self[::-1]), shape=(len(self.starts) - 1,) * 2)
+        arrays = (self.probability.numpy(), self.neighbour.numpy(), self.starts.numpy())
+        matrix = csr_array(arrays, shape=(self.points, self.points))
         return torch.from_numpy(connected_components(matrix, directed=False)[1])
 
 
-class Micrographs(NamedTuple):
-    """Sets end to end: each member's `point` (n,) and the `chance` (n, pivots) of its edge to each pivot.
-
-    `pivots` (sets, pivots) are rows among the members. A walk that ends early repeats its last pivot.
-    """
-
-    starts: Tensor
-    point: Tensor
-    chance: Tensor
-    pivots: Tensor
-
-    def to(self, device: torch.device) -> "Micrographs":
-        return Micrographs(*(part.to(device) for part in self))
-
-
 @kernel
-def _step(graph: CutGraph, path: Array, length: int, closed: Array, luck: Array, draw: int) -> int:
-    """The edge that leaves `path[length - 1]`, or -1. Of chances over exponential `luck`, the largest wins in
-    proportion to its chance; a `luck` of ones is greedy.
+def _next_edge(graph: CutGraph, path: Array, length: int, closed: Array, divisors: Array, offset: int) -> int:
+    """The edge by which to leave `path[length - 1]` for a point that is neither closed nor on the path, or -1.
+
+    It has the largest probability / divisor. With exponentially distributed divisors, that draws an edge in
+    proportion to its probability; with divisors of 1, it is the likeliest.
     """
-    best, top = -1, 0.0
-    for edge in range(graph.starts[path[length - 1]], graph.starts[path[length - 1] + 1]):
-        bid, fresh = graph.chance[edge] / luck[(draw + edge) % len(luck)], not closed[graph.neighbour[edge]]
+    here = path[length - 1]
+    best_edge = -1
+    best_key = 0.0
+    for edge in range(graph.starts[here], graph.starts[here + 1]):
+        key = graph.probability[edge] / divisors[(offset + edge) % len(divisors)]
+        is_open = not closed[graph.neighbour[edge]]
         for k in range(length):
-            fresh &= path[k] != graph.neighbour[edge]
-        if fresh and bid > top:
-            best, top = edge, bid
-    return best
+            is_open &= path[k] != graph.neighbour[edge]
+        if is_open and key > best_key:
+            best_edge = edge
+            best_key = key
+    return best_edge
 
 
 @kernel
-def _walk(
-    pivots: Array, path: Array, seeds: Array, graph: CutGraph, closed: Array, luck: Array, walks: int
+def _claim(graph: CutGraph, pivots: Array, closed: Array) -> None:
+    """Close one walk's pivots, and their likely neighbours, to later walks."""
+    for pivot in pivots:
+        closed[pivot] = True
+        for edge in range(graph.starts[pivot], graph.starts[pivot + 1]):
+            closed[graph.neighbour[edge]] |= graph.probability[edge] > CLAIM_PROBABILITY
+
+
+@kernel
+def _walk_from_seeds(
+    pivots: Array, path: Array, seeds: Array, graph: CutGraph, closed: Array, divisors: Array, walks: int
 ) -> int:
-    found = draw = 0
+    """Fill rows of `pivots` with each open seed's strongest walk, and return how many. `path` is scratch."""
+    rows = 0
+    offset = 0
     for seed in seeds:
-        top, path[0] = 0.0, seed
-        for _ in range(0 if closed[seed] else walks):
-            length, weight = 1, 0.0
+        if closed[seed]:
+            continue
+        path[0] = seed
+        best_strength = 0.0
+        for _ in range(walks):
+            length = 1
+            strength = 0.0  # the sum of the edges' probabilities
             while length < len(path):
-                draw += 7919  # a prime, so that no two steps share their luck
-                edge = _step(graph, path, length, closed, luck, draw)
+                offset += OFFSET_STRIDE
+                edge = _next_edge(graph, path, length, closed, divisors, offset)
                 if edge < 0:
                     break
-                path[length], weight, length = graph.neighbour[edge], weight + graph.chance[edge], length + 1
-            if weight > top:
-                top = weight
+                path[length] = graph.neighbour[edge]
+                strength += graph.probability[edge]
+                length += 1
+            if strength > best_strength:
+                best_strength = strength
                 for k in range(len(path)):
-                    pivots[found, k] = path[min(k, length - 1)]
-        if top > 0:
-            for pivot in pivots[found]:
-                closed[pivot] = True
-                for edge in range(graph.starts[pivot], graph.starts[pivot + 1]):
-                    closed[graph.neighbour[edge]] |= graph.chance[edge] > CLAIM
-            found += 1
-    return found
+                    pivots[rows, k] = path[min(k, length - 1)]
+        if best_strength > 0:
+            _claim(graph, pivots[rows], closed)
+            rows += 1
+    return rows
 
 
 def walk(
@@ -99,43 +116,14 @@ def walk(
 ) -> Tensor:
     """(sets, pivots) points: a walk from each of `seeds`, in turn, that no earlier walk has claimed.
 
-    It is greedy if `walks` is 0, and else the strongest of that many Monte Carlo walks. It avoids `closed` (n,).
+    It is greedy if `walks` is 0, and else the strongest of that many Monte Carlo walks. It avoids `closed` (n,),
+    and repeats its last point if it ends early.
     """
-    luck = (
-        rng.exponential(size=len(graph.chance) + 1021).astype(np.float32) + 1e-20
-        if walks
-        else np.ones(1, "f4")
-    )
-    found, path = torch.empty(len(seeds), pivots, dtype=torch.int64), torch.empty(pivots, dtype=torch.int64)
-    return found[: run(_walk, found, path, seeds, graph, closed.clone(), luck, max(walks, 1))]
-
-
-def micrographs(graph: CutGraph, pivots: Tensor, most: int, component: Tensor | None = None) -> Micrographs:
-    """The pivots and their neighbours, or all of their `component`: up to `most` a set, the best linked."""
-    (sets, each), points, flat = pivots.shape, len(graph.starts) - 1, pivots.flatten()
-    edge, starts = spans(graph.starts[flat], graph.starts.diff()[flat])
-    slot = torch.cat([torch.arange(len(flat)), owners(starts)])
-    keys = [slot // each * points + torch.cat([flat, graph.neighbour.index_select(0, edge)])]
-    if component is not None:
-        order, bounds = group(component.int(), points)
-        own = component[pivots[:, 0]]
-        place, starts = spans(bounds[own], bounds.diff()[own])
-        keys.append(owners(starts).long() * points + order[place])
-    key, row = map(torch.from_numpy, np.unique(torch.cat(keys).numpy(), return_inverse=True))
-    chance, pivot_rows = torch.zeros(len(key), each), row[: len(flat)]
-    chance[row[: len(slot)], slot % each] = torch.cat(
-        [torch.ones(len(flat)), graph.chance.index_select(0, edge)]
-    )
-    owner, strength = key // points, chance.mean(1).index_fill(0, pivot_rows, 2)
-    ranked, sizes = (
-        (4 * owner - strength.double()).argsort(stable=True),
-        torch.bincount(owner, minlength=sets),
-    )
-    kept = ranked[torch.arange(len(key)) - starts_of(sizes)[owner] < most]
-    new_row = torch.empty_like(key).index_copy(0, kept, torch.arange(len(kept)))
-    return Micrographs(
-        starts_of(sizes.clamp(max=most)),
-        key[kept] % points,
-        chance[kept],
-        new_row[pivot_rows].view(sets, each),
-    )
+    if walks:
+        divisors = rng.exponential(size=len(graph.probability) + SPARE_NUMBERS).astype(np.float32) + 1e-20
+    else:
+        divisors = np.ones(1, np.float32)
+    found = torch.empty(len(seeds), pivots, dtype=torch.int64)
+    path = torch.empty(pivots, dtype=torch.int64)
+    rows = run(_walk_from_seeds, found, path, seeds, graph, closed.clone(), divisors, max(walks, 1))
+    return found[:rows]

@@ -1,4 +1,4 @@
-"""What training has done so far. It is held in tensors, so that checkpoints carry it."""
+"""How far training has come, and its learning curve. Both are held in tensors, so that checkpoints carry them."""
 
 import time
 from collections.abc import Sequence
@@ -9,54 +9,80 @@ from torch import Tensor, nn
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import TrainingSettings
 from gyrotrack.clustering.training.losses import LOSSES
+from gyrotrack.training.hooks import Hook
 
 
-class History(nn.Module):
-    """A row for each record: step, minutes, mean losses, the `figures` of validation, and gradient sizes."""
+class TrainingClock(Hook):
+    """Ends training when its steps or its minutes are used up. It also holds the gate of the Transformer."""
 
-    def __init__(self, network: HyperTrack, settings: TrainingSettings, figures: Sequence[str]) -> None:
-        super().__init__()
-        self.network, self.settings, self._clock = network, settings, time.monotonic()
-        gradients = [f"gradient {name}" for name in self._linear_layers()]
-        self.columns = ["step", "minutes", *(f"loss {name}" for name in LOSSES), *figures, *gradients]
-        self.rows = nn.Buffer(torch.zeros(settings.records, len(self.columns)))
-        self.recorded, self.gate_open = nn.Buffer(torch.tensor(0)), nn.Buffer(torch.tensor(False))
-        self.minutes = nn.Buffer(torch.tensor(0.0, dtype=torch.float64))
-        self.losses = nn.Buffer(torch.zeros(2, len(LOSSES), device=network.device))
+    def __init__(self, plan: TrainingSettings) -> None:
+        self.plan = plan
+        self.minutes = torch.tensor(0.0, dtype=torch.float64)
+        self.gate_open = torch.tensor(False)
 
-    def _linear_layers(self) -> dict[str, nn.Linear]:
-        return {name: part for name, part in self.network.named_modules() if isinstance(part, nn.Linear)}
+    def shared_state(self) -> dict[str, Tensor]:
+        return {"minutes": self.minutes, "gate_open": self.gate_open}
 
-    def tick(self) -> None:
-        self.minutes.add_((time.monotonic() - self._clock) / 60)
-        self._clock = time.monotonic()
+    def on_start(self, step: int) -> None:
+        self._read_at = time.monotonic()
 
-    def done(self, step: int) -> float:
+    def after_step(self, step: int, loss: Tensor) -> bool:
+        now = time.monotonic()
+        self.minutes.add_((now - self._read_at) / 60)
+        self._read_at = now
+        return self.share_done(step) >= 1
+
+    def share_done(self, step: int) -> float:
         """The share of training that is over after `step` steps."""
-        by_clock = float(self.minutes) / self.settings.minutes if self.settings.minutes else 0
-        return min(max(step / self.settings.steps, by_clock), 1)
+        by_time = float(self.minutes) / self.plan.minutes if self.plan.minutes else 0
+        return min(max(step / self.plan.steps, by_time), 1)
 
-    def is_due(self, step: int) -> bool:
-        return self.done(step) * self.settings.records >= int(self.recorded) + 1
 
-    def add(self, losses: Tensor) -> None:
+class LearningCurve(Hook):
+    """A row for each validation: step, minutes, mean losses, its `figures`, and each layer's gradient."""
+
+    def __init__(self, network: HyperTrack, rows: int, figures: Sequence[str]) -> None:
+        self._layers = {name: part for name, part in network.named_modules() if isinstance(part, nn.Linear)}
+        self.columns = [
+            "step",
+            "minutes",
+            *(f"loss {name}" for name in LOSSES),
+            *figures,
+            *(f"gradient {name}" for name in self._layers),
+        ]
+        self.rows = torch.zeros(rows, len(self.columns))
+        self.recorded = torch.tensor(0)
+        # Since the last row. They stay on the network's device, so that no step waits for a GPU.
+        self._loss_sums = torch.zeros(len(LOSSES), device=network.device)
+        self._loss_steps = torch.zeros(len(LOSSES), device=network.device)
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            "rows": self.rows,
+            "recorded": self.recorded,
+            "loss_sums": self._loss_sums,
+            "loss_steps": self._loss_steps,
+        }
+
+    def add_losses(self, losses: Tensor) -> None:
         """The first few of `LOSSES`, of one step."""
-        self.losses[0, : len(losses)] += losses.detach()
-        self.losses[1, : len(losses)] += 1
+        self._loss_sums[: len(losses)] += losses.detach()
+        self._loss_steps[: len(losses)] += 1
 
-    def record(self, step: int, figures: Sequence[float]) -> dict[str, float]:
-        gradients = (layer.weight.grad for layer in self._linear_layers().values())
-        sizes = [0.0 if gradient is None else float(gradient.abs().mean()) for gradient in gradients]
-        losses = (self.losses[0] / self.losses[1].clamp(min=1)).tolist()
-        row = [step, float(self.minutes), *losses, *figures, *sizes]
+    def record(self, step: int, minutes: float, figures: Sequence[float]) -> dict[str, float]:
+        """Add a row, and return it by column."""
+        losses = (self._loss_sums / self._loss_steps.clamp(min=1)).tolist()
+        gradients = (layer.weight.grad for layer in self._layers.values())
+        gradient_sizes = [0.0 if gradient is None else float(gradient.abs().mean()) for gradient in gradients]
+        row = [step, minutes, *losses, *figures, *gradient_sizes]
         self.rows[self.recorded] = torch.tensor(row)
         self.recorded.add_(1)
-        self.losses.zero_()
+        self._loss_sums.zero_()
+        self._loss_steps.zero_()
         return dict(zip(self.columns, row, strict=True))
 
     def table(self) -> dict[str, list[float]]:
         """Each column, to the digits that a plot needs."""
-        columns = zip(self.columns, self.rows[: self.recorded].T.tolist(), strict=True)
-        return {
-            name: [v if name == "step" else float(f"{v:.4g}") for v in values] for name, values in columns
-        }
+        columns = dict(zip(self.columns, self.rows[: self.recorded].T.tolist(), strict=True))
+        rounded = {name: [float(f"{value:.4g}") for value in values] for name, values in columns.items()}
+        return rounded | {"step": columns["step"]}

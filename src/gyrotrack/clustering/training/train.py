@@ -2,32 +2,41 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 
 from gyrotrack.clustering.graph.graphs import GraphMaker
-from gyrotrack.clustering.graph.inputs import Scaling
-from gyrotrack.clustering.labelled import LabelledCloud
-from gyrotrack.clustering.model import Card, Model
+from gyrotrack.clustering.graph.inputs import ColumnScaling
+from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes
+from gyrotrack.clustering.model import ClustererCard, ClustererParts
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
-from gyrotrack.clustering.training.batches import Batch, Split, gather
-from gyrotrack.clustering.training.trainer import Lesson
+from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
+from gyrotrack.clustering.training.trainer import ClustererTrainer
 from gyrotrack.clustering.training.two_point import fit_two_point
-from gyrotrack.clustering.training.validation import tune_cuts, validate
+from gyrotrack.clustering.training.validation import refuse_useless, tune_cuts, validate
 from gyrotrack.clustering.training.voxels import fit_voxels, measure
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.training.loop import seeded
 
 MIN_CLOUDS = 3  # one for each split
 FULL_POINTS = 400  # up to here a fully connected graph costs less than it would lose
 SAMPLE_POINTS = 80_000  # measure a graph's efficiency to about 0.002
-SCALING_POINTS = 2_000_000
+SCALING_POINTS = 2_000_000  # more would only take memory
 MEMBER_ROOM = 2  # a micro-graph holds this many times the largest cluster
+DENSITY_SHARE = 0.2  # of the graph's split, kept from its fit to choose its density on
+
+
+class CloudSplits(NamedTuple):
+    """The networks never train on clouds that the graph was fitted to, whose edges it knows by heart."""
+
+    graph: CloudSplit
+    networks: CloudSplit
+    validation: CloudSplit
 
 
 def train(
@@ -36,115 +45,144 @@ def train(
     seed: int,
     device: torch.device,
     checkpoint: Path | None = None,
+    force: bool = False,
     progress: Progress = SILENT,
-) -> Model:
-    """A run that finds its `checkpoint` fits the same starting graph again, and carries on with the networks."""
-    clouds = [c for c in clouds if c.weight.any() and np.bincount(c.label[c.label != NOISE]).max() > 1]
+) -> ClustererParts:
+    """A run that finds its `checkpoint` fits the same starting graph again, and carries on with the networks.
+
+    A useless model is an error, unless `force` is set.
+    """
+    clouds = [cloud for cloud in clouds if cloud.weight.any() and cluster_sizes(cloud.label).max() > 1]
     if len(clouds) < MIN_CLOUDS:
         raise GyrotrackError(
             f"{len(clouds)} clouds have weight and a cluster of two points; training needs {MIN_CLOUDS} or more"
         )
-    clouds = [clouds[i] for i in np.random.default_rng(seed).permutation(len(clouds))]
+    clouds = [clouds[index] for index in np.random.default_rng(seed).permutation(len(clouds))]
+
     stride = 1 + sum(len(cloud.label) for cloud in clouds) // SCALING_POINTS
-    scaling = Scaling.learn(
-        settings.inputs, np.concatenate([c.values[::stride] for c in clouds], dtype=float)
-    )
+    sample = np.concatenate([cloud.values[::stride] for cloud in clouds], dtype=float)
+    scaling = ColumnScaling.learn(settings.inputs, sample)
     clouds = [cloud._replace(values=scaling.apply(cloud.values)) for cloud in clouds]
-    settings = _resolved(settings, clouds)
-    plan, learns_graph = settings.training, settings.graph.estimator == "voxels" or settings.graph.neural
-    held = min(max(round(plan.validation_share * len(clouds)), 1), len(clouds) - 2)
-    end = held + learns_graph * min(max(round(plan.graph_share * len(clouds)), 1), len(clouds) - held - 1)
-    validation, for_graph, training = (
-        Split(c, settings) for c in (clouds[:held], clouds[held:end], clouds[end:])
+
+    splits = _split(clouds, _resolved(settings, clouds))
+    progress.say(
+        "{} clouds for the graph, {} for the networks, {} held out".format(*(len(s.clouds) for s in splits))
     )
-    progress.say(f"{end - held} clouds for the graph, {len(clouds) - end} for the networks, {held} held out")
     with seeded(seed):
-        maker = fit_graph(for_graph, seed, progress)
-        model = teach(maker, training, validation, scaling, seed, device, checkpoint, progress)
-    model.card.training.update(graph_clouds=end - held)
-    return model
+        maker = fit_graph(splits.graph, seed, progress)
+        return train_networks(maker, splits, scaling, seed, device, checkpoint, force, progress)
 
 
 def _resolved(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> ClustererSettings:
     """With the choices made that the preset left to the data."""
-    graph, search = settings.graph, settings.search
+    graph = settings.graph
     if graph.estimator == "auto":
-        small = max(len(cloud.label) for cloud in clouds) <= FULL_POINTS
-        graph = replace(graph, estimator="full" if small else "voxels")
+        are_small = max(len(cloud.label) for cloud in clouds) <= FULL_POINTS
+        graph = replace(graph, estimator="full" if are_small else "voxels")
+    search = settings.search
     if not search.max_members:
-        largest = max(int(np.bincount(cloud.label[cloud.label != NOISE]).max()) for cloud in clouds)
+        largest = max(int(cluster_sizes(cloud.label).max()) for cloud in clouds)
         search = replace(search, max_members=MEMBER_ROOM * largest + search.pivots)
     return replace(settings, graph=graph, search=search)
 
 
-def _few(split: Split) -> list[LabelledCloud]:
-    taken, points = [], 0
+def _split(clouds: Sequence[LabelledCloud], settings: ClustererSettings) -> CloudSplits:
+    """Each split that is needed gets at least one cloud."""
+    plan = settings.training
+    for_validation = int(np.clip(round(plan.validation_share * len(clouds)), 1, len(clouds) - 2))
+    validation = clouds[:for_validation]
+    rest = clouds[for_validation:]
+    for_graph = 0
+    if settings.graph.estimator == "voxels" or settings.graph.neural:
+        for_graph = int(np.clip(round(plan.graph_share * len(clouds)), 1, len(rest) - 1))
+    return CloudSplits(
+        graph=CloudSplit(rest[:for_graph], settings),
+        networks=CloudSplit(rest[for_graph:], settings),
+        validation=CloudSplit(validation, settings),
+    )
+
+
+def _enough_to_measure(split: CloudSplit) -> list[LabelledCloud]:
+    taken = []
+    points = 0
     for cloud in split.sample():
         taken.append(cloud)
-        if (points := points + len(cloud.label)) >= SAMPLE_POINTS:
+        points += len(cloud.label)
+        if points >= SAMPLE_POINTS:
             break
     return taken
 
 
-def fit_graph(split: Split, seed: int, progress: Progress = SILENT) -> GraphMaker:
-    """A fifth of the `split` is kept from the fit, to choose the graph's density on."""
-    settings, spare = split.settings, len(split.clouds) // 5 or 1
-    fitted, held = (
-        Split(split.clouds[spare:] or split.clouds, settings),
-        Split(split.clouds[:spare], settings),
-    )
+def fit_graph(split: CloudSplit, seed: int, progress: Progress = SILENT) -> GraphMaker:
+    """The voxels and the two-point network, as far as the settings ask for them."""
+    settings = split.settings
+    spare = max(int(DENSITY_SHARE * len(split.clouds)), 1)
+    fitted = CloudSplit(split.clouds[spare:] or split.clouds, settings)
+    held_out = CloudSplit(split.clouds[:spare], settings)
     maker = GraphMaker(settings.inputs, settings.graph)
     if settings.graph.estimator == "voxels":
-        maker = fit_voxels(settings, fitted.clouds, _few(held), seed, progress)
-    return (
-        fit_two_point(maker, fitted.sample(), _few(held), seed, progress) if settings.graph.neural else maker
-    )
+        maker = fit_voxels(settings, fitted.clouds, _enough_to_measure(held_out), seed, progress)
+    if settings.graph.neural:
+        maker = fit_two_point(maker, fitted.sample(), _enough_to_measure(held_out), seed, progress)
+    return maker
 
 
-def teach(
+def train_networks(
     maker: GraphMaker,
-    training: Split,
-    validation: Split,
-    scaling: Scaling,
+    splits: CloudSplits,
+    scaling: ColumnScaling,
     seed: int,
     device: torch.device,
     checkpoint: Path | None = None,
+    force: bool = False,
     progress: Progress = SILENT,
-) -> Model:
-    """Train the networks on `maker`'s graphs."""
-    settings, edges = training.settings, measure(maker, _few(validation))
-    progress.say("starting graph: " + ", ".join(f"{k.replace('_', ' ')} {v:,.4g}" for k, v in edges.items()))
-    typical = gather(training.sample(), maker, settings.training.validation_edges).graph
+) -> ClustererParts:
+    """Train the GNN and the Transformer on `maker`'s graphs, and tune the search's cuts."""
+    settings = splits.networks.settings
+    edges = measure(maker, _enough_to_measure(splits.validation))
+    shown = (f"{name.replace('_', ' ')} {value:,.4g}" for name, value in edges.items())
+    progress.say(f"starting graph: {', '.join(shown)}")
+    typical = gather(splits.networks.sample(), maker, settings.training.validation_edges).graph
     if not typical.edges.numel():
         raise GyrotrackError("the starting graph has no edges; training needs more clouds or fewer cells")
-    network, batches = HyperTrack(settings), _validation_batches(validation, maker)
+
+    network = HyperTrack(settings)
     network.gnn.standardise(typical)
-    lesson = Lesson(network.to(device), maker, training, batches, seed, progress)
-    lesson.run(checkpoint)
+    validation = _validation_batches(splits.validation, maker)
+    trainer = ClustererTrainer(network.to(device), maker, splits.networks, validation, seed, progress)
+    trainer.run(checkpoint)
+
+    batches = list(validation.values())
     if settings.training.tune_cuts:
-        settings = replace(settings, search=tune_cuts(network, list(batches.values()), settings.search))
-    scores = {
-        f"score{where}": validate(network, batch, settings.search)[1] for where, batch in batches.items()
-    }
-    progress.say("validation " + ", ".join(f"{name} {score:.4f}" for name, score in scores.items()))
-    record = {
+        settings = replace(settings, search=tune_cuts(network, batches, settings.search))
+    figures = [validate(network, batch, settings.search) for batch in batches]
+    scores = {f"score{suffix}": each.score for suffix, each in zip(validation, figures, strict=True)}
+    best_step = int(trainer.best.best_step)
+    shown = (f"{name} {score:.4f}" for name, score in scores.items())
+    progress.say(f"kept step {best_step}: validation {', '.join(shown)}")
+    if not force:
+        refuse_useless(batches, figures, edges["efficiency"])
+
+    summary = {
         "seed": seed,
         "device": device.type,
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
-        "network_clouds": len(training.clouds),
-        "validation_clouds": len(validation.clouds),
+        "graph_clouds": len(splits.graph.clouds),
+        "network_clouds": len(splits.networks.clouds),
+        "validation_clouds": len(splits.validation.clouds),
+        "best_step": best_step,
         "validation": scores,
         "edges": edges,
     }
-    return Model(Card(settings, scaling, record, lesson.history.table()), maker, network)
+    return ClustererParts(ClustererCard(settings, scaling, summary, trainer.curve.table()), maker, network)
 
 
-def _validation_batches(split: Split, maker: GraphMaker) -> dict[str, Batch]:
-    """By what their figures' names end in."""
+def _validation_batches(split: CloudSplit, maker: GraphMaker) -> dict[str, CloudBatch]:
+    """By what their figures' names end in: one batch, or one at each end of the reduction's pile-ups."""
     plan = split.settings.training
-    ends = (
-        {f" at pile-up {mu:g}": mu for mu in (plan.reduction.low, plan.reduction.high)}
-        if plan.reduction
-        else {"": 0.0}
-    )
-    return {where: gather(split.sample(mu), maker, plan.validation_edges) for where, mu in ends.items()}
+    if not plan.reduction:
+        return {"": gather(split.sample(), maker, plan.validation_edges)}
+    return {
+        f" at pile-up {pileup:g}": gather(split.sample(pileup), maker, plan.validation_edges)
+        for pileup in (plan.reduction.low, plan.reduction.high)
+    }

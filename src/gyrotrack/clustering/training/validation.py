@@ -1,49 +1,104 @@
-"""Scores on the held-out split, and the cuts that do best there."""
+"""Scores on the held-out split, the cuts that do best there, and the refusal of a useless model."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from gyrotrack.clustering.networks.gnn import Encoded
+from gyrotrack.clustering.networks.gnn import EncodedGraph
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.roc import auc, logit_histograms, true_edges
 from gyrotrack.clustering.search.trials import SearchSettings
-from gyrotrack.clustering.training.batches import Batch
+from gyrotrack.clustering.training.batches import CloudBatch
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.hypertrack.score import summarise
 
-TRIED = {
+CUTS_TRIED = {
     "edge_cut": (0.05, 0.1, 0.2, 0.35, 0.5),
     "member_cut": (0.3, 0.4, 0.5, 0.6),
     "real_cut": (0.05, 0.2, 0.5),
 }
-WORTHWHILE = 5e-4  # a smaller gain in score is taken for chance
+MIN_CUT_GAIN = 5e-4  # a smaller gain in score is taken for a fluctuation
+
+# A model is useless if its score is low, or no better than that of calling each cloud one cluster.
+MIN_SCORE = 0.4  # the hardest worked application reaches 0.6, and shuffled labels of many clusters 0.1
+MIN_GAIN_OVER_ONE_CLUSTER = 0.02
+GOOD_SCORE = 0.9  # where clouds are mostly one cluster, no model can gain on that
+POOR_GRAPH_EFFICIENCY = 0.5  # the double majority rule needs over half of a cluster
+POOR_AUC = 0.6  # guessing gives 0.5
 
 
-def _score(network: HyperTrack, batch: Batch, encoded: Encoded, settings: SearchSettings) -> float:
-    found = network.cluster(batch.graph, encoded, settings)[0].numpy()
-    each = np.split(found, np.cumsum([len(cloud.label) for cloud in batch.clouds]))
-    return summarise([cloud.tally(labels) for cloud, labels in zip(batch.clouds, each, strict=False)])[
-        "score"
-    ]
+class ValidationFigures(NamedTuple):
+    edge_auc: float
+    score: float
 
 
-def validate(network: HyperTrack, batch: Batch, settings: SearchSettings) -> tuple[float, float]:
-    """The edge AUC and the score."""
-    encoded, true = network.encode(batch.graph), true_edges(batch.graph.edges, batch.label)
-    return auc(logit_histograms(encoded.logits.cpu(), true)), _score(network, batch, encoded, settings)
+def _mean_score(batch: CloudBatch, found: np.ndarray) -> float:
+    """Of the labels `found` (n,) for all of the batch's points."""
+    each_clouds = np.split(found, np.cumsum([len(cloud.label) for cloud in batch.clouds[:-1]], dtype=int))
+    tallies = [cloud.tally(labels) for cloud, labels in zip(batch.clouds, each_clouds, strict=True)]
+    return summarise(tallies)["score"]
 
 
-def tune_cuts(network: HyperTrack, batches: Sequence[Batch], settings: SearchSettings) -> SearchSettings:
+def _search_score(
+    network: HyperTrack, batch: CloudBatch, encoded: EncodedGraph, settings: SearchSettings
+) -> float:
+    labels, _ = network.cluster(batch.graph, encoded, settings)
+    return _mean_score(batch, labels.numpy())
+
+
+def validate(network: HyperTrack, batch: CloudBatch, settings: SearchSettings) -> ValidationFigures:
+    encoded = network.encode(batch.graph)
+    histograms = logit_histograms(encoded.logits.cpu(), true_edges(batch.graph.edges, batch.label))
+    return ValidationFigures(auc(histograms), _search_score(network, batch, encoded, settings))
+
+
+def tune_cuts(network: HyperTrack, batches: Sequence[CloudBatch], settings: SearchSettings) -> SearchSettings:
     """`settings` with each cut in turn moved to where the mean score is highest."""
-    encoded = [network.encode(batch.graph) for batch in batches]
+    encoded = [(batch, network.encode(batch.graph)) for batch in batches]
 
-    def score(tried: SearchSettings) -> float:
-        return float(np.mean([_score(network, *both, tried) for both in zip(batches, encoded, strict=True)]))
+    def mean_score(tried: SearchSettings) -> float:
+        return float(np.mean([_search_score(network, batch, graph, tried) for batch, graph in encoded]))
 
-    best = score(settings)
-    for name, values in TRIED.items():
-        for tried in [replace(settings, **{name: v}) for v in values if v != getattr(settings, name)]:
-            if (found := score(tried)) > best + WORTHWHILE:
-                best, settings = found, tried
+    best_score = mean_score(settings)
+    for cut, values in CUTS_TRIED.items():
+        for value in [value for value in values if value != getattr(settings, cut)]:
+            tried = replace(settings, **{cut: value})
+            score = mean_score(tried)
+            if score > best_score + MIN_CUT_GAIN:
+                best_score = score
+                settings = tried
     return settings
+
+
+def refuse_useless(
+    batches: Sequence[CloudBatch], figures: Sequence[ValidationFigures], graph_efficiency: float
+) -> None:
+    """Raise, with the likeliest cause, if the model whose `figures` these are has learnt nothing of use."""
+    edge_auc, score = np.mean(figures, axis=0)
+    one_cluster = np.mean([_mean_score(batch, np.zeros(len(batch.label), int)) for batch in batches])
+    if score >= max(MIN_SCORE, min(one_cluster + MIN_GAIN_OVER_ONE_CLUSTER, GOOD_SCORE)):
+        return
+
+    if score < MIN_SCORE:
+        finding = f"its validation score is {score:.2f}, and a useful one has {MIN_SCORE} or more"
+    else:
+        finding = (
+            f"its validation score is {score:.2f}, and calling each cloud one cluster gives {one_cluster:.2f}"
+        )
+    if graph_efficiency < POOR_GRAPH_EFFICIENCY:
+        cause = (
+            f"The starting graph holds only {graph_efficiency:.0%} of the true pairs: "
+            "give more clouds, declare their symmetries, or use fewer graph.cells"
+        )
+    elif edge_auc < POOR_AUC:
+        cause = (
+            f"It tells true pairs from false ones no better than by guessing (AUC {edge_auc:.2f}): "
+            "check the labels, the noise label and the columns, or train for longer"
+        )
+    else:
+        cause = (
+            f"It has begun to learn (edge AUC {edge_auc:.2f}): train for longer, or on more clouds or columns"
+        )
+    raise GyrotrackError(f"the model is useless: {finding}. {cause}. --force, or force=True, keeps it anyway")

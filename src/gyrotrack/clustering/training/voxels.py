@@ -1,14 +1,18 @@
-"""Fitting Voxel-Dynamics, and choosing how dense it is on clouds that the fit has not seen."""
+"""Fitting Voxel-Dynamics, and choosing how dense it is on clouds that the fit has not seen.
+
+A pair of cells is linked if its true pairs outweigh its random ones at some *price* for each. A higher price
+gives a sparser graph, so bisection finds the price that meets the settings' targets.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from gyrotrack.clustering.graph.cells import Cells, fold, k_means
 from gyrotrack.clustering.graph.connectivity import edge_table, mark_edges, true_pairs
-from gyrotrack.clustering.graph.graphs import GraphMaker
-from gyrotrack.clustering.labelled import LabelledCloud
+from gyrotrack.clustering.graph.graphs import GraphMaker, GraphSettings, VoxelLevel
+from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
@@ -18,73 +22,104 @@ from gyrotrack.hypertrack.voxels import Example, choose_links, count_links
 WINDOWS_RAD = np.geomspace(0.005, 3.1, 63)  # nearly a whole turn, in steps of 11%
 NEURAL_SLACK = 3  # how much looser the targets are when a two-point network follows
 POOL_PAIRS = 2_000_000  # true pairs that are sorted at once
-LOG_PRICES, BISECTIONS = (-8.0, 14.0), 12  # relative to the share of pairs that are true
+
+# Prices are in units of the share of pairs that are true. These ends link all cells that ever met, and none.
+LOWEST_LOG_PRICE = -8.0
+HIGHEST_LOG_PRICE = 14.0
+BISECTIONS = 12  # finds the price to 0.5%
 
 
 def measure(maker: GraphMaker, clouds: Sequence[LabelledCloud]) -> dict[str, float | int]:
     """The edge table of `clouds` that are scaled and in canonical order."""
-    dimensions, kind = len(maker.inputs.coordinates), maker.settings.connectivity
-    return edge_table(
-        mark_edges(maker(c.values).edges.numpy(), c.values[:, :dimensions], c.label, kind)[1] for c in clouds
-    )
+    counts = []
+    for cloud in clouds:
+        edges = maker(cloud.values).edges.numpy()
+        coordinates = maker.roles.coordinates_of(cloud.values)
+        counts.append(mark_edges(edges, coordinates, cloud.label, maker.settings.connectivity)[1])
+    return edge_table(counts)
 
 
 def fit_voxels(
     settings: ClustererSettings,
     clouds: Sequence[LabelledCloud],
-    held: Sequence[LabelledCloud],
+    held_out: Sequence[LabelledCloud],
     seed: int,
     progress: Progress,
 ) -> GraphMaker:
-    """Cells and C-matrices from `clouds`, at the one price that meets the settings' targets on `held`."""
-    inputs, targets, rng = settings.inputs, settings.graph, np.random.default_rng(seed)
-    folded = fold(inputs, np.concatenate([cloud.values[cloud.label != NOISE] for cloud in clouds]))[0]
-    levels = [Cells(inputs, k_means(folded, count, rng)) for count in progress.track(targets.cells, "cells")]
+    """Cells and C-matrices from `clouds`, at the one price that meets the settings' targets on `held_out`."""
+    roles = settings.inputs
+    rng = np.random.default_rng(seed)
+    clustered = np.concatenate([cloud.values[cloud.label != NOISE] for cloud in clouds])
+    folded = fold(roles, clustered).position
+    pyramid = [
+        Cells(roles, k_means(folded, count, rng)) for count in progress.track(settings.graph.cells, "cells")
+    ]
     censuses = [
         count_links(progress.track(_examples(settings, cells, clouds), "C-matrix"), cells.count, WINDOWS_RAD)
-        for cells in levels
+        for cells in pyramid
     ]
-    typical = (censuses[0].true.sum() + 1) / (censuses[0].meetings[censuses[0].link].sum() + 1)
+    first = censuses[0]
+    true_share = (first.true.sum() + 1) / (first.meetings[first.link].sum() + 1)
 
-    def at(log_price: float) -> GraphMaker:
-        links = [choose_links(census, typical * math.exp(log_price), margin=0) for census in censuses]
-        return GraphMaker(inputs, targets, list(zip(levels, links, strict=True)))
+    def maker_at(log_price: float) -> GraphMaker:
+        price = true_share * math.exp(log_price)
+        links = [choose_links(census, price, margin=0) for census in censuses]
+        return GraphMaker(roles, settings.graph, list(map(VoxelLevel, pyramid, links)))
 
-    (dense, sparse), slack, chosen = LOG_PRICES, NEURAL_SLACK if targets.neural else 1, LOG_PRICES[1]
-    reached = False
+    return maker_at(_choose_log_price(lambda at: measure(maker_at(at), held_out), settings.graph, progress))
+
+
+def _choose_log_price(
+    edge_table_at: Callable[[float], dict[str, float | int]], targets: GraphSettings, progress: Progress
+) -> float:
+    """That of the sparsest graph that is efficient enough, or failing that of the densest that is allowed."""
+    slack = NEURAL_SLACK if targets.neural else 1
+    dense = LOWEST_LOG_PRICE
+    sparse = HIGHEST_LOG_PRICE
+    efficient = None
     for _ in progress.track(range(BISECTIONS), "choosing the density"):
         middle = (dense + sparse) / 2
         try:
-            table = measure(at(middle), held)
-            allowed = table["false_positive_rate"] <= targets.false_positive_rate * slack
-        except GyrotrackError:  # past the edge limit
-            allowed = False
-        enough = allowed and (1 - table["efficiency"]) * slack <= 1 - targets.efficiency
-        # The sparsest graph that is efficient enough, or failing that the densest that is allowed.
-        if enough or (allowed and not reached):
-            chosen, reached = middle, enough
-        dense, sparse = (middle, sparse) if enough or not allowed else (dense, middle)
-    return at(chosen)
+            table = edge_table_at(middle)
+        except GyrotrackError:  # past the limit on edges
+            dense = middle
+            continue
+        if table["false_positive_rate"] > targets.false_positive_rate * slack:
+            dense = middle
+        elif (1 - table["efficiency"]) * slack <= 1 - targets.efficiency:
+            dense = middle
+            efficient = middle
+        else:
+            sparse = middle
+    return sparse if efficient is None else efficient
 
 
 def _examples(
     settings: ClustererSettings, cells: Cells, clouds: Sequence[LabelledCloud]
 ) -> Iterator[Example]:
     """Pools of clouds in all their mirror images. Pooling smooths the count of random pairs, and saves time."""
-    pairs = sum(np.square(np.bincount(cloud.label[cloud.label != NOISE])).sum() // 2 for cloud in clouds)
-    pools, centres = min(1 + int(pairs) // POOL_PAIRS, len(clouds)), len(cells.centres)
-    for pool in (clouds[start::pools] for start in range(pools)):
+    all_pairs = sum(int(np.square(cluster_sizes(cloud.label)).sum()) // 2 for cloud in clouds)
+    pools = min(1 + all_pairs // POOL_PAIRS, len(clouds))
+    for start in range(pools):
+        pool = clouds[start::pools]
         cell, phi = cells.locate(np.concatenate([cloud.values for cloud in pool]))
-        firsts = np.cumsum([0, *(len(cloud.label) for cloud in pool)])
-        dimensions, kind = len(settings.inputs.coordinates), settings.graph.connectivity
-        true = np.hstack(
-            [
-                true_pairs(c.values[:, :dimensions], c.label, kind) + first
-                for c, first in zip(pool, firsts, strict=False)
-            ]
-        )
-        for flip in range(cells.count // centres):
-            image = (cell // centres ^ flip) * centres + cell % centres
-            a, b = image[true]
+        pairs = _pooled_true_pairs(settings, pool)
+        side, centre = np.divmod(cell, len(cells.centres))
+        for flipped_mirrors in range(cells.count // len(cells.centres)):
+            image = (side ^ flipped_mirrors) * len(cells.centres) + centre
+            first_cell, second_cell = image[pairs]
+            lower_cell_first = np.where(first_cell <= second_cell, pairs, pairs[::-1])
             # Within one cell, the count of all pairs has each pair twice.
-            yield Example(image, phi, np.where(a <= b, true, true[::-1]), 1.0 + (a == b))
+            weight = np.where(first_cell == second_cell, 2.0, 1.0)
+            yield Example(image, phi, lower_cell_first, weight)
+
+
+def _pooled_true_pairs(settings: ClustererSettings, pool: Sequence[LabelledCloud]) -> np.ndarray:
+    """(2, m), with the points counted on through all the clouds."""
+    pairs = []
+    first_point = 0
+    for cloud in pool:
+        coordinates = settings.inputs.coordinates_of(cloud.values)
+        pairs.append(first_point + true_pairs(coordinates, cloud.label, settings.graph.connectivity))
+        first_point += len(cloud.label)
+    return np.hstack(pairs)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gyrotrack.clustering.labelled import Labelled
 from gyrotrack.clustering.settings import JOB, ClustererSettings
-from gyrotrack.clustering.training.folders import train_into
+from gyrotrack.clustering.train_files import train_into
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.model_folders import check_destination
