@@ -10,7 +10,7 @@ from gyrotrack.applications.vertices import fit_vertices
 from gyrotrack.core.events import NOISE
 from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.vertices.score import count_kinds
-from gyrotrack.tracking.vertices.vertexer import select
+from gyrotrack.tracking.vertices.selection import prompt_tracks
 
 PIECE_TRACKS = 100
 
@@ -77,14 +77,14 @@ def cluster(
     method: str, tracks: Columns, max_error_mm: float, max_d0_pull: float, smallest: int, *own: float
 ) -> np.ndarray:
     """Each track's vertex."""
-    sigma, vertex = np.sqrt(tracks["cov_z0_z0"]), np.full(len(tracks["z0"]), NOISE)
-    used = (
-        select(tracks)[0]
-        & (sigma < max_error_mm)
-        & (tracks["d0"] ** 2 < max_d0_pull**2 * tracks["cov_d0_d0"])
-    )
-    used = np.flatnonzero(used)[tracks["z0"][used].argsort()]
-    vertex[used] = METHODS[method][0](tracks["z0"][used], sigma[used], *own)
+    prompt = prompt_tracks(tracks)
+    z0 = prompt.columns["z0"]
+    sigma = np.sqrt(prompt.columns["cov_z0_z0"])
+    near = prompt.columns["d0"] ** 2 < max_d0_pull**2 * prompt.columns["cov_d0_d0"]
+    used = np.flatnonzero(near & (sigma < max_error_mm))
+    used = used[z0[used].argsort()]
+    vertex = np.full(len(tracks["z0"]), NOISE)
+    vertex[prompt.rows[used]] = METHODS[method][0](z0[used], sigma[used], *own)
     return np.where(np.bincount(vertex - NOISE)[vertex - NOISE] >= smallest, vertex, NOISE)
 
 

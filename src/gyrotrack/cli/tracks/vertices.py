@@ -54,6 +54,7 @@ def train_vertices(
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
+    force: Annotated[bool, typer.Option("--force", help="Write the model even if it is useless.")] = False,
 ) -> None:
     """Train a vertex finder for your detector and beam. After a kill, the same command carries on."""
     from gyrotrack.io.hits import COLUMNS
@@ -70,6 +71,7 @@ def train_vertices(
         device=device,
         threads=threads,
         overwrite=overwrite,
+        force=force,
         progress=Bars(),
     )
     say(f"{output}: model written")

@@ -1,37 +1,96 @@
 """Training the clusterer that groups fitted tracks into collisions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import JOB, ClustererSettings
 from gyrotrack.clustering.train_files import train_into
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
-from gyrotrack.core.model_folders import check_destination
+from gyrotrack.core.model_folders import check_model_output
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
-from gyrotrack.io.discovery import find_files
+from gyrotrack.io.discovery import as_paths, find_files
 from gyrotrack.io.formats.acts import ID_FIELDS
 from gyrotrack.io.hits import read_labelled
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.table.reading import Columns, File
 from gyrotrack.tracking.matching import match_tracks
 from gyrotrack.tracking.tracker import Tracker
-from gyrotrack.tracking.vertices.vertexer import (
-    CLOUD,
-    MODEL,
-    Vertexer,
-    as_cloud,
-    checked_tracks,
-    rows,
-    select,
-)
+from gyrotrack.tracking.vertices.selection import CLOUD, checked_tracks, prompt_tracks, take
+from gyrotrack.tracking.vertices.vertexer import MODEL, Vertexer
 
 CLOUDS = 800  # made from the events by moving their collisions; about as many as the preset's steps look at
 COLLISION_BIT = ID_FIELDS["pv"][0]
+
+
+def train_vertexer(
+    data: str | Path | Iterable[str | Path],
+    folder: str | Path,
+    tracker: str | Path = "fast",
+    preset: str | Path = MODEL,
+    *,
+    names: Names = AS_GIVEN,
+    seed: int = 0,
+    device: str = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
+    force: bool = False,
+    progress: Progress = SILENT,
+) -> Vertexer:
+    """Train a vertex finder on the tracks of labelled events. After a kill, the same call carries on.
+
+    Parameters
+    ----------
+    data
+        Files or folders of events with truth. Particle ids must hold the collision's number from bit 52 up.
+    folder
+        Where the model is written.
+    tracker
+        The model that finds and fits the events' tracks.
+    preset
+        `collisions`, or a TOML file with the same inputs.
+    names
+        Other names or units of the columns.
+    seed
+        Of all random choices.
+    device
+        `auto`, `cpu` or `cuda`.
+    threads
+        How many cores it may use; by default, all that are allowed.
+    overwrite
+        Replace an earlier model in `folder`.
+    force
+        Write the model even if it scores too badly to be of use.
+    progress
+        What is told of each step.
+
+    Returns
+    -------
+    The trained vertexer.
+
+    Example
+    -------
+    >>> vertexer = gyrotrack.train_vertexer("events", "my-vertices")
+    """
+    paths = as_paths(data)
+    settings = load_preset(JOB, preset, ClustererSettings)
+    if settings.inputs.columns != CLOUD:
+        raise GyrotrackError(f"{preset}: must keep the [inputs] of the preset {MODEL}: {', '.join(CLOUD)}")
+    files = find_files(paths, "hits")
+    check_model_output(Path(folder), JOB, overwrite, [*paths, *files, tracker, preset])
+    events = list(labelled_tracks(Tracker.load(tracker, device, threads), files, names, progress))
+    with error_context(", ".join(map(str, paths[:3]))):
+        if not events:
+            raise GyrotrackError("holds no events")
+        clouds = labelled_clouds(events, CLOUDS, seed)
+        clusterer = train_into(
+            Path(folder), clouds, settings, seed, device, threads, overwrite, progress, force=force
+        )
+    return Vertexer(clusterer)
 
 
 def labelled_tracks(
@@ -40,10 +99,7 @@ def labelled_tracks(
     """Each event's tracks as `tracker` finds and fits them, with their `collision`: `NOISE` for a fake."""
     for position, file in enumerate(progress.track(files, "tracking")):
         for hits, truth in read_labelled(file, tracker.extra_inputs, names, position):
-            if (
-                not (truth.particle_id > 0).any()
-                or not (truth.particle_id[truth.particle_id > 0] >> COLLISION_BIT).any()
-            ):
+            if not np.any(truth.particle_id >> COLLISION_BIT > 0):
                 raise GyrotrackError(
                     f"{truth.source}: its particle ids hold no collision's number, which TrackML's and ACTS's have "
                     f"from bit {COLLISION_BIT} up"
@@ -55,53 +111,33 @@ def labelled_tracks(
             yield tracks | {"collision": np.where(majority > 0, majority >> COLLISION_BIT, NOISE)}
 
 
-def moved(tracks: Columns, rng: np.random.Generator) -> Columns:
-    """The same tracks, with each collision at a new z within as long a beam, and half of them mirrored."""
-    real, z0 = tracks["collision"] != NOISE, tracks["z0"].copy()
-    _, own, size = np.unique(tracks["collision"][real], return_inverse=True, return_counts=True)
-    if len(size):
-        centre = z0[real][np.lexsort((z0[real], own))[size.cumsum() - (size + 1) // 2]]  # medians
-        new, side = rng.normal(centre.mean(), centre.std(), len(size)), rng.choice((-1, 1), len(size))
-        z0[real] = new[own] + side[own] * (z0[real] - centre[own])
-    return tracks | {"z0": z0}
-
-
-def examples(events: Sequence[Columns], clouds: int, seed: int) -> list[Labelled]:
+def labelled_clouds(events: Sequence[Columns], count: int, seed: int) -> list[LabelledCloud]:
     """That many clouds, or one for each event. Collisions of two or more tracks weigh alike."""
-    chosen, rng, made = (
-        [rows(tracks, select(tracks)[1]) for tracks in events],
-        np.random.default_rng(seed),
-        [],
-    )
-    for tracks in (moved(chosen[i % len(chosen)], rng) for i in range(max(clouds, len(chosen)))):
-        size = np.bincount(tracks["collision"] - NOISE)[tracks["collision"] - NOISE]
-        made.append(Labelled.of(as_cloud(tracks), tracks["collision"], (size > 1) / size))
-    return made
+    rng = np.random.default_rng(seed)
+    precise = [
+        prompt._replace(rows=prompt.rows[prompt.precise], columns=take(prompt.columns, prompt.precise))
+        for prompt in map(prompt_tracks, events)
+    ]
+    clouds = []
+    for number in range(max(count, len(events))):
+        prompt = precise[number % len(events)]
+        cloud = prompt._replace(columns=with_collisions_moved(prompt.columns, rng)).cloud()
+        collision = prompt.columns["collision"]
+        size = np.bincount(collision - NOISE)[collision - NOISE]
+        clouds.append(LabelledCloud.of(cloud, collision, np.where(size > 1, 1 / size, 0)))
+    return clouds
 
 
-def train_vertexer(
-    data: Sequence[str | Path],
-    folder: str | Path,
-    tracker: str | Path = "fast",
-    preset: str | Path = MODEL,
-    *,
-    names: Names = AS_GIVEN,
-    seed: int = 0,
-    device: str = "auto",
-    threads: int | None = None,
-    overwrite: bool = False,
-    progress: Progress = SILENT,
-) -> Vertexer:
-    """Learn from the tracks that `tracker` finds and fits in labelled events. A killed call can be resumed."""
-    settings, files = load_preset(JOB, preset, ClustererSettings), find_files(map(Path, data), "hits")
-    if settings.inputs.columns != CLOUD:
-        raise GyrotrackError(f"{preset}: must keep the [inputs] of the preset {MODEL}: {', '.join(CLOUD)}")
-    check_destination(Path(folder), overwrite)
-    events = list(labelled_tracks(Tracker.load(tracker, device, threads), files, names, progress))
-    with error_context(", ".join(map(str, data[:3]))):
-        if not events:
-            raise GyrotrackError("holds no events")
-        clouds = examples(events, CLOUDS, seed)
-        return Vertexer(
-            train_into(Path(folder), clouds, settings, seed, device, threads, overwrite, progress)
-        )
+def with_collisions_moved(tracks: Columns, rng: np.random.Generator) -> Columns:
+    """The same tracks, with each collision at a new z within as long a beam, and half of them mirrored."""
+    real = tracks["collision"] != NOISE
+    if not real.any():
+        return tracks
+    z0 = tracks["z0"].copy()
+    _, collision, size = np.unique(tracks["collision"][real], return_inverse=True, return_counts=True)
+    in_order = z0[real][np.lexsort((z0[real], collision))]
+    median_z = in_order[size.cumsum() - (size + 1) // 2]
+    new_z = rng.normal(median_z.mean(), median_z.std(), len(size))
+    side = rng.choice((-1, 1), len(size))
+    z0[real] = new_z[collision] + side[collision] * (z0[real] - median_z[collision])
+    return tracks | {"z0": z0}

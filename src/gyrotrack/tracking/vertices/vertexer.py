@@ -5,27 +5,35 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
-from gyrotrack.io.table.memory import as_points, column_names
-from gyrotrack.io.table.reading import Columns
-from gyrotrack.tracking.vertices.fit import attach, fit_positions
+from gyrotrack.tracking.vertices.assignment import assign
+from gyrotrack.tracking.vertices.positions import fit_positions
+from gyrotrack.tracking.vertices.selection import (
+    CLOUD,
+    NEEDED,
+    PromptTracks,
+    checked_tracks,
+    prompt_tracks,
+    refuse_unsuited,
+)
+
+__all__ = ["MODEL", "NEEDED", "Vertexer", "Vertices"]
 
 MODEL = "collisions"  # the shipped clustering model, and its preset
-NEEDED = ("d0", "z0", "phi", "eta", "pt", "cov_d0_d0", "cov_d0_z0", "cov_z0_z0", "probability")
-CLOUD = ("z0", "z0_error", "d0_pull", "pt", "abs_eta", "doubt")
-BEAM_WIDTH_MM = 0.015  # TrackML's
-# Which tracks come from the beam, and which of those are precise enough to find vertices with.
-MAX_D0_PULL, MAX_D0_MM, MIN_PROBABILITY, MAX_Z0_ERROR_MM = 4.0, 3.0, 0.5, 0.3
+MIN_TRACKS = 2  # in a vertex's fit
+BEAM_WIDTH_MM = None
 
 
 class Vertices(NamedTuple):
     """One event's vertices, by falling ΣpT², and its tracks in the order given.
 
     `position` (v, 3) in mm, `covariance` (v, 3, 3) and `sum_pt2` (v,) are the vertices'. Each track has a `vertex`
-    from 0, or -1; the `probability` of that vertex among those found; and whether it is `in_fit` of its position.
+    from 0, or -1; the `probability` that this vertex is its own collision's, or 0; and whether it is `in_fit` of
+    the position. `beam` (2,) and `beam_width` are in mm, as given or measured.
     """
 
     position: np.ndarray
@@ -34,80 +42,129 @@ class Vertices(NamedTuple):
     vertex: np.ndarray
     probability: np.ndarray
     in_fit: np.ndarray
+    beam: np.ndarray
+    beam_width: float
 
 
 @dataclass(frozen=True)
 class Vertexer:
-    """Groups one event's fitted tracks into collisions.
+    """Groups one event's fitted tracks into collisions. `Vertexer.load` makes one.
 
-    >>> vertices = Vertexer.load().find(tracker.fit(xyz, labels))
+    Parameters
+    ----------
+    clusterer
+        The model that groups the precise tracks.
+
+    Example
+    -------
+    >>> vertices = gyrotrack.Vertexer.load().find(tracker.fit(xyz, tracker.find(xyz)))
     """
 
     clusterer: Clusterer
 
     @classmethod
     def load(cls, model: str | Path = MODEL, device: str = "auto", threads: int | None = None) -> "Vertexer":
-        """The shipped model, or a folder from `train_vertexer`."""
+        """Open a vertex finder.
+
+        Parameters
+        ----------
+        model
+            The shipped `collisions`, or a folder from `train_vertexer`.
+        device
+            `auto`, `cpu` or `cuda`.
+        threads
+            How many cores it may use; by default, all that are allowed.
+
+        Returns
+        -------
+        The vertexer.
+
+        Example
+        -------
+        >>> vertexer = gyrotrack.Vertexer.load(threads=1)
+        """
         clusterer = Clusterer.load(model, device, threads)
         if clusterer.columns != CLOUD:
             raise GyrotrackError(
-                f"{model}: is no model for fitted tracks; use {MODEL}, or tracks train-vertices"
+                f"{model}: is no model for fitted tracks; use {MODEL}, or train one with "
+                "tracks train-vertices (train_vertexer)"
             )
         return cls(clusterer)
 
-    def find(self, fits: Any, beam_width_mm: float = BEAM_WIDTH_MM) -> Vertices:
-        """From any table with the `NEEDED` columns of `Tracker.fit`. The beam holds x and y to its width."""
-        if not 1e-4 <= beam_width_mm <= 10:
-            raise GyrotrackError(f"the beam's width must be 0.0001 to 10 mm, not {beam_width_mm}")
+    def find(
+        self,
+        fits: Any,
+        beam_width_mm: float | None = None,
+        *,
+        beam_mm: ArrayLike | None = None,
+        force: bool = False,
+    ) -> Vertices:
+        """Find and fit one event's vertices, and give a track one where that is more likely right than wrong.
+
+        Parameters
+        ----------
+        fits
+            A table with a row for each track, as from `Tracker.fit`. It needs `d0`, `z0`, `phi`, `eta`, `pt`,
+            `cov_d0_d0`, `cov_d0_z0`, `cov_z0_z0` and `probability`.
+        beam_width_mm
+            The beam's σx and σy. By default 0.015, unless the tracks show a wider beam.
+        beam_mm
+            The beam's (x, y). By default it is measured from the tracks.
+        force
+            Answer even if the tracks do not suit the model.
+
+        Returns
+        -------
+        `Vertices`, with arrays for the vertices and for the tracks.
+
+        Example
+        -------
+        >>> vertices = gyrotrack.Vertexer.load().find(tracker.fit(xyz, tracker.find(xyz)))
+        >>> primary_z_mm = vertices.position[0, 2]
+        """
         tracks = checked_tracks(fits)
-        prompt, precise = select(tracks, beam_width_mm)
-        group = np.full(len(prompt), NOISE)
-        group[precise] = self.clusterer.find(as_cloud(rows(tracks, precise), beam_width_mm))
-        vertex, sum_pt2 = _by_hardness(group, tracks["pt"])
-        position, covariance = fit_positions(tracks, vertex, beam_width_mm)
-        own, probability = rows(tracks, prompt), np.zeros(len(prompt))
-        vertex[prompt], probability[prompt] = attach(
-            own["z0"], own["cov_z0_z0"], vertex[prompt], position[:, 2], covariance[:, 2, 2]
+        if not force:
+            refuse_unsuited(tracks)
+        prompt = prompt_tracks(tracks, beam_mm, beam_width_mm)
+        group = group_tracks(self.clusterer, prompt, force)
+        vertex, probability = assign(prompt, group)
+        fitted = (group != NOISE) & (vertex != NOISE)
+        vertex, sum_pt2 = _numbered_by_sum_pt2(vertex, fitted, prompt.columns["pt"])
+        assigned = vertex != NOISE
+        fit = fit_positions(prompt.columns, np.where(fitted, vertex, NOISE), prompt.beam)
+
+        def for_all_tracks(values: np.ndarray, otherwise: float) -> np.ndarray:
+            column = np.full(len(tracks["pt"]), otherwise, values.dtype)
+            column[prompt.rows[assigned]] = values[assigned]
+            return column
+
+        return Vertices(
+            position=fit.position,
+            covariance=fit.covariance,
+            sum_pt2=sum_pt2,
+            vertex=for_all_tracks(vertex, NOISE),
+            probability=for_all_tracks(probability, 0),
+            in_fit=for_all_tracks(fitted, False),
+            beam=fit.beam_position,
+            beam_width=prompt.beam.width_mm,
         )
-        return Vertices(position, covariance, sum_pt2, vertex, probability, group != NOISE)
 
 
-def checked_tracks(fits: Any) -> Columns:
-    """The `NEEDED` columns. A track with NaN in any of them has no fit, and is NaN in all."""
-    if column_names(fits) is None:
-        raise GyrotrackError(f"tracks must be a table with the columns {', '.join(NEEDED)}")
-    if (table := as_points(fits, NEEDED)).ndim != 2:
-        raise GyrotrackError("each column must hold one number for each track; give one event at a time")
-    table[~np.isfinite(table).all(1)] = np.nan
-    return dict(zip(NEEDED, table.T, strict=True))
+def group_tracks(clusterer: Clusterer, prompt: PromptTracks, force: bool = False) -> np.ndarray:
+    """The clusterer's group of each precise track, and `NOISE` for the others."""
+    group = np.full(len(prompt.rows), NOISE)
+    group[prompt.precise] = clusterer.find(prompt.cloud(), force=force)
+    return group
 
 
-def rows(table: Columns, kept: np.ndarray) -> Columns:
-    return {name: column[kept] for name, column in table.items()}
-
-
-def _d0_pull(tracks: Columns, beam_width_mm: float) -> np.ndarray:
-    return np.abs(tracks["d0"]) / np.sqrt(np.abs(tracks["cov_d0_d0"]) + beam_width_mm**2)
-
-
-def select(tracks: Columns, beam_width_mm: float = BEAM_WIDTH_MM) -> tuple[np.ndarray, np.ndarray]:
-    """Which tracks may come from a collision, and which of those the vertices are found with."""
-    d0, z0 = tracks["cov_d0_d0"], tracks["cov_z0_z0"]
-    prompt = (z0 > 0) & (d0 * z0 > tracks["cov_d0_z0"] ** 2) & (tracks["probability"] > MIN_PROBABILITY)
-    prompt &= (_d0_pull(tracks, beam_width_mm) < MAX_D0_PULL) & (np.abs(tracks["d0"]) < MAX_D0_MM)
-    return prompt, prompt & (z0 < MAX_Z0_ERROR_MM**2)
-
-
-def as_cloud(tracks: Columns, beam_width_mm: float = BEAM_WIDTH_MM) -> np.ndarray:
-    """(n, 6): the `CLOUD` columns that the clusterer reads."""
-    error, pull = np.sqrt(tracks["cov_z0_z0"]), _d0_pull(tracks, beam_width_mm)
-    return np.c_[
-        tracks["z0"], error, pull, tracks["pt"].clip(max=20), np.abs(tracks["eta"]), 1 - tracks["probability"]
-    ]
-
-
-def _by_hardness(group: np.ndarray, pt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The groups numbered by falling ΣpT², and those sums."""
-    sums = np.bincount(group[group != NOISE], pt[group != NOISE] ** 2)
-    order = np.argsort(-sums, kind="stable")
-    return np.append(order.argsort(), NOISE)[group], sums[order]
+def _numbered_by_sum_pt2(
+    vertex: np.ndarray, fitted: np.ndarray, pt: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices numbered by falling ΣpT² of their `fitted` tracks, and those sums. Too small ones are dropped."""
+    count = vertex.max(initial=NOISE) + 1
+    sum_pt2 = np.bincount(vertex[fitted], pt[fitted] ** 2, count)
+    kept = np.flatnonzero(np.bincount(vertex[fitted], minlength=count) >= MIN_TRACKS)
+    kept = kept[np.argsort(-sum_pt2[kept], kind="stable")]
+    number = np.full(count + 1, NOISE)  # the last entry is for `NOISE` itself
+    number[kept] = np.arange(len(kept))
+    return number[vertex], sum_pt2[kept].astype(float)
