@@ -1,19 +1,47 @@
 """Overlapping showers in a patch of a high-granularity calorimeter, and CLUE to tell them apart.
 
-The showers are parametrised, not tracked: energy falls in spots, which are summed in cells.
+The showers are parametrised, not tracked: energy falls in spots, which are summed in cells. Numbers with no
+stated source were chosen to give showers of a plausible shape that often overlap.
 """
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from gyrotrack.applications.peaks import nearest_higher
+from gyrotrack.applications.peaks import nearest_higher, roots
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.events import NOISE
 
-CELL_CM, CELLS_ACROSS, LAYERS, LAYER_CM = 2.5, 32, 20, 4.0
-RADIATION_CM, MOLIERE_CM, INTERACTION_CM, CRITICAL_GEV = 1.8, 3.0, 17.0, 0.02  # about those of iron
-SPOT_GEV, MIP_GEV, THRESHOLD_GEV, NOISE_CELLS = 0.02, 0.08, 0.06, 15
-SHOWERS, ENERGY_GEV, AIM_CM, SLOPE = (2, 7), (3.0, 30.0), 14.0, 0.1
+# The calorimeter, in x, y and depth.
+CELLS = (32, 32, 20)
+CELL_CM = np.array([2.5, 2.5, 4.0])
+CORNER_CM = np.array([-0.5, -0.5, 0]) * CELLS * CELL_CM
+THRESHOLD_GEV = 0.06
+CELL_RESOLUTION = 0.15  # relative
+NOISY_CELLS = 15  # in an event, on average
+NOISE_GEV = 1.2 * THRESHOLD_GEV
+
+# Its material, which is about iron.
+RADIATION_LENGTH_CM = 1.8
+MOLIERE_RADIUS_CM = 3.0
+INTERACTION_LENGTH_CM = 17.0
+CRITICAL_ENERGY_GEV = 0.02
+MIP_GEV = 0.08  # what a minimum-ionising particle leaves in a layer
+
+# The particles that enter.
+SHOWERS = (2, 7)
+ENERGY_GEV = (3.0, 30.0)
+MAX_OFFSET_CM = 14.0  # of the entry point, in x and in y
+SLOPE_WIDTH = 0.1
+
+# Their showers.
+SPOT_GEV = 0.02
+CORE_SHARE = 0.8  # of a cascade's spots
+CORE_RADIUS = 0.3  # in Molière radii; the tail has 1
+VISIBLE_SHARE = 0.75  # of a hadron's energy; the rest goes into breaking nuclei
+SECONDARY_FLIGHT_CM = 0.6 * INTERACTION_LENGTH_CM
+SECONDARY_SLOPE_WIDTH = 0.25
+
+# The values among which `clue`'s parameters are tuned.
 GRID = {
     "radius_cm": (2.6, 3.6, 5.1, 6.5, 8.0, 10.0, 13.0),
     "seed_gev": (0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 2.5),
@@ -21,28 +49,32 @@ GRID = {
     "outlier_cm": (3.6, 5.1, 7.6, 10.0, 14.0, 20.0),
     "depth_scale": (0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 1.0),
 }
+_ALONG = np.array([0, 0, 1])
 
 
 def _cascade(energy_gev: float, rng: np.random.Generator) -> np.ndarray:
-    """(spots, 3) cm: the PDG's gamma profile in depth, and across it a core with a tail."""
+    """(spots, 3) cm of an electromagnetic shower: the PDG's gamma profile in depth, and across it a core and a tail."""
     spots = rng.poisson(energy_gev / SPOT_GEV)
-    peak = max(np.log(energy_gev / CRITICAL_GEV) + rng.normal(0.5, 1), 0.5)
-    radius = MOLIERE_CM * rng.exponential(np.where(rng.random(spots) < 0.8, 0.3, 1.0))
+    peak = max(np.log(energy_gev / CRITICAL_ENERGY_GEV) + rng.normal(0.5, 1), 0.5)  # in radiation lengths
+    in_core = rng.random(spots) < CORE_SHARE
+    radius = MOLIERE_RADIUS_CM * rng.exponential(np.where(in_core, CORE_RADIUS, 1.0))
     across = radius * np.exp(2j * np.pi * rng.random(spots))
-    return np.c_[across.real, across.imag, RADIATION_CM * rng.gamma(1 + peak / 2, 2, spots)]
+    depth = RADIATION_LENGTH_CM * rng.gamma(1 + peak / 2, 2, spots)
+    return np.c_[across.real, across.imag, depth]
 
 
-def _hadron(energy_gev: float, rng: np.random.Generator) -> np.ndarray:
-    """A minimum-ionising track up to the first interaction, then cascades strewn behind it."""
-    start, shares = (
-        rng.exponential(INTERACTION_CM),
-        rng.dirichlet(np.ones(2 + rng.poisson(np.log(energy_gev)))),
-    )
-    spots = [np.outer(rng.uniform(0, start, rng.poisson(start / LAYER_CM * MIP_GEV / SPOT_GEV)), [0, 0, 1])]
-    for share in 0.75 * shares:  # the rest goes unseen into breaking nuclei
-        flight, slope = rng.exponential(0.6 * INTERACTION_CM), rng.normal(0, 0.25, 2)
-        cascade = _cascade(share * energy_gev, rng) + np.array([0, 0, flight])
-        spots.append(_tilted(cascade, slope) + np.array([0, 0, start]))
+def _hadronic_shower(energy_gev: float, rng: np.random.Generator) -> np.ndarray:
+    """(spots, 3) cm: a minimum-ionising track up to the first interaction, then cascades strewn behind it."""
+    interaction_cm = rng.exponential(INTERACTION_LENGTH_CM)
+    secondaries = 2 + rng.poisson(np.log(energy_gev))
+    shares = VISIBLE_SHARE * rng.dirichlet(np.ones(secondaries))
+    track_spots = rng.poisson(interaction_cm / CELL_CM[2] * MIP_GEV / SPOT_GEV)
+    spots = [np.outer(rng.uniform(0, interaction_cm, track_spots), _ALONG)]
+    for share in shares:
+        flight_cm = rng.exponential(SECONDARY_FLIGHT_CM)
+        slope = rng.normal(0, SECONDARY_SLOPE_WIDTH, 2)
+        cascade = _cascade(share * energy_gev, rng) + flight_cm * _ALONG
+        spots.append(_tilted(cascade, slope) + interaction_cm * _ALONG)
     return np.concatenate(spots)
 
 
@@ -50,23 +82,30 @@ def _tilted(spots: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return spots + np.outer(spots[:, 2], [*slope, 0])
 
 
+def _hit_cells(rng: np.random.Generator) -> np.ndarray:
+    """The flat index of the cell of each spot of one photon or hadron, as far as it is contained."""
+    shower = _hadronic_shower if rng.integers(2) else _cascade
+    spots = shower(np.exp(rng.uniform(*np.log(ENERGY_GEV))), rng)
+    spots = _tilted(spots, rng.normal(0, SLOPE_WIDTH, 2))
+    spots[:, :2] += rng.uniform(-MAX_OFFSET_CM, MAX_OFFSET_CM, 2)
+    cell = ((spots - CORNER_CM) // CELL_CM).astype(int)
+    is_inside = ((cell >= 0) & (cell < CELLS)).all(1)
+    return np.ravel_multi_index(cell[is_inside].T, CELLS)
+
+
 def _event(rng: np.random.Generator) -> LabelledCloud:
-    shape, size = (CELLS_ACROSS, CELLS_ACROSS, LAYERS), np.array([CELL_CM, CELL_CM, LAYER_CM])
-    corner = np.array([-1, -1, 0]) * CELLS_ACROSS * CELL_CM / 2
-    deposits = np.zeros((1 + rng.integers(SHOWERS[0], SHOWERS[1] + 1), np.prod(shape)))  # noise comes first
-    deposits[0, rng.integers(np.prod(shape), size=rng.poisson(NOISE_CELLS))] = THRESHOLD_GEV * 1.2
+    showers = rng.integers(SHOWERS[0], SHOWERS[1] + 1)
+    deposits = np.zeros((1 + showers, np.prod(CELLS)))  # a row for the noise, then one for each shower
+    deposits[0, rng.integers(np.prod(CELLS), size=rng.poisson(NOISY_CELLS))] = NOISE_GEV
     for shower in deposits[1:]:
-        spots = (_cascade, _hadron)[rng.integers(2)](np.exp(rng.uniform(*np.log(ENERGY_GEV))), rng)
-        spots = _tilted(spots, rng.normal(0, SLOPE, 2)) + np.r_[rng.uniform(-AIM_CM, AIM_CM, 2), 0]
-        cell = ((spots - corner) // size).astype(int)
-        np.add.at(
-            shower, np.ravel_multi_index(cell[((cell >= 0) & (cell < shape)).all(1)].T, shape), SPOT_GEV
-        )
+        np.add.at(shower, _hit_cells(rng), SPOT_GEV)
+
     cells = np.flatnonzero(deposits.any(0))
-    energy = deposits[:, cells].sum(0) * rng.lognormal(0, 0.15, len(cells))
-    cells, energy = cells[energy > THRESHOLD_GEV], energy[energy > THRESHOLD_GEV]
-    place = corner + size * (0.5 + np.transpose(np.unravel_index(cells, shape)))
-    return LabelledCloud.of(np.c_[place, energy], deposits[:, cells].argmax(0) + NOISE, energy)
+    energy = deposits[:, cells].sum(0) * rng.lognormal(0, CELL_RESOLUTION, len(cells))
+    cells = cells[energy > THRESHOLD_GEV]
+    energy = energy[energy > THRESHOLD_GEV]
+    position = CORNER_CM + CELL_CM * (0.5 + np.transpose(np.unravel_index(cells, CELLS)))
+    return LabelledCloud.of(np.c_[position, energy], deposits[:, cells].argmax(0) + NOISE, energy)
 
 
 def simulate(events: int, rng: np.random.Generator) -> list[LabelledCloud]:
@@ -82,13 +121,16 @@ def clue(
     outlier_cm: float,
     depth_scale: float,
 ) -> np.ndarray:
-    """CLUE (Rovere et al. 2020) in three dimensions, with depth shrunk because showers are long."""
-    place, energy = cells[:, :3] * [1, 1, depth_scale], cells[:, 3]
-    distance = cdist(place, place)
+    """CLUE (Rovere et al. 2020) on (n, 4) cells, with depth shrunk by `depth_scale` because showers are long.
+
+    A cell's density is its energy and half of that within `radius_cm`. It seeds a cluster if that is `seed_gev`
+    or more and no denser cell is within `seed_cm`. Others follow the nearest denser cell, up to `outlier_cm` away.
+    """
+    position = cells[:, :3] * [1, 1, depth_scale]
+    energy = cells[:, 3]
+    distance = cdist(position, position)
     density = ((distance < radius_cm) @ energy + energy) / 2
-    leader, gap = nearest_higher(distance, density)
-    seed = (density >= seed_gev) & (gap > seed_cm)
-    leader = np.where(seed | (gap > outlier_cm), np.arange(len(cells)), leader)
-    while (leader != leader[leader]).any():
-        leader = leader[leader]
-    return np.where(seed[leader], leader, NOISE)
+    denser, gap = nearest_higher(distance, density)
+    is_seed = (density >= seed_gev) & (gap > seed_cm)
+    leader = roots(np.where(is_seed | (gap > outlier_cm), np.arange(len(cells)), denser))
+    return np.where(is_seed[leader], leader, NOISE)

@@ -8,6 +8,7 @@ from itertools import product
 import awkward as ak
 import numpy as np
 
+from gyrotrack.applications.peaks import roots
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.events import NOISE
@@ -16,8 +17,12 @@ from gyrotrack.jets.simulation.particles import NEUTRINOS, pt_eta_phi
 from gyrotrack.jets.simulation.reconstruction import MIN_PT_GEV, RADIUS
 
 W_MASS_GEV = 80.4
-SOFTEST_GEV, CONTAINED = 0.5, 0.9  # a jet must hold this share of each W's pT
-EVENTS_AT_ONCE = 200
+SOFTEST_GEV = 0.5  # about what a detector sees
+CONTAINED = 0.9  # a jet must hold this share of each W's pT
+EVENTS_AT_ONCE = 200  # from Pythia, whose batches convert to arrays faster than single events
+SUBJET_RADIUS = 4 * RADIUS  # so wide that exclusive clustering loses nothing to the beam
+
+# The values among which `exclusive_kt`'s parameters are tuned.
 GRID = {
     "subjets": (2, 3, 4, 5),
     "power": (0.25, 0.5, 0.75, 1.0, 1.5),
@@ -26,7 +31,7 @@ GRID = {
 }
 
 
-def _subjets(momenta: np.ndarray, algorithm: str, *parameters: float, exclusive: int = 0) -> list[list[int]]:
+def _jets(momenta: np.ndarray, algorithm: str, *parameters: float, exclusive: int = 0) -> list[list[int]]:
     """The rows of (n, 4) `momenta` in each jet: `exclusive` of them, or all above the pT cut."""
     import fastjet
 
@@ -41,40 +46,50 @@ def _subjets(momenta: np.ndarray, algorithm: str, *parameters: float, exclusive:
 
 
 def _final_states(collider: Collider) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each event's visible momenta (n, 4), and their parents: 0 for the W⁻, 1 for the W⁺, or noise."""
-    record = collider.pythia.nextBatch(EVENTS_AT_ONCE).prt
-    sizes, flat = ak.to_numpy(ak.num(record)), ak.flatten(record)
-    code, status, mother = (ak.to_numpy(flat[name]) for name in ("id", "status", "mother1"))
-    momenta = np.stack([ak.to_numpy(flat.p[axis]) for axis in ("px", "py", "pz", "e")], 1)
-    parent = np.where(
-        np.abs(code) == W, np.arange(len(code)), mother + np.repeat(sizes.cumsum() - sizes, sizes)
-    )
-    while (parent != parent[parent]).any():  # ends at a W, or at the event's first entry
-        parent = parent[parent]
-    label = np.where(np.abs(code[parent]) == W, code[parent] > 0, NOISE)
+    """Each event's visible momenta (n, 4), and their labels (n,): 0 for the W⁻, 1 for the W⁺, or noise."""
+    records = collider.pythia.nextBatch(EVENTS_AT_ONCE).prt
+    sizes = ak.to_numpy(ak.num(records))
+    particles = ak.flatten(records)
+    pdg_id, status, mother = (ak.to_numpy(particles[name]) for name in ("id", "status", "mother1"))
+    momenta = np.stack([ak.to_numpy(particles.p[axis]) for axis in ("px", "py", "pz", "e")], 1)
+
+    # A chain of mothers ends at a W, or else at its event's first entry.
+    is_w = np.abs(pdg_id) == W
+    first_of_event = np.repeat(sizes.cumsum() - sizes, sizes)
+    ancestor = roots(np.where(is_w, np.arange(len(pdg_id)), first_of_event + mother))
+    label = np.where(is_w[ancestor], pdg_id[ancestor] > 0, NOISE)
+
     pt, eta, _ = pt_eta_phi(*momenta.T[:3])
-    seen = np.flatnonzero(
-        (status > 0) & ~np.isin(np.abs(code), NEUTRINOS) & (pt > SOFTEST_GEV) & (np.abs(eta) < MAX_ETA)
-    )
-    return [
-        (momenta[rows], label[rows]) for rows in np.split(seen, np.searchsorted(seen, sizes.cumsum()[:-1]))
-    ]
+    is_visible = (status > 0) & ~np.isin(np.abs(pdg_id), NEUTRINOS)
+    seen = np.flatnonzero(is_visible & (pt > SOFTEST_GEV) & (np.abs(eta) < MAX_ETA))
+    events = np.split(seen, np.searchsorted(seen, sizes.cumsum()[:-1]))
+    return [(momenta[rows], label[rows]) for rows in events]
+
+
+def _jets_with_both_ws(momenta: np.ndarray, label: np.ndarray) -> list[LabelledCloud]:
+    """Of one event."""
+    pt, eta, phi = pt_eta_phi(*momenta.T[:3])
+
+    def pt_of_each_w(rows: np.ndarray | slice) -> np.ndarray:
+        return np.bincount(label[rows] - NOISE, pt[rows], 3)[1:]
+
+    clouds = []
+    for rows in map(np.array, _jets(momenta, "antikt", RADIUS)):
+        if np.all(pt_of_each_w(rows) > CONTAINED * pt_of_each_w(slice(None))):
+            _, axis_eta, axis_phi = pt_eta_phi(*momenta[rows, :3].sum(0))
+            values = np.c_[eta - axis_eta, wrap_angle(phi - axis_phi), pt, momenta]
+            hardest_first = rows[np.argsort(-pt[rows])]
+            clouds.append(LabelledCloud.of(values, label, pt).take(hardest_first))
+    return clouds
 
 
 def simulate(events: int, rng: np.random.Generator) -> list[LabelledCloud]:
     """Constituents as Δη and Δφ from the jet's axis, pT and four-momentum. Each weighs its pT."""
-    collider, clouds = Collider(PROCESSES["H4q"], rng), list[LabelledCloud]()
+    collider = Collider(PROCESSES["H4q"], rng)
+    clouds: list[LabelledCloud] = []
     while len(clouds) < events:
         for momenta, label in _final_states(collider):
-            pt, eta, phi = pt_eta_phi(*momenta.T[:3])
-            for rows in map(np.array, _subjets(momenta, "antikt", RADIUS)):
-                inside, everywhere = (
-                    np.bincount(label[at] - NOISE, pt[at], 3)[1:] for at in (rows, slice(None))
-                )
-                if np.all(inside > CONTAINED * everywhere):
-                    _, axis_eta, axis_phi = pt_eta_phi(*momenta[rows, :3].sum(0))
-                    values = np.c_[eta - axis_eta, wrap_angle(phi - axis_phi), pt, momenta]
-                    clouds.append(LabelledCloud.of(values, label, pt).take(rows[np.argsort(-pt[rows])]))
+            clouds += _jets_with_both_ws(momenta, label)
     return clouds[:events]
 
 
@@ -85,15 +100,18 @@ def exclusive_kt(
 
     Two subjets at `power` 1 are plain exclusive kT. Soft constituents, and those far from the axis, are noise.
     """
-    rows = np.flatnonzero((jet[:, 2] > min_pt_gev) & (np.hypot(jet[:, 0], jet[:, 1]) < max_angle))
-    found, labels = (
-        _subjets(jet[rows, 3:], "genkt", 4 * RADIUS, power, exclusive=subjets),
-        np.full(len(jet), NOISE),
-    )
-    if len(found) > 1:
-        sides = np.array(list(product((0, 1), repeat=len(found))))[1:-1]
-        squares = (sides @ [jet[rows[members], 3:].sum(0) for members in found]) ** 2
-        mass = np.sqrt(np.abs(squares[:, 3] - squares[:, :3].sum(1)))
-        for members, side in zip(found, sides[np.abs(mass - W_MASS_GEV).argmin()], strict=True):
-            labels[rows[members]] = side
+    delta_eta, delta_phi, pt = jet.T[:3]
+    rows = np.flatnonzero((pt > min_pt_gev) & (np.hypot(delta_eta, delta_phi) < max_angle))
+    momenta = jet[rows, 3:]
+    found = _jets(momenta, "genkt", SUBJET_RADIUS, power, exclusive=subjets)
+    labels = np.full(len(jet), NOISE)
+    if len(found) < 2:
+        return labels
+
+    choices = np.array(list(product((0, 1), repeat=len(found))))[1:-1]  # every subset but none and all
+    squares = (choices @ [momenta[members].sum(0) for members in found]) ** 2
+    mass = np.sqrt(np.abs(squares[:, 3] - squares[:, :3].sum(1)))
+    best = choices[np.abs(mass - W_MASS_GEV).argmin()]
+    for members, side in zip(found, best, strict=True):
+        labels[rows[members]] = side
     return labels

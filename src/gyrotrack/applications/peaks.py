@@ -8,3 +8,10 @@ def nearest_higher(distance: np.ndarray, density: np.ndarray) -> tuple[np.ndarra
     rank = density.argsort(kind="stable").argsort()
     uphill = np.where(rank > rank[:, None], distance, np.inf)
     return uphill.argmin(1), uphill.min(1)
+
+
+def roots(parent: np.ndarray) -> np.ndarray:
+    """(n,): where each chain through `parent` (n,) ends, at an entry that is its own parent."""
+    while (parent != parent[parent]).any():
+        parent = parent[parent]
+    return parent
