@@ -6,7 +6,7 @@ import psutil
 import torch
 from torch import nn
 
-from gyrotrack.core.schedule import Schedule
+from gyrotrack.core.settings import Schedule
 from gyrotrack.geometry import ManifoldLinear, RiemannianAdam, Space
 from gyrotrack.training import loop
 from gyrotrack.training.hooks import Hook, KeepBest

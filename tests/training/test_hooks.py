@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from gyrotrack.core.schedule import Schedule
+from gyrotrack.core.settings import Schedule
 from gyrotrack.training import loop
 from gyrotrack.training.hooks import KeepBest
 from gyrotrack.training.loop import fit

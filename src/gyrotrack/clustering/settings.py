@@ -13,8 +13,7 @@ from gyrotrack.clustering.networks.gnn import EdgeGNNSettings
 from gyrotrack.clustering.networks.pivoted import PivotedSettings
 from gyrotrack.clustering.search.trials import SearchSettings
 from gyrotrack.core.errors import error_context
-from gyrotrack.core.schedule import WARM_UP
-from gyrotrack.core.settings import Count, NotNegative, Positive, Settings, Share, load_preset
+from gyrotrack.core.settings import WARM_UP, Count, NotNegative, Positive, Settings, Share, load_preset
 
 JOB = "clusters"
 ENDLESS = 1_000_000_000  # steps, where the clock ends training

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.ranks import is_rank_zero
+from gyrotrack.core.processes import is_rank_zero
 
 # Shards that start or end together each hold the lock alone for a moment, so a busy lock is tried again.
 ATTEMPTS = 20

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.outputs import FolderKind, check_folder, output_folder
-from gyrotrack.core.ranks import is_rank_zero
+from gyrotrack.core.processes import is_rank_zero
 from gyrotrack.core.settings import PRESETS
 
 FORMAT_VERSION = 2

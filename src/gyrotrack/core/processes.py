@@ -1,4 +1,4 @@
-"""Independent jobs over worker processes, and reading ahead on a thread."""
+"""Worker processes, this one's rank among those of a distributed training, and reading ahead on a thread."""
 
 import multiprocessing
 import os
@@ -6,10 +6,37 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+_places = [(0, 1)]  # rank and world size; the last holds
+
+
+def rank() -> int:
+    """This process's number in a distributed training, and 0 outside one."""
+    return _places[-1][0]
+
+
+def world_size() -> int:
+    """How many processes share this training."""
+    return _places[-1][1]
+
+
+def is_rank_zero() -> bool:
+    """Only rank 0 writes anything."""
+    return rank() == 0
+
+
+@contextmanager
+def as_rank(rank: int, world_size: int) -> Iterator[None]:
+    _places.append((rank, world_size))
+    try:
+        yield
+    finally:
+        _places.pop()
 
 
 def process_pool(workers: int, cores: int | None = None) -> ProcessPoolExecutor:

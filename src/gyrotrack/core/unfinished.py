@@ -15,7 +15,7 @@ from pathlib import Path
 from gyrotrack.core.atomic import remove
 from gyrotrack.core.digests import DIGITS, digest
 from gyrotrack.core.locks import lock_output
-from gyrotrack.core.ranks import is_rank_zero, world_size
+from gyrotrack.core.processes import is_rank_zero, world_size
 
 _OURS = re.compile(rf"\.?[0-9a-f]{{{DIGITS}}}(\..*)?")  # a digest with any suffixes, or the draft of one
 

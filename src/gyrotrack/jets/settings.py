@@ -7,8 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gyrotrack.core.errors import error_context
-from gyrotrack.core.schedule import Schedule
-from gyrotrack.core.settings import Settings, load_preset
+from gyrotrack.core.settings import Schedule, Settings, load_preset
 from gyrotrack.geometry import Signature
 from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.network import Architecture

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from gyrotrack.core.schedule import Schedule
-from gyrotrack.core.settings import Settings
+from gyrotrack.core.settings import Schedule, Settings
 from gyrotrack.nn.set_transformer import SetTransformerSettings
 from gyrotrack.tracking.finding.gnn import GNNSettings
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from gyrotrack.core.atomic import atomic
 from gyrotrack.core.errors import error_context
-from gyrotrack.core.ranks import is_rank_zero, world_size
+from gyrotrack.core.processes import is_rank_zero, world_size
 
 
 def digest(arrays: Iterable[np.ndarray | None]) -> str:

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from gyrotrack.core.ranks import is_rank_zero, world_size
+from gyrotrack.core.processes import is_rank_zero, world_size
 
 
 def barrier() -> None:

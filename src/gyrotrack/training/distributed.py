@@ -22,9 +22,8 @@ import torch.distributed as dist
 
 from gyrotrack.core.devices import allowed_cores, pick_device
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.processes import become_worker
+from gyrotrack.core.processes import as_rank, become_worker
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.ranks import as_rank
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.training.collectives import rank_zero_first  # noqa: F401
 

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.processes import is_rank_zero, rank, world_size
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.ranks import is_rank_zero, rank, world_size
-from gyrotrack.core.schedule import Schedule
+from gyrotrack.core.settings import Schedule
 from gyrotrack.training.checkpoints import load_checkpoint, save_checkpoint
 from gyrotrack.training.collectives import average_gradients, barrier, broadcast
 from gyrotrack.training.hooks import Hook

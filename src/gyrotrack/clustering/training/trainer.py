@@ -19,9 +19,9 @@ from gyrotrack.clustering.training.history import LearningCurve, TrainingClock
 from gyrotrack.clustering.training.losses import LOSSES, edge_losses, set_losses
 from gyrotrack.clustering.training.validation import validate
 from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.processes import world_size
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.ranks import world_size
-from gyrotrack.core.schedule import Schedule
+from gyrotrack.core.settings import Schedule
 from gyrotrack.training.hooks import KeepBest
 from gyrotrack.training.loop import fit
 

@@ -14,7 +14,7 @@ from gyrotrack.clustering.graph.graphs import GraphMaker, two_point_network
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import Progress
-from gyrotrack.core.schedule import Schedule
+from gyrotrack.core.settings import Schedule
 from gyrotrack.training.loop import fit
 
 MAX_PAIRS = 2_000_000  # of which the features are kept: about 320 MB

@@ -14,8 +14,8 @@ import torch
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.model_folders import check_destination
+from gyrotrack.core.processes import is_rank_zero
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.ranks import is_rank_zero
 from gyrotrack.io.jet_labels import classes_present
 from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.progress import Progress
-from gyrotrack.core.schedule import Schedule
+from gyrotrack.core.settings import Schedule
 from gyrotrack.tracking.settings import TrackerTrainingSettings
 from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.training.checkpoints import Workspace
