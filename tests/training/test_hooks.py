@@ -4,6 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from gyrotrack.core.settings import Schedule
+from gyrotrack.nn.mlp import MLP
 from gyrotrack.training import loop
 from gyrotrack.training.hooks import KeepBest
 from gyrotrack.training.loop import fit
@@ -71,3 +72,19 @@ def test_a_best_step_from_before_an_interruption_is_remembered(tmp_path, monkeyp
     assert min(seen) == 16
     assert best.best_step.tolist() == [8, 20]
     assert_close(weights, climb([8, 20])[0], rtol=0, atol=0)
+
+
+def test_a_network_that_was_validated_through_its_kernels_answers_with_its_best_weights():
+    model = MLP(2, 16, 1)
+    x = torch.randn(8, 2, generator=torch.Generator().manual_seed(0))
+    answers = {}
+
+    def validate(step):
+        answers[step] = model(x)
+        return -step
+
+    hooks = [KeepBest(model, validate, every=4)]
+    fit(model, lambda step, generator: model(x).sum(), Schedule(steps=12), seed=0, label="mlp", hooks=hooks)
+    with torch.no_grad():
+        assert_close(model(x), answers[4], rtol=0, atol=0)
+    assert not torch.allclose(answers[4], answers[12])
