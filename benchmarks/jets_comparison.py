@@ -11,17 +11,17 @@ from matplotlib.figure import Figure
 from scipy.stats import rankdata
 
 from benchmarks.jets_peer_models import PEERS
-from benchmarks.jets_runs import CLASSES, peer_scores, train_ours, train_peer
+from benchmarks.jets_runs import CLASSES, our_scores, peer_scores, train_ours, train_peer
 from benchmarks.measure import print_table
 from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import TaggerSettings, score_jets
 from gyrotrack.jets.analysis.metrics import signal_ratio
 from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.networks.models import build_network
-from gyrotrack.jets.scan.comparison import Entrant, gap_and_margin
+from gyrotrack.jets.scan.comparison import SeedResults, gap_and_margin
 from gyrotrack.jets.settings import Split
-from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION, gather_sample
-from gyrotrack.jets.training.stack import stack_scores
+from gyrotrack.jets.training.gathering import gather_sample
+from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.reports.style import plot_style
 
@@ -116,7 +116,7 @@ def _gap(first, second, signal):
 
     def entrant(runs):
         placements = np.array([_placements(run, signal) for run in runs])
-        return Entrant(placements.mean(1), placements.mean(1), 2 * placements.mean(0))
+        return SeedResults(placements.mean(1), placements.mean(1), 2 * placements.mean(0))
 
     return "{:+.4f} ± {:.4f}".format(*gap_and_margin(entrant(first), entrant(second)))
 
@@ -139,7 +139,7 @@ def _microseconds(sample, ours):
 
     networks = {name: build_network(s.architecture, sample.inputs, len(CLASSES)) for name, s in ours.items()}
     peers = {name: partial(peer_scores, kind(sample.inputs, len(CLASSES))) for name, kind in PEERS.items()}
-    found = {name: timed(partial(stack_scores, network)) for name, network in networks.items()}
+    found = {name: timed(partial(our_scores, network)) for name, network in networks.items()}
     return found | {name: min(timed(predict), timed(predict, True)) for name, predict in peers.items()}
 
 

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from benchmarks.jets_peer_models import PEERS
 from gyrotrack.core.atomic import atomic
-from gyrotrack.core.progress import Progress
 from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION
-from gyrotrack.jets.training.shuffle_buffer import Window
+from gyrotrack.jets.training.shuffle_buffer import ShuffleBuffer
 from gyrotrack.jets.training.stack import stack_scores, train_stack
+from gyrotrack.training.hooks import Hook
 from gyrotrack.training.loop import Schedule, fit
 
 CLASSES = ["QCD", "H4q", "Tbqq"]
@@ -35,20 +35,24 @@ def scored(predict, sample, classes, part, jets):
     return torch.cat(scores, 1).numpy(), np.arange(len(classes)).repeat(jets)
 
 
-class Curves(Progress):
-    """As the training loop's progress bar, it takes each copy's losses at `points` even steps."""
+class Curves(Hook):
+    """Takes each copy's losses at `points` even steps of the training."""
 
-    def __init__(self, predict, sample, classes, points):
-        self.score, self.points = partial(scored, predict, sample, classes), points
+    def __init__(self, predict, sample, classes, steps, points):
+        self.score = partial(scored, predict, sample, classes)
+        self.marks = np.linspace(0, steps, points + 1).round()
         self.losses = {TRAINING: [], VALIDATION: []}
 
-    def track(self, items, label, total=None):
-        marks = np.linspace(0, len(items), self.points + 1).round()
-        for step in items:
-            yield step
-            for part, losses in self.losses.items() if step + 1 in marks else ():
-                scores, labels = self.score(part, CURVE_JETS)
-                losses.append((-np.log(scores[:, np.arange(len(labels)), labels]).mean(1)).tolist())
+    def after_step(self, step, loss):
+        for part, losses in self.losses.items() if step in self.marks else ():
+            scores, labels = self.score(part, CURVE_JETS)
+            losses.append((-np.log(scores[:, np.arange(len(labels)), labels]).mean(1)).tolist())
+        return False
+
+
+def our_scores(network, jets):
+    """(copies, jets, classes)."""
+    return torch.from_numpy(next(stack_scores(network, [jets])))
 
 
 def keep(folder, name, first_seed, curves, sample, classes, about):
@@ -78,15 +82,15 @@ def train_peer(folder, name, seed, sample, epochs):
     model, start = PEERS[name](sample.inputs, len(CLASSES)), time.process_time()
     steps = steps_for(sample, CLASSES, epochs, PEER_BATCH)
     schedule = Schedule(steps=steps, batch=PEER_BATCH, learning_rate=model.learning_rate, weight_decay=0.01)
-    window, compiled = Window(sample, CLASSES, PEER_BATCH, seed, CPU), torch.compile(model)
+    buffer, compiled = ShuffleBuffer(sample, CLASSES, PEER_BATCH, seed, CPU), torch.compile(model)
 
     def loss(step, generator):
         with torch.autocast("cpu"):
-            logits = compiled(window.clouds[window.rows])
-        return torch.nn.functional.cross_entropy(logits, window.labels)
+            logits = compiled(buffer.jets[buffer.rows])
+        return torch.nn.functional.cross_entropy(logits, buffer.labels)
 
-    curves = Curves(partial(peer_scores, model), sample, CLASSES, CURVE_POINTS)
-    fit(model, loss, schedule, seed=seed, label=name, progress=curves, draw=window.draw)
+    curves = Curves(partial(peer_scores, model), sample, CLASSES, steps, CURVE_POINTS)
+    fit(model, loss, schedule, seed=seed, label=name, hooks=[curves], draw=buffer.draw)
     about = {"parameters": sum(p.numel() for p in model.parameters()), "seconds": time.process_time() - start}
     keep(folder, name, seed, curves, sample, CLASSES, about)
 
@@ -96,8 +100,8 @@ def train_ours(folder, name, settings, sample, classes, epochs):
     steps = steps_for(sample, classes, epochs, settings.schedule.batch)
     settings, start = replace(settings, schedule=replace(settings.schedule, steps=steps)), time.process_time()
     model = build_network(settings.architecture, sample.inputs, len(classes), range(settings.seeds))
-    curves = Curves(partial(stack_scores, model), sample, classes, CURVE_POINTS)
-    train_stack(sample, classes, settings, 0, CPU, progress=curves, model=model)
+    curves = Curves(partial(our_scores, model), sample, classes, steps, CURVE_POINTS)
+    train_stack(model, sample, classes, settings.schedule, hooks=[curves])
     about = {"parameters": model.size, "seconds": (time.process_time() - start) / settings.seeds}
     about["curvatures"] = [space.curvature.mean().item() for space in model.spaces if not space.flat]
     keep(folder, name, 0, curves, sample, classes, about)

@@ -4,7 +4,6 @@ import statistics
 import subprocess
 import sys
 import time
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,16 +13,18 @@ import pyarrow.parquet as pq
 import torch
 
 from benchmarks.jets_geoopt import GeooptPMMLP
-from gyrotrack.core.progress import Progress
 from gyrotrack.geometry import gromov_delta
 from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import Tagger, TaggerSettings, measure_delta, simulate_jets, tag_files
 from gyrotrack.jets.networks.fused.blocks import pack
 from gyrotrack.jets.networks.fused.model import FusedPMMLP
+from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.simulation.samples import ROW_GROUP_JETS, parquet_encoding
-from gyrotrack.jets.training.sample import TRAINING, gather_sample
+from gyrotrack.jets.training.gathering import gather_sample
+from gyrotrack.jets.training.sample import TRAINING
 from gyrotrack.jets.training.stack import train_stack
 from gyrotrack.kernels.threads import use_threads
+from gyrotrack.training.hooks import Hook
 
 CLASSES = ["QCD", "H4q"]
 SEEDS, BATCH = 10, 1024
@@ -45,17 +46,17 @@ def median_seconds(work, device, repeats=15, warm_up=3):
     return statistics.median(times[warm_up:])
 
 
-class StepClock(Progress):
-    """Times the steps of the real training loop, as its progress bar, and ends it early."""
+class StepClock(Hook):
+    """Times the steps of the real training loop, and ends it early."""
 
     def __init__(self, device):
-        self.device, self.readings = device, []
+        self.device = device
+        self.readings = []
 
-    def track(self, items, label, total=None):
-        for step in islice(items, WARM_UP + LAP * LAPS + 1):
-            if step >= WARM_UP and step % LAP == 0:
-                self.readings.append(now(self.device))
-            yield step
+    def after_step(self, step, loss):
+        if step >= WARM_UP and step % LAP == 0:
+            self.readings.append(now(self.device))
+        return len(self.readings) > LAPS
 
     @property
     def seconds(self):
@@ -75,7 +76,8 @@ def against_geoopt(file, geometry, device):
     with TemporaryDirectory() as scratch:
         sample = gather_sample(jet_sources(file), CLASSES, paper.inputs, paper.split, Path(scratch, "sample"))
         clouds = sample.read(CLASSES[1], TRAINING, 0, BATCH)
-        model = train_stack(sample, CLASSES, paper, 0, device, progress=clock)
+        model = build_network(paper.architecture, paper.inputs, len(CLASSES), range(SEEDS)).to(device)
+        train_stack(model, sample, CLASSES, paper.schedule, hooks=[clock])
     features, labels = clouds.features.to(device), torch.arange(BATCH, device=device) % 2
     peer = GeooptPMMLP(model).to(device)
     optimizer = geoopt.optim.RiemannianAdam(peer.parameters(), 1e-3, (0.9, 0.98), weight_decay=5e-4)

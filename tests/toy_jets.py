@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from gyrotrack.core import ranks
+from gyrotrack.core import processes
 from gyrotrack.jets import TaggerSettings, train_tagger
 from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.jets.features import IMPACT, PARTICLE_ID
@@ -25,7 +25,7 @@ def demo_jets():
 @cache
 def quick_tagger(geometry="H3xS2", preset="default", **changes):
     settings = TaggerSettings.choose(preset, geometry=geometry, seeds=1, steps=30, **changes)
-    return train_tagger(demo_jets(), ["QCD", "Tbqq"], settings, device="cpu")
+    return train_tagger(demo_jets(), ["QCD", "Tbqq"], settings, device="cpu", force=True)
 
 
 def with_particles(jets, change):
@@ -81,10 +81,10 @@ def train_and_keep(folder, file, **options):
             stack, "RiemannianAdam", lambda *a, **k: optimizers.append(real(*a, **k)) or optimizers[0]
         )
         settings = TaggerSettings.choose("transformer", geometry="H2xS2", seeds=2, steps=12)
-        tagger = train_tagger(file, ["QCD", "Tbqq"], settings, **options)
+        tagger = train_tagger(file, ["QCD", "Tbqq"], settings, force=True, **options)
     state = [tensor for p, moments in optimizers[0].state.items() for tensor in (p, *moments.values())]
     np.save(
-        folder / f"{ranks.is_rank_zero()}.npy", torch.cat([tensor.detach().flatten() for tensor in state])
+        folder / f"{processes.is_rank_zero()}.npy", torch.cat([tensor.detach().flatten() for tensor in state])
     )
     torch.distributed.barrier()
     return tagger

@@ -6,7 +6,7 @@ from scipy import stats
 
 from gyrotrack import GyrotrackError
 from gyrotrack.jets import score_jets
-from gyrotrack.jets.scan.comparison import Entrant, gap_and_margin, judge
+from gyrotrack.jets.scan.comparison import SeedResults, compare_with_leader, gap_and_margin
 
 
 def binary(signal_scores):
@@ -38,6 +38,13 @@ def test_the_accuracys_error_is_its_spread_over_independent_samples():
     assert np.mean([figures["accuracy_error"] for figures in found]) == pytest.approx(spread, rel=0.1)
 
 
+def test_the_balanced_accuracys_error_is_that_of_the_small_class():
+    labels = np.r_[np.zeros(10_000, int), np.ones(100, int)]
+    figures = score_jets(binary(np.r_[np.zeros(10_020), np.ones(80)]), labels, ["QCD", "H4q"])
+    assert figures["balanced_accuracy"] == pytest.approx(0.9)
+    assert figures["balanced_accuracy_error"] == pytest.approx((0.8 * 0.2 / 100) ** 0.5 / 2)
+
+
 def test_the_named_background_is_the_one_that_is_rejected():
     scores = binary([0.9, 0.7, 0.6, 0.2, 0.8, 0.4, 0.3, 0.3, 0.1])
     labels = np.array([1, 1, 1, 1, 0, 0, 0, 0, 0])
@@ -64,15 +71,16 @@ def test_one_class_cannot_be_scored():
         score_jets(binary([0.1, 0.2]), [1, 1], ["QCD", "H4q"])
 
 
-def entrant(rng, mean, seeds=10):
+def results(rng, mean, seeds=10):
     accuracies = rng.normal(mean, 0.005, seeds)
-    return Entrant(accuracies + rng.normal(0, 0.001, seeds), accuracies, np.zeros(1000))
+    return SeedResults(accuracies + rng.normal(0, 0.001, seeds), accuracies, np.zeros(1000))
 
 
 def test_equal_geometries_are_nearly_always_a_tie():
     rng = np.random.default_rng(0)
     verdicts = [
-        {verdict for verdict, _, _ in judge([entrant(rng, 0.9) for _ in range(7)])} for _ in range(200)
+        {each.verdict for each in compare_with_leader([results(rng, 0.9) for _ in range(7)])}
+        for _ in range(200)
     ]
     assert np.mean([found == {"tie"} for found in verdicts]) >= 0.93
 
@@ -80,7 +88,7 @@ def test_equal_geometries_are_nearly_always_a_tie():
 def test_clear_gaps_are_called_but_never_from_one_seed():
     def verdicts(*means, seeds=10):
         rng = np.random.default_rng(1)
-        return [verdict for verdict, _, _ in judge([entrant(rng, mean, seeds) for mean in means])]
+        return [each.verdict for each in compare_with_leader([results(rng, mean, seeds) for mean in means])]
 
     assert verdicts(0.85, 0.9, 0.87) == ["behind", "best", "behind"]
     assert verdicts(0.85, 0.9, 0.9) == ["behind", "tie", "tie"]
@@ -89,10 +97,10 @@ def test_clear_gaps_are_called_but_never_from_one_seed():
 
 def test_the_margin_is_welchs_and_grows_when_few_jets_decide():
     rng = np.random.default_rng(2)
-    first, second = entrant(rng, 0.9), entrant(rng, 0.89, seeds=6)
+    first, second = results(rng, 0.9), results(rng, 0.89, seeds=6)
     gap, margin = gap_and_margin(first, second)
     assert (gap - margin, gap + margin) == pytest.approx(
         stats.ttest_ind(first.test, second.test, equal_var=False).confidence_interval()
     )
-    disputed = Entrant(first.validation, first.test, 1.0 * (np.arange(1000) < 100))
+    disputed = SeedResults(first.validation, first.test, 1.0 * (np.arange(1000) < 100))
     assert gap_and_margin(disputed, second)[1] > 2 * margin

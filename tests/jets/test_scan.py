@@ -1,15 +1,20 @@
+import shutil
+
+import awkward as ak
 import numpy as np
 import pytest
+from release.questions import STORED
 from toy_jets import demo_jets, written
 
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.core.progress import Progress
 from gyrotrack.jets import TaggerSettings, scan_geometries
 from gyrotrack.jets.scan import trials
-from gyrotrack.jets.scan.candidates import better_half, candidates, expand, halvings, size_of
-from gyrotrack.jets.scan.tables import TABLES, read_rows
+from gyrotrack.jets.scan.candidates import better_half, candidates, count_parameters, expand, halvings
+from gyrotrack.jets.scan.folders import TABLES, StoredScan, read_rows, write_rows
+from gyrotrack.jets.settings import TaggerSchedule
 
-SETTINGS = TaggerSettings.choose(seeds=3, steps=10)
+SETTINGS = TaggerSettings(seeds=3, schedule=TaggerSchedule(steps=10, batch=64))
 
 
 class Listener(Progress):
@@ -40,6 +45,8 @@ def test_families_share_out_each_dimension():
     ]
     with pytest.raises(GyrotrackError, match="not a geometry"):
         expand(["Q"], [2])
+    with pytest.raises(GyrotrackError, match="HxSxR needs a dimension"):
+        expand(["H", "HxSxR"], [2])
 
 
 def test_a_scan_resumes_and_its_tables_agree_with_each_other(tmp_path):
@@ -56,25 +63,66 @@ def test_a_scan_resumes_and_its_tables_agree_with_each_other(tmp_path):
         own = [
             seed for seed in seeds if (seed["signal"], seed["geometry"]) == (row["signal"], row["geometry"])
         ]
-        chosen = max(own, key=lambda seed: seed["validation_accuracy"])
+        chosen = min(own, key=lambda seed: seed["validation_loss"])
         assert (row["chosen_seed"], row["accuracy"]) == pytest.approx(
             (chosen["seed"], chosen["test_accuracy"]), abs=1e-5
         )
         assert row["median"] == pytest.approx(np.median([seed["test_accuracy"] for seed in own]), abs=1e-5)
         assert Tagger.load(tmp_path / "scan" / row["model"]).classes == ["QCD", row["signal"]]
 
-    scan(file, tmp_path / "parallel", workers=2)
+    assert scan(file, tmp_path / "shards", shard="1/2") == []
+    assert scan(file, tmp_path / "shards", shard="0/2") == summary
     for table in TABLES:
-        assert (tmp_path / "parallel" / table).read_text() == (tmp_path / "scan" / table).read_text()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["jets.parquet", "parallel", "scan"]
+        assert (tmp_path / "shards" / table).read_text() == (tmp_path / "scan" / table).read_text()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["jets.parquet", "scan", "shards"]
 
 
-def test_overwrite_replaces_nothing_but_a_scan(tmp_path):
+def files_in(folder):
+    return {file.relative_to(folder).as_posix() for file in folder.rglob("[!.]*") if file.is_file()}
+
+
+def test_overwrite_replaces_only_what_a_scan_wrote_even_in_format_1(tmp_path):
     file = written(demo_jets(), tmp_path / "jets.parquet")
+    output = shutil.copytree(STORED / "results/scan", tmp_path / "scan")
+    Tagger.load("top").save(output / "models/my-best")
+    (output / "models/Tbqq-H2/notes.txt").write_text("mine")
     with pytest.raises(GyrotrackError, match="already exists"):
-        scan(file, tmp_path)
-    with pytest.raises(GyrotrackError, match="something other than a scan"):
-        scan(file, tmp_path, overwrite=True)
+        scan(file, output)
+    for geometry in ("R3", "R4"):
+        scan_geometries(file, output, "Tbqq", geometry, settings=SETTINGS, workers=1, overwrite=True)
+    others = {name for name in files_in(output / "models") if not name.startswith("Tbqq-R4/")}
+    assert others == {"my-best/model.json", "my-best/weights.safetensors", "Tbqq-H2/notes.txt"}
+
+    (output / "summary.csv").write_text("my own table")
+    with pytest.raises(GyrotrackError, match=r"summary\.csv: is not as gyrotrack wrote it"):
+        scan(file, output, overwrite=True)
+
+
+def test_the_errors_of_a_format_1_scan_are_read_as_one_standard_error():
+    row = StoredScan.read(STORED / "results/scan").summary[0]
+    binomial = (row["accuracy"] * (1 - row["accuracy"]) / 32) ** 0.5
+    assert row["accuracy_error"] == pytest.approx(binomial, rel=0.1)
+
+
+def test_text_is_guarded_in_a_table_and_read_back_as_typed(tmp_path):
+    rows = [{"signal": name, "auc": -1.5} for name in ("=1+1", "'=quoted", "'tis", "-", "a,b")]
+    write_rows(tmp_path / "table.csv", rows)
+    assert "\n'=1+1,-1.5" in (tmp_path / "table.csv").read_text()
+    assert read_rows(tmp_path / "table.csv") == rows
+
+
+def test_signals_keep_their_own_models_and_one_at_chance_is_called_so(tmp_path):
+    jets = demo_jets()
+    half = np.arange(len(jets)) % 2 == 0
+    jets = ak.with_field(jets, jets.label_Tbqq, "label_τ")
+    jets = ak.with_field(jets, jets.label_QCD & half, "label_μ")
+    jets = ak.with_field(jets, jets.label_QCD & ~half, "label_QCD")
+    settings = TaggerSettings(seeds=1, schedule=TaggerSchedule(steps=30, batch=64))
+    file = written(jets, tmp_path / "jets.parquet")
+    rows = scan_geometries(file, tmp_path / "scan", "τ,μ", "R4", settings=settings, workers=1)
+    assert {row["signal"]: row["verdict"] for row in rows} == {"τ": "alone", "μ": "chance"}
+    for row in rows:
+        assert Tagger.load(tmp_path / "scan" / row["model"]).classes == ["QCD", row["signal"]]
 
 
 def test_halving_keeps_the_front_before_models_that_are_merely_accurate():
@@ -84,12 +132,13 @@ def test_halving_keeps_the_front_before_models_that_are_merely_accurate():
 
 def test_a_budget_is_filled_and_never_passed():
     found = {
-        each.architecture.name: size_of(each) for each in candidates(SETTINGS, ["H"], None, [None], 1000)
+        each.architecture.name: count_parameters(each)
+        for each in candidates(SETTINGS, ["H"], None, [None], 1000)
     }
     *usual, largest = found
     assert usual == ["H2", "H4", "H8", "H16"] and found[largest] <= 1000
-    assert size_of(SETTINGS.on(f"H{int(largest[1:]) + 1}")) > 1000
-    with pytest.raises(GyrotrackError, match=r"--budget 10: the smallest .* has \d+ parameters"):
+    assert count_parameters(SETTINGS.on(f"H{int(largest[1:]) + 1}")) > 1000
+    with pytest.raises(GyrotrackError, match=r"budget is 10, and the smallest model has \d+ parameters"):
         candidates(SETTINGS, ["H"], None, [None], 10)
 
 
@@ -143,7 +192,9 @@ def test_a_failed_model_is_named_and_the_others_are_kept(command, tmp_path, monk
         2,
     )
     with monkeypatch.context() as patch:
-        patch.setattr(trials, "train_seeds", lambda *a: real(*a) if a[2].architecture.name == "R2" else 1 / 0)
+        patch.setattr(
+            trials, "train_seeds", lambda *a, **k: real(*a, **k) if a[2].architecture.name == "R2" else 1 / 0
+        )
         outcome = command(*arguments, "--workers", 1)
     assert outcome.status == 1 and "H2 for H4q: ZeroDivisionError" in outcome.err
     assert (

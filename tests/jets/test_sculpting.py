@@ -43,6 +43,6 @@ def test_decorrelation_loosens_the_tie_between_the_backgrounds_score_and_mass():
     mass, found = torch.tensor(total[0] ** 2 - np.square(total[1:]).sum(0)).abs().sqrt().float(), []
     for decorrelate in (None, "mass"):
         settings = TaggerSettings.choose("quick", seeds=1, steps=80, decorrelate=decorrelate)
-        scores = train_tagger(demo_jets(), ["Tbqq", "QCD"], settings, device="cpu").predict(jets)
+        scores = train_tagger(demo_jets(), ["Tbqq", "QCD"], settings, force=True).predict(jets)
         found.append(distance_correlation(torch.tensor(scores[:, 0]), mass))
     assert found[0] > 0.3 and found[1] < found[0] / 3

@@ -13,13 +13,22 @@ from gyrotrack.core.progress import Progress
 from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import TaggerSettings, train_tagger
 from gyrotrack.jets.features import TaggerInputs
-from gyrotrack.jets.settings import Split
-from gyrotrack.jets.training import shuffle_buffer as window
-from gyrotrack.jets.training.sample import PARTS, TRAINING, VALIDATION, gather_sample
+from gyrotrack.jets.networks.models import build_network
+from gyrotrack.jets.settings import Split, TaggerSchedule
+from gyrotrack.jets.training import shuffle_buffer
+from gyrotrack.jets.training.gathering import gather_sample
+from gyrotrack.jets.training.sample import PARTS, TEST, TRAINING, VALIDATION
+from gyrotrack.jets.training.stack import stack_scores, train_stack
 from gyrotrack.training import distributed, loop
+from gyrotrack.training.hooks import Hook
 
 CLASSES = ["QCD", "Tbqq"]
-QUICK = TaggerSettings.choose(geometry="H2xR2", seeds=2, steps=20)
+SCHEDULE = TaggerSchedule(steps=30, batch=64)
+QUICK = TaggerSettings(seeds=2, schedule=SCHEDULE).on("H2xR2")
+
+
+def gathered(jets, folder, **split):
+    return gather_sample(jet_sources(jets), CLASSES, TaggerInputs(), Split(**split), folder)
 
 
 @pytest.fixture
@@ -27,51 +36,104 @@ def sample(tmp_path):
     """From one file for each class, of unequal sizes."""
     for name, size in zip(CLASSES, (100, 40), strict=True):
         written(demo_jets()[demo_jets()[f"label_{name}"]][:size], tmp_path / f"{name}.parquet")
-    return gather_sample(jet_sources(tmp_path), CLASSES, TaggerInputs(), Split(), tmp_path / "sample")
+    return gathered(tmp_path, tmp_path / "sample")
 
 
-def keys(clouds):
-    return set(map(tuple, clouds.features[:, 0].tolist()))
+def keys(jets):
+    return set(map(tuple, jets.features[:, 0].tolist()))
 
 
-def test_parts_share_no_jet_and_held_out_parts_are_balanced(sample):
-    parts = [keys(sample.read("QCD", part, 0, sample.sizes["QCD"][part])) for part in PARTS]
-    assert list(map(len, parts)) == pytest.approx([15, 15, 70], abs=1)
-    assert len(set.union(*parts)) == 100
-    labels = torch.cat([labels for _, labels in sample.held_out(CLASSES, VALIDATION)])
-    assert labels.bincount().tolist() == [sample.sizes["Tbqq"][VALIDATION]] * 2
+def parts(sample, name):
+    return [keys(sample.read(name, part, 0, sample.sizes[name][part])) for part in PARTS]
 
 
-def test_a_small_window_draws_balanced_batches_from_all_training_jets(sample, monkeypatch):
-    monkeypatch.setattr(window, "PIECES", 4)
-    monkeypatch.setattr(window, "WINDOW_BYTES", 800 * 24)
-    view, seen = window.Window(sample, CLASSES, 16, 0, torch.device("cpu")), [set(), set()]
-    assert len(view.clouds) == 24
+def with_random_labels(jets):
+    is_signal = np.random.default_rng(0).random(len(jets)) < 0.5
+    return ak.with_field(ak.with_field(jets, is_signal, "label_Tbqq"), ~is_signal, "label_QCD")
+
+
+def test_parts_share_no_jet_and_the_test_is_not_cut_to_the_smallest_class(sample, tmp_path):
+    own = parts(sample, "QCD")
+    assert list(map(len, own)) == pytest.approx([15, 15, 70], abs=9)  # two binomial deviations
+    assert len(set.union(*own)) == 100
+    record = train_tagger(list(tmp_path.glob("*.parquet")), CLASSES, QUICK, force=True).card.training
+    assert record["test"]["jets"] == sum(sample.sizes[name][TEST] for name in CLASSES)
+
+
+def test_a_jets_part_depends_neither_on_the_order_nor_on_its_copies(tmp_path):
+    jets = demo_jets()
+    repeated = ak.concatenate([jets[::-1], jets])
+    assert parts(gathered(repeated, tmp_path / "a"), "QCD") == parts(gathered(jets, tmp_path / "b"), "QCD")
+    validation, test, training = parts(gathered(repeated, tmp_path / "c", max_held_out=5), "QCD")
+    assert (len(validation), len(test), len(training)) == (5, 5, 90)
+    assert not training & (validation | test)
+
+
+def test_a_small_buffer_draws_balanced_batches_from_all_training_jets(sample, monkeypatch):
+    monkeypatch.setattr(shuffle_buffer, "PIECES", 4)
+    monkeypatch.setattr(shuffle_buffer, "BUFFER_BYTES", 800 * 24)
+    buffer = shuffle_buffer.ShuffleBuffer(sample, CLASSES, 16, 0, torch.device("cpu"))
+    seen = [set(), set()]
+    assert len(buffer.jets) == 24
     for step in range(200):
-        view.draw(step, torch.Generator().manual_seed(step))
-        assert view.labels.bincount().tolist() == [8, 8]
+        buffer.draw(step, torch.Generator().manual_seed(step))
+        assert buffer.labels.bincount().tolist() == [8, 8]
         for label in range(2):
-            seen[label] |= keys(view.clouds[view.rows[view.labels == label]])
-    assert seen == [keys(sample.read(name, TRAINING, 0, sample.sizes[name][TRAINING])) for name in CLASSES]
+            seen[label] |= keys(buffer.jets[buffer.rows[buffer.labels == label]])
+    assert seen == [parts(sample, name)[PARTS.index(TRAINING)] for name in CLASSES]
 
 
 def test_reading_stops_at_the_limits(tmp_path):
-    split = Split(max_held_out=5, max_training=30)
-    sample = gather_sample(jet_sources(demo_jets()), CLASSES, TaggerInputs(), split, tmp_path / "sample")
+    sample = gathered(demo_jets(), tmp_path / "sample", max_held_out=5, max_training=30)
     assert list(sample.sizes["Tbqq"].values()) == [5, 5, 30]
 
 
 def test_training_learns_and_keeps_the_best_seed_on_validation():
     assert quick_tagger().card.training["test"]["auc"] > 0.8
-    record = train_tagger(demo_jets(), None, QUICK, seed=4, device="cpu").card.training
+    record = train_tagger(demo_jets(), None, QUICK, seed=4, force=True).card.training
     assert list(record["jets"]) == ["QCD", "H4q", "Tbqq"]
-    assert record["chosen_seed"] == 4 + np.argmax(record["validation_accuracy_by_seed"])
+    assert record["chosen_seed"] == 4 + np.argmin(record["validation_loss_by_seed"])
+
+
+def test_each_seed_ends_at_its_own_lowest_validation_loss(sample):
+    network = build_network(QUICK.on("R8").architecture, sample.inputs, 2, range(3))
+
+    def validation_loss():
+        by_class = [next(stack_scores(network, sample.batches([name], VALIDATION))) for name in CLASSES]
+        return np.mean([-np.log(scores[..., label]).mean(1) for label, scores in enumerate(by_class)], 0)
+
+    class Watcher(Hook):
+        def after_step(self, step, loss):
+            if step % 20 == 0:
+                losses.append(validation_loss())
+
+    losses = []
+    kept = train_stack(network, sample, CLASSES, TaggerSchedule(steps=200, batch=64), hooks=[Watcher()])
+    np.testing.assert_allclose(validation_loss(), np.min(losses, 0), rtol=1e-3)
+    np.testing.assert_array_equal(kept.step, 20 * (1 + np.argmin(losses, 0)))
+    assert kept.step.min() < 200  # so few jets are overfitted
+
+
+def test_a_tagger_at_chance_is_refused_unless_forced(tmp_path):
+    file = written(with_random_labels(demo_jets()), tmp_path / "jets.parquet")
+    with pytest.raises(GyrotrackError, match=r"jets.parquet: .*no better than chance: its AUC .* labels"):
+        train_tagger(file, CLASSES, QUICK, output=tmp_path / "model")
+    assert list(tmp_path.iterdir()) == [file]
+    assert train_tagger(file, CLASSES, QUICK, force=True).card.training["test"]["auc"] < 0.65
+
+
+def test_the_named_background_is_stored_and_rejected():
+    tagger = train_tagger(demo_jets(), "QCD,H4q,Tbqq", QUICK, background="H4q", force=True)
+    record = tagger.card.training
+    assert record["background"] == "H4q"
+    assert "rejection_50_QCD" in record["test"] and "rejection_50_H4q" not in record["test"]
 
 
 def test_an_interrupted_training_resumes_to_the_same_tagger(tmp_path, monkeypatch):
     class Watcher(Progress):
         def __init__(self, stop_at=None):
-            self.stop_at, self.steps = stop_at, []
+            self.stop_at = stop_at
+            self.steps = []
 
         def track(self, items, label, total=None):
             for item in items:
@@ -81,14 +143,15 @@ def test_an_interrupted_training_resumes_to_the_same_tagger(tmp_path, monkeypatc
                 yield item
 
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    file, output = written(demo_jets(), tmp_path / "jets.parquet"), tmp_path / "model"
+    file = written(demo_jets(), tmp_path / "jets.parquet")
+    output = tmp_path / "model"
     with pytest.raises(KeyboardInterrupt):
-        train_tagger(file, CLASSES, QUICK, output=output, device="cpu", progress=Watcher(15))
+        train_tagger(file, CLASSES, QUICK, output=output, progress=Watcher(25))
     assert not output.exists()
-    resumed = train_tagger(file, CLASSES, QUICK, output=output, device="cpu", progress=(watcher := Watcher()))
-    assert watcher.steps == [15, 16, 17, 18, 19]
-    unbroken = train_tagger(file, CLASSES, QUICK, device="cpu")
-    np.testing.assert_array_equal(resumed.predict(file), unbroken.predict(file))
+    resumed = train_tagger(file, CLASSES, QUICK, output=output, progress=(watcher := Watcher()))
+    assert watcher.steps == [25, 26, 27, 28, 29]
+    in_memory = train_tagger(demo_jets(), CLASSES, QUICK)
+    np.testing.assert_array_equal(resumed.predict(file), in_memory.predict(file))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["jets.parquet", "model"]
 
 
@@ -126,11 +189,13 @@ def test_the_papers_rate_is_flat_and_then_falls_to_a_hundredth():
     assert [schedule.rate(step) for step in (0, 300, 650, 1000)] == pytest.approx([1e-3, 1e-3, 1e-4, 1e-5])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_trains_as_well_as_the_cpu():
-    settings = TaggerSettings.choose(geometry="H4", seeds=2, steps=100)
+@pytest.mark.gpu
+@pytest.mark.parametrize("decorrelate", [None, "mass"])
+def test_a_gpu_trains_as_well_as_the_cpu(decorrelate):
+    settings = TaggerSettings.choose(geometry="H4", seeds=2, steps=100, decorrelate=decorrelate)
     found = [
-        train_tagger(demo_jets(), CLASSES, settings, device=name).card.training for name in ("cpu", "cuda")
+        train_tagger(demo_jets(), CLASSES, settings, device=name, force=True).card.training
+        for name in ("cpu", "cuda")
     ]
     assert found[1]["test"]["auc"] == pytest.approx(found[0]["test"]["auc"], abs=0.1)
 

@@ -27,6 +27,7 @@ class Parts(HTMLParser):
 
 def test_a_report_holds_every_plot_and_keeps_names_as_text(command, tmp_path):
     jets = ak.with_field(demo_jets(), demo_jets().label_Tbqq, f"label_{AWKWARD_NAME}")
+    jets = ak.without_field(jets, "label_Tbqq")
     file, scan, report = written(jets, tmp_path / "<b>.parquet"), tmp_path / "scan", tmp_path / "report"
     grid = "--signal", AWKWARD_NAME, "--geometries", "H", "--dimensions", "1,2", "--workers", 1
     assert command("jets", "scan", file, "-o", scan, *grid, *QUICK).status == 0
@@ -46,6 +47,7 @@ def test_a_report_holds_every_plot_and_keeps_names_as_text(command, tmp_path):
     embedded = {base64.b64decode(source.removeprefix("data:image/png;base64,")) for source in page.images}
     assert embedded == {plot.read_bytes() for plot in plots}
     assert not page.tags & {"script", "b", "link"} and AWKWARD_NAME in page.text
+    assert f"'{AWKWARD_NAME}" not in page.text
 
 
 def test_overwrite_replaces_a_report_and_nothing_else(tmp_path):

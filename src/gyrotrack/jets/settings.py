@@ -7,31 +7,36 @@ import msgspec
 from msgspec.structs import replace
 
 from gyrotrack.core.errors import error_context
-from gyrotrack.core.settings import Schedule, Settings, load_preset
+from gyrotrack.core.settings import Count, NotNegative, Positive, Schedule, Settings, load_preset
 from gyrotrack.geometry import Signature
 from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.network import Architecture
 
-Count = Annotated[int, msgspec.Meta(ge=1)]
+# The schedule of Woodward et al. 2024, section 5.
+PLATEAU = 0.3  # the share of the steps at the full rate
+FINAL_RATE = 0.01  # the share of that rate at the end
+
 Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
-PLATEAU, FINAL_RATE = 0.3, 0.01  # the paper's share of steps at the full rate, and where the rate ends
 
 
 class TaggerSchedule(Schedule, frozen=True):
+    """How long and how fast a tagger learns, and what its loss holds beside the cross-entropy."""
+
     steps: Count = 5000
     batch: Count = 1024
-    learning_rate: Annotated[float, msgspec.Meta(gt=0)] = 4e-2
-    weight_decay: Annotated[float, msgspec.Meta(ge=0)] = 0.0
+    learning_rate: Positive = 4e-2
+    weight_decay: NotNegative = 0.0
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     decay: Literal["cosine", "plateau"] = "cosine"
     clip: bool = True
     decorrelate: Literal["", "mass"] = ""
-    decorrelation: Annotated[float, msgspec.Meta(ge=0)] = 0.3
+    decorrelation: NotNegative = 0.3
 
     def rate(self, step: int) -> float:
         if self.decay == "cosine":
             return super().rate(step)
-        return self.learning_rate * FINAL_RATE ** max(0, (step / self.steps - PLATEAU) / (1 - PLATEAU))
+        decayed = max(0, (step / self.steps - PLATEAU) / (1 - PLATEAU))
+        return self.learning_rate * FINAL_RATE**decayed
 
 
 class Split(Settings, frozen=True):
@@ -43,6 +48,27 @@ class Split(Settings, frozen=True):
 
 
 class TaggerSettings(Settings, frozen=True):
+    """How a tagger is built and trained. `TaggerSettings.choose` makes these from a preset.
+
+    Parameters
+    ----------
+    seeds
+        How many networks train at once. The best on validation jets is kept.
+    inputs
+        How many particles of each jet the network sees, and their features.
+    architecture
+        The kind of network, its geometries and its sizes.
+    schedule
+        The steps, the batch and the optimiser.
+    split
+        The shares of the jets for validation and for the test.
+
+    Example
+    -------
+    >>> TaggerSettings(seeds=3).schedule.steps
+    5000
+    """
+
     seeds: Count = 10
     inputs: TaggerInputs = msgspec.field(default_factory=TaggerInputs)
     architecture: Architecture = Architecture()
@@ -62,30 +88,81 @@ class TaggerSettings(Settings, frozen=True):
         particles: int | None = None,
         particle_id: bool = True,
     ) -> "TaggerSettings":
-        """A preset by name or file, with whichever of its settings are given here replaced."""
+        """A preset, with whichever of its settings are given here replaced.
+
+        Parameters
+        ----------
+        preset
+            default, paper, quick, large, transformer, jetclass, or a TOML file.
+        geometry
+            The particles' space, such as `H4` or `H4xS2xR2`.
+        jet_geometry
+            A space for the whole jet, or "none".
+        decorrelate
+            "mass" keeps the background's score independent of its mass.
+        seeds
+            How many networks train at once.
+        steps
+            How many batches they train on.
+        particles
+            The most that are used of each jet.
+        particle_id
+            False leaves out every feature that four-momenta alone do not give.
+
+        Returns
+        -------
+        The settings, for `train_tagger` or `scan_geometries`.
+
+        Example
+        -------
+        >>> TaggerSettings.choose("quick", geometry="H8", seeds=4).architecture.name
+        'H8'
+        """
         base = load_preset("jets", preset, cls)
         inputs = base.inputs if particle_id else base.inputs.without_particle_id()
-        changes: dict[str, Any] = {"steps": steps, "decorrelate": decorrelate}
-        chosen = replace(
+        chosen = _replace_given(
             base.on(geometry or base.architecture.geometry, jet_geometry),
-            seeds=base.seeds if seeds is None else seeds,
-            inputs=inputs if particles is None else replace(inputs, particles=particles),
-            schedule=replace(base.schedule, **{k: v for k, v in changes.items() if v is not None}),
+            seeds=seeds,
+            inputs=_replace_given(inputs, particles=particles),
+            schedule=_replace_given(base.schedule, steps=steps, decorrelate=decorrelate),
         )
-        with error_context("settings", msgspec.ValidationError):
-            return msgspec.convert(msgspec.to_builtins(chosen), cls)
-
-    def shortened(self, factor: int) -> "TaggerSettings":
-        """The same schedule in fewer steps."""
-        return replace(self, schedule=replace(self.schedule, steps=max(1, self.schedule.steps // factor)))
+        return checked_settings(chosen)
 
     def on(self, geometry: str, jet_geometry: str | None = None) -> "TaggerSettings":
-        """The same settings on another geometry. A `jet_geometry` of "" or "none" means no jet-level space."""
+        """The same settings on another geometry.
+
+        Parameters
+        ----------
+        geometry
+            The particles' space, such as `H4xR4`.
+        jet_geometry
+            The jet's space, or "" or "none" for none. By default it stays.
+
+        Returns
+        -------
+        New settings, with both geometries in their usual spelling.
+
+        Example
+        -------
+        >>> TaggerSettings().on("h4 x r4", "H2").architecture.name
+        'H4xR4-H2'
+        """
         jet = self.architecture.jet_geometry if jet_geometry is None else jet_geometry
-        jet = "" if jet.lower() in ("", "none") else str(Signature.parse(jet))
-        return replace(
-            self,
-            architecture=replace(
-                self.architecture, geometry=str(Signature.parse(geometry)), jet_geometry=jet
-            ),
+        architecture = replace(
+            self.architecture,
+            geometry=str(Signature.parse(geometry)),
+            jet_geometry="" if jet.lower() in ("", "none") else str(Signature.parse(jet)),
         )
+        return replace(self, architecture=architecture)
+
+
+def checked_settings(settings: TaggerSettings | str | Path | None) -> TaggerSettings:
+    """What a caller gave for settings, a preset's name included. Structs check their bounds only when decoded."""
+    if settings is None or isinstance(settings, str | Path):
+        return TaggerSettings.choose(settings or "default")
+    with error_context("settings", msgspec.ValidationError, TypeError):
+        return msgspec.convert(msgspec.to_builtins(settings), TaggerSettings)
+
+
+def _replace_given(settings: Any, **changes: object) -> Any:
+    return replace(settings, **{name: value for name, value in changes.items() if value is not None})

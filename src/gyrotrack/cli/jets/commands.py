@@ -11,14 +11,13 @@ from gyrotrack.cli.jets.files import simulate, tag
 from gyrotrack.cli.jets.options import (
     Classes,
     Data,
-    Efficiency,
-    Folder,
     Model,
     ParticleId,
     Particles,
     Preset,
     show_table,
 )
+from gyrotrack.cli.jets.scoring import report, score
 from gyrotrack.cli.jets.training import scan, train
 from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped, listed
 from gyrotrack.io.names import AS_GIVEN, Names
@@ -28,23 +27,7 @@ app = typer.Typer(help="Tag jets, and find the geometry that suits them.", no_ar
 app.command()(tag)
 
 
-@app.command()
-@grouped
-def score(
-    truth: Data,
-    result: Annotated[Path, typer.Argument(help="What `jets tag` wrote for these jets.")],
-    efficiency: Efficiency = None,
-    names: Names = AS_GIVEN,
-    as_json: AsJson = False,
-) -> None:
-    """Measure accuracy, AUC and rejection against the labels."""
-    from gyrotrack.io.jets import jet_sources
-    from gyrotrack.jets.analysis.metrics import EFFICIENCIES
-    from gyrotrack.jets.analysis.scoring import score_files
-
-    show(score_files(jet_sources(truth, names), result, efficiency or EFFICIENCIES), as_json)
-
-
+app.command()(score)
 app.command()(train)
 app.command()(scan)
 
@@ -85,23 +68,7 @@ def delta(
         show_table(rows, list(rows[0]))
 
 
-@app.command()
-@grouped
-def report(
-    inputs: Annotated[list[Path], typer.Argument(help="A scan's folder, labelled jets, or both.")],
-    output: Folder,
-    model: Annotated[
-        list[str] | None, typer.Option(help="A tagger to apply to the jets; repeatable.")
-    ] = None,
-    names: Names = AS_GIVEN,
-    overwrite: Overwrite = False,
-) -> None:
-    """Write an HTML page, with its plots also as files."""
-    from gyrotrack.reports.jets import report_jets
-
-    say(
-        f"wrote {report_jets(inputs, output, model or (), names=names, overwrite=overwrite, progress=Bars())}"
-    )
+app.command()(report)
 
 
 @app.command()

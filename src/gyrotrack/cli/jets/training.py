@@ -24,8 +24,16 @@ from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Th
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.names import AS_GIVEN, Names
 
-_SUMMARY = "accuracy lowest median highest"
-_FRONT = "parameters latency_us accuracy on_front flat_geometry flat_latency_us flat_accuracy"
+_SUMMARY_COLUMNS = ("accuracy", "lowest", "median", "highest")
+_FRONT_COLUMNS = (
+    "parameters",
+    "latency_us",
+    "accuracy",
+    "on_front",
+    "flat_geometry",
+    "flat_latency_us",
+    "flat_accuracy",
+)
 
 
 @grouped
@@ -33,7 +41,9 @@ def train(
     data: Data,
     output: Folder,
     signal: Annotated[str | None, typer.Option(help="A class such as H4q, or several with commas.")] = None,
-    background: Background = "QCD",
+    background: Annotated[
+        str | None, typer.Option(help="The class that signals are told from.", show_default="QCD")
+    ] = None,
     classes: Classes = None,
     geometry: Annotated[
         str | None, typer.Option(help="Such as H4 or H4xS2xR2.", show_default="the preset's")
@@ -52,12 +62,16 @@ def train(
     device: Device = "auto",
     processes: Processes = 1,
     threads: Threads = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Take jets that seem not to be in GeV, and keep a useless tagger.")
+    ] = False,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a tagger on labelled jets. Run it again to resume."""
     if signal and classes:
         raise GyrotrackError("give --signal or --classes, not both")
+    from gyrotrack.jets.analysis.metrics import BACKGROUND
     from gyrotrack.jets.settings import TaggerSettings
     from gyrotrack.jets.training.train import train_tagger
     from gyrotrack.kernels.launch import announcing_compilation
@@ -73,17 +87,24 @@ def train(
         particle_id=particle_id,
         decorrelate=decorrelate,
     )
-    wanted = [background, *listed(signal)] if signal else listed(classes)
     trainer = partial(
-        train_tagger, data, wanted, settings, output=output, names=names, seed=seed, overwrite=overwrite
+        train_tagger,
+        data,
+        [background or BACKGROUND, *listed(signal)] if signal else listed(classes),
+        settings,
+        output=output,
+        background=background,
+        names=names,
+        seed=seed,
+        force=force,
+        overwrite=overwrite,
     )
     with announcing_compilation(Bars()):
         tagger = run_distributed(trainer, processes, device, threads, Bars())
     record = tagger.card.training
-    spread = record["validation_accuracy_by_seed"]
-    say(
-        f"validation accuracy over the seeds: {min(spread):.4f} to {max(spread):.4f}. The best, on test jets:"
-    )
+    accuracies = record["validation_accuracy_by_seed"]
+    say(f"validation accuracy over the seeds: {min(accuracies):.4f} to {max(accuracies):.4f}")
+    say(f"kept seed {record['chosen_seed']} at step {record['chosen_step']}. On test jets:")
     show(record["test"], as_json)
 
 
@@ -115,14 +136,11 @@ def scan(
     names: Names = AS_GIVEN,
     seed: Seed = 0,
     device: Device = "auto",
-    spread: Execution = HERE,
+    execution: Execution = HERE,
+    force: Annotated[bool, typer.Option("--force", help="Take jets that seem not to be in GeV.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Compare geometries over dimensions and seeds. Run it again to resume."""
-    if not all(part.isdecimal() for part in listed(dimensions)):
-        raise GyrotrackError(f"--dimensions {dimensions}: expected whole numbers with commas, as in 2,4,8")
-    from gyrotrack.batch.scans import run_trials
-    from gyrotrack.io.jets import jet_sources
     from gyrotrack.jets.scan.run import scan_geometries
     from gyrotrack.jets.settings import TaggerSettings
 
@@ -134,20 +152,26 @@ def scan(
         particle_id=particle_id,
         decorrelate=decorrelate,
     )
-    grid = listed(signal), listed(geometries), list(map(int, listed(dimensions)))
     rows = scan_geometries(
-        jet_sources(data, names),
+        data,
         output,
-        *grid,
+        signal,
+        geometries,
+        dimensions,
         settings,
         jet_geometries=listed(jet_geometry),
         budget=budget,
         background=background,
+        names=names,
         seed=seed,
         device=device,
-        runner=partial(run_trials, spread, Bars()),
+        workers=execution.workers,
+        shard=execution.shard and f"{execution.shard.number}/{execution.shard.total}",
+        scheduler=execution.scheduler,
+        force=force,
         overwrite=overwrite,
         progress=Bars(),
     )
     if rows:
-        show_table(rows, f"signal geometry {_FRONT if budget else _SUMMARY} gap margin verdict".split())
+        figures = _FRONT_COLUMNS if budget else _SUMMARY_COLUMNS
+        show_table(rows, ["signal", "geometry", *figures, "gap", "margin", "verdict"])

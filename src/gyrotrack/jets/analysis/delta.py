@@ -1,4 +1,4 @@
-"""How tree-like each class of jets is."""
+"""How tree-like each class of jets is, by Gromov's δ."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +8,17 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.geometry.hyperbolicity import EXACT_POINTS, gromov_delta, suggested_curvature
 from gyrotrack.io.jet_labels import classes_present
 from gyrotrack.io.jets import jet_sources
+from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.jets.analysis.arguments import as_list, check_seed
+from gyrotrack.jets.analysis.labelled import first_jets
 from gyrotrack.jets.features import MOMENTA, TaggerInputs
-from gyrotrack.jets.training.labelled import first_jets
 
 JETS_PER_CLASS = 10_000  # the mean is then known to about 0.3%
-QUADRUPLE = 4
+MIN_PARTICLES = 4  # δ compares the distances among four points
 
 
 @dataclass(frozen=True)
@@ -33,52 +36,95 @@ class ClassDelta:
     curvature_error: float
 
 
+@plain_torch()
 def measure_delta(
     data: Any,
     classes: Sequence[str] | None = None,
     inputs: TaggerInputs | None = None,
     *,
     jets: int = JETS_PER_CLASS,
+    names: Names = AS_GIVEN,
     seed: int = 0,
     progress: Progress = SILENT,
 ) -> list[ClassDelta]:
-    """δ of the particles' scaled features (by default the kinematic ones), for each class's first `jets`.
+    """Gromov's δ of each class: how far a jet's particles, as points in feature space, are from a tree.
 
     Jets with fewer than four distinct particles have no δ, and are left out.
+
+    Parameters
+    ----------
+    data
+        Files, folders or archives of labelled jets, or an array or table of them.
+    classes
+        By default all that have jets.
+    inputs
+        The particles and their scaled features. By default the kinematic ones of the default preset.
+    jets
+        How many of each class are measured, from its first on.
+    names
+        The data's own names and units for branches.
+    seed
+        Of the subsets of jets that are too large for the exact δ.
+    progress
+        Counts the batches.
+
+    Returns
+    -------
+    For each class δ, 2δ / diameter and the curvature that this suggests, each with its standard error.
+
+    Example
+    -------
+    >>> [each.name for each in measure_delta("jets.parquet", ["QCD", "Tbqq"], jets=100)]
+    ['QCD', 'Tbqq']
     """
-    sources, inputs = jet_sources(data), inputs or TaggerInputs().without_particle_id()
+    check_seed(seed)
+    sources = jet_sources(data, names)
+    inputs = inputs or TaggerInputs().without_particle_id()
     for source in sources:
         source.require(MOMENTA, "δ needs each particle's four-momentum")
-        source.require(inputs.branches, "leave out --particle-id")
-    names = list(classes or classes_present(sources))
-    found: list[list[np.ndarray]] = [[np.empty((3, 0))] for _ in names]
-    for label, clouds in progress.track(first_jets(sources, names, inputs, jets), "measuring δ"):
-        delta, diameter = gromov_delta(clouds.features, clouds.counts, seed)
-        kept = ((clouds.counts >= QUADRUPLE) & (diameter > 0)).numpy()
-        found[label].append(np.stack([delta, diameter, clouds.counts])[:, kept])
-    columns = {name: np.concatenate(parts, 1) for name, parts in zip(names, found, strict=True)}
-    measured = {name: values for name, values in columns.items() if values.shape[1] > 1}
-    if not measured or (classes and len(measured) < len(columns)):
-        lacking = ", ".join(name for name in names if name not in measured) or "any class"
-        raise GyrotrackError(f"{sources[0].name}: too few jets of {lacking} have four usable particles")
-    return [_summary(name, *values) for name, values in measured.items()]
+        source.require(inputs.branches, "measure δ without particle id")
+    asked = list(dict.fromkeys(as_list(classes)))
+    classes = asked or classes_present(sources)
+
+    found = {name: [np.empty((3, 0))] for name in classes}  # rows: δ, diameter and number of particles
+    for batch in progress.track(first_jets(sources, classes, inputs, jets), "measuring δ"):
+        counts = batch.jets.counts
+        delta, diameter = gromov_delta(batch.jets.features, counts, seed)
+        has_delta = ((counts >= MIN_PARTICLES) & (diameter > 0)).numpy()
+        found[classes[batch.label]].append(np.stack([delta, diameter, counts])[:, has_delta])
+    joined = {name: np.concatenate(parts, 1) for name, parts in found.items()}
+    lacking = [name for name in classes if joined[name].shape[1] < 2]
+    if len(lacking) == len(classes) or (asked and lacking):
+        which = ", ".join(lacking) or "any class"
+        raise GyrotrackError(f"{sources[0].name}: too few jets of {which} have four usable particles")
+    return [_summarise(name, *joined[name]) for name in classes if name not in lacking]
 
 
-def _summary(name: str, delta: np.ndarray, diameter: np.ndarray, counts: np.ndarray) -> ClassDelta:
-    def estimate(values: np.ndarray) -> tuple[float, float]:
-        return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
-
-    relative, error = estimate(2 * delta / diameter)
+def _summarise(name: str, delta: np.ndarray, diameter: np.ndarray, counts: np.ndarray) -> ClassDelta:
+    mean, error = _mean_and_error(delta)
+    relative, relative_error = _mean_and_error(2 * delta / diameter)
     curvature = suggested_curvature(relative)
-    spread = -2 * curvature * error / relative if relative else 0.0
-    sampled = int(np.sum(counts > EXACT_POINTS))
-    return ClassDelta(name, len(delta), sampled, *estimate(delta), relative, error, curvature, spread)
+    return ClassDelta(
+        name=name,
+        jets=len(delta),
+        sampled=int(np.sum(counts > EXACT_POINTS)),
+        delta=mean,
+        delta_error=error,
+        relative_delta=relative,
+        relative_delta_error=relative_error,
+        curvature=curvature,
+        curvature_error=2 * abs(curvature) * relative_error / relative if relative else 0.0,  # it is ∝ δ⁻²
+    )
+
+
+def _mean_and_error(values: np.ndarray) -> tuple[float, float]:
+    return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def describe_scaling(inputs: TaggerInputs) -> str:
     """δ depends on this, so it goes wherever δ is shown."""
-    terms = [
-        f"{s.factor:g} × " + (f"({name} − {s.centre:g})" if s.centre else name)
-        for name, s in inputs.features.items()
-    ]
+    terms = []
+    for name, scaling in inputs.features.items():
+        centred = f"({name} − {scaling.centre:g})" if scaling.centre else name
+        terms.append(f"{scaling.factor:g} × {centred}")
     return f"the {inputs.particles} hardest particles, as points ({', '.join(terms)})"

@@ -9,21 +9,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.geometry import Product
 from gyrotrack.io.discovery import check_output
 from gyrotrack.io.jets import BATCH_JETS, JetSource
 from gyrotrack.io.table.reading import PARQUET_SUFFIXES
 from gyrotrack.io.table.writers import table_writer
-from gyrotrack.jets.features import PARTICLE_ID, FeatureScaling, PaddedJets, TaggerInputs
+from gyrotrack.jets.analysis.labelled import first_jets
+from gyrotrack.jets.features import PARTICLE_ID, FeatureScaling, PaddedJets
 from gyrotrack.jets.networks.fused.blocks import JetBlocks, pack
+from gyrotrack.jets.networks.fused.featurise import FeaturisedJets
 from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.tagger import Tagger
-from gyrotrack.jets.training.labelled import first_jets
 from gyrotrack.kernels.threads import use_threads
 
 if TYPE_CHECKING:
@@ -32,12 +35,36 @@ if TYPE_CHECKING:
 PARTICLE_TYPES = [name for name in PARTICLE_ID if name != "charge"]
 
 
-def embed_jets(tagger: Tagger, jets: Any, tangent: bool = False) -> "ak.Array":
-    """A record for each jet, with the fields that `embed_files` writes."""
+@plain_torch()
+def embed_jets(tagger: Tagger, jets: Any, tangent: bool = False, *, force: bool = False) -> "ak.Array":
+    """The points at which a tagger puts each jet and each of its particles.
+
+    Parameters
+    ----------
+    tagger
+        Its geometry is the one that the points lie in.
+    jets
+        As for `Tagger.predict`.
+    tangent
+        Give the vectors at the origin that lead to the points, and not their stereographic coordinates.
+    force
+        Give points for the jets outside the tagger's range too, which otherwise get NaN.
+
+    Returns
+    -------
+    A record for each jet. `jet_x0`, … are its point. `part_x0`, … list its particles' points, hardest first, and
+    `part_index` their places in the input.
+
+    Example
+    -------
+    >>> points = embed_jets(Tagger.load("top"), "jets.parquet")
+    >>> points.part_x0.ndim
+    2
+    """
     import awkward as ak
 
-    schema = _schema(tagger, tangent)
-    return ak.from_arrow(pa.Table.from_batches(_batches(tagger, tagger.open(jets), tangent, schema), schema))
+    batches = embedding_batches(tagger, tagger.open(jets), tangent, force)
+    return ak.from_arrow(pa.Table.from_batches(batches, embedding_schema(tagger, tangent)))
 
 
 def embed_files(
@@ -49,99 +76,121 @@ def embed_files(
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> int:
-    """Write a row per jet, in input order, and return their number.
-
-    `jet_x0`, … are the jet's point. `part_x0`, … list its particles' points, hardest first, and `part_index` their
-    places in the input. With `tangent`, they are the vectors at the origin that lead to these points.
-    """
-    output, sources, schema = Path(output), tagger.open(inputs), _schema(tagger, tangent)
+    """Write a row per jet, in input order, with the fields of `embed_jets`, and return their number."""
+    output, sources, schema = Path(output), tagger.open(inputs), embedding_schema(tagger, tangent)
     if not output.name.lower().endswith(PARQUET_SUFFIXES):
         raise GyrotrackError(f"{output}: end the name with .parquet, which can hold a list for each jet")
     check_output(output, [file for source in sources if (file := Path(source.name)).is_file()], overwrite)
     total, jets = sum(-(-source.jets // BATCH_JETS) for source in sources), 0
     with table_writer(output, schema) as append:
-        for batch in progress.track(_batches(tagger, sources, tangent, schema), "embedding", total):
+        for batch in progress.track(embedding_batches(tagger, sources, tangent), "embedding", total):
             append(pa.table(batch))
             jets += len(batch)
     return jets
 
 
-def _levels(network: TaggerNetwork) -> dict[str, Product]:
-    return {
-        "jet": network.jet_product if network.settings.jet_geometry else network.product,
-        "part": network.product,
-    }
+def _jet_space(network: TaggerNetwork) -> Product:
+    return network.jet_product if network.settings.jet_geometry else network.product
 
 
-def _schema(tagger: Tagger, tangent: bool) -> pa.Schema:
-    levels, about = _levels(tagger.network), {"coordinates": "tangent" if tangent else "stereographic"}
+def embedding_schema(tagger: Tagger, tangent: bool) -> pa.Schema:
+    """The columns of an embedding, with each level's geometry and curvatures as metadata."""
     fields = [("file_index", pa.int32()), ("entry", pa.int64())]
-    for (level, product), kind in zip(levels.items(), (pa.float32(), pa.list_(pa.float32())), strict=True):
-        fields += [(f"{level}_x{i}", kind) for i in range(sum(product.signature.dimensions))]
-        about[f"{level}_geometry"] = str(product.signature)
-        about[f"{level}_curvatures"] = json.dumps([space.curvature.item() for space in product])
-    return pa.schema([*fields, ("part_index", pa.list_(pa.int32()))], about)
+    metadata = {"coordinates": "tangent" if tangent else "stereographic"}
+    for level, product, kind in (
+        ("jet", _jet_space(tagger.network), pa.float32()),
+        ("part", tagger.network.product, pa.list_(pa.float32())),
+    ):
+        fields += [(f"{level}_x{axis}", kind) for axis in range(sum(product.signature.dimensions))]
+        metadata[f"{level}_geometry"] = str(product.signature)
+        metadata[f"{level}_curvatures"] = json.dumps([space.curvature.item() for space in product])
+    return pa.schema([*fields, ("part_index", pa.list_(pa.int32()))], metadata)
 
 
-def _batches(
-    tagger: Tagger, sources: Sequence[JetSource], tangent: bool, schema: pa.Schema
+def embedding_batches(
+    tagger: Tagger, sources: Sequence[JetSource], tangent: bool, force: bool = False
 ) -> Iterator[pa.RecordBatch]:
-    for index, source in enumerate(sources):
+    """A row for each jet of `sources`, in their order and with the columns of `embedding_schema`."""
+    schema = embedding_schema(tagger, tangent)
+    embedder = _Embedder(tagger.network)
+    for file_index, source in enumerate(sources):
         entry = 0
         for found in tagger.describe(source):
-            counts, jets, particles = _vectors(tagger.network, found.blocks)
-            if not tangent:
-                levels = zip(_levels(tagger.network).values(), (jets, particles), strict=True)
-                jets, particles = (product.exp0(v[None, None])[0, 0] for product, v in levels)
-            starts, offsets = found.starts.repeat(counts), np.r_[0, counts.cumsum()].astype(np.int32)
-            slots = np.arange(offsets[-1]) - offsets[:-1].repeat(counts)
-            lists = [*particles.numpy().T, (found.chosen[starts + slots] - starts).astype(np.int32)]
-            columns = [np.full(len(counts), index, np.int32), np.arange(entry, entry + len(counts))]
-            columns += [*np.where(counts > 0, jets.numpy().T, np.float32("nan"))]
-            yield pa.record_batch(
-                columns + [pa.ListArray.from_arrays(offsets, each) for each in lists], schema=schema
-            )
-            entry += len(counts)
+            jets = len(found.pt_gev)
+            place = [np.full(jets, file_index, np.int32), np.arange(entry, entry + jets)]
+            yield pa.record_batch(place + embedder.columns(found, tangent), schema=schema)
+            entry += jets
 
 
-def _vectors(network: TaggerNetwork, blocks: JetBlocks) -> tuple[np.ndarray, Tensor, Tensor]:
-    """In the order in which the jets came: their counts, their vectors (jets, d) and their particles' (n, d)."""
-    fused, counts = fuse(network), blocks.unsort(blocks.counts.flatten()).long()
-    width = sum(network.product.signature.dimensions)
-    pooled, particles = torch.zeros(1, len(counts), width), torch.empty(int(counts.sum()), width)
-    starts, done = counts.cumsum(0) - counts, 0
-    with use_threads(None, torch_count=1):
-        for clouds in blocks.pieces():
-            factors, jets = fused.factors(clouds), blocks.order[done : done + len(clouds)]
-            pooled[:, jets] = network.pool(factors, clouds.counts)[:, : len(jets)]
-            slot, lane = (torch.arange(factors[0].shape[1])[:, None] < clouds.counts).nonzero().T
-            particles[starts[jets[lane]] + slot] = torch.cat([v[0, slot, lane] for v in factors], -1)
-            done += len(clouds)
-        return counts.numpy(), network.place(pooled)[0], particles
+class _Embedder:
+    """Applies a network up to its head."""
+
+    def __init__(self, network: TaggerNetwork) -> None:
+        self.network = network
+        self.fused = fuse(network)
+
+    def vectors(self, blocks: JetBlocks) -> tuple[np.ndarray, Tensor, Tensor]:
+        """In the order in which the jets came: their counts, their vectors (jets, d) and their particles' (n, d)."""
+        counts = blocks.unsort(blocks.counts.flatten()).long()
+        starts = counts.cumsum(0) - counts
+        width = sum(self.network.product.signature.dimensions)
+        pooled = torch.zeros(1, len(counts), width)
+        particles = torch.empty(int(counts.sum()), width)
+        done = 0
+        with use_threads(None, torch_count=1):
+            for piece in blocks.pieces():
+                jets = blocks.order[done : done + len(piece)]  # the last piece has more lanes than jets
+                factors = self.fused.factors(piece)
+                pooled[:, jets] = self.network.pool(factors, piece.counts)[:, : len(jets)]
+                slot, lane = (torch.arange(factors[0].shape[1])[:, None] < piece.counts).nonzero().T
+                particles[starts[jets[lane]] + slot] = torch.cat([own[0, slot, lane] for own in factors], -1)
+                done += len(piece)
+            return counts.numpy(), self.network.place(pooled)[0], particles
+
+    def columns(self, found: FeaturisedJets, tangent: bool) -> list[Any]:
+        """The jets' coordinates, their particles' coordinates and the particles' places. Refused jets get NaN."""
+        counts, jets, particles = self.vectors(found.blocks)
+        if not tangent:
+            jets = _jet_space(self.network).exp0(jets[None, None])[0, 0]
+            particles = self.network.product.exp0(particles[None, None])[0, 0]
+        jets[torch.from_numpy(counts == 0)] = torch.nan
+
+        offsets = np.r_[0, counts.cumsum()].astype(np.int32)
+        slots = np.arange(offsets[-1]) - offsets[:-1].repeat(counts)
+        starts = found.starts.repeat(counts)
+        places = (found.chosen[starts + slots] - starts).astype(np.int32)
+        lists = [pa.ListArray.from_arrays(offsets, values) for values in (*particles.numpy().T, places)]
+        return [*jets.numpy().T, *lists]
 
 
 @dataclass(frozen=True)
-class Embedding:
-    """Vectors `coordinates` (particles, d), `log_pt` (particles,), and a mask (particles,) for each known type."""
+class ParticleEmbedding:
+    """Vectors at the origin of `geometry`, with what plots colour them by."""
 
-    coordinates: np.ndarray
-    log_pt: np.ndarray
-    types: dict[str, np.ndarray]
+    geometry: str
+    coordinates: np.ndarray  # (particles, d)
+    log_pt: np.ndarray  # (particles,)
+    types: dict[str, np.ndarray]  # a mask (particles,) for each type that the tagger knows
 
 
-def embed_particles(tagger: Tagger, sources: Sequence[JetSource], jets: int) -> Embedding:
-    """The particles of the first `jets` jets of each of the tagger's classes, for plots."""
+def embed_particles(
+    tagger: Tagger, sources: Sequence[JetSource], jets: int, force: bool = False
+) -> ParticleEmbedding:
+    """The particles of the first `jets` jets of each of the tagger's classes."""
     own = tagger.card.inputs
-    inputs = TaggerInputs(
-        particles=own.particles,
-        features=own.features | {"log_pt": own.features.get("log_pt", FeatureScaling())},
+    with_pt = replace(own, features=own.features | {"log_pt": own.features.get("log_pt", FeatureScaling())})
+    embedder = _Embedder(tagger.network)
+    features = []
+    vectors = []
+    for batch in first_jets(sources, tagger.classes, with_pt, jets):
+        padded = batch.jets
+        features.append(padded.features[torch.arange(padded.features.shape[1]) < padded.counts[:, None]])
+        seen = PaddedJets(padded.features[..., : len(own.features)].contiguous(), padded.counts)
+        _, _, particles = embedder.vectors(pack(seen, torch.arange(len(seen))))
+        vectors.append(particles)
+    centre, factor = with_pt.scaling.T
+    unscaled = dict(zip(with_pt.features, (torch.cat(features).numpy() / factor + centre).T, strict=True))
+    types = {name: unscaled[name] > 0.5 for name in PARTICLE_TYPES if name in unscaled}
+    return ParticleEmbedding(
+        tagger.card.architecture.name, torch.cat(vectors).numpy(), unscaled["log_pt"], types
     )
-    features, vectors = [], []
-    for _, clouds in first_jets(sources, tagger.classes, inputs, jets):
-        features.append(clouds.features[torch.arange(clouds.features.shape[1]) < clouds.counts[:, None]])
-        seen = PaddedJets(clouds.features[..., : len(own.features)].contiguous(), clouds.counts)
-        vectors.append(_vectors(tagger.network, pack(seen, torch.arange(len(seen))))[2])
-    centre, factor = inputs.scaling.T
-    raw = dict(zip(inputs.features, (torch.cat(features).numpy() / factor + centre).T, strict=True))
-    types = {name: raw[name] > 0.5 for name in PARTICLE_TYPES if name in raw}
-    return Embedding(torch.cat(vectors).numpy(), raw["log_pt"], types)

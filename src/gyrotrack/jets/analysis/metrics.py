@@ -70,11 +70,14 @@ def balanced_mean(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.mean([values[..., labels == label].mean(-1) for label in np.unique(labels)], axis=0)
 
 
-def balanced_error(values: np.ndarray, labels: np.ndarray) -> float:
-    """The standard error of the `balanced_mean` of `values` (jets,)."""
-    by_class = [values[labels == label] for label in np.unique(labels)]
-    variance = sum(own.var() / len(own) for own in by_class)
-    return float(np.sqrt(variance) / len(by_class))
+def jet_influence(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(jets,): numbers whose plain mean has the standard error of the `balanced_mean` of `values` (jets,)."""
+    influence = np.zeros(len(labels))
+    present = np.unique(labels)
+    for label in present:
+        own = labels == label
+        influence[own] = (values[own] - values[own].mean()) * len(labels) / (len(present) * own.sum())
+    return influence
 
 
 def chance_auc_error(signals: int, backgrounds: int) -> float:
@@ -110,12 +113,12 @@ def score_jets(
     Returns
     -------
     dict
-        `accuracy` with its standard error, `balanced_accuracy`, `auc` (the mean over pairs of classes),
+        `accuracy` and `balanced_accuracy` with standard errors, `auc` (the mean over pairs of classes),
         `rejection_<percent>` (None if no background passes) and the counts of jets. With more than two
         classes, each signal has `auc_<class>` and `rejection_<percent>_<class>` against the background.
 
-    Examples
-    --------
+    Example
+    -------
     >>> score_jets([[0.9, 0.1], [0.2, 0.8]], [0, 1], ["QCD", "Tbqq"])["auc"]
     1.0
     """
@@ -148,6 +151,7 @@ def score_jets(
         "accuracy": float(correct.mean()),
         "accuracy_error": float(correct.std() / np.sqrt(len(correct))),
         "balanced_accuracy": float(balanced_mean(correct, labels)),
+        "balanced_accuracy_error": float(jet_influence(correct, labels).std() / np.sqrt(len(correct))),
         "auc": float(np.mean([curve.area for curve in curves.values()])),
     }
     rejected = background_of(classes, background)

@@ -2,6 +2,7 @@
 
 A model folder holds a fingerprint of each jet that was used in training or validation. A fingerprint depends
 on the particles' momenta alone, so a jet is recognised in a file that was renamed, merged, skimmed or converted.
+This module needs no torch, so that `jets score` starts quickly.
 """
 
 import json
@@ -10,25 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gyrotrack.core.errors import error_context
 from gyrotrack.io.jet_labels import read_labels
 from gyrotrack.io.jets import Jets, JetSource, particles_of
 
 TRAINING_JETS_FILE = "training_jets.npy"
+MAX_NAMED_SOURCES = 20  # in a model's record; keeps that of a thousand-file training readable
 EMPTY_JET = 0  # the fingerprint of a jet without particles
-GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fall more evenly in [0, 1) than random numbers do
-FORMAT_1_HELD_OUT = 0.15  # the share of each class for the test, in the presets that wrote format 1
-FORMAT_1_MAX_HELD_OUT = 100_000  # and the most test jets of a class
 _TRANSVERSE_MOMENTA = ("part_px", "part_py")
 
-
-def split_positions(first: int, jets: int) -> np.ndarray:
-    """(jets,) in [0, 1), for a class's jets from number `first` on. A jet's position decides its part.
-
-    Validation takes the lowest positions and the test the next, so each gets its share of any stretch of jets.
-    """
-    return np.arange(first, first + jets) * GOLDEN_RATIO % 1
+# Folders of format 1 have no fingerprints. Their n-th jet of a class had the position n × this, modulo 1.
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_FORMAT_1_HELD_OUT = 0.15  # the share of each class for the test, in every preset that wrote format 1
+_FORMAT_1_MAX_HELD_OUT = 100_000  # and the most test jets of a class
 
 
 def jet_fingerprints(jets: Jets) -> np.ndarray:
@@ -44,18 +41,35 @@ def jet_fingerprints(jets: Jets) -> np.ndarray:
     return sums[0] << np.uint64(32) | sums[1]
 
 
+def split_positions(fingerprints: np.ndarray) -> np.ndarray:
+    """(jets,), uniform in [0, 1]. A jet's position decides whether it is for validation, the test or training.
+
+    Since it depends on the jet alone, the order of the files does not matter, a jet that occurs twice is in
+    one part both times, and a test jet of one model is a test jet of every other.
+    """
+    mixed = fingerprints * np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio (Knuth's hashing)
+    return mixed / 2.0**64
+
+
+def training_record(model_folder: Path) -> dict[str, Any]:
+    """How the tagger in `model_folder` was trained: the `training` of its card."""
+    with error_context(model_folder, OSError, ValueError, KeyError):
+        return json.loads((model_folder / "model.json").read_bytes())["model"]["training"]
+
+
 def trained_on(model_folder: Path, sources: Sequence[JetSource]) -> np.ndarray:
     """(jets,): whether the tagger in `model_folder` was trained or validated on each jet of `sources`."""
     file = model_folder / TRAINING_JETS_FILE
     if not file.exists():
-        return _trained_on_by_record(model_folder, sources)
+        return _trained_on_by_record(training_record(model_folder), sources)
     with error_context(file, OSError, ValueError, EOFError):
         seen = np.load(file)
-    return np.isin(_read_fingerprints(sources), seen)
+    fingerprints = _read_fingerprints(sources)
+    return seen.take(seen.searchsorted(fingerprints), mode="clip") == fingerprints
 
 
 def _read_fingerprints(sources: Sequence[JetSource]) -> np.ndarray:
-    def parse(batch: Any) -> np.ndarray:
+    def parse(batch: pa.RecordBatch) -> np.ndarray:
         return jet_fingerprints(particles_of(batch, _TRANSVERSE_MOMENTA))
 
     found = [np.empty(0, np.uint64)]
@@ -65,29 +79,40 @@ def _read_fingerprints(sources: Sequence[JetSource]) -> np.ndarray:
     return np.concatenate(found)
 
 
-def _trained_on_by_record(model_folder: Path, sources: Sequence[JetSource]) -> np.ndarray:
-    """For a folder without fingerprints, whose record has the files' names and each class's numbers of jets.
+def _trained_on_by_record(record: dict[str, Any], sources: Sequence[JetSource]) -> np.ndarray:
+    """For a folder of format 1, whose record has the files' names and each class's numbers of jets.
 
-    If both are those of `sources`, the split is made again, and all but its test jets count as seen.
+    If `sources` include those files with those numbers, the split is made again.
     """
-    nothing = np.zeros(sum(source.jets for source in sources), bool)
-    with error_context(model_folder, OSError, ValueError, KeyError):
-        record = json.loads((model_folder / "model.json").read_bytes())["model"]["training"]
-    named = record.get("sources", [])
-    if not named or named != [Path(source.name).name for source in sources][: len(named)]:
-        return nothing
+    seen = np.zeros(sum(source.jets for source in sources), bool)
+    names = [Path(source.name).name for source in sources]
+    recorded = record.get("sources", [])
+    if not recorded or not set(recorded) <= set(names):
+        return seen
+    is_same_list = names[: len(recorded)] == recorded
+    if is_same_list and len(recorded) in (len(names), MAX_NAMED_SOURCES):
+        places = list(range(len(names)))
+    else:
+        places = [names.index(name) for name in recorded]
+    starts = np.cumsum([0, *(source.jets for source in sources)])
+    rows = np.concatenate([np.arange(starts[place], starts[place + 1]) for place in places])
+    seen[rows] = _format_1_split(record["jets"], [sources[place] for place in places])
+    return seen
 
-    labels = np.concatenate([read_labels(source, list(record["jets"])) for source in sources])
+
+def _format_1_split(sizes: dict[str, dict[str, int]], sources: Sequence[JetSource]) -> np.ndarray:
+    """(jets,): true for all jets of the classes but the test's, or for none if their numbers are not `sizes`."""
+    labels = np.concatenate([read_labels(source, list(sizes)) for source in sources])
+    seen = np.zeros(len(labels), bool)
     usable = _read_fingerprints(sources) != EMPTY_JET
-    seen = nothing.copy()
-    for label, sizes in enumerate(record["jets"].values()):
+    for label, parts in enumerate(sizes.values()):
         rows = np.flatnonzero((labels == label) & usable)
-        if len(rows) != sum(sizes.values()):
-            return nothing
-        positions = split_positions(0, len(rows))
-        if sizes["test"] == FORMAT_1_MAX_HELD_OUT:
-            from_test_on = np.flatnonzero(positions // FORMAT_1_HELD_OUT == 1)
+        if len(rows) != sum(parts.values()):
+            return np.zeros_like(seen)
+        positions = np.arange(len(rows)) * _GOLDEN_RATIO % 1
+        if parts["test"] == _FORMAT_1_MAX_HELD_OUT:
+            from_test_on = np.flatnonzero(positions // _FORMAT_1_HELD_OUT == 1)
         else:
-            from_test_on = np.argsort(positions)[sizes["validation"] :]
-        seen[np.delete(rows, from_test_on[: sizes["test"]])] = True
+            from_test_on = np.argsort(positions)[parts["validation"] :]
+        seen[np.delete(rows, from_test_on[: parts["test"]])] = True
     return seen

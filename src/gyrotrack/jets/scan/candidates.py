@@ -1,9 +1,8 @@
 """Which models a scan trains, and which of them go on when it has a budget."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import count
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,32 +11,44 @@ from gyrotrack.geometry import Signature
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.settings import TaggerSettings
 
-FAMILIES = ("R", "H", "RxR", "HxH", "RxH", "RxS", "HxS")  # the paper's study
+# The study of Woodward et al. 2024.
+FAMILIES = ("R", "H", "RxR", "HxH", "RxH", "RxS", "HxS")
 DIMENSIONS = (2, 4, 8, 16, 32)
+
 MAX_DIMENSION = 256  # the most that a budget is filled up to
-FINALISTS, MAX_HALVINGS = 4, 3  # an eighth of the steps is the least that still ranks models
+FINALISTS = 4  # halving stops at this many models
+MAX_HALVINGS = 3  # an eighth of the steps is the least that still ranks models
 
 
 def expand(geometries: Sequence[str], dimensions: Sequence[int]) -> list[str]:
-    """A family such as `RxH` at each total dimension, shared evenly; a signature such as `R2xH6` as is."""
-    found = [name for text in geometries for name in _members(text, dimensions)]
-    if not found:
-        raise GyrotrackError("nothing to scan; give geometries, and dimensions of at least 1 for each factor")
+    """A family such as `RxH` at each total dimension, shared evenly; a signature such as `R2xH6` as it is."""
+    if not geometries:
+        raise GyrotrackError("nothing to scan; give geometries, such as R,H")
+    found = []
+    for geometry in geometries:
+        members = _members(geometry, dimensions)
+        if not members:
+            raise GyrotrackError(f"{geometry} needs a dimension of at least 1 for each factor")
+        found += members
     return list(dict.fromkeys(found))
 
 
-def _members(text: str, dimensions: Sequence[int]) -> Iterator[str]:
-    if any(map(str.isdigit, text)):
-        yield str(Signature.parse(text))
-        return
-    kinds = Signature.parse("".join(c + "1" * (c in "HRShrs") for c in text)).family.split("x")
-    for total in (total for total in dimensions if total >= len(kinds)):
+def _members(geometry: str, dimensions: Sequence[int]) -> list[str]:
+    if any(map(str.isdigit, geometry)):
+        return [str(Signature.parse(geometry))]
+    smallest = Signature.parse(re.sub("[HRShrs]", r"\g<0>1", geometry))
+    kinds = [factor.kind for factor in smallest.factors]
+    members = []
+    for total in dimensions:
         share, extra = divmod(total, len(kinds))
-        yield "x".join(f"{kind}{share + (i < extra)}" for i, kind in enumerate(kinds))
+        if share >= 1:
+            sizes = [share + 1] * extra + [share] * (len(kinds) - extra)
+            members.append("x".join(f"{kind}{size}" for kind, size in zip(kinds, sizes, strict=True)))
+    return members
 
 
-def size_of(settings: TaggerSettings) -> int:
-    """The parameters of a tagger for two classes."""
+def count_parameters(settings: TaggerSettings) -> int:
+    """Of a tagger for two classes."""
     return build_network(settings.architecture, settings.inputs, 2).size
 
 
@@ -52,49 +63,57 @@ def candidates(
     names = expand(geometries, dimensions or DIMENSIONS)
     found = [settings.on(name, jet) for jet in jet_geometries for name in names]
     if budget is not None:
-        least = min(map(size_of, found))
+        fewest = min(map(count_parameters, found))
         if not dimensions:
-            found += [
-                big
-                for jet in jet_geometries
-                for text in geometries
-                for big in _largest(settings, text, jet, budget)
-            ]
-        if not (found := [each for each in found if size_of(each) <= budget]):
-            raise GyrotrackError(f"--budget {budget}: the smallest of these models has {least} parameters")
+            for jet in jet_geometries:
+                for geometry in geometries:
+                    found += _largest(settings, geometry, jet, budget)
+        found = [each for each in found if count_parameters(each) <= budget]
+        if not found:
+            raise GyrotrackError(f"the budget is {budget}, and the smallest model has {fewest} parameters")
     return list({each.architecture: each for each in found}.values())
 
 
 def _largest(settings: TaggerSettings, family: str, jet: str | None, budget: int) -> list[TaggerSettings]:
+    """The family's largest member within the budget, if it has one."""
     members = [settings.on(name, jet) for name in _members(family, range(1, MAX_DIMENSION + 1))]
-    return members[: bisect_right(members, budget, key=size_of)][-1:]
+    fitting = members[: bisect_right(members, budget, key=count_parameters)]
+    return fitting[-1:]
 
 
 def flat_twin(settings: TaggerSettings) -> TaggerSettings:
     """The same layers with every factor flat. It lacks only the curvatures, one parameter for each."""
-    own, jet = (
-        text and str(Signature.parse(text).flattened)
-        for text in (settings.architecture.geometry, settings.architecture.jet_geometry)
+
+    def flattened(geometry: str) -> str:
+        return str(Signature.parse(geometry).flattened) if geometry else ""
+
+    return settings.on(
+        flattened(settings.architecture.geometry), flattened(settings.architecture.jet_geometry)
     )
-    return settings.on(own, jet)
 
 
-def halvings(entrants: int) -> int:
+def halvings(models: int) -> int:
     """How many rounds come before the final."""
-    return next(n for n in count() if n == MAX_HALVINGS or entrants <= FINALISTS * 2**n)
+    rounds = 0
+    while rounds < MAX_HALVINGS and models > FINALISTS * 2**rounds:
+        rounds += 1
+    return rounds
 
 
-def on_front(costs: np.ndarray) -> np.ndarray:
+def on_pareto_front(costs: np.ndarray) -> np.ndarray:
     """(models,): whether no other is as low in all `costs` (models, k), and lower in one."""
-    gaps: Any = costs - costs[:, None]
-    return ~((gaps.max(2) <= 0) & (gaps.min(2) < 0)).any(1)
+    excess = costs - costs[:, None]  # [i, j]: model j's costs less model i's
+    dominated = (excess.max(2) <= 0) & (excess.min(2) < 0)
+    return ~dominated.any(1)
 
 
 def better_half(accuracy: Sequence[float], size: Sequence[int]) -> list[int]:
-    """The front of accuracy against size first, then the front of the rest, and so on; each by accuracy."""
-    costs, ranked = np.c_[np.negative(accuracy), size], list[int]()
+    """The Pareto front of accuracy against size first, then that of the rest, and so on; each by accuracy."""
+    costs = np.c_[np.negative(accuracy), size]
+    ranked: list[int] = []
     left = np.argsort(costs[:, 0], kind="stable")
     while len(left):
-        front = on_front(costs[left])
-        ranked, left = ranked + left[front].tolist(), left[~front]
+        front = on_pareto_front(costs[left])
+        ranked += left[front].tolist()
+        left = left[~front]
     return sorted(ranked[: (len(ranked) + 1) // 2])

@@ -2,48 +2,83 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
-FALSE_ALARM = 0.05  # the chance that a group of equal geometries gets any verdict but a tie
-BEST, TIE, BEHIND, ALONE = "best", "tie", "behind", "alone"
+FALSE_ALARM = 0.05  # the probability that a group of equal geometries gets any verdict but a tie
+SMALLEST_VARIANCE = 1e-30  # keeps the degrees of freedom defined when all seeds agree exactly
+
+# The verdicts.
+BEST = "best"
+TIE = "tie"
+BEHIND = "behind"
+ALONE = "alone"
+CHANCE = "chance"
+AHEAD = "ahead"
+FLAT = "flat"
 
 
 @dataclass(frozen=True)
-class Entrant:
-    """One geometry's accuracies (seeds,), and the share of seeds that get each test jet right (jets,)."""
+class SeedResults:
+    """One geometry's accuracies (seeds,), and each test jet's `influence` (jets,) on their mean.
+
+    The mean's error from the choice of test jets is that of the mean of `influence`. For a plain accuracy, a
+    jet's influence is the share of the seeds that get it right.
+    """
 
     validation: np.ndarray
     test: np.ndarray
-    right: np.ndarray
+    influence: np.ndarray
 
 
-def gap_and_margin(first: Entrant, second: Entrant, false_alarm: float = FALSE_ALARM) -> tuple[float, float]:
+class Comparison(NamedTuple):
+    """A verdict, with the gap in accuracy behind it and the half-width of that gap's confidence interval."""
+
+    gap: float
+    margin: float
+    verdict: str
+
+
+def gap_and_margin(
+    first: SeedResults, second: SeedResults, false_alarm: float = FALSE_ALARM
+) -> tuple[float, float]:
     """The difference in mean test accuracy, and the half-width of its confidence interval.
 
     This is Welch's interval over the seeds, widened by the error of comparing on these very jets. One seed
-    shows no spread, so the margin is then infinite.
+    shows no variance, so the margin is then infinite.
     """
-    gap, seeds = float(first.test.mean() - second.test.mean()), np.array([len(first.test), len(second.test)])
-    if seeds.min() < 2:
+    gap = float(first.test.mean() - second.test.mean())
+    samples = (first.test, second.test, first.influence - second.influence)
+    sizes = np.array([len(sample) for sample in samples])
+    if sizes.min() < 2:
         return gap, np.inf
-    spreads = np.array([first.test.var(ddof=1), second.test.var(ddof=1)]) / seeds
-    variances = np.r_[spreads, np.var(first.right - second.right) / len(first.right)] + 1e-30
-    freedom = variances.sum() ** 2 / np.sum(variances**2 / (np.r_[seeds, len(first.right)] - 1))
-    return gap, float(stats.t.ppf(1 - false_alarm / 2, freedom) * np.sqrt(variances.sum()))
+    variances = np.array([sample.var(ddof=1) for sample in samples]) / sizes + SMALLEST_VARIANCE
+    degrees_of_freedom = variances.sum() ** 2 / np.sum(variances**2 / (sizes - 1))  # Satterthwaite's
+    return gap, float(stats.t.ppf(1 - false_alarm / 2, degrees_of_freedom) * np.sqrt(variances.sum()))
 
 
-def judge(entrants: Sequence[Entrant]) -> list[tuple[str, float, float]]:
-    """Each entrant's verdict, and its gap and margin to the leader, who has the best mean on validation jets.
+def compare_with_leader(group: Sequence[SeedResults]) -> list[Comparison]:
+    """Each geometry against the leader, which has the best mean on validation jets.
 
-    The leader is `best` only if all others are `behind`. Margins allow for all pairs of entrants.
+    The leader is `best` only if all others are `behind`. Margins allow for all pairs (Bonferroni).
     """
-    if len(entrants) == 1:
-        return [(ALONE, 0.0, 0.0)]
-    leader = max(entrants, key=lambda entrant: entrant.validation.mean())
-    false_alarm = FALSE_ALARM / (len(entrants) * (len(entrants) - 1) / 2)
-    gaps = [(0.0, 0.0) if each is leader else gap_and_margin(each, leader, false_alarm) for each in entrants]
-    behind = [gap < -margin for gap, margin in gaps]
-    rest = BEST if sum(behind) == len(entrants) - 1 else TIE
-    return [(BEHIND if lost else rest, *gap) for lost, gap in zip(behind, gaps, strict=True)]
+    if len(group) == 1:
+        return [Comparison(0.0, 0.0, ALONE)]
+    leader = max(group, key=lambda results: results.validation.mean())
+    pairs = len(group) * (len(group) - 1) / 2
+    gaps = [
+        (0.0, 0.0) if results is leader else gap_and_margin(results, leader, FALSE_ALARM / pairs)
+        for results in group
+    ]
+    behind = sum(gap < -margin for gap, margin in gaps)
+    otherwise = BEST if behind == len(group) - 1 else TIE
+    return [Comparison(gap, margin, BEHIND if gap < -margin else otherwise) for gap, margin in gaps]
+
+
+def compare_with_twin(curved: SeedResults, flat: SeedResults) -> Comparison:
+    gap, margin = gap_and_margin(curved, flat)
+    if abs(gap) <= margin:
+        return Comparison(gap, margin, TIE)
+    return Comparison(gap, margin, AHEAD if gap > 0 else BEHIND)

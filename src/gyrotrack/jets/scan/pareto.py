@@ -5,61 +5,79 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gyrotrack.jets.scan.candidates import flat_twin, on_front
-from gyrotrack.jets.scan.comparison import BEHIND, TIE, gap_and_margin
-from gyrotrack.jets.scan.trials import Row, Trial
+from gyrotrack.jets.scan.candidates import better_half, flat_twin, on_pareto_front
+from gyrotrack.jets.scan.comparison import FLAT, Comparison, compare_with_twin
+from gyrotrack.jets.scan.folders import Row
+from gyrotrack.jets.scan.trials import Trial
 from gyrotrack.jets.tagger import Tagger
 from gyrotrack.jets.training.sample import VALIDATION
 from gyrotrack.jets.training.stack import stack_scores
 from gyrotrack.kernels.threads import use_threads
 
-AHEAD, FLAT = "ahead", "flat"
-TIMED_JETS, TIMINGS = 2048, 5
-_COMPARED = ("geometry", "parameters", "latency_us", "accuracy")
+TIMED_JETS = 2048  # enough to hide the cost of a call
+TIMINGS = 5  # the least of these counts, since other work only ever adds time
+_SHOWN_OF_TWIN = ("geometry", "parameters", "latency_us", "accuracy")
+
+
+def round_rows(trials: Sequence[Trial], halve: bool) -> list[Row]:
+    """Each trial's standing after a round. With `halve`, only each signal's better half is `kept`."""
+    rows = [
+        {
+            "signal": trial.signal,
+            "steps": trial.settings.schedule.steps,
+            "geometry": trial.settings.architecture.name,
+            "parameters": trial.record().chosen["parameters"],
+            "validation_accuracy": float(trial.results().validation.mean()),
+            "kept": 1,
+        }
+        for trial in trials
+    ]
+    for signal in {trial.signal for trial in trials} if halve else ():
+        own = [row for row in rows if row["signal"] == signal]
+        kept = better_half([row["validation_accuracy"] for row in own], [row["parameters"] for row in own])
+        for place, row in enumerate(own):
+            row["kept"] = int(place in kept)
+    return rows
 
 
 def front_rows(finalists: Sequence[Trial]) -> list[Row]:
-    """A row for each, by signal and size. The front is drawn on validation jets, and measured on test jets."""
+    """A row for each, by signal and size. The Pareto front is drawn on validation jets, and measured on test jets."""
     rows = []
     for signal in dict.fromkeys(trial.signal for trial in finalists):
-        own = {trial.settings.architecture: trial for trial in finalists if trial.signal == signal}
-        found = {architecture: _measured(trial) for architecture, trial in own.items()}
+        trials = {trial.settings.architecture: trial for trial in finalists if trial.signal == signal}
+        measured = {architecture: _measure(trial) for architecture, trial in trials.items()}
         costs = [
-            (-row["validation_accuracy"], row["parameters"], row["latency_us"]) for row in found.values()
+            (-row["validation_accuracy"], row["parameters"], row["latency_us"]) for row in measured.values()
         ]
-        for (architecture, trial), leads in zip(own.items(), on_front(np.array(costs)), strict=True):
+        on_front = on_pareto_front(np.array(costs))
+        for (architecture, trial), leads in zip(trials.items(), on_front, strict=True):
             flat = flat_twin(trial.settings).architecture
-            gap, margin = (
-                gap_and_margin(trial.entrant(), own[flat].entrant()) if flat != architecture else (0.0, 0.0)
-            )
-            verdict = (
-                FLAT if flat == architecture else TIE if abs(gap) <= margin else AHEAD if gap > 0 else BEHIND
-            )
-            beside = {f"flat_{name}": found[flat][name] for name in _COMPARED}
-            judged = {"gap": gap, "margin": margin, "verdict": verdict}
-            rows.append(found[architecture] | {"on_front": int(leads)} | beside | judged)
+            if flat == architecture:
+                comparison = Comparison(0.0, 0.0, FLAT)
+            else:
+                comparison = compare_with_twin(trial.results(), trials[flat].results())
+            twin = {f"flat_{name}": measured[flat][name] for name in _SHOWN_OF_TWIN}
+            rows.append(measured[architecture] | {"on_front": int(leads)} | twin | comparison._asdict())
     return sorted(rows, key=lambda row: (row["signal"], row["parameters"]))
 
 
-def _measured(trial: Trial) -> Row:
-    entrant = trial.entrant()
+def _measure(trial: Trial) -> Row:
+    results = trial.results()
     return {
         "signal": trial.signal,
         "geometry": trial.settings.architecture.name,
         "parameters": trial.record().chosen["parameters"],
         "latency_us": _latency_us(trial),
-        "validation_accuracy": float(entrant.validation.mean()),
-        "accuracy": float(entrant.test.mean()),
+        "validation_accuracy": float(results.validation.mean()),
+        "accuracy": float(results.test.mean()),
     }
 
 
 def _latency_us(trial: Trial) -> float:
-    """The network's processor time for each jet of a batch, on one thread: the least of a few tries."""
-    network, sample, times = Tagger.load(trial.folder / "model").network, trial.sample, []
-    clouds = sample.read(trial.signal, VALIDATION, 0, min(TIMED_JETS, sample.sizes[trial.signal][VALIDATION]))
+    """The network's processor time for each jet of a batch, on one thread."""
+    jets = next(trial.sample.batches([trial.signal], VALIDATION))[:TIMED_JETS]
+    network = Tagger.load(trial.model_folder).network
     with use_threads(1):
-        for _ in range(TIMINGS):
-            start = time.thread_time()
-            stack_scores(network, clouds)
-            times.append(time.thread_time() - start)
-    return 1e6 * min(times) / len(clouds)
+        # The first batch also pays for setting up, so the clock is read after each.
+        ends = [time.thread_time() for _ in stack_scores(network, [jets] * (1 + TIMINGS))]
+    return 1e6 * float(np.diff(ends).min()) / len(jets)

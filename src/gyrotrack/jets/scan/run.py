@@ -1,156 +1,204 @@
 """Geometries × dimensions × seeds, for one or more signals, in a job that resumes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from gyrotrack.core.atomic import atomic, refuse_existing, remove_drafts
-from gyrotrack.core.devices import allowed_cores, pick_device
+from gyrotrack.batch.execution import Execution
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.processes import map_processes
+from gyrotrack.core.outputs import check_folder, output_folder
 from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.core.torch_modes import plain_torch
+from gyrotrack.core.unfinished import unfinished_work
 from gyrotrack.io.jets import jet_sources
+from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.table.shards import Shard
+from gyrotrack.jets.analysis.arguments import as_list, check_seed
 from gyrotrack.jets.analysis.metrics import BACKGROUND
-from gyrotrack.jets.scan.candidates import FAMILIES, better_half, candidates, flat_twin, halvings
-from gyrotrack.jets.scan.pareto import front_rows
-from gyrotrack.jets.scan.tables import FRONT, ROUNDS, SUMMARY, TABLES, write_rows, write_tables
-from gyrotrack.jets.scan.trials import Row, Trial
-from gyrotrack.jets.settings import TaggerSettings
-from gyrotrack.jets.training.train import open_sample
-from gyrotrack.training.checkpoints import Workspace
+from gyrotrack.jets.scan.candidates import FAMILIES, candidates, flat_twin, halvings
+from gyrotrack.jets.scan.folders import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    FRONT,
+    ROUNDS,
+    SCAN_FOLDER,
+    Row,
+    write_rows,
+)
+from gyrotrack.jets.scan.pareto import front_rows, round_rows
+from gyrotrack.jets.scan.rounds import claim_tables, run_round
+from gyrotrack.jets.scan.tables import write_tables
+from gyrotrack.jets.scan.trials import Trial
+from gyrotrack.jets.settings import TaggerSettings, checked_settings
+from gyrotrack.jets.training.gathering import gather_sample
+from gyrotrack.jets.training.train import discarding_on_refusal
 
-_CONTENTS = {*TABLES, FRONT, ROUNDS, "models", "scan.json"}
 
-# Runs a round's trials, is told whether the round is the last, and says whether this process is to go on.
-Runner = Callable[[Sequence[Trial], bool], bool]
-
-
+@plain_torch()
 def scan_geometries(
     data: Any,
     output: str | Path,
     signals: Sequence[str],
     geometries: Sequence[str] = FAMILIES,
-    dimensions: Sequence[int] | None = None,
-    settings: TaggerSettings | None = None,
+    dimensions: Sequence[int] | str | None = None,
+    settings: TaggerSettings | str | Path | None = None,
     *,
     jet_geometries: Sequence[str] = (),
     budget: int | None = None,
     background: str = BACKGROUND,
+    names: Names = AS_GIVEN,
     seed: int = 0,
     device: str = "auto",
     workers: int | None = None,
-    runner: Runner | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> list[Row]:
-    """Write the tables and each geometry's best tagger to the folder `output`, and return the summary's rows.
+    """Train each geometry with several seeds, and say which are better than others. The same call resumes.
 
-    With a `budget` of parameters, the models that fit are halved in rounds, and the front's rows are returned.
-    `workers` processes train one geometry each, unless a `runner` takes the work elsewhere.
+    Parameters
+    ----------
+    data
+        Files, folders or archives of labelled jets.
+    output
+        The folder for the tables and for each geometry's best tagger.
+    signals
+        Classes, each of which is told from `background` in turn.
+    geometries
+        Families such as "RxH", or signatures such as "R2xH6".
+    dimensions
+        The total dimensions of each family. By default 2, 4, 8, 16 and 32.
+    settings
+        From `TaggerSettings.choose`, or a preset's name or file.
+    jet_geometries
+        Spaces for the whole jet to try with each geometry, such as "none" and "H4".
+    budget
+        Search among models of at most this many parameters, by halving their number in rounds.
+    background
+        The class that the signals are told from.
+    names
+        The files' own names and units for branches.
+    seed
+        Of the first network's weights, and of the batches.
+    device
+        "cpu", "cuda", "cuda:N" or "auto".
+    workers
+        Processes, which each train one geometry at a time. By default one for each core.
+    shard
+        Such as "0/4": do only this share, beside other runs on the same file system.
+    scheduler
+        The address of a Dask cluster to train on.
+    force
+        Train on jets that seem not to be in GeV.
+    overwrite
+        Replace the files of an earlier scan in `output`. All others stay.
+    progress
+        Hears of each model.
+
+    Returns
+    -------
+    The rows of `summary.csv`, or with a `budget` of `front.csv`. A shard that leaves work to others returns none.
+
+    Example
+    -------
+    >>> settings = TaggerSettings.choose(seeds=2, steps=50)
+    >>> rows = scan_geometries("jets.parquet", "scan", ["Tbqq"], ["R", "H"], [2], settings, workers=1)
+    >>> [row["geometry"] for row in rows]
+    ['R2', 'H2']
     """
-    output, settings = Path(output), settings or TaggerSettings()
-    runner = runner or partial(_run_here, workers or usual_workers(device), progress)
-    _check_destination(output, overwrite)
-    entrants = candidates(settings, geometries, dimensions, jet_geometries or [None], budget)
-    sources, classes = jet_sources(data), [background, *signals]
-    if not all(source.stamp for source in sources):
+    output = Path(output)
+    execution = Execution(workers, None if shard is None else Shard.parse(shard), scheduler)
+    settings = checked_settings(settings)
+    check_seed(seed)
+    signals = as_list(signals)
+    models = candidates(
+        settings, as_list(geometries), _whole_numbers(dimensions), as_list(jet_geometries) or [None], budget
+    )
+    sources = jet_sources(data, names)
+    stamps = [source.stamp for source in sources]
+    if not all(stamps):
         raise GyrotrackError(
             "a scan reads files, so that it can resume; write the jets with ak.to_parquet first"
         )
-    workspace = Workspace(output, ([source.stamp for source in sources], classes, settings, seed))
-    sample = open_sample(workspace, sources, classes, settings, progress)
-    trials = [
-        Trial(sample, background, s, each, seed, device, workspace) for each in entrants for s in signals
-    ]
+    classes = [background, *signals]
+    inputs = [source.name for source in sources]
+    job = (stamps, classes, models, budget, seed, force)
 
-    rounds: list[Row] = []
-    for halving in range(halvings(len(entrants)) if budget else 0, 0, -1):
-        short = [replace(trial, settings=trial.settings.shortened(2**halving)) for trial in trials]
-        progress.say(f"trying {len(short)} models for {short[0].settings.schedule.steps} steps")
-        if not runner(short, False):
-            return []
-        rows = _halve(short)
-        rounds, trials = (
-            rounds + rows,
-            [trial for trial, row in zip(trials, rows, strict=True) if row["kept"]],
-        )
-    if budget:
-        twins = [replace(trial, settings=flat_twin(trial.settings)) for trial in trials]
-        trials = list({trial.folder: trial for trial in trials + twins}.values())
-    if not runner(trials, True):
-        return []
-
-    with atomic(output, replace_folder=overwrite) as draft:
-        draft.mkdir()
-        rows = write_tables(trials, draft)
+    with unfinished_work(output, job, shared=execution.shard is not None) as work:
+        check_folder(output, SCAN_FOLDER, overwrite, inputs)
+        with discarding_on_refusal(work):
+            sample = gather_sample(
+                sources, classes, settings.inputs, settings.split, work.folder / "jets", progress, force
+            )
+        trials = [
+            Trial(sample, background, signal, model, seed, device, work)
+            for model in models
+            for signal in signals
+        ]
+        rounds: list[Row] = []
         if budget:
-            write_rows(draft / FRONT, rows := front_rows(trials))
-            write_rows(draft / ROUNDS, rounds + [_standing(trial) for trial in trials])
-        record = {"sources": sample.sources, "jets": sample.sizes, "seed": seed, "budget": budget}
-        (draft / "scan.json").write_bytes(
-            msgspec.json.format(msgspec.json.encode(record | {"settings": settings}))
-        )
-    remove_drafts(output)
-    workspace.discard()
+            searched = _search(trials, halvings(len(models)), execution, progress)
+            if searched is None:
+                return []
+            trials, rounds = searched
+        if left := run_round(trials, execution, progress):
+            progress.say(f"{_left_to_others(left, trials)}; the last to finish writes the tables")
+            return []
+        if execution.shard and not claim_tables(work):
+            progress.say("another shard writes the tables; if it was killed, run this again without a shard")
+            return []
+
+        description = {
+            "format_version": FORMAT_VERSION,
+            "sources": sample.sources,
+            "jets": sample.sizes,
+            "background": background,
+            "seed": seed,
+            "budget": budget,
+            "settings": settings,
+        }
+        with output_folder(output, SCAN_FOLDER, overwrite, inputs) as draft:
+            rows = write_tables(trials, draft)
+            if budget:
+                rows = front_rows(trials)
+                write_rows(draft / FRONT, rows)
+                write_rows(draft / ROUNDS, rounds + round_rows(trials, halve=False))
+            (draft / DESCRIPTION).write_bytes(msgspec.json.format(msgspec.json.encode(description)))
+        if useless := [str(trial) for trial in trials if not trial.record().is_useful]:
+            progress.say(f"no better than chance on the test jets: {', '.join(useless)}")
+        work.discard()
     return rows
 
 
-def usual_workers(device: str) -> int:
-    """One for each core, or a single one on a GPU."""
-    return allowed_cores() if pick_device(device).type == "cpu" else 1
+def _whole_numbers(dimensions: Any) -> list[int]:
+    texts = [str(dimension) for dimension in as_list(dimensions)]
+    if not all(text.isdecimal() and int(text) > 0 for text in texts):
+        raise GyrotrackError(f"the dimensions {','.join(texts)} must be whole numbers from 1 up, as in 2,4,8")
+    return [int(text) for text in texts]
 
 
-def still_to_run(trials: Sequence[Trial], progress: Progress) -> list[Trial]:
-    """The slowest go first, so that no worker is left alone at the end."""
-    waiting = [trial for trial in trials if not trial.done]
-    if len(waiting) < len(trials):
-        progress.say(f"resuming: {len(trials) - len(waiting)} of {len(trials)} models are done")
-    return sorted(waiting, key=lambda trial: trial.cost, reverse=True)
+def _search(
+    trials: list[Trial], rounds: int, execution: Execution, progress: Progress
+) -> tuple[list[Trial], list[Row]] | None:
+    """Successive halving: the finalists with their flat twins, and every round's rows. None if shards must wait."""
+    history: list[Row] = []
+    for halvings_left in range(rounds, 0, -1):
+        short = [trial.shortened(2**halvings_left) for trial in trials]
+        progress.say(f"trying {len(short)} models for {short[0].settings.schedule.steps} steps")
+        if left := run_round(short, execution, progress):
+            progress.say(f"{_left_to_others(left, short)}; run all shards again for the next round")
+            return None
+        rows = round_rows(short, halve=True)
+        history += rows
+        trials = [trial for trial, row in zip(trials, rows, strict=True) if row["kept"]]
+    twins = [replace(trial, settings=flat_twin(trial.settings)) for trial in trials]
+    return list({trial.folder: trial for trial in trials + twins}.values()), history
 
 
-def _run_here(workers: int, progress: Progress, trials: Sequence[Trial], last: bool) -> bool:
-    waiting = still_to_run(trials, progress)
-    workers = min(workers, len(waiting))
-    work = (
-        partial(Trial.run, progress=progress)
-        if workers < 2
-        else partial(Trial.run, threads=max(1, allowed_cores() // workers))
-    )
-    for done, (trial, _) in enumerate(zip(waiting, map_processes(work, waiting, workers), strict=True), 1):
-        progress.say(f"trained {trial} ({done} of {len(waiting)})")
-    return True
-
-
-def _standing(trial: Trial) -> Row:
-    return {
-        "signal": trial.signal,
-        "steps": trial.settings.schedule.steps,
-        "geometry": trial.settings.architecture.name,
-        "parameters": trial.record().chosen["parameters"],
-        "validation_accuracy": float(trial.entrant().validation.mean()),
-        "kept": 1,
-    }
-
-
-def _halve(trials: Sequence[Trial]) -> list[Row]:
-    """Each trial's standing, in which each signal's better half is `kept`."""
-    rows = list(map(_standing, trials))
-    for signal in {trial.signal for trial in trials}:
-        own = [row for row in rows if row["signal"] == signal]
-        kept = better_half([row["validation_accuracy"] for row in own], [row["parameters"] for row in own])
-        for place, row in enumerate(own):
-            row["kept"] = int(place in kept)
-    return rows
-
-
-def _check_destination(folder: Path, overwrite: bool) -> None:
-    if not overwrite:
-        refuse_existing(folder)
-    elif folder.is_file() or (
-        (held := {f.name for f in folder.glob("*")}) and (held - _CONTENTS or SUMMARY not in held)
-    ):
-        raise GyrotrackError(f"{folder}: holds something other than a scan; choose another name")
+def _left_to_others(left: int, trials: Sequence[Trial]) -> str:
+    return f"this shard is done, and {left} of {len(trials)} models are left to others"

@@ -1,8 +1,7 @@
 """One geometry's seeds trained for one signal: the unit of a scan's work, and what is kept of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,46 +9,57 @@ import numpy as np
 from gyrotrack.core.atomic import atomic
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.core.torch_modes import plain_torch
+from gyrotrack.core.unfinished import Unfinished
 from gyrotrack.geometry import Signature
-from gyrotrack.jets.analysis.metrics import roc_curve
-from gyrotrack.jets.scan.comparison import Entrant
+from gyrotrack.jets.analysis.metrics import ROC_EFFICIENCIES, balanced_mean, jet_influence, roc_curve
+from gyrotrack.jets.scan.comparison import SeedResults
+from gyrotrack.jets.scan.folders import Row
 from gyrotrack.jets.settings import TaggerSettings
-from gyrotrack.jets.training.sample import Sample
-from gyrotrack.jets.training.train import Outcome, correct, train_seeds
-from gyrotrack.kernels.threads import use_threads
-from gyrotrack.training.checkpoints import Workspace
+from gyrotrack.jets.training.sample import TEST, JetSample
+from gyrotrack.jets.training.seeds import TrainedSeeds, train_seeds
 
-ROC_EFFICIENCIES = np.arange(5, 101) / 100
-
-Row = dict[str, Any]
+_RECORD = "record.json"
+_CORRECT = "correct.npy"  # (seeds, test jets)
 
 
-class Record(msgspec.Struct):
-    about: Row  # the columns that all tables share
+class TrialRecord(msgspec.Struct):
+    """A trial's part of the scan's tables."""
+
+    key: Row  # the columns that all tables share
     seeds: list[Row]
-    chosen: Row
-    passing: list[float]  # the best seed's background efficiency at ROC_EFFICIENCIES
+    chosen: Row  # the best seed's figures
+    is_useful: bool  # whether the best seed is better than chance
+    background_efficiencies: list[float]  # the best seed's, at ROC_EFFICIENCIES
 
 
 @dataclass(frozen=True)
 class Trial:
     """It is `done` once its `folder` exists, which appears whole or not at all."""
 
-    sample: Sample
+    sample: JetSample
     background: str
     signal: str
     settings: TaggerSettings
     seed: int
     device: str
-    workspace: Workspace
+    work: Unfinished
 
     def __str__(self) -> str:
         return f"{self.settings.architecture.name} for {self.signal}"
 
     @property
+    def classes(self) -> list[str]:
+        return [self.background, self.signal]
+
+    @property
     def folder(self) -> Path:
-        signal, settings = self.sample.stored.index(self.signal), self.settings
-        return self.workspace.folder / f"{signal}-{settings.architecture.name}-{settings.schedule.steps}"
+        signal = list(self.sample.sizes).index(self.signal)  # its name may not suit a file
+        return self.work.folder / f"{signal}-{self.settings.architecture.name}-{self.settings.schedule.steps}"
+
+    @property
+    def model_folder(self) -> Path:
+        return self.folder / "model"
 
     @property
     def done(self) -> bool:
@@ -57,56 +67,80 @@ class Trial:
 
     @property
     def cost(self) -> tuple[int, int]:
-        """Orders trials by their time: curved factors count double."""
+        """Orders trials by their time, in which a curved factor counts double."""
         signature = Signature.parse(self.settings.architecture.geometry)
-        return sum(1 + (factor.kind != "R") for factor in signature.factors), sum(signature.dimensions)
+        factors = sum(1 if factor.kind == "R" else 2 for factor in signature.factors)
+        return factors, sum(signature.dimensions)
 
-    def run(self, progress: Progress = SILENT, threads: int | None = None) -> None:
+    def shortened(self, factor: int) -> "Trial":
+        """The same schedule in fewer steps."""
+        steps = max(1, self.settings.schedule.steps // factor)
+        schedule = msgspec.structs.replace(self.settings.schedule, steps=steps)
+        return replace(self, settings=msgspec.structs.replace(self.settings, schedule=schedule))
+
+    @plain_torch()
+    def run(self, progress: Progress = SILENT) -> None:
         if self.done:
             return
-        classes, checkpoint = [self.background, self.signal], self.workspace.checkpoint(self.folder.name)
-        with use_threads(threads):
-            device = pick_device(self.device)
-            outcome = train_seeds(
-                self.sample, classes, self.settings, self.seed, device, checkpoint, progress
-            )
-        right = correct(outcome.test_scores, outcome.test_labels)
-        with atomic(self.folder) as draft:
-            outcome.tagger.save(draft / "model")
-            (draft / "run.json").write_bytes(msgspec.json.encode(_record(outcome, right, self.seed)))
-            right.mean(0, dtype=np.float32).tofile(draft / "right.bin")
-
-    def record(self) -> Record:
-        return msgspec.json.decode((self.folder / "run.json").read_bytes(), type=Record)
-
-    def entrant(self) -> Entrant:
-        seeds = self.record().seeds
-        validation, test = (
-            np.array([s[f"{part}_accuracy"] for s in seeds]) for part in ("validation", "test")
+        trained = train_seeds(
+            self.sample,
+            self.classes,
+            self.settings,
+            background=0,
+            seed=self.seed,
+            device=pick_device(self.device),
+            checkpoint=self.work.checkpoint(self.folder.name),
+            progress=progress,
         )
-        return Entrant(validation, test, np.fromfile(self.folder / "right.bin", np.float32).astype(float))
+        with atomic(self.folder) as draft:
+            trained.tagger.save(draft / self.model_folder.name)
+            (draft / _RECORD).write_bytes(msgspec.json.encode(_record(trained)))
+            np.save(draft / _CORRECT, trained.test_correct)
+
+    def record(self) -> TrialRecord:
+        return msgspec.json.decode((self.folder / _RECORD).read_bytes(), type=TrialRecord)
+
+    def results(self) -> SeedResults:
+        seeds = self.record().seeds
+        share_correct = np.load(self.folder / _CORRECT).mean(0)
+        return SeedResults(
+            validation=np.array([seed["validation_accuracy"] for seed in seeds]),
+            test=np.array([seed["test_accuracy"] for seed in seeds]),
+            influence=jet_influence(share_correct, self.sample.labels(self.classes, TEST)),
+        )
 
 
-def _record(outcome: Outcome, right: np.ndarray, first_seed: int) -> Record:
-    model, figures = outcome.model, outcome.tagger.card.training["test"]
-    signature = model.product.signature
-    about = {
-        "signal": outcome.tagger.classes[1],
+def _record(trained: TrainedSeeds) -> TrialRecord:
+    network = trained.network
+    training = trained.tagger.card.training
+    signature = network.product.signature
+    key = {
+        "signal": trained.tagger.classes[1],
         "dimension": sum(signature.dimensions),
-        "family": model.settings.name.replace(model.settings.geometry, signature.family, 1),
-        "geometry": model.settings.name,
+        "family": network.settings.name.replace(network.settings.geometry, signature.family, 1),
+        "geometry": network.settings.name,
     }
-    curvatures = np.nan_to_num([space.curvature.flatten().tolist() for space in model.spaces]).T.tolist()
+    curvatures = np.nan_to_num([space.curvature.flatten().tolist() for space in network.spaces]).T
+    test_accuracy = balanced_mean(trained.test_correct, trained.test_labels)
     seeds = [
         {
-            "seed": first_seed + copy,
-            "validation_accuracy": float(outcome.validation[copy]),
-            "test_accuracy": float(right[copy].mean()),
-            **{f"curvature_{factor}": k for factor, k in enumerate(curvatures[copy], 1)},
+            "seed": training["first_seed"] + copy,
+            "validation_accuracy": float(trained.validation_accuracy[copy]),
+            "test_accuracy": float(test_accuracy[copy]),
+            "validation_loss": training["validation_loss_by_seed"][copy],
+            "best_step": training["best_step_by_seed"][copy],
+            **{f"curvature_{factor}": value for factor, value in enumerate(curvatures[copy].tolist(), 1)},
         }
-        for copy in range(len(right))
+        for copy in range(network.copies)
     ]
-    chosen = {"parameters": model.size, "chosen_seed": first_seed + outcome.best}
-    chosen |= {name: figures[name] for name in ("accuracy", "accuracy_error", "auc", "rejection_50")}
-    curve = roc_curve(outcome.test_scores[outcome.best], outcome.test_labels, 1, 0)
-    return Record(about, seeds, chosen, curve.background_at(ROC_EFFICIENCIES).tolist())
+    figures = training["test"]
+    chosen = {
+        "parameters": network.size,
+        "chosen_seed": training["chosen_seed"],
+        "accuracy": figures["balanced_accuracy"],
+        "accuracy_error": figures["balanced_accuracy_error"],
+        "auc": figures["auc"],
+        "rejection_50": figures["rejection_50"],
+    }
+    curve = roc_curve(trained.test_scores, trained.test_labels, signal=1, background=0)
+    return TrialRecord(key, seeds, chosen, trained.is_useful, curve.background_at(ROC_EFFICIENCIES).tolist())

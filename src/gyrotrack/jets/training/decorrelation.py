@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.jets.analysis.metrics import background_of
-from gyrotrack.jets.training.sample import TRAINING, Sample
+from gyrotrack.jets.training.sample import TRAINING, JetSample
 
-MASS_BINS, MASS_JETS = 48, 20_000  # the classes' spectra come from this many training jets of each
-CORRELATED_JETS = 256  # of a batch's background; the penalty costs their number squared
+MASS_BINS = 48  # of equal numbers of jets, so that they are narrow under a signal's peak
+SPECTRUM_JETS = 20_000  # of each class, from which its spectrum is taken: about 400 to a bin
+CORRELATED_JETS = 256  # of the background at a time; the penalty costs their number squared
 
 
 class MassDecorrelation:
@@ -19,35 +19,48 @@ class MassDecorrelation:
     The penalty alone leaves tight cuts sculpted, or at a weight that cures them, can stop all learning.
     """
 
-    def __init__(self, sample: Sample, classes: Sequence[str], device: torch.device) -> None:
-        sizes = {name: min(MASS_JETS, sample.sizes[name][TRAINING]) for name in classes}
-        masses = [sample.records(name, TRAINING, 0, size)["mass_gev"].copy() for name, size in sizes.items()]
+    def __init__(
+        self, sample: JetSample, classes: Sequence[str], background: int, device: torch.device
+    ) -> None:
+        masses = [
+            sample.facts(name, TRAINING).mass_gev[sample.spaced_rows(name, TRAINING, SPECTRUM_JETS)]
+            for name in classes
+        ]
         edges = np.quantile(np.concatenate(masses), np.arange(1, MASS_BINS) / MASS_BINS).astype(np.float32)
-        counts = 1 + np.stack([np.bincount(edges.searchsorted(m), minlength=MASS_BINS) for m in masses], 1)
-        self.edges, self.background = torch.tensor(edges, device=device), background_of(classes)
-        self.log_spectra = torch.tensor(np.log(counts / counts.sum(0)), dtype=torch.float32, device=device)
+        counts = np.stack([np.bincount(edges.searchsorted(own), minlength=MASS_BINS) for own in masses], 1)
+        counts += 1  # no mass rules a class out
+        self.background = background
+        self._edges_gev = torch.tensor(edges, device=device)
+        self._log_spectra = torch.tensor(np.log(counts / counts.sum(0)), dtype=torch.float32, device=device)
 
-    def hint(self, mass_gev: Tensor) -> Tensor:
-        """(jets, classes): the logits that the mass alone gives, to be added to the network's in training."""
-        return self.log_spectra[torch.bucketize(mass_gev, self.edges)]
+    def mass_logits(self, mass_gev: Tensor) -> Tensor:
+        """(jets, classes): the logits that the mass alone gives, to be added to the network's in the loss."""
+        return self._log_spectra[torch.bucketize(mass_gev, self._edges_gev)]
 
-    def penalty(self, logits: Tensor, labels: Tensor, mass_gev: Tensor) -> Tensor:
-        """(copies,): the background's correlation of mass with each signal's score, averaged over the signals."""
-        jets = max(1, min(CORRELATED_JETS, len(labels) // logits.shape[-1]))
-        chosen = (labels != self.background).byte().argsort(stable=True)[:jets]
-        odds = (logits - logits[..., self.background, None])[:, chosen].mT
-        signals = torch.cat([odds[:, : self.background], odds[:, self.background + 1 :]], 1)
-        return distance_correlation(signals.sigmoid(), mass_gev[chosen]).mean(1)
+    def background_rows(self, labels: Tensor) -> Tensor:
+        """The first background jets of a balanced batch. Their number is fixed, as a CUDA graph needs."""
+        jets = max(1, min(CORRELATED_JETS, len(labels) // self._log_spectra.shape[1]))
+        return (labels != self.background).byte().argsort(stable=True)[:jets]
+
+    def penalty(self, logits: Tensor, mass_gev: Tensor) -> Tensor:
+        """(copies,): the correlation of background jets' mass with each signal's score, averaged over signals."""
+        log_odds = (logits - logits[..., self.background, None]).mT
+        signals = torch.cat([log_odds[:, : self.background], log_odds[:, self.background + 1 :]], 1)
+        return distance_correlation(signals.sigmoid(), mass_gev).mean(1)
 
 
 def distance_correlation(x: Tensor, y: Tensor) -> Tensor:
     """The square of Székely's, of x (..., n) with y (n,): 0 only if they are independent, and at most 1.
 
-    As a penalty it is DisCo (Kasieczka and Shih 2020). Only y's matrix is centred, which gives the same sums.
+    With A and B the doubly centred matrices of |xᵢ − xⱼ| and |yᵢ − yⱼ|, it is ⟨AB⟩ / √(⟨A²⟩⟨B²⟩). As a penalty
+    it is DisCo (Kasieczka and Shih 2020). Centring is a projection, so ⟨AB⟩ needs only B centred, and ⟨A²⟩
+    follows from A's row means. That spares the backward pass a second large matrix.
     """
-    a, b = (x[..., None] - x[..., None, :]).abs(), (y[:, None] - y).abs()
-    b = b - b.mean(0) - b.mean(1, keepdim=True) + b.mean()
-    means = a.mean(-1)
-    spread = 2 * x.var(-1, correction=0) - 2 * means.square().mean(-1) + means.mean(-1).square()
-    scale = (spread * b.square().mean()).clamp_min(torch.finfo(x.dtype).eps ** 2).sqrt()
-    return a.flatten(-2) @ b.flatten() / b.numel() / scale
+    x_distances = (x[..., None] - x[..., None, :]).abs()
+    y_distances = (y[:, None] - y).abs()
+    y_centred = y_distances - y_distances.mean(0) - y_distances.mean(1, keepdim=True) + y_distances.mean()
+    covariance = x_distances.flatten(-2) @ y_centred.flatten() / y_centred.numel()
+    row_means = x_distances.mean(-1)
+    x_variance = 2 * x.var(-1, correction=0) - 2 * row_means.square().mean(-1) + row_means.mean(-1).square()
+    variances = x_variance * y_centred.square().mean()
+    return covariance / variances.clamp_min(torch.finfo(x.dtype).eps ** 2).sqrt()
