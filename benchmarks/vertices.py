@@ -119,24 +119,22 @@ def with_beam_scaled(tracks: Columns, scale: float) -> Columns:
 
 
 def calibrate(vertexer: Vertexer, tracker: Tracker, cache: Path) -> AssignmentFeatures[float]:
-    """The logistic regression of `assignment.py`. A sample of n tracks weighs √n, so that small ones count too."""
-    features, right, weights = [], [], []
+    """The logistic regression of `assignment.py`."""
+    features, right = [], []
     for pileup, count in CALIBRATION_EVENTS.items():
         conditions = Conditions(pileup, seed=CALIBRATION_SEED + pileup)
         files = simulated_files(cache / f"vertex-calibration-{pileup}", range(count), conditions)
         events = list(labelled_tracks(tracker, files))
-        weight = sum(len(tracks["z0"]) for tracks in events) ** -0.5
         for prompt in (prompt_tracks(with_beam_scaled(e, scale)) for e in events for scale in BEAM_SCALES):
             group = group_tracks(vertexer.clusterer, prompt)
             vertex, own = likeliest_vertices(prompt, group)
             features.append(np.column_stack(own)[vertex != NOISE])
             right.append(is_right(prompt.columns, group, vertex)[vertex != NOISE])
-            weights.append(np.full(len(right[-1]), weight))
-    x, y, w = map(np.concatenate, (features, right, weights))
+    x, y = np.concatenate(features), np.concatenate(right)
     fitted = np.zeros(x.shape[1])
     for _ in range(NEWTON_STEPS):
         p = expit(x @ fitted)
-        fitted += np.linalg.solve((x.T * w * p * (1 - p)) @ x, x.T @ (w * (y - p)))
+        fitted += np.linalg.solve((x.T * p * (1 - p)) @ x, x.T @ (y - p))
     return AssignmentFeatures(*fitted.round(2).tolist())
 
 

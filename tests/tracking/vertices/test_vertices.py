@@ -9,6 +9,7 @@ from gyrotrack.io.table.reading import read_table
 from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.fit.fitter import true_perigee
+from gyrotrack.tracking.simulation.samples import Conditions, write_event
 from gyrotrack.tracking.training import vertices as learning
 from gyrotrack.tracking.vertices.beam import find_beam, seen_from
 from gyrotrack.tracking.vertices.positions import fit_positions
@@ -95,21 +96,33 @@ def test_a_beam_off_the_axis_is_found_and_has_the_same_vertices(vertexer, simula
     )
 
 
-@pytest.mark.parametrize("crowding", [1, 10])
-def test_a_vertex_is_as_often_right_as_its_probability_says(vertexer, simulated, crowding):
-    """Ten copies of the collisions make a beam as crowded as at pile-up 200."""
-    rng = np.random.default_rng(0)
-    copies = [learning.with_collisions_moved(simulated, rng) for _ in range(crowding)]
-    tracks = {name: np.concatenate([each[name] for each in copies]) for name in simulated}
-    copy = np.arange(crowding).repeat(len(simulated["z0"]))
-    collision = np.where(tracks["collision"] < 0, -1, crowding * tracks["collision"] + copy)
+def said_and_right(vertexer, tracks):
+    """For the tracks that get a vertex: its probability, and whether it is their own collision's."""
     found = vertexer.find(tracks)
-    _, leading = classify(np.where(found.in_fit, found.vertex, -1), collision, tracks["pt"])
+    _, leading = classify(np.where(found.in_fit, found.vertex, -1), tracks["collision"], tracks["pt"])
     given = found.vertex >= 0
-    right = leading[found.vertex[given]] == collision[given]
     assert found.probability[given].min() > 0.5 and not found.probability[~given].any()
-    assert given.mean() > 0.4 and right.mean() > 0.75
-    assert found.probability[given].mean() == pytest.approx(right.mean(), abs=0.05)
+    return found.probability[given], leading[found.vertex[given]] == tracks["collision"][given]
+
+
+def test_on_a_quiet_beam_nearly_every_track_gets_the_right_vertex(vertexer, simulated):
+    said, right = said_and_right(vertexer, simulated)
+    assert len(said) > 0.7 * len(simulated["pt"]) and right.mean() > 0.9
+    assert said.mean() == pytest.approx(right.mean(), abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("beam_length_mm", [55, 5.5])
+def test_on_a_crowded_beam_a_vertex_is_as_often_right_as_its_probability_says(
+    vertexer, tmp_path, beam_length_mm
+):
+    pytest.importorskip("acts")
+    for number in range(2):
+        write_event(tmp_path, Conditions(200, beam_length_mm, seed=13), number)
+    events = learning.labelled_tracks(Tracker.load("fast", "cpu"), sorted(tmp_path.glob("*-hits.csv")))
+    said, right = np.concatenate([said_and_right(vertexer, tracks) for tracks in events], axis=1)
+    assert said.mean() == pytest.approx(right.mean(), abs=0.05)
+    assert said[said < 0.7].mean() == pytest.approx(right[said < 0.7].mean(), abs=0.06)
 
 
 def test_a_track_between_two_like_vertices_gets_neither(vertexer):

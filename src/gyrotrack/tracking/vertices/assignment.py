@@ -16,6 +16,7 @@ from gyrotrack.tracking.vertices.selection import PromptTracks
 NEIGHBOURS = 32  # a track chooses among this many vertices around its z0, which span 4 errors of a poor one
 MAX_Z_PULL = 4.0
 CROWD_MM = 5.0  # to either side of a vertex: many collisions wide, and no longer than a short beam's σz
+DENSE_PER_MM = 30.0  # the crowd in the middle of a long beam at pile-up 300
 LEAST_SHARE = 1e-3  # keeps the logarithms finite
 
 T = TypeVar("T")
@@ -31,19 +32,21 @@ class AssignmentFeatures(NamedTuple, Generic[T]):
     log_d0_chi2: T
     log_crowd_per_mm: T
     log_crowd_within_error: T
+    log_other_shares_in_crowd: T  # in a dense crowd, a vertex without competitors has swallowed them
     grouped: T  # 1 if the clusterer put it there
 
 
 # From `python -m benchmarks vertices --calibrate`: pile-up 0 to 300, on beams with σz from 5.5 to 55 mm.
 WEIGHTS = AssignmentFeatures(
-    bias=1.58,
-    log_share=0.81,
-    log_other_shares=-0.36,
-    log_z_chi2=-1.03,
+    bias=1.34,
+    log_share=1.03,
+    log_other_shares=-0.44,
+    log_z_chi2=-1.14,
     log_d0_chi2=-0.7,
-    log_crowd_per_mm=-0.22,
-    log_crowd_within_error=-0.36,
-    grouped=0.73,
+    log_crowd_per_mm=-0.04,
+    log_crowd_within_error=-0.37,
+    log_other_shares_in_crowd=0.3,
+    grouped=0.95,
 )
 
 
@@ -82,14 +85,16 @@ def likeliest_vertices(
     precise_z0 = np.sort(z0[prompt.precise])
     around = np.searchsorted(precise_z0, z + CROWD_MM) - np.searchsorted(precise_z0, z - CROWD_MM)
     crowd_per_mm = (1 + (around - size).clip(min=0))[vertex] / (2 * CROWD_MM)
+    log_other_shares = np.log(1 - share + LEAST_SHARE)
     features = AssignmentFeatures(
         bias=np.ones(len(z0)),
         log_share=np.log(share + LEAST_SHARE),
-        log_other_shares=np.log(1 - share + LEAST_SHARE),
+        log_other_shares=log_other_shares,
         log_z_chi2=np.log1p(chi2[chosen] / STUDENT_NDF),
         log_d0_chi2=np.log1p(prompt.columns["d0_pull"] ** 2 / STUDENT_NDF),
         log_crowd_per_mm=np.log(crowd_per_mm),
         log_crowd_within_error=np.log1p(crowd_per_mm * np.sqrt(variance[chosen])),
+        log_other_shares_in_crowd=log_other_shares * np.log1p(crowd_per_mm / DENSE_PER_MM),
         grouped=grouped.astype(float),
     )
     return np.where(grouped | (chi2[chosen] < MAX_Z_PULL**2), vertex, NOISE), features
