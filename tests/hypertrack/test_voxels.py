@@ -3,7 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gyrotrack.hypertrack.voxels import SECTORS, Example, Links, find_pairs, fit_links, index_rings
+from gyrotrack.hypertrack.link_learning import TruePairs, fit_links
+from gyrotrack.hypertrack.rings import SECTORS, index_rings
+from gyrotrack.hypertrack.voxels import Links, find_pairs
 
 
 def apart(phi):
@@ -31,11 +33,11 @@ def test_the_search_finds_each_pair_in_the_window_once_also_across_the_seam(seed
 def test_a_window_covers_the_true_pairs_while_they_pay_for_it():
     rng = np.random.default_rng(0)
     phi = rng.uniform(-np.pi, np.pi, 500)
-    example = Example(
+    example = TruePairs(
         cell=np.repeat([0, 1], 500),
         phi=np.concatenate([phi, phi + rng.uniform(-0.1, 0.1, 500)]),
         pairs=np.arange(1000).reshape(2, 500),
-        worth=np.ones(500),
+        weight=np.ones(500),
     )
     links = fit_links([example], 2, price=0.01)
     assert (links.starts.tolist(), links.target.tolist()) == ([0, 1, 1], [1])

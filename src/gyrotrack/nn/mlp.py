@@ -45,7 +45,8 @@ class MLP(nn.Module):
         self.widest = max(widths)
         self.residual = residual
         self._packed: dict[torch.device, dense.PackedLayers] = {}
-        self.register_load_state_dict_post_hook(_forget_packed)
+        self._packed_changes = 0
+        self._trained = list(self.parameters())  # walking the modules would take longer than a small launch
 
     @property
     def is_standardised(self) -> bool:
@@ -94,10 +95,10 @@ class MLP(nn.Module):
         if not is_fused(device) or (on_gpu(device) and self.widest > gpu_dense.MAX_WIDTH):
             return None
         loops: Any = gpu_dense if on_gpu(device) else dense
+        changes = sum(parameter._version for parameter in self._trained)  # torch counts each one in place
+        if changes != self._packed_changes:
+            self._packed.clear()
+            self._packed_changes = changes
         if device not in self._packed:
             self._packed[device] = loops.pack(self._weights())
         return loops
-
-
-def _forget_packed(module: MLP, _: object) -> None:
-    module._packed.clear()

@@ -1,30 +1,85 @@
 """Helices in a solenoid, in arithmetic that vectorises: no kernel here calls a transcendental function.
 
-Lengths are in mm. The curvature k is 1 / radius, positive for a turn to the left as seen from +z.
+Lengths are in mm. The curvature k is 1 / radius, positive for a turn to the left as seen from +z. The arc s is
+measured in the transverse plane, and the slope is dz/ds = cot θ.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gyrotrack.kernels.launch import Array, kernel
 
-X, Y, Z, R, PHI = range(5)  # the rows of a table of hits
+# The rows of a table of hits.
+X = 0
+Y = 1
+Z = 2
+R = 3
+PHI = 4
+
+BEAM_LINE = -1  # in place of a hit, for `through`
 TINY = np.float32(1e-3)  # keeps coincident hits from dividing by zero
+MAX_SINE = np.float32(0.999)  # of half the turn between two hits
+MAX_HALF_TURN_SQUARED = np.float32(1.44)  # in rad²: the approximation of the tangent holds up to 1.2 rad
+MANTISSA_UNIT = np.float32(2.0**-23)  # of a float32
+EXPONENT_BIAS = np.float32(127)
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    z: float
+    r: float
+
+
+class Helix(NamedTuple):
+    """As seen from a point on it, where its transverse direction is the unit vector (tx, ty)."""
+
+    k: float
+    tx: float
+    ty: float
+    slope: float
+
+
+class BeamHelix(NamedTuple):
+    """The helix from the beam line through two hits: the `chord`, `arc` and `dz` between them, and its origin."""
+
+    k: float
+    chord: float
+    arc: float
+    dz: float
+    z0: float
+
+
+class Intersection(NamedTuple):
+    """Whether a helix has `reached` a layer within about a third of a turn, after what signed arc, and how."""
+
+    reached: bool
+    arc: float
+    x: float
+    y: float
+    z: float
+    tx: float
+    ty: float
 
 
 @kernel
-def position(hits: Array, hit: int) -> tuple[float, float, float, float]:
-    """x, y, z and r."""
+def position(hits: Array, hit: int) -> Point:
     i = np.uint32(hit)
-    return hits[X, i], hits[Y, i], hits[Z, i], hits[R, i]
+    return Point(hits[X, i], hits[Y, i], hits[Z, i], hits[R, i])
 
 
 @kernel
 def hit_or_beam(hits: Array, hit: int) -> tuple[float, float]:
-    """x and y of a hit, or of the beam line for -1."""
-    x, y, _, _ = position(hits, max(hit, 0))
-    return x * np.float32(hit >= 0), y * np.float32(hit >= 0)
+    """x and y of a hit, or of the `BEAM_LINE`."""
+    point = position(hits, max(hit, 0))  # read either way, which keeps the loop free of branches
+    return value_if(hit >= 0, point.x), value_if(hit >= 0, point.y)
+
+
+@kernel
+def value_if(condition: bool, value: float) -> float:
+    return value if condition else 0.0
 
 
 @kernel
@@ -40,7 +95,7 @@ def length(x: float, y: float) -> float:
 @kernel
 def rough_log(x: float) -> np.float32:
     """log2 of x > 0, linear between powers of two: the float's bits read as an integer. Enough for a feature."""
-    return np.float32(np.float32(x).view(np.int32)) * 1.1920929e-07 - 127.0
+    return np.float32(np.float32(x).view(np.int32)) * MANTISSA_UNIT - EXPONENT_BIAS
 
 
 @kernel
@@ -55,13 +110,13 @@ def rough_exp(x: float) -> float:
 
 @kernel
 def squash(x: float, knee: float) -> float:
-    """Linear below `knee` and logarithmic above, keeping the sign."""
+    """Linear below `knee` and logarithmic above, keeping the sign. A feature's knee is about its resolution."""
     return math.copysign(rough_log(1.0 + abs(x) * (1.0 / knee)), x)
 
 
 @kernel
 def arc(chord: float, k: float) -> float:
-    """The length of the arc over a chord: the series of asin, with a last term that holds up to a half turn."""
+    """(2 / k) asin(k chord / 2), as a series whose last term is set to hold up to a half turn."""
     u = min(0.25 * k * k * chord * chord, 1.0)
     return chord * (1.0 + u * (0.16667 + u * (0.075 + u * u * 0.2)))
 
@@ -75,35 +130,38 @@ def atan_ratio(x: float) -> float:
 
 @kernel
 def curvature(ux: float, uy: float, vx: float, vy: float) -> float:
-    """Of the circle through a point, that point plus u, and that point plus v, in this order."""
+    """Of the circle through a point, that point plus u, and that point plus v: 2 u × v / (|u| |v| |v - u|)."""
     wx, wy = vx - ux, vy - uy
     squares = (ux * ux + uy * uy) * (vx * vx + vy * vy) * (wx * wx + wy * wy)
     return 2.0 * (ux * vy - uy * vx) / math.sqrt(squares + TINY)
 
 
 @kernel
-def from_beam(hits: Array, a: int, b: int) -> tuple[float, float, float, float, float]:
-    """The helix from the beam line through two hits: k, the chord, the arc, Δz, and z at the beam line."""
-    xa, ya, za, ra = position(hits, a)
-    xb, yb, zb, rb = position(hits, b)
-    chord = length(xb - xa, yb - ya)
-    k = 2.0 * (xa * yb - ya * xb) / (ra * rb * chord + TINY)
+def from_beam(hits: Array, inner: int, outer: int) -> BeamHelix:
+    a = position(hits, inner)
+    b = position(hits, outer)
+    chord = length(b.x - a.x, b.y - a.y)
+    k = 2.0 * (a.x * b.y - a.y * b.x) / (a.r * b.r * chord + TINY)
     s = arc(chord, k)
-    return k, chord, s, zb - za, za - (zb - za) * arc(ra, k) / s
+    dz = b.z - a.z
+    return BeamHelix(k, chord, s, dz, a.z - dz * arc(a.r, k) / s)
 
 
 @kernel
-def through(hits: Array, a: int, b: int, c: int) -> tuple[float, float, float, float]:
-    """The helix from a to b: k, its direction at a, and dz/ds. c is after both, before both, or the beam."""
-    xa, ya, za, _ = position(hits, a)
-    xb, yb, zb, _ = position(hits, b)
-    xc, yc = hit_or_beam(hits, c)
-    ux, uy = xb - xa, yb - ya
-    k, chord = curvature(ux, uy, xc - xa, yc - ya), length(ux, uy)
-    sine = min(max(0.5 * k * chord, -0.999), 0.999)
+def through(hits: Array, start: int, end: int, third: int) -> Helix:
+    """The helix at hit `start` that runs to `end`. The `third` is after both, before both, or the `BEAM_LINE`."""
+    a = position(hits, start)
+    b = position(hits, end)
+    third_x, third_y = hit_or_beam(hits, third)
+    ux, uy = b.x - a.x, b.y - a.y
+    chord = length(ux, uy)
+    k = curvature(ux, uy, third_x - a.x, third_y - a.y)
+    # The tangent is the chord, rotated back by half the turn between its ends.
+    sine = min(max(0.5 * k * chord, -MAX_SINE), MAX_SINE)
     cosine = math.sqrt(1.0 - sine * sine)
-    tx, ty = (ux * cosine + uy * sine) / chord, (uy * cosine - ux * sine) / chord
-    return k, tx, ty, (zb - za) / arc(chord, k)
+    tx = (ux * cosine + uy * sine) / chord
+    ty = (uy * cosine - ux * sine) / chord
+    return Helix(k, tx, ty, (b.z - a.z) / arc(chord, k))
 
 
 @kernel
@@ -113,27 +171,38 @@ def impact(x: float, y: float, tx: float, ty: float, k: float) -> float:
 
 
 @kernel
-def cross_layer(point: tuple, helix: tuple, barrel: bool, place: float) -> tuple:
-    """Where a helix from `point` next to or last met the cylinder r = `place`, or the plane z = `place`.
+def cross_layer(point: Point, helix: Helix, barrel: bool, place: float) -> Intersection:
+    """Where a helix from `point` next or last meets the cylinder r = `place`, or the plane z = `place`.
 
-    Returns whether it does within about a third of a turn, the signed arc s, and x, y, z, tx, ty there.
-    The unknown is u = (2 / k) tan(k s / 2), in which both problems are algebraic.
+    In terms of u = (2 / k) tan(k s / 2), the helix has no sines. With w = 1 / (1 + k² u² / 4), it has moved by
+    w u ahead and by w k u² / 2 to the left. On a cylinder, r² = place² is then a quadratic in u. On a plane,
+    s = (place - z) / slope.
     """
     x, y, z, r = point
     k, tx, ty, slope = helix
     if barrel:
-        rise, along = place * place - r * r, x * tx + y * ty
-        square = along * along + rise * (1.0 + k * (y * tx - x * ty) - 0.25 * rise * k * k)
-        u = rise / (along + sign(along) * math.sqrt(max(square, TINY)))
+        rise = place * place - r * r
+        outwards = x * tx + y * ty
+        discriminant = outwards * outwards + rise * (1.0 + k * (y * tx - x * ty) - 0.25 * rise * k * k)
+        u = rise / (outwards + sign(outwards) * math.sqrt(max(discriminant, TINY)))  # the nearer root
         s = u * atan_ratio(0.5 * k * u)
-        reached = square > 0.0 and abs(k * u) < 4.0
+        reached = discriminant > 0.0 and abs(k * u) < 4.0
     else:
         s = (place - z) / (slope + sign(slope) * 1e-6)
-        half = min(0.25 * k * k * s * s, 1.44)
-        u = s * (105.0 - 10.0 * half) / (105.0 + half * (half - 45.0))
-        reached = half < 1.44
-    shrink = 1.0 / (1.0 + 0.25 * k * k * u * u)
-    ahead, aside = u * shrink, 0.5 * k * u * u * shrink
-    cosine, sine = 2.0 * shrink - 1.0, k * ahead
-    x, y = x + ahead * tx - aside * ty, y + ahead * ty + aside * tx
-    return reached, s, x, y, z + slope * s, cosine * tx - sine * ty, cosine * ty + sine * tx
+        half_turn2 = min(0.25 * k * k * s * s, MAX_HALF_TURN_SQUARED)
+        u = s * (105.0 - 10.0 * half_turn2) / (105.0 + half_turn2 * (half_turn2 - 45.0))  # Padé, for tan
+        reached = half_turn2 < MAX_HALF_TURN_SQUARED
+    w = 1.0 / (1.0 + 0.25 * k * k * u * u)
+    ahead = u * w
+    left = 0.5 * k * u * u * w
+    cosine = 2.0 * w - 1.0  # of the turn
+    sine = k * ahead
+    return Intersection(
+        reached=reached,
+        arc=s,
+        x=x + ahead * tx - left * ty,
+        y=y + ahead * ty + left * tx,
+        z=z + slope * s,
+        tx=cosine * tx - sine * ty,
+        ty=cosine * ty + sine * tx,
+    )

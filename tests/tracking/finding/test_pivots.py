@@ -22,7 +22,7 @@ def test_pivots_are_the_best_paths_by_exhaustive_search(seed):
     torch.manual_seed(seed)
     hit = torch.arange(LAYERS * EACH, dtype=torch.int32)
     hit_table = HitTable(
-        (100.0 * (1 + hit // EACH)).repeat(5, 1), torch.stack([hit // EACH * BINS_PER_LAYER, hit])
+        (100.0 * (1 + hit // EACH)).repeat(5, 1), torch.stack([hit // EACH * BINS_PER_LAYER, hit, 0 * hit])
     )
     triplets = [chain for first in range(LAYERS - 2) for chain in chains(first, first + 3)]
     logit = 3.9 * torch.rand(len(triplets)) - 2.9

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from gyrotrack.clustering.graph.frames import cylindrical
 from gyrotrack.clustering.graph.inputs import ColumnRoles
-from gyrotrack.hypertrack.voxels import Links, find_pairs, index_rings
+from gyrotrack.hypertrack.rings import index_rings
+from gyrotrack.hypertrack.voxels import Links, find_pairs
 
 # The cells need only follow the density, not converge.
 LLOYD_STEPS = 8

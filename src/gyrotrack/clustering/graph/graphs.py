@@ -4,7 +4,6 @@ Its candidates are every pair, or those that voxels link, or those that enough l
 link. A small two-point network, which sees one pair at a time, may then thin them.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NamedTuple
@@ -20,7 +19,7 @@ from gyrotrack.clustering.graph.frames import Frames, feature_counts
 from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.settings import Count, Settings, Share
-from gyrotrack.hypertrack.voxels import Links
+from gyrotrack.hypertrack.voxels import Links, pack_links, unpack_links
 from gyrotrack.nn.mlp import MLP
 
 MAX_CELLS = 131_072  # the slides' largest
@@ -137,7 +136,7 @@ class GraphMaker:
         """All that `restore` needs."""
         stored: dict[str, Tensor] = {}
         for number, (cells, links) in enumerate(self.levels):
-            parts = {"centres": torch.from_numpy(cells.centres), **_packed(links)}
+            parts = {"centres": torch.from_numpy(cells.centres), **pack_links(links, with_log_odds=False)}
             stored |= {f"voxels.{number}.{name}": tensor for name, tensor in parts.items()}
         if self.two_point is not None:
             stored |= self.two_point.state_dict(prefix="two_point.")
@@ -152,42 +151,12 @@ class GraphMaker:
             for number in range(len(settings.cells)):
                 parts = under(f"voxels.{number}.", tensors)
                 cells = Cells(roles, parts["centres"].numpy())
-                levels.append(VoxelLevel(cells, _unpacked(parts, cells.count)))
+                levels.append(VoxelLevel(cells, unpack_links(parts, cells.count)))
         if not settings.neural:
             return cls(roles, settings, levels)
         two_point = two_point_network(roles, settings)
         two_point.load_state_dict(under("two_point.", tensors))
         return cls(roles, settings, levels, two_point, float(tensors["two_point_cut"]))
-
-
-def _packed(links: Links) -> dict[str, Tensor]:
-    """Three bytes a link, as a rule. There are at most 63 distinct windows, and the graph reads no log-odds."""
-    windows, window = links.window_rad.unique(return_inverse=True)
-    narrow = torch.uint16 if len(links.starts) <= 1 << 16 else torch.int32
-    return {
-        "starts": links.starts,
-        "target": links.target.to(narrow),
-        "window_rad": windows,
-        "window": window.to(torch.uint8),
-    }
-
-
-def _unpacked(parts: dict[str, Tensor], cells: int) -> Links:
-    """Compiled loops do not check bounds, so damaged links must not reach them."""
-    windows = torch.gather(parts["window_rad"], 0, parts["window"].long())
-    links = Links(parts["starts"], parts["target"].int(), windows, torch.zeros_like(windows))
-    sound = (
-        links.starts.shape == (cells + 1,)
-        and links.starts.dtype == torch.int32
-        and links.starts[0] == 0
-        and (links.starts.diff() >= 0).all()
-        and all(field.shape == (int(links.starts[-1]),) for field in links[1:])
-        and ((links.target >= 0) & (links.target < cells)).all()
-        and ((links.window_rad >= 0) & (links.window_rad < math.pi)).all()
-    )
-    if not sound:
-        raise GyrotrackError("its voxels are damaged")
-    return links
 
 
 def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

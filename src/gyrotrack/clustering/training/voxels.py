@@ -17,7 +17,7 @@ from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import Progress
-from gyrotrack.hypertrack.voxels import Example, choose_links, count_links
+from gyrotrack.hypertrack.link_learning import TruePairs, choose_links, count_links
 
 WINDOWS_RAD = np.geomspace(0.005, 3.1, 63)  # nearly a whole turn, in steps of 11%
 NEURAL_SLACK = 3  # how much looser the targets are when a two-point network follows
@@ -96,7 +96,7 @@ def _choose_log_price(
 
 def _examples(
     settings: ClustererSettings, cells: Cells, clouds: Sequence[LabelledCloud]
-) -> Iterator[Example]:
+) -> Iterator[TruePairs]:
     """Pools of clouds in all their mirror images. Pooling smooths the count of random pairs, and saves time."""
     all_pairs = sum(int(np.square(cluster_sizes(cloud.label)).sum()) // 2 for cloud in clouds)
     pools = min(1 + all_pairs // POOL_PAIRS, len(clouds))
@@ -111,7 +111,7 @@ def _examples(
             lower_cell_first = np.where(first_cell <= second_cell, pairs, pairs[::-1])
             # Within one cell, the count of all pairs has each pair twice.
             weight = np.where(first_cell == second_cell, 2.0, 1.0)
-            yield Example(image, phi, lower_cell_first, weight)
+            yield TruePairs(image, phi, lower_cell_first, weight)
 
 
 def _pooled_true_pairs(settings: ClustererSettings, pool: Sequence[LabelledCloud]) -> np.ndarray:

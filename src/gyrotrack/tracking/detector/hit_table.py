@@ -25,14 +25,19 @@ GOLDEN_RATIO_BITS = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci
 # The rows of `HitTable.tags`.
 LAYER_BIN = 0
 POINT = 1
+EVENT = 2
 FIRST_EXTRA = PHI + 1  # the row of `HitTable.hits` at which the extra inputs begin
 
 
 class HitTable(NamedTuple):
-    """`hits` (5 + k, n) holds x, y, z, r, φ and k extra inputs; `tags` (2, n), each hit's layer bin and point."""
+    """`hits` (5 + k, n) holds x, y, z, r, φ and k extra inputs; `tags` (3, n), each hit's layer bin, point and event.
+
+    The hits of several `events` may share a table. They are then searched in one pass, each as if it were alone.
+    """
 
     hits: Array
     tags: Array
+    events: int = 1
 
     @property
     def size(self) -> int:
@@ -40,7 +45,7 @@ class HitTable(NamedTuple):
 
     def take(self, rows: Tensor) -> "HitTable":
         """The table of these (m,) hits."""
-        return HitTable(take_columns(self.hits, rows), take_columns(self.tags, rows))
+        return HitTable(take_columns(self.hits, rows), take_columns(self.tags, rows), self.events)
 
 
 @kernel
@@ -105,6 +110,7 @@ def _place(i: int, hit_table: HitTable, distance_mm: Array, points: Array, layer
     hit_table.hits[PHI, i] = math.atan2(y, x)
     hit_table.tags[LAYER_BIN, i] = layer_bin
     hit_table.tags[POINT, i] = i
+    hit_table.tags[EVENT, i] = 0
     distance_mm[i] = distance
 
 
@@ -116,7 +122,7 @@ def place_points(points: np.ndarray, layers: Layers) -> tuple[HitTable, Tensor]:
     count = len(points)
     device = layers.place.device
     hits = empty((FIRST_EXTRA, count), torch.float32, device)
-    hit_table = HitTable(hits, empty((2, count), torch.int32, device))
+    hit_table = HitTable(hits, empty((EVENT + 1, count), torch.int32, device))
     distance_mm = empty(count, torch.float32, device)
     launch(_place, count, hit_table, distance_mm, torch.from_numpy(points).to(device), layers)
     if count and distance_mm.max() >= STRAY_MM:

@@ -1,4 +1,8 @@
-"""What the networks see of a pair of hits. Each feature is unchanged by rotation and by either mirror."""
+"""What the networks see of a pair of hits.
+
+Each feature is unchanged by a rotation about the beam and by either mirror: z is counted towards the side that the
+outer hit is on, and the sense of the turn is left out.
+"""
 
 from typing import NamedTuple
 
@@ -9,14 +13,34 @@ from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.detector.hit_table import extra_features
 from gyrotrack.tracking.helix import from_beam, position, rough_log, sign, squash
 
-DOUBLET_FEATURES = 13
-
 
 class Doublets(NamedTuple):
     """`pairs` (3, m) holds the inner hit, the outer hit and the voxel link, by inner hit; `logit` is (m,)."""
 
     pairs: Array
     logit: Array
+
+
+class DoubletFeatures(NamedTuple):
+    """In the order of the networks' inputs. The helix is the one from the beam line through both hits."""
+
+    inner_r: float
+    outer_r: float
+    inner_z: float
+    outer_z: float
+    curvature: float
+    linear_curvature: float
+    z0: float  # where the helix leaves the beam line
+    z0_across_track: float  # forward tracks measure z0 poorly, and this is the distance that they do measure
+    dip: float
+    chord: float
+    dz: float
+    dr: float
+    link_log_odds: float
+
+
+DOUBLET_FEATURES = len(DoubletFeatures._fields)
+GATE_FEATURES = DOUBLET_FEATURES + 1  # and the filter's logit
 
 
 @kernel
@@ -26,37 +50,43 @@ def dip(s: float, dz: float) -> float:
 
 
 @kernel
-def _features(i: int, hits: Array, pairs: Array, log_odds: Array) -> tuple:
-    _, _, za, ra = position(hits, pairs[0, i])
-    _, _, zb, rb = position(hits, pairs[1, i])
-    k, chord, s, dz, z0 = from_beam(hits, pairs[0, i], pairs[1, i])
-    side, steep = sign(zb), dip(s, dz)
-    return (
-        rough_log(ra + 1.0),
-        rough_log(rb + 1.0),
-        squash(za * side, 100.0),
-        squash(zb * side, 100.0),
-        squash(abs(k), 2e-4),
-        min(abs(k), 0.01) * 1e3,
-        squash(z0 * side, 20.0),
-        squash(z0 * side * (1.0 - abs(steep)), 2.0),
-        steep * side,
-        rough_log(chord),
-        squash(dz * side, 3.0),
-        squash(rb - ra, 0.3),
-        log_odds[np.uint32(pairs[2, i])],
+def _features(i: int, hits: Array, pairs: Array, log_odds: Array) -> DoubletFeatures:
+    inner = position(hits, pairs[0, i])
+    outer = position(hits, pairs[1, i])
+    helix = from_beam(hits, pairs[0, i], pairs[1, i])
+    side = sign(outer.z)
+    steepness = dip(helix.arc, helix.dz)
+    return DoubletFeatures(
+        inner_r=rough_log(inner.r + 1.0),
+        outer_r=rough_log(outer.r + 1.0),
+        inner_z=squash(inner.z * side, 100.0),
+        outer_z=squash(outer.z * side, 100.0),
+        curvature=squash(abs(helix.k), 2e-4),
+        linear_curvature=min(abs(helix.k), 0.01) * 1e3,
+        z0=squash(helix.z0 * side, 20.0),
+        z0_across_track=squash(helix.z0 * side * (1.0 - abs(steepness)), 2.0),
+        dip=steepness * side,
+        chord=rough_log(helix.chord),
+        dz=squash(helix.dz * side, 3.0),
+        dr=squash(outer.r - inner.r, 0.3),
+        link_log_odds=log_odds[np.uint32(pairs[2, i])],
     )
 
 
 @kernel
 def _gate_features(i: int, hits: Array, doublets: Doublets, log_odds: Array) -> tuple:
-    return (*_features(i, hits, doublets.pairs, log_odds), doublets.logit[i])
+    return (
+        *_features(i, hits, doublets.pairs, log_odds)[:],
+        doublets.logit[i],
+    )  # Numba joins plain tuples only
 
 
 def doublet_features(hits: Array, pairs: Array, log_odds: Array) -> Features:
+    """The input of the doublet filter."""
     extra = extra_features(hits, pairs[:2])
     return Features(_features, pairs.shape[1], DOUBLET_FEATURES, (hits, pairs, log_odds), extra)
 
 
 def gate_features(hits: Array, doublets: Doublets, log_odds: Array) -> Features:
-    return Features(_gate_features, len(doublets.logit), DOUBLET_FEATURES + 1, (hits, doublets, log_odds))
+    """The input of the network that sets each doublet's gates."""
+    return Features(_gate_features, len(doublets.logit), GATE_FEATURES, (hits, doublets, log_odds))

@@ -1,7 +1,8 @@
-"""Following a path: every layer that its helix crosses, and where.
+"""Extrapolation: where a path's helix crosses each of its layers.
 
-A probe is one such crossing. It is predicted from the three nearest pivots on other layers, so that the path's
-own hit there is judged like any other.
+A crossing is predicted by the helix through the three nearest pivots *on other layers*, so that the path's own hit
+there is judged like any other. The helix starts at the *anchor* and runs to the *partner*, which set its slope;
+the *third* sets its curvature.
 """
 
 from typing import NamedTuple
@@ -13,11 +14,13 @@ from torch import Tensor
 from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.launch import Array, empty, kernel, launch
 from gyrotrack.kernels.segments import starts_of
-from gyrotrack.tracking.detector.hit_table import HitTable, layer_of
-from gyrotrack.tracking.detector.layers import Layers, depth_and_along
-from gyrotrack.tracking.finding.pivots import MAX_PIVOTS
+from gyrotrack.tracking.detector.hit_table import HitTable
+from gyrotrack.tracking.detector.layers import Layers
+from gyrotrack.tracking.finding.path_layers import PathLayers, list_layers
+from gyrotrack.tracking.finding.pivots import NO_HIT, pivot_count
 from gyrotrack.tracking.helix import (
     PHI,
+    TINY,
     atan_ratio,
     cross_layer,
     hit_or_beam,
@@ -28,177 +31,139 @@ from gyrotrack.tracking.helix import (
     through,
 )
 
-# The rows of `Crossings.ids`. PIVOT is the path's own hit or -1; the helix runs from ANCHOR to PARTNER.
-PATH, LAYER, PIVOT, ANCHOR, PARTNER, THIRD, HEADING = range(7)
-# The rows of `Crossings.crossing`. Rates are per mm of depth, and signed values are along the particle's flight.
-AZIMUTH, RADIUS, HEIGHT, AZIMUTH_RATE, ALONG_RATE, CURVATURE, SLOPE, ARC, IMPACT, BASE, SPAN = range(11)
-EDGE_MM, EDGE_SHARE = 3.0, 0.05  # a helix that misses a layer by less, plus that share of its way, may hit it
-PATHS_PER_THREAD = 256
+# The rows of `Crossings.ids`.
+PATH = 0
+LAYER = 1
+PIVOT = 2  # the path's own hit on the layer, or NO_HIT
+ANCHOR = 3
+PARTNER = 4
+THIRD = 5  # or the beam line
+HEADING = 6  # 1 if the particle flies from the anchor to the partner, else -1
+
+GRAZING = np.float32(0.05)  # a track is taken to enter a layer at this sine or more, which bounds the rates
 
 
 class Crossings(NamedTuple):
-    """The probes of each path, from the inside out: `starts` (c + 1,), `ids` (7, p), `crossing` (11, p)."""
+    """The crossings of each path, from the inside out: `starts` (c + 1,), `ids` (7, p), and `state` (11, p)."""
 
     starts: Array
     ids: Array
-    crossing: Array
+    state: Array
+
+
+class CrossingState(NamedTuple):
+    """The helix at the middle of a layer. Signed values are along the particle's flight."""
+
+    phi: float
+    r: float
+    z: float
+    phi_rate: float  # per mm of depth into the layer
+    along_rate: float
+    curvature: float
+    slope: float
+    arc: float  # from the anchor
+    impact: float
+    to_partner: float  # transverse distances from the anchor: the lever arms of the prediction
+    to_third: float
 
 
 @kernel
-def pivot_count(paths: Array, c: int) -> int:
-    size = 0
-    while size < MAX_PIVOTS and paths[c, size] >= 0:
-        size += 1
-    return size
-
-
-@kernel
-def _within(layers: Layers, layer: int, along: float, start: float) -> bool:
-    margin = EDGE_MM + EDGE_SHARE * abs(along - start)
-    return layers.low[layer] - margin < along < layers.high[layer] + margin
-
-
-@kernel
-def _between(hits: Array, paths: Array, c: int, size: int, layers: Layers, layer: int) -> float:
-    """Where the path's chords cross the layer, as a fractional pivot number, or -1."""
-    place, before = layers.place[layer], position(hits, paths[c, 0])
-    depth, along = depth_and_along(layers, layer, before[3], before[2])
-    for i in range(1, size):
-        after = position(hits, paths[c, i])
-        next_depth, next_along = depth_and_along(layers, layer, after[3], after[2])
-        if (depth - place) * (next_depth - place) < 0.0:
-            share = (place - depth) / (next_depth - depth)
-            hit = _within(layers, layer, along + share * (next_along - along), along)
-            return np.float32(i) - 0.95 + 0.9 * share if hit else -1.0
-        depth, along = next_depth, next_along
-    return -1.0
-
-
-@kernel
-def _beyond(end: tuple, helix: tuple, inwards: bool, layers: Layers, layer: int) -> float:
-    """How far past an end of the path the layer is crossed, or -1. The helix runs from that end into the path."""
-    if not layers.barrel[layer] and (layers.place[layer] - end[2]) * helix[3] > 0.0:
-        return -1.0
-    reached, s, x, y, z, tx, ty = cross_layer(end, helix, layers.barrel[layer] != 0, layers.place[layer])
-    along, start = (
-        depth_and_along(layers, layer, length(x, y), z),
-        depth_and_along(layers, layer, end[3], end[2]),
-    )
-    before_birth = inwards and x * tx + y * ty < 0.0  # past the closest approach to the beam
-    return (
-        -s
-        if reached and s < 0.0 and not before_birth and _within(layers, layer, along[1], start[1])
-        else -1.0
-    )
-
-
-@kernel
-def _list(
-    c: int,
-    spans: Array,
-    listed: Array,
-    keys: Array,
-    paths: Array,
-    hit_table: HitTable,
-    layers: Layers,
-    reach: int,
-) -> None:
-    """Sort the layers that path c crosses by key: whole at a pivot, fractional between, outside past the ends."""
-    hits, size = hit_table.hits, pivot_count(paths, c)
-    for i in range(size):
-        listed[c, i], keys[c, i] = layer_of(hit_table.tags, paths[c, i]), i
-    first, last = position(hits, paths[c, 0]), position(hits, paths[c, size - 1])
-    inner = through(hits, paths[c, 0], paths[c, 1], paths[c, 2])
-    outer = through(hits, paths[c, size - 1], paths[c, size - 2], paths[c, size - 3] if size > 2 else -1)
-    count, before, after = size, 0, 0
-    for layer in range(len(layers.place)):
-        from_first = layers.place[layer] - depth_and_along(layers, layer, first[3], first[2])[0]
-        from_last = layers.place[layer] - depth_and_along(layers, layer, last[3], last[2])[0]
-        if from_first * from_last < 0.0:
-            found = key = _between(hits, paths, c, size, layers, layer)
-        elif abs(from_first) < abs(from_last):
-            found = _beyond(first, inner, True, layers, layer)
-            key = -0.5 - found
-        else:
-            found = _beyond(last, outer, False, layers, layer)
-            key = np.float32(size) + found
-        fresh = found > 0.0
-        for i in range(count if fresh else 0):
-            fresh &= listed[c, i] != layer
-        if fresh:
-            before, after, i = before + (key < 0.0), after + (key >= np.float32(size)), count
-            while i > 0 and keys[c, i - 1] > key:
-                listed[c, i], keys[c, i], i = listed[c, i - 1], keys[c, i - 1], i - 1
-            listed[c, i], keys[c, i], count = layer, key, count + 1
-    spans[0, c] = max(before - reach, 0)
-    spans[1, c] = count - max(after - reach, 0) - spans[0, c]
-
-
-@kernel
-def _refer(
-    c: int, ids: Array, starts: Array, skipped: Array, listed: Array, keys: Array, paths: Array
-) -> None:
-    """Choose the pivots that predict each probe of path c. Three must all serve, and two need the beam too."""
-    size = pivot_count(paths, c)
-    for p in range(starts[c], starts[c + 1]):
-        slot = skipped[c] + p - starts[c]
-        key = keys[c, slot]
-        below = -1 if key < 0.0 else min(int(key), size - 1)
-        above, own = below + 1, below if np.float32(below) == key else -1
-        below -= own >= 0
-        if size == 2:
-            a = int(key >= 1.0)
-            b, third, heading = 1 - a, 2, 1 - 2 * a
-        elif below < 0:
-            a, b, third, heading = above, above + 1, above + 2 if above + 2 < size else own, 1
-        elif above >= size:
-            a, b, third, heading = below, below - 1, below - 2 if below >= 2 else own, -1
-        elif below > 0 or above + 1 < size:
-            a, b, third, heading = below, above, below - 1 if below > 0 else above + 1, 1
-        else:
-            a, b, third, heading = own, above, below, 1
-        ids[PATH, p], ids[LAYER, p], ids[PIVOT, p] = c, listed[c, slot], paths[c, own] if own >= 0 else -1
-        ids[ANCHOR, p], ids[PARTNER, p], ids[THIRD, p] = paths[c, a], paths[c, b], paths[c, third]
-        ids[HEADING, p] = heading
-
-
-@kernel
-def _crossing(p: int, hits: Array, ids: Array, layers: Layers) -> tuple:
-    anchor, layer, heading = ids[ANCHOR, p], np.uint32(ids[LAYER, p]), np.float32(ids[HEADING, p])
-    start, partner, third = (
-        position(hits, anchor),
-        position(hits, ids[PARTNER, p]),
-        hit_or_beam(hits, ids[THIRD, p]),
-    )
-    helix, barrel = through(hits, anchor, ids[PARTNER, p], ids[THIRD, p]), layers.barrel[layer] != 0
-    _, s, x, y, z, tx, ty = cross_layer(start, helix, barrel, layers.place[layer])
-    k, slope, r = helix[0], helix[3], length(x, y)
-    half_turn = (start[0] * y - start[1] * x) / (start[3] * r + start[0] * x + start[1] * y + 1e-3)
-    radial, azimuthal = (x * tx + y * ty) / r, (x * ty - y * tx) / r
-    rate = radial if barrel else slope
-    rate = sign(rate) / max(abs(rate), 0.05)
-    return (
-        hits[PHI, anchor] + 2.0 * half_turn * atan_ratio(half_turn),
-        r,
-        z,
-        azimuthal * rate / r,
-        (slope if barrel else radial) * rate,
-        k * heading,
-        slope * heading,
-        s * heading,
-        impact(start[0], start[1], helix[1], helix[2], k) * heading,
-        length(partner[0] - start[0], partner[1] - start[1]) * heading,
-        length(third[0] - start[0], third[1] - start[1]),
-    )
+def state_of(crossings: Crossings, p: int) -> CrossingState:
+    at = crossings.state
+    return CrossingState(
+        at[0, p], at[1, p], at[2, p], at[3, p], at[4, p], at[5, p], at[6, p], at[7, p], at[8, p], at[9, p], at[10, p]
+    )  # fmt: skip
 
 
 def extrapolate(hit_table: HitTable, paths: Tensor, layers: Layers, reach: int) -> Crossings:
-    """Probe each path's own layers, those between them, and the next `reach` past each end."""
-    count, device, most = len(paths), paths.device, len(layers.place)
-    spans, listed = empty((2, count), torch.int32, device), empty((count, most), torch.int32, device)
-    keys = empty((count, most), torch.float32, device)
-    launch(_list, count, spans, listed, keys, paths, hit_table, layers, reach, grain=PATHS_PER_THREAD)
-    starts = starts_of(spans[1])
-    ids = empty((7, int(starts[-1])), torch.int32, device)
-    launch(_refer, count, ids, starts, spans[0], listed, keys, paths)
-    return Crossings(starts, ids, tabulate(_crossing, ids.shape[1], 11, hit_table.hits, ids, layers))
+    """The crossings of each path with its own layers, those between them, and the next `reach` past each end."""
+    listed = list_layers(hit_table, paths, layers, reach)
+    starts = starts_of(listed.size)
+    ids = empty((HEADING + 1, int(starts[-1])), torch.int32, paths.device)
+    launch(_write_ids, len(paths), ids, starts, listed, paths)
+    state = tabulate(_predict, ids.shape[1], len(CrossingState._fields), hit_table.hits, ids, layers)
+    return Crossings(starts, ids, state)
+
+
+@kernel
+def _write_ids(c: int, ids: Array, starts: Array, listed: PathLayers, paths: Array) -> None:
+    size = pivot_count(paths, c)
+    for p in range(starts[c], starts[c + 1]):
+        slot = listed.first[c] + p - starts[c]
+        below, own, above = _pivots_around(listed.position[c, slot], size)
+        anchor, partner, third = _predicting_pivots(below, own, above, size)
+        ids[PATH, p] = c
+        ids[LAYER, p] = listed.layer[c, slot]
+        ids[PIVOT, p] = paths[c, own] if own >= 0 else NO_HIT
+        ids[ANCHOR, p] = paths[c, anchor]
+        ids[PARTNER, p] = paths[c, partner]
+        ids[THIRD, p] = paths[c, third]
+        ids[HEADING, p] = 1 if partner > anchor else -1
+
+
+@kernel
+def _pivots_around(place: float, size: int) -> tuple[int, int, int]:
+    """The numbers of the last pivot before a position, the one at it, and the first after it.
+
+    Where there is none, they are -1, -1 and `size`.
+    """
+    if place < 0.0:
+        return -1, -1, 0
+    nearest = min(int(place), size - 1)
+    if np.float32(nearest) == place:
+        return nearest - 1, nearest, nearest + 1
+    return nearest, -1, nearest + 1
+
+
+@kernel
+def _predicting_pivots(below: int, own: int, above: int, size: int) -> tuple[int, int, int]:
+    """The numbers of the anchor, the partner and the third. The layer's own pivot serves only for want of others."""
+    if size == 2:  # the slot after them is empty, and stands for the beam line
+        if own == 1 or below == 1:
+            return 1, 0, 2
+        return 0, 1, 2
+    if below < 0:  # at the inner end: from the pivots after it
+        return above, above + 1, above + 2 if above + 2 < size else own
+    if above >= size:  # at the outer end: from those before it
+        return below, below - 1, below - 2 if below >= 2 else own
+    if below > 0:  # in between: from those on both sides, and the next
+        return below, above, below - 1
+    if above + 1 < size:
+        return below, above, above + 1
+    return own, above, below  # the middle one of three
+
+
+@kernel
+def _predict(p: int, hits: Array, ids: Array, layers: Layers) -> CrossingState:
+    layer = np.uint32(ids[LAYER, p])
+    barrel = layers.barrel[layer] != 0
+    heading = np.float32(ids[HEADING, p])
+    anchor = position(hits, ids[ANCHOR, p])
+    partner = position(hits, ids[PARTNER, p])
+    third_x, third_y = hit_or_beam(hits, ids[THIRD, p])
+    helix = through(hits, ids[ANCHOR, p], ids[PARTNER, p], ids[THIRD, p])
+    at = cross_layer(anchor, helix, barrel, layers.place[layer])
+    r = length(at.x, at.y)
+
+    # tan(Δφ / 2) = a × b / (|a| |b| + a · b), for the anchor's position a and the crossing's b.
+    half_tangent = (anchor.x * at.y - anchor.y * at.x) / (
+        anchor.r * r + anchor.x * at.x + anchor.y * at.y + TINY
+    )
+    radial = (at.x * at.tx + at.y * at.ty) / r  # dr/ds
+    azimuthal = (at.x * at.ty - at.y * at.tx) / r  # r dφ/ds
+    depth_per_arc = radial if barrel else helix.slope
+    along_per_arc = helix.slope if barrel else radial
+    arc_per_depth = sign(depth_per_arc) / max(abs(depth_per_arc), GRAZING)
+    return CrossingState(
+        phi=hits[PHI, ids[ANCHOR, p]] + 2.0 * half_tangent * atan_ratio(half_tangent),
+        r=r,
+        z=at.z,
+        phi_rate=azimuthal * arc_per_depth / r,
+        along_rate=along_per_arc * arc_per_depth,
+        curvature=helix.k * heading,
+        slope=helix.slope * heading,
+        arc=at.arc * heading,
+        impact=impact(anchor.x, anchor.y, helix.tx, helix.ty, helix.k) * heading,
+        to_partner=length(partner.x - anchor.x, partner.y - anchor.y) * heading,
+        to_third=length(third_x - anchor.x, third_y - anchor.y),
+    )

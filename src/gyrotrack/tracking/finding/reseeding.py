@@ -1,62 +1,97 @@
-"""Retrials: a candidate whose likely hits are not its pivots is followed again, from those hits."""
+"""Reseeding: a candidate whose likely hits are not its pivots is followed again, from those hits.
 
+A wrong pivot bends the predictions around it, and a path that ends early reaches only a few layers further. The Set
+Transformer has by now seen through both, so its choice of hits makes better pivots for another trial.
+
+A candidate's strength is now its expected number of right hits, P(real) × Σ P(member), over its likely members.
+"""
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from gyrotrack.hypertrack.assignment import Candidates, expected_sizes
-from gyrotrack.kernels.launch import Array, kernel, run
+from gyrotrack.kernels.launch import Array, empty, kernel, launch
+from gyrotrack.kernels.ordered import keep_max, launch_scatter
 from gyrotrack.kernels.segments import where
 from gyrotrack.tracking.finding.micrographs import CROSSING, Micrographs
-from gyrotrack.tracking.finding.pivots import MAX_PIVOTS, Pivots
+from gyrotrack.tracking.finding.pivots import MAX_PIVOTS, NO_HIT, Pivots
 
-LIKELY = 0.5  # the membership that makes a hit a pivot
+LIKELY = np.float32(0.5)  # the membership that makes a hit a pivot
 HOPELESS = 0.05  # a candidate that is less likely to be real is not tried again
-
-
-@kernel
-def _claims(claim: Array, chance: Array, found: Candidates, strength: Array) -> None:
-    for c in range(len(strength)):
-        for i in range(found.starts[c], found.starts[c + 1]):
-            hit = found.point[i]
-            if hit >= 0:
-                chance[hit] = max(chance[hit], found.member[i] * found.real[c])
-                claim[hit] = max(claim[hit], strength[c] if found.member[i] > LIKELY else 0.0)
-
-
-@kernel
-def _repivot(
-    again: Array, paths: Array, old: Array, probe: Array, found: Candidates, strength: Array, claim: Array
-) -> None:
-    """Each probe's likeliest hit becomes a pivot. Clears `again` if nothing changes or a rival has most of them."""
-    for c in range(len(again)):
-        if not again[c]:
-            continue
-        size, last, best = 0, -1, 0.0
-        for i in range(found.starts[c], found.starts[c + 1]):
-            if found.point[i] >= 0 and found.member[i] > (best if probe[i] == last else LIKELY):
-                size = min(size + (probe[i] != last), MAX_PIVOTS)
-                paths[c, size - 1], last, best = found.point[i], probe[i], found.member[i]
-        changed, lost = False, 0
-        for slot in range(MAX_PIVOTS):
-            paths[c, slot] = paths[c, slot] if slot < size else -1
-            changed |= paths[c, slot] != old[c, slot]
-            lost += slot < size and claim[paths[c, slot]] > strength[c]
-        again[c] = changed and size >= 3 and size - lost >= 2
+MIN_PIVOTS = 3
+MIN_OWN_PIVOTS = 2  # that no stronger candidate wants
+LOGIT_MARGIN = 0.01  # keeps the probabilities 0 and 1 from infinite logits
 
 
 def reseed(
     graphs: Micrographs, found: Candidates, doubtful: Tensor, earlier: list[Candidates]
 ) -> tuple[Tensor, Pivots]:
-    """Which of the `doubtful` (c,) candidates get another trial, and their pivots. `earlier` ones are rivals."""
-    claim, chance = torch.zeros(2, len(graphs.pivots.claim))
-    for rivals in (*earlier, found):
-        strength = expected_sizes(rivals, LIKELY)
-        run(_claims, claim, chance, rivals, strength)
-    again, paths = (
-        doubtful & (found.real > HOPELESS),
-        torch.empty(len(strength), MAX_PIVOTS, dtype=torch.int32),
+    """Which of the `doubtful` (c,) candidates get another trial, and their pivots. `earlier` ones compete too."""
+    claim, probability = torch.zeros(2, len(graphs.pivots.claim), device=doubtful.device)
+    for competitors in (*earlier, found):
+        strength = expected_sizes(competitors, LIKELY)
+        launch_scatter(_claim_hits, len(strength), claim, probability, competitors, strength)
+
+    again = doubtful & (found.real > HOPELESS)
+    paths = empty((len(again), MAX_PIVOTS), torch.int32, again.device)
+    launch(
+        _repivot,
+        len(again),
+        again,
+        paths,
+        graphs.pivots.paths,
+        graphs.tokens[CROSSING],
+        found,
+        strength,
+        claim,
     )
-    run(_repivot, again, paths, graphs.pivots.paths, graphs.tokens[CROSSING], found, strength, claim)
     rows = where(again)
-    fields = paths.index_select(0, rows), strength.index_select(0, rows), claim, chance.logit(0.01)
-    return again, Pivots(*(field.to(graphs.roads.device) for field in fields))
+    hit_logit = probability.logit(LOGIT_MARGIN)
+    return again, Pivots(paths.index_select(0, rows), strength.index_select(0, rows), claim, hit_logit)
+
+
+@kernel
+def _claim_hits(c: int, claim: Array, probability: Array, found: Candidates, strength: Array) -> None:
+    for token in range(found.starts[c], found.starts[c + 1]):
+        hit = found.point[token]
+        if hit != NO_HIT:
+            keep_max(probability, hit, found.member[token] * found.real[c])
+            keep_max(claim, hit, strength[c] if found.member[token] > LIKELY else 0.0)
+
+
+@kernel
+def _repivot(
+    c: int,
+    again: Array,
+    paths: Array,
+    old_paths: Array,
+    crossing: Array,
+    found: Candidates,
+    strength: Array,
+    claim: Array,
+) -> None:
+    """Each crossing's likeliest hit becomes a pivot. Clears `again` if nothing changes, or too little is left."""
+    if not again[c]:
+        return
+    size = 0
+    last_crossing = -1
+    best = 0.0
+    for token in range(found.starts[c], found.starts[c + 1]):
+        is_new_crossing = crossing[token] != last_crossing
+        if found.point[token] != NO_HIT and found.member[token] > (LIKELY if is_new_crossing else best):
+            if is_new_crossing and size < MAX_PIVOTS:
+                size += 1
+            paths[c, size - 1] = found.point[token]
+            last_crossing = crossing[token]
+            best = found.member[token]
+    for slot in range(size, MAX_PIVOTS):
+        paths[c, slot] = NO_HIT
+
+    changed = False
+    for slot in range(MAX_PIVOTS):
+        changed |= paths[c, slot] != old_paths[c, slot]
+    own = 0
+    for slot in range(size):
+        own += claim[paths[c, slot]] <= strength[c]
+    again[c] = changed and size >= MIN_PIVOTS and own >= MIN_OWN_PIVOTS

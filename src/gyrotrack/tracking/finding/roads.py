@@ -1,6 +1,12 @@
-"""Roads: a network says how far from each probe the particle's hit may lie, and the nearest hits are gathered.
+"""Roads: a network says how far from each crossing the particle's hit may lie, and the nearest hits are gathered.
 
-Residuals are u, along the azimuth, and v, along the layer. Strips measure the two with very different errors.
+A layer has depth, so a hit is first slid along the track to the layer's middle. Its residuals there are
+
+    u = r (Δφ - depth × dφ/d depth),   along the azimuth,
+    v = Δalong - depth × d along/d depth,   along the layer (z on a cylinder, r on a disc).
+
+Strips measure the two with very different errors. For each, the network gives a shift and a gain, and the hit's pull
+is residual × exp(gain) - shift. The road is the disc in which the two pulls' squares sum to less than width².
 """
 
 import math
@@ -10,91 +16,131 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.hypertrack.voxels import index_rings, window
+from gyrotrack.hypertrack.rings import RingIndex, index_rings, point_in, window
 from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.launch import Array, empty, kernel, launch
 from gyrotrack.kernels.segments import starts_of, take_columns
 from gyrotrack.nn.mlp import Features
-from gyrotrack.tracking.detector.hit_table import LAYER_BIN, HitTable
+from gyrotrack.tracking.detector.hit_table import EVENT, LAYER_BIN, HitTable
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers, depth_and_along, step_along
 from gyrotrack.tracking.finding.extrapolation import (
-    ALONG_RATE,
     ANCHOR,
-    ARC,
-    AZIMUTH,
-    AZIMUTH_RATE,
-    BASE,
-    CURVATURE,
-    HEIGHT,
-    IMPACT,
     LAYER,
     PARTNER,
     PIVOT,
-    RADIUS,
-    SLOPE,
-    SPAN,
     Crossings,
+    CrossingState,
+    state_of,
 )
+from gyrotrack.tracking.finding.pivots import NO_HIT
 from gyrotrack.tracking.helix import PHI, R, Z, position, rough_exp, rough_log, sign, squash
 
-ROAD_FEATURES, ROAD_OUTPUTS = 16, 4
-BINS_PER_RING = 16
-MAX_HALF_WIDTH_RAD = np.float32(0.3)
-HITS_PER_CROSSING = 4  # the path's own, the overlapping module's, and rivals
+# The columns of the network's output.
+U_SHIFT = 0
+U_GAIN = 1
+V_SHIFT = 2
+V_GAIN = 3
+ROAD_OUTPUTS = 4
+
+BINS_PER_RING = 16  # about a road's length along a layer
+RINGS_PER_LAYER = BINS_PER_LAYER // BINS_PER_RING
+MAX_HALF_WIDTH_RAD = np.float32(0.3)  # bounds the search when a prediction is wild
+HITS_PER_CROSSING = 4  # the path's own, the overlapping module's, and competitors
+CROSSINGS_PER_THREAD = 1024
 _TURN = np.float32(2 * math.pi)
 
 
-class Rings(NamedTuple):
-    """The pool sorted for searching: `sectors` for `window`, the `hits` (5, n) in its order, and their `rows`."""
+class RoadFeatures(NamedTuple):
+    """In the order of the network's inputs, and unchanged by rotation and by either mirror."""
 
-    sectors: Array
+    barrel: float
+    r: float
+    z: float
+    curvature: float
+    slope: float
+    arc: float
+    distance: float  # the arc's length
+    to_partner: float
+    partner_distance: float
+    to_third: float
+    impact: float
+    incidence: float  # in the transverse plane
+    anchor_r: float
+    anchor_z: float
+    partner_r: float
+    partner_z: float
+
+
+ROAD_FEATURES = len(RoadFeatures._fields)
+
+
+class SortedHits(NamedTuple):
+    """The `hits` (5, n) sorted by ring and azimuth, their `sectors`, and their `rows` (n,) in the hit table.
+
+    `first_ring` (n,) is that of each hit's event, in the table's order.
+    """
+
+    sectors: RingIndex
     hits: Array
     rows: Array
+    first_ring: Array
 
 
 class Gathered(NamedTuple):
-    """Each probe's `hits` (p, HITS_PER_CROSSING), pivot first and then by distance, and the `starts` of its tokens.
+    """Each crossing's `hits` (p, HITS_PER_CROSSING), pivot first and then by pull, and the `starts` of its tokens.
 
-    A probe that finds nothing has one token, with hit -1: a hole says much about a track.
+    A crossing that finds nothing has one token, with `NO_HIT`: a hole says much about a track.
     """
 
     hits: Array
     starts: Array
 
 
-def sort_into_rings(hit_table: HitTable, layers: Layers) -> Rings:
-    rings = len(layers.place) * BINS_PER_LAYER // BINS_PER_RING
-    rows, index = index_rings(hit_table.tags[LAYER_BIN] // BINS_PER_RING, hit_table.hits[PHI], rings)
-    return Rings(index, take_columns(hit_table.hits, rows), rows)
+class Residuals(NamedTuple):
+    """In mm, and mirrored so that the track turns left and flies towards +z."""
+
+    u: float
+    v: float
+    depth: float
 
 
-@kernel
-def _features(p: int, hits: Array, crossings: Crossings, layers: Layers) -> tuple:
-    at = crossings.crossing
-    side, turn = sign(at[SLOPE, p]), sign(at[CURVATURE, p])
-    anchor, partner = position(hits, crossings.ids[ANCHOR, p]), position(hits, crossings.ids[PARTNER, p])
-    return (
-        np.float32(layers.barrel[np.uint32(crossings.ids[LAYER, p])]),
-        rough_log(at[RADIUS, p] + 1.0),
-        squash(at[HEIGHT, p] * side, 100.0),
-        rough_log(abs(at[CURVATURE, p]) + 5e-5),
-        squash(at[SLOPE, p] * side, 1.0),
-        squash(at[ARC, p], 10.0),
-        squash(abs(at[ARC, p]), 10.0),
-        squash(at[BASE, p], 10.0),
-        squash(abs(at[BASE, p]), 10.0),
-        squash(at[SPAN, p], 10.0),
-        squash(at[IMPACT, p] * turn, 1.0),
-        squash(abs(at[AZIMUTH_RATE, p]) * at[RADIUS, p], 0.3),
-        rough_log(anchor[3] + 1.0),
-        squash(anchor[2] * side, 100.0),
-        rough_log(partner[3] + 1.0),
-        squash(partner[2] * side, 100.0),
-    )
+def sort_into_rings(hit_table: HitTable, layers: Layers) -> SortedHits:
+    rings = len(layers.place) * RINGS_PER_LAYER
+    first_ring = hit_table.tags[EVENT] * rings
+    ring = first_ring + hit_table.tags[LAYER_BIN] // BINS_PER_RING
+    rows, index = index_rings(ring, hit_table.hits[PHI], hit_table.events * rings)
+    return SortedHits(index, take_columns(hit_table.hits, rows), rows, first_ring)
 
 
 def road_features(hits: Tensor, crossings: Crossings, layers: Layers) -> Features:
+    """The input of the network that sets the roads."""
     return Features(_features, crossings.ids.shape[1], ROAD_FEATURES, (hits, crossings, layers))
+
+
+@kernel
+def _features(p: int, hits: Array, crossings: Crossings, layers: Layers) -> RoadFeatures:
+    at = state_of(crossings, p)
+    side = sign(at.slope)
+    anchor = position(hits, crossings.ids[ANCHOR, p])
+    partner = position(hits, crossings.ids[PARTNER, p])
+    return RoadFeatures(
+        barrel=np.float32(layers.barrel[np.uint32(crossings.ids[LAYER, p])]),
+        r=rough_log(at.r + 1.0),
+        z=squash(at.z * side, 100.0),
+        curvature=rough_log(abs(at.curvature) + 5e-5),
+        slope=squash(at.slope * side, 1.0),
+        arc=squash(at.arc, 10.0),
+        distance=squash(abs(at.arc), 10.0),
+        to_partner=squash(at.to_partner, 10.0),
+        partner_distance=squash(abs(at.to_partner), 10.0),
+        to_third=squash(at.to_third, 10.0),
+        impact=squash(at.impact * sign(at.curvature), 1.0),
+        incidence=squash(abs(at.phi_rate) * at.r, 0.3),
+        anchor_r=rough_log(anchor.r + 1.0),
+        anchor_z=squash(anchor.z * side, 100.0),
+        partner_r=rough_log(partner.r + 1.0),
+        partner_z=squash(partner.z * side, 100.0),
+    )
 
 
 @kernel
@@ -104,79 +150,100 @@ def pull(residual: float, shift: float, gain: float) -> float:
 
 
 @kernel
-def frame_of(crossings: Crossings, p: int, layers: Layers) -> tuple:
-    """What `residuals` needs of a probe, read once."""
-    at, barrel = crossings.crossing, layers.barrel[np.uint32(crossings.ids[LAYER, p])] != 0
-    place, rates = (at[RADIUS, p], at[HEIGHT, p], at[AZIMUTH, p]), (at[AZIMUTH_RATE, p], at[ALONG_RATE, p])
-    return barrel, place, rates, (sign(at[CURVATURE, p]), sign(at[SLOPE, p]))
-
-
-@kernel
-def residuals(hits: Array, hit: int, frame: tuple) -> tuple[float, float, float]:
-    """u and v of a hit that is slid along the track to the layer's middle, and its depth, all mirrored alike."""
-    barrel, (r, z, phi), (phi_rate, along_rate), (turn, side) = frame
-    dr, dz = hits[R, np.uint32(hit)] - r, hits[Z, np.uint32(hit)] - z
+def residuals(hits: Array, hit: int, at: CrossingState, barrel: bool) -> Residuals:
+    """Of a hit from a crossing whose state is `at`."""
+    dr = hits[R, np.uint32(hit)] - at.r
+    dz = hits[Z, np.uint32(hit)] - at.z
     depth, along = (dr, dz) if barrel else (dz, dr)
-    turned = hits[PHI, np.uint32(hit)] - phi - depth * phi_rate
-    turned -= _TURN * np.float32(turned > 0.5 * _TURN) - _TURN * np.float32(turned < -0.5 * _TURN)
-    v = along - depth * along_rate
-    return turned * r * turn, v * side if barrel else v, depth if barrel else depth * side
-
-
-@kernel
-def _residuals_of(i: int, hits: Array, pairs: Array, crossings: Crossings, layers: Layers) -> tuple:
-    return residuals(hits, pairs[1, i], frame_of(crossings, pairs[0, i], layers))
+    dphi = hits[PHI, np.uint32(hit)] - at.phi - depth * at.phi_rate
+    if dphi > 0.5 * _TURN:
+        dphi -= _TURN
+    elif dphi < -0.5 * _TURN:
+        dphi += _TURN
+    u = dphi * at.r * sign(at.curvature)
+    v = along - depth * at.along_rate
+    side = sign(at.slope)
+    return Residuals(u, v * side if barrel else v, depth if barrel else depth * side)
 
 
 def residual_table(hits: Tensor, pairs: Tensor, crossings: Crossings, layers: Layers) -> Tensor:
-    """(m, 3) residuals for `pairs` (2, m) of a probe and a hit."""
-    return tabulate(_residuals_of, pairs.shape[1], 3, hits, pairs, crossings, layers).T
+    """(m, 3) `Residuals` for `pairs` (2, m) of a crossing and a hit."""
+    return tabulate(_residuals_of, pairs.shape[1], len(Residuals._fields), hits, pairs, crossings, layers).T
+
+
+@kernel
+def _residuals_of(i: int, hits: Array, pairs: Array, crossings: Crossings, layers: Layers) -> Residuals:
+    p = pairs[0, i]
+    barrel = layers.barrel[np.uint32(crossings.ids[LAYER, p])] != 0
+    return residuals(hits, pairs[1, i], state_of(crossings, p), barrel)
+
+
+def gather(roads: Tensor, crossings: Crossings, rings: SortedHits, layers: Layers, width: float) -> Gathered:
+    """The hits whose pulls from each crossing are within `width`. `roads` is the network's (p, ROAD_OUTPUTS)."""
+    found = empty((len(roads), HITS_PER_CROSSING), torch.int32, roads.device)
+    chi2 = empty((len(roads), HITS_PER_CROSSING), torch.float32, roads.device)
+    counts = empty(len(roads), torch.int32, roads.device)
+    arguments = found, chi2, counts, roads, crossings, rings, layers, width
+    launch(_search, len(roads), *arguments, grain=CROSSINGS_PER_THREAD)
+    return Gathered(found, starts_of(counts))
 
 
 @kernel
 def _search(
     p: int,
     found: Array,
-    counts: Array,
     chi2: Array,
+    counts: Array,
     roads: Array,
     crossings: Crossings,
-    rings: Rings,
+    rings: SortedHits,
     layers: Layers,
     width: float,
 ) -> None:
-    at, layer, pivot = crossings.crossing, crossings.ids[LAYER, p], crossings.ids[PIVOT, p]
-    u_shift, u_gain, v_shift, v_gain = roads[p, 0], roads[p, 1], roads[p, 2], roads[p, 3]
-    half_depth, frame = layers.half_depth[layer], frame_of(crossings, p, layers)
-    in_u = (width + abs(u_shift)) / (rough_exp(u_gain) * at[RADIUS, p] + 1e-6)
-    in_phi = min(in_u + half_depth * abs(at[AZIMUTH_RATE, p]), MAX_HALF_WIDTH_RAD)
-    in_v = (width + abs(v_shift)) / (rough_exp(v_gain) + 1e-6) + half_depth * abs(at[ALONG_RATE, p])
-    along = depth_and_along(layers, layer, at[RADIUS, p], at[HEIGHT, p])[1]
-    low = (layer * BINS_PER_LAYER + step_along(layers, layer, along - in_v)) // BINS_PER_RING
-    high = (layer * BINS_PER_LAYER + step_along(layers, layer, along + in_v)) // BINS_PER_RING
-    found[p, 0], chi2[p, 0], count = pivot, -1.0, int(pivot >= 0)
+    at = state_of(crossings, p)
+    layer = crossings.ids[LAYER, p]
+    barrel = layers.barrel[layer] != 0
+    pivot = crossings.ids[PIVOT, p]
+    u_shift, u_gain = roads[p, U_SHIFT], roads[p, U_GAIN]
+    v_shift, v_gain = roads[p, V_SHIFT], roads[p, V_GAIN]
+
+    # The box that holds the road at every depth of the layer.
+    half_depth = layers.half_depth[layer]
+    half_phi = (width + abs(u_shift)) / (rough_exp(u_gain) * at.r + 1e-6) + half_depth * abs(at.phi_rate)
+    half_phi = min(half_phi, MAX_HALF_WIDTH_RAD)
+    half_along = (width + abs(v_shift)) / (rough_exp(v_gain) + 1e-6) + half_depth * abs(at.along_rate)
+    along = depth_and_along(layers, layer, at.r, at.z)[1]
+    first_ring = rings.first_ring[crossings.ids[ANCHOR, p]] + layer * RINGS_PER_LAYER
+    low = first_ring + step_along(layers, layer, along - half_along) // BINS_PER_RING
+    high = first_ring + step_along(layers, layer, along + half_along) // BINS_PER_RING
+    phi = min(max(at.phi, -_TURN), _TURN)
+
+    found[p, 0] = pivot
+    chi2[p, 0] = -1.0  # so that the pivot stays first
+    count = 0 if pivot == NO_HIT else 1
     for ring in range(low, high + 1):
-        first, near, end, size = window(rings.sectors, ring, min(max(at[AZIMUTH, p], -_TURN), _TURN), in_phi)
-        for j in range(first, first + near):
-            j = j if j < end else j - size
-            u, v, _ = residuals(rings.hits, j, frame)
-            u, v = pull(u, u_shift, u_gain), pull(v, v_shift, v_gain)
-            distance = u * u + v * v
-            if (distance < width * width) & (rings.rows[np.uint32(j)] != pivot):
-                slot, count = count, min(count + 1, HITS_PER_CROSSING)
-                while slot > 0 and chi2[p, slot - 1] > distance:
-                    if slot < HITS_PER_CROSSING:
-                        found[p, slot], chi2[p, slot] = found[p, slot - 1], chi2[p, slot - 1]
-                    slot -= 1
-                if slot < HITS_PER_CROSSING:
-                    found[p, slot], chi2[p, slot] = rings.rows[j], distance
+        near = window(rings.sectors, ring, phi, half_phi)
+        for k in range(near.size):
+            hit = point_in(near, k)
+            residual = residuals(rings.hits, hit, at, barrel)
+            u = pull(residual.u, u_shift, u_gain)
+            v = pull(residual.v, v_shift, v_gain)
+            distance2 = u * u + v * v
+            if (distance2 < width * width) & (rings.rows[np.uint32(hit)] != pivot):
+                _insert(found, chi2, p, count, rings.rows[np.uint32(hit)], distance2)
+                count = min(count + 1, HITS_PER_CROSSING)
     counts[p] = max(count, 1)
 
 
-def gather(roads: Tensor, crossings: Crossings, rings: Rings, layers: Layers, width: float) -> Gathered:
-    """The hits within `width` road widths of each probe. `roads` is the network's (p, ROAD_OUTPUTS)."""
-    shape, device = (len(roads), HITS_PER_CROSSING), roads.device
-    found, counts = empty(shape, torch.int32, device), empty(len(roads), torch.int32, device)
-    chi2 = empty(shape, torch.float32, device)
-    launch(_search, len(roads), found, counts, chi2, roads, crossings, rings, layers, width, grain=1024)
-    return Gathered(found, starts_of(counts))
+@kernel
+def _insert(found: Array, chi2: Array, p: int, count: int, hit: int, distance2: float) -> None:
+    """Put a hit among the `count` that crossing p has, in order. With no room, the furthest falls out."""
+    slot = count
+    while slot > 0 and chi2[p, slot - 1] > distance2:
+        if slot < HITS_PER_CROSSING:
+            found[p, slot] = found[p, slot - 1]
+            chi2[p, slot] = chi2[p, slot - 1]
+        slot -= 1
+    if slot < HITS_PER_CROSSING:
+        found[p, slot] = hit
+        chi2[p, slot] = distance2

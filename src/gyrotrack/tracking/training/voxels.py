@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.events import NOISE
-from gyrotrack.hypertrack.voxels import Example, Links, fit_links
+from gyrotrack.hypertrack.link_learning import TruePairs, fit_links
+from gyrotrack.hypertrack.voxels import Links
 from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.launch import Array, kernel, on_host
 from gyrotrack.kernels.segments import spans
@@ -49,12 +50,12 @@ def link_rings(
     """Learn the links from each event and from its mirror image."""
     cell = on_host(cells)
 
-    def examples() -> Iterator[Example]:
+    def examples() -> Iterator[TruePairs]:
         for event in events:
             pairs = true_doublets(event, settings.overlaps)
             worth, phi = on_host((event.worth, event.hit_table.hits[PHI]))
             for sites in _both_sides(event, layers):
-                yield Example(cell[sites], phi, pairs, worth[pairs].mean(axis=0))
+                yield TruePairs(cell[sites], phi, pairs, worth[pairs].mean(axis=0))
 
     return Links(
         *(

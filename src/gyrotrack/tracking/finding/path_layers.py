@@ -1,0 +1,145 @@
+"""Which layers a path crosses, and in what order.
+
+They are its pivots' own layers, those that its chords cross between pivots, and those that its helix reaches past
+either end. Each gets a *position* along the path, by which they are sorted:
+
+    pivot i             i
+    between pivots      a fraction between their numbers
+    before the first    -0.5 - the arc to it in mm
+    after the last      the number of pivots + the arc to it in mm
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gyrotrack.kernels.launch import Array, empty, kernel, launch
+from gyrotrack.tracking.detector.hit_table import HitTable, layer_of
+from gyrotrack.tracking.detector.layers import Layers, depth_and_along
+from gyrotrack.tracking.finding.pivots import pivot_count
+from gyrotrack.tracking.helix import BEAM_LINE, Helix, Point, cross_layer, length, position, through
+
+# A helix that misses a layer's edge by less than this, plus this share of its way there, may yet hit it.
+EDGE_MM = np.float32(3.0)
+EDGE_SHARE = np.float32(0.05)
+MISSED = np.float32(-1)
+PATHS_PER_THREAD = 256
+
+
+class PathLayers(NamedTuple):
+    """Row c of `layer` and `position` (paths, layers) is sorted, and `size[c]` of it from `first[c]` on are used."""
+
+    first: Array
+    size: Array
+    layer: Array
+    position: Array
+
+
+def list_layers(hit_table: HitTable, paths: Tensor, layers: Layers, reach: int) -> PathLayers:
+    """Each path's own layers, those between them, and the next `reach` past each end."""
+    shape = len(paths), len(layers.place)
+    first, size = empty((2, len(paths)), torch.int32, paths.device)
+    listed = PathLayers(
+        first, size, empty(shape, torch.int32, paths.device), empty(shape, torch.float32, paths.device)
+    )
+    launch(_list, len(paths), listed, paths, hit_table, layers, reach, grain=PATHS_PER_THREAD)
+    return listed
+
+
+@kernel
+def _list(c: int, listed: PathLayers, paths: Array, hit_table: HitTable, layers: Layers, reach: int) -> None:
+    hits = hit_table.hits
+    size = pivot_count(paths, c)
+    for i in range(size):
+        listed.layer[c, i] = layer_of(hit_table.tags, paths[c, i])
+        listed.position[c, i] = i
+    first = position(hits, paths[c, 0])
+    last = position(hits, paths[c, size - 1])
+    # Both helices run from their end into the path. With only two pivots, the beam line is the third point.
+    from_first = through(hits, paths[c, 0], paths[c, 1], paths[c, 2] if size > 2 else BEAM_LINE)
+    from_last = through(
+        hits, paths[c, size - 1], paths[c, size - 2], paths[c, size - 3] if size > 2 else BEAM_LINE
+    )
+
+    count = size
+    before = 0
+    after = 0
+    for layer in range(len(layers.place)):
+        past_first = layers.place[layer] - depth_and_along(layers, layer, first.r, first.z)[0]
+        past_last = layers.place[layer] - depth_and_along(layers, layer, last.r, last.z)[0]
+        if past_first * past_last < 0.0:
+            found = _between_pivots(hits, paths, c, size, layers, layer)
+            place = found
+        elif abs(past_first) < abs(past_last):
+            found = _arc_past_end(first, from_first, True, layers, layer)
+            place = -0.5 - found
+        else:
+            found = _arc_past_end(last, from_last, False, layers, layer)
+            place = np.float32(size) + found
+        if found > 0.0 and not _is_listed(listed, c, count, layer):
+            _insert(listed, c, count, layer, place)
+            count += 1
+            before += place < 0.0
+            after += place >= np.float32(size)
+    listed.first[c] = max(before - reach, 0)
+    listed.size[c] = count - max(after - reach, 0) - listed.first[c]
+
+
+@kernel
+def _is_listed(listed: PathLayers, c: int, count: int, layer: int) -> bool:
+    found = False
+    for i in range(count):
+        found |= listed.layer[c, i] == layer
+    return found
+
+
+@kernel
+def _insert(listed: PathLayers, c: int, count: int, layer: int, place: float) -> None:
+    i = count
+    while i > 0 and listed.position[c, i - 1] > place:
+        listed.layer[c, i] = listed.layer[c, i - 1]
+        listed.position[c, i] = listed.position[c, i - 1]
+        i -= 1
+    listed.layer[c, i] = layer
+    listed.position[c, i] = place
+
+
+@kernel
+def _is_on_layer(layers: Layers, layer: int, along: float, start_along: float) -> bool:
+    margin = EDGE_MM + EDGE_SHARE * abs(along - start_along)
+    return layers.low[layer] - margin < along < layers.high[layer] + margin
+
+
+@kernel
+def _between_pivots(hits: Array, paths: Array, c: int, size: int, layers: Layers, layer: int) -> float:
+    """The position at which the path's chords in (r, z) cross the layer, or `MISSED`."""
+    place = layers.place[layer]
+    pivot = position(hits, paths[c, 0])
+    depth, along = depth_and_along(layers, layer, pivot.r, pivot.z)
+    for i in range(1, size):
+        pivot = position(hits, paths[c, i])
+        next_depth, next_along = depth_and_along(layers, layer, pivot.r, pivot.z)
+        if (depth - place) * (next_depth - place) < 0.0:
+            share = (place - depth) / (next_depth - depth)
+            if not _is_on_layer(layers, layer, along + share * (next_along - along), along):
+                return MISSED
+            return np.float32(i) - 0.95 + 0.9 * share  # never a whole number, which would mean a pivot
+        depth, along = next_depth, next_along
+    return MISSED
+
+
+@kernel
+def _arc_past_end(end: Point, helix: Helix, is_first: bool, layers: Layers, layer: int) -> float:
+    """How far past an end of the path the layer is crossed, or `MISSED`. The helix runs into the path."""
+    barrel = layers.barrel[layer] != 0
+    if not barrel and (layers.place[layer] - end.z) * helix.slope > 0.0:
+        return MISSED
+    at = cross_layer(end, helix, barrel, layers.place[layer])
+    along = depth_and_along(layers, layer, length(at.x, at.y), at.z)[1]
+    start_along = depth_and_along(layers, layer, end.r, end.z)[1]
+    before_birth = is_first and at.x * at.tx + at.y * at.ty < 0.0  # past the closest approach to the beam
+    if at.reached and at.arc < 0.0 and not before_birth and _is_on_layer(layers, layer, along, start_along):
+        return -at.arc
+    return MISSED
