@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+from scipy.stats import poisson
 
+from gyrotrack import GyrotrackError
 from gyrotrack.core.events import rows_of
 from gyrotrack.io.table.reading import read_table
+from gyrotrack.tracking.simulation.collisions import MAX_COLLISIONS, MAX_PILEUP
 from gyrotrack.tracking.simulation.field import COIL_LENGTH_MM, COIL_RADIUS_MM, solenoid_field
+from gyrotrack.tracking.simulation.particles import is_secondary, pack_id, trackml_id
 from gyrotrack.tracking.simulation.samples import Conditions, simulate_event
 from gyrotrack.tracking.simulation.weights import hit_weights
 
@@ -40,6 +44,15 @@ def test_weights_are_those_of_a_public_event(public_data):
     assert np.abs(ours - theirs).sum() < 0.01
 
 
+def test_every_collision_that_can_be_asked_for_has_a_positive_id():
+    assert poisson.sf(MAX_COLLISIONS - 1, MAX_PILEUP) < 1e-8
+    last = trackml_id(pack_id(pv=MAX_COLLISIONS, part=2**16 - 1, sv=3))
+    assert last > 0 and last >> 52 == MAX_COLLISIONS and is_secondary(last)
+    for pileup in (2048, np.nan):
+        with pytest.raises(GyrotrackError, match="pileup must be from 0 to 1800"):
+            Conditions(pileup)
+
+
 def test_acts_reads_our_field_map_the_right_way_round(simulators):
     """Between two hits the momentum turns by 0.3 (Bz - Br pz / pT) for each unit of transverse path."""
     truth = simulate_event(Conditions(pileup=10), 0)["truth"]
@@ -64,13 +77,14 @@ def test_losses_remove_hits_and_change_nothing_else(simulators):
         assert len(hits["x"]) / len(whole["x"]) == pytest.approx(0.8, abs=0.04)
 
 
+@pytest.mark.slow
 def test_the_command_writes_trackml_files_that_depend_on_the_seed_and_not_on_the_cores(
     simulators, command, tmp_path
 ):
     common = ("tracks", "simulate", "--pileup", 3, "--beam-length", 5.5, "--seed", 7)
     assert command(*common, "-o", tmp_path / "a", "--events", 2, "--threads", 2).status == 0
     assert command(*common, "-o", tmp_path / "b", "--first-event", 1, "--threads", 1).status == 0
-    for file in (tmp_path / "b").iterdir():
+    for file in (tmp_path / "b").glob("*.csv"):
         assert file.read_bytes() == (tmp_path / "a" / file.name).read_bytes()
     assert "already exists" in command(*common, "-o", tmp_path / "a").err
 

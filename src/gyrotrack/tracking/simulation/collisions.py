@@ -6,11 +6,18 @@ from typing import Any
 import numpy as np
 
 from gyrotrack.io.table.reading import Columns
-from gyrotrack.tracking.simulation.particles import KINEMATICS, pack_id, select, vectors
+from gyrotrack.tracking.simulation.particles import KINEMATICS, pack_id, select
 
+# TrackML's beam and generator cuts.
 BEAM_WIDTH_MM = 0.015
-MIN_PT_GEV, MAX_ETA = 0.15, 4.0  # TrackML's generator cuts
-MAX_RADIUS_MM, MAX_Z_MM = 1000.0, 2900.0  # later decays leave no hits
+MIN_PT_GEV = 0.15
+MAX_ETA = 4.0
+# Particles that start further out leave no hits.
+MAX_RADIUS_MM = 1000.0
+MAX_Z_MM = 2900.0
+MAX_COLLISIONS = 2047  # one more would reach the sign bit of a particle's id
+MAX_PILEUP = 1800  # a Poisson's number with this mean exceeds `MAX_COLLISIONS` in under 1 of 10⁸ events
+MAX_PYTHIA_SEED = 900_000_000
 
 
 @cache
@@ -27,13 +34,14 @@ def _generator(*processes: str) -> Any:
 
 def collide(pileup: float, beam_length_mm: float, rng: np.random.Generator) -> Columns:
     """The charged final-state particles of one bunch crossing."""
-    hard, soft = _generator("Top:gg2ttbar", "Top:qqbar2ttbar"), _generator("SoftQCD:all")
+    hard = _generator("Top:gg2ttbar", "Top:qqbar2ttbar")
+    soft = _generator("SoftQCD:all")
     for pythia in (hard, soft):
-        pythia.rndm.init(int(rng.integers(1, 900_000_000)))
-    rows = []
+        pythia.rndm.init(int(rng.integers(1, MAX_PYTHIA_SEED)))
     collisions = [hard] + [soft] * rng.poisson(pileup)
-    for vertex, pythia in enumerate(collisions, 1):
-        while not pythia.next():
+    rows = []
+    for vertex, pythia in enumerate(collisions[:MAX_COLLISIONS], 1):
+        while not pythia.next():  # Pythia gives up on an event now and then
             pass
         x, y, z = rng.normal(0, (BEAM_WIDTH_MM, BEAM_WIDTH_MM, beam_length_mm))
         record = pythia.event
@@ -45,5 +53,5 @@ def collide(pileup: float, beam_length_mm: float, rng: np.random.Generator) -> C
     vertices, indices, kinds, *kinematics = np.array(rows).T
     table = {"particle_id": pack_id(pv=vertices, part=indices), "particle_type": kinds.astype(np.int64)}
     table |= dict(zip(KINEMATICS, kinematics, strict=True))
-    radius = np.linalg.norm(vectors(table, "vx", "vy"), axis=1)
+    radius = np.hypot(table["vx"], table["vy"])
     return select(table, (radius < MAX_RADIUS_MM) & (np.abs(table["vz"]) < MAX_Z_MM))

@@ -12,12 +12,16 @@ import acts.examples.json
 import acts.json
 import numpy as np
 
-from gyrotrack.io.table.reading import Columns, read_table, write_table
+from gyrotrack.io.table.reading import Columns, read_table
+from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.simulation.field import CENTRAL_FIELD_T, solenoid_field
 from gyrotrack.tracking.simulation.particles import ID_FIELDS, KINEMATICS, pack_id, select, unpack_id
 
 QUIET = acts.logging.FATAL  # Fatras logs an error for each of the few particles that it gives up on
 MIN_MOMENTUM_GEV = 0.1  # left at its default, Fatras drops everything under 0.5 GeV
+# The field map covers the detector in steps of 50 mm.
+FIELD_Z_MM = np.linspace(-3400, 3400, 137)
+FIELD_R_MM = np.linspace(0, 1200, 25)
 CROSSING = ("tx", "ty", "tz", "tpx", "tpy", "tpz")
 _MODULE_IDS = ("geometry_id", "volume_id", "layer_id", "module_id", "bounds_type")
 _MODULE_SHAPE = (
@@ -69,7 +73,8 @@ class Fatras:
             return _read(f"{stem}-hits.csv", hits), _read(f"{stem}-made.csv", made)
 
     def _run(self, folder: str, seed: int) -> None:
-        examples, sequence = acts.examples, _sequence(folder)
+        examples = acts.examples
+        sequence = _sequence(folder)
         sequence.addReader(
             examples.CsvParticleReader(
                 level=QUIET, inputDir=folder, inputStem="given", outputParticles="given"
@@ -109,7 +114,9 @@ def _detector(material: float, folder: Path) -> Any:
     plain = acts.examples.GenericDetector(**levels)
     if material == 1:
         return plain
-    converter, file = acts.json.MaterialMapJsonConverter.Config(), folder / "material.json"
+    # The detector has no setting for this, so its material is written out, scaled, and read back.
+    converter = acts.json.MaterialMapJsonConverter.Config()
+    file = folder / "material.json"
     acts.examples.json.JsonMaterialWriter(
         level=QUIET,
         converterCfg=converter,
@@ -127,7 +134,7 @@ def _detector(material: float, folder: Path) -> Any:
 
 def _field_map(file: Path, tesla: float) -> Any:
     # r must vary fastest: ACTS misreads the other order without a word.
-    z, r = (grid.ravel() for grid in np.mgrid[-3400:3400:137j, 0:1200:25j])
+    z, r = (grid.ravel() for grid in np.meshgrid(FIELD_Z_MM, FIELD_R_MM, indexing="ij"))
     np.savetxt(file, np.column_stack([r, z, *solenoid_field(r, z, tesla)]), fmt="%.6f")
     units = acts.UnitConstants
     return acts.MagneticFieldMapRz(str(file), lengthUnit=units.mm, bFieldUnit=units.T)

@@ -7,20 +7,33 @@ import numpy as np
 from scipy.special import ellipe, ellipk
 
 # Fitted to the curvature of particles in the public TrackML events.
-CENTRAL_FIELD_T, COIL_RADIUS_MM, COIL_LENGTH_MM = 2.0, 1276.0, 5250.0
-TURNS = 240
+CENTRAL_FIELD_T = 2.0
+COIL_RADIUS_MM = 1276.0
+COIL_LENGTH_MM = 5250.0
+TURNS = 240  # 22 mm apart, so that the field is smooth wherever there are sensors
+MIN_RADIUS_MM = 1e-2  # Br divides by r
 
 
 def solenoid_field(
     r_mm: np.ndarray, z_mm: np.ndarray, central_tesla: float = CENTRAL_FIELD_T
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(Br, Bz) in tesla at (n,) points inside the coil, as a sum over current loops."""
-    r = np.maximum(np.append(r_mm, 0.0), 1e-2)[:, None]  # the extra point, the centre, sets the current
-    dz = np.append(z_mm, 0.0)[:, None] - (np.arange(TURNS) + 0.5 - TURNS / 2) * COIL_LENGTH_MM / TURNS
+    """(Br, Bz) in tesla at (n,) points inside the coil, as a sum over current loops.
+
+    With the distances `near` and `far` to a loop of radius a, and the elliptic integrals K and E of 4 a r / far²,
+
+        Br ∝ (Δz / r) (E (a² + r² + Δz²) / near² - K) / far,        Bz ∝ (E (a² - r² - Δz²) / near² + K) / far.
+    """
+    r = np.maximum(np.append(r_mm, 0.0), MIN_RADIUS_MM)[
+        :, None
+    ]  # the extra point, the centre, sets the current
+    loop_z = (np.arange(TURNS) + 0.5 - TURNS / 2) * COIL_LENGTH_MM / TURNS
+    dz = np.append(z_mm, 0.0)[:, None] - loop_z
     a = COIL_RADIUS_MM
-    far, near = (a + r) ** 2 + dz**2, (a - r) ** 2 + dz**2
-    k, e = ellipk(4 * a * r / far), ellipe(4 * a * r / far)
-    radial = (dz / r * (e * (a**2 + r**2 + dz**2) / near - k) / np.sqrt(far)).sum(axis=1)
-    axial = ((e * (a**2 - r**2 - dz**2) / near + k) / np.sqrt(far)).sum(axis=1)
+    far2 = (a + r) ** 2 + dz**2
+    near2 = (a - r) ** 2 + dz**2
+    k = ellipk(4 * a * r / far2)
+    e = ellipe(4 * a * r / far2)
+    radial = (dz / r * (e * (a**2 + r**2 + dz**2) / near2 - k) / np.sqrt(far2)).sum(axis=1)
+    axial = ((e * (a**2 - r**2 - dz**2) / near2 + k) / np.sqrt(far2)).sum(axis=1)
     scale = central_tesla / axial[-1]
     return scale * radial[:-1], scale * axial[:-1]

@@ -9,13 +9,13 @@ import numpy as np
 
 from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.devices import allowed_cores
-from gyrotrack.core.errors import require_extra
+from gyrotrack.core.errors import GyrotrackError, require_extra
 from gyrotrack.core.events import rows_of
 from gyrotrack.core.processes import map_processes
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.table.reading import Columns, write_table
 from gyrotrack.tracking.simulation import nuclear, sensors
-from gyrotrack.tracking.simulation.collisions import collide
+from gyrotrack.tracking.simulation.collisions import MAX_PILEUP, collide
 from gyrotrack.tracking.simulation.particles import append, select, trackml_id, vectors
 from gyrotrack.tracking.simulation.weights import hit_weights
 
@@ -23,7 +23,18 @@ if TYPE_CHECKING:
     from gyrotrack.tracking.simulation.fatras import Fatras
 
 PARTS = ("particles", "truth", "hits")  # in writing order: readers look for hits, and then find the rest
-_POSITION, _MOMENTUM = ("tx", "ty", "tz"), ("tpx", "tpy", "tpz")
+_POSITION = ("tx", "ty", "tz")
+_MOMENTUM = ("tpx", "tpy", "tpz")
+# What each of the `Conditions` may be. Beyond these, ids overflow or Fatras loses the particles.
+LIMITS = {
+    "pileup": (0, MAX_PILEUP),
+    "beam_length_mm": (0, 300),
+    "inefficiency": (0, 1),
+    "dead_modules": (0, 1),
+    "field_tesla": (-6, 6),
+    "material": (0.1, 10),
+    "misalignment_mm": (0, 10),
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,11 @@ class Conditions:
     field_tesla: float = 2.0
     material: float = 1.0
     misalignment_mm: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in LIMITS.items():
+            if not low <= getattr(self, name) <= high:
+                raise GyrotrackError(f"{name} must be from {low} to {high}, not {getattr(self, name):g}")
 
 
 def simulate(
@@ -86,45 +102,57 @@ def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
     """The hits, truth and particles tables. The losses are drawn last, so they leave the collisions unchanged."""
     rng = np.random.default_rng([conditions.seed, number])
     fatras = _fatras(conditions.field_tesla, conditions.material)
+    crossings, particles = _fly(fatras, conditions, rng)
+    hits = _digitise(fatras.modules, crossings, conditions.misalignment_mm, rng)
+    alive = rng.random(len(fatras.modules["module_id"])) >= conditions.dead_modules
+    efficient = rng.random(len(hits["module"])) >= conditions.inefficiency
+    hits = select(hits, alive[hits["module"]] & efficient)
+    return _tables(hits, particles, select(fatras.modules, hits["module"]))
+
+
+def _fly(fatras: "Fatras", conditions: Conditions, rng: np.random.Generator) -> tuple[Columns, Columns]:
+    """Where particles cross sensors, each with its row of the modules, and the particles."""
     primaries = collide(conditions.pileup, conditions.beam_length_mm, rng)
     crossings, particles = fatras.propagate(primaries, int(rng.integers(2**31)))
     crossings, pions = nuclear.interact(crossings, particles, rng, conditions.material)
     if len(pions["q"]):
         more_crossings, pions = fatras.propagate(pions, int(rng.integers(2**31)))
-        crossings, particles = append(crossings, more_crossings), append(particles, pions)
-
+        crossings = append(crossings, more_crossings)
+        particles = append(particles, pions)
     crossings["module"] = rows_of(crossings.pop("geometry_id"), fatras.modules["geometry_id"])
-    rows, xyz = sensors.noise(fatras.modules, len(crossings["module"]), rng)
+    return crossings, particles
+
+
+def _digitise(
+    modules: Columns, crossings: Columns, misalignment_mm: float, rng: np.random.Generator
+) -> Columns:
+    """The crossings and noise, with their measured positions."""
+    rows, xyz = sensors.noise(modules, len(crossings["module"]), rng)
     noise = {name: np.zeros(len(rows), column.dtype) for name, column in crossings.items()}
     hits = append(crossings, noise | {"module": rows} | dict(zip(_POSITION, xyz.T, strict=True)))
-    modules = select(fatras.modules, hits["module"])
-    measured = sensors.measure(modules, vectors(hits, *_POSITION), rng)
-    measured += sensors.misplacement(modules, conditions.misalignment_mm)
+    struck = select(modules, hits["module"])
+    measured = sensors.measure(struck, vectors(hits, *_POSITION), rng)
+    measured += sensors.misplacement(struck, misalignment_mm)
     hits |= dict(zip("xyz", measured.T, strict=True))
     # By module, and at random inside one, so that the row order says nothing of the truth.
-    hits = select(hits, np.lexsort((rng.random(len(measured)), hits["module"])))
-
-    alive = rng.random(len(fatras.modules["module_id"])) >= conditions.dead_modules
-    hits = select(hits, alive[hits["module"]] & (rng.random(len(measured)) >= conditions.inefficiency))
-    return _tables(hits, particles, select(fatras.modules, hits["module"]))
+    return select(hits, np.lexsort((rng.random(len(measured)), hits["module"])))
 
 
 def _tables(hits: Columns, particles: Columns, modules: Columns) -> dict[str, Columns]:
-    hits, particles = (
-        table | {"particle_id": trackml_id(table["particle_id"])} for table in (hits, particles)
-    )
-    hit_id = {"hit_id": np.arange(1, len(hits["x"]) + 1)}
+    """In TrackML's layout. `modules` has a row for each hit."""
+    hits = hits | {"hit_id": np.arange(1, len(hits["x"]) + 1), "particle_id": trackml_id(hits["particle_id"])}
+    particles = particles | {"particle_id": trackml_id(particles["particle_id"])}
     owner = rows_of(hits["particle_id"], particles["particle_id"])
-    weight = hit_weights(
-        hits["particle_id"], hits["index"], np.hypot(particles["px"], particles["py"])[owner]
-    )
-    kept = ("particle_id", "particle_type", "vx", "vy", "vz", "px", "py", "pz")
-    counts = np.bincount(owner[owner >= 0], minlength=len(particles["q"]))
-    return {
-        "hits": hit_id
-        | {n: hits[n] for n in "xyz"}
-        | {n: modules[n] for n in ("volume_id", "layer_id", "module_id")},
-        "truth": hit_id | {n: hits[n] for n in ("particle_id", *_POSITION, *_MOMENTUM)} | {"weight": weight},
-        "particles": {n: particles[n] for n in kept}
-        | {"q": particles["q"].astype(np.int64), "nhits": counts},
+    pt_gev = np.hypot(particles["px"], particles["py"])
+    hits["weight"] = hit_weights(hits["particle_id"], hits["index"], pt_gev[owner])
+    particles["q"] = particles["q"].astype(np.int64)
+    particles["nhits"] = np.bincount(owner[owner >= 0], minlength=len(pt_gev))
+    layout = {
+        "hits": (modules | hits, ("hit_id", "x", "y", "z", "volume_id", "layer_id", "module_id")),
+        "truth": (hits, ("hit_id", "particle_id", *_POSITION, *_MOMENTUM, "weight")),
+        "particles": (
+            particles,
+            ("particle_id", "particle_type", "vx", "vy", "vz", "px", "py", "pz", "q", "nhits"),
+        ),
     }
+    return {part: {name: table[name] for name in names} for part, (table, names) in layout.items()}

@@ -5,8 +5,10 @@ import numpy as np
 from gyrotrack.io.hits import MIN_WEIGHTED_HITS
 from gyrotrack.tracking.simulation.particles import is_secondary
 
-ORDER_PROFILE = (10, 8, 6, 5, 3, 3, 3, 5, 6)  # stretched over a particle's hits: both ends count most
-PT_GEV, PT_WEIGHT = (0.5, 3.0), (0.2, 1.0)
+# TrackML's own. The profile is stretched over a particle's hits, so both ends count most.
+ORDER_PROFILE = (10, 8, 6, 5, 3, 3, 3, 5, 6)
+PT_GEV = (0.5, 3.0)
+PT_WEIGHT = (0.2, 1.0)  # at those two, and linear between them
 
 
 def hit_weights(particle_id: np.ndarray, order: np.ndarray, pt_gev: np.ndarray) -> np.ndarray:
@@ -16,5 +18,5 @@ def hit_weights(particle_id: np.ndarray, order: np.ndarray, pt_gev: np.ndarray) 
     size = sizes[particle]
     weight = np.interp(rank / np.maximum(size - 1, 1), np.linspace(0, 1, len(ORDER_PROFILE)), ORDER_PROFILE)
     weight *= np.interp(pt_gev, PT_GEV, PT_WEIGHT) / np.bincount(particle, weight)[particle]
-    weight *= (size >= MIN_WEIGHTED_HITS) & (particle_id != 0) & ~is_secondary(particle_id)
+    weight[(size < MIN_WEIGHTED_HITS) | (particle_id == 0) | is_secondary(particle_id)] = 0
     return weight / (weight.sum() or 1.0)
