@@ -53,6 +53,7 @@ def test_every_collision_that_can_be_asked_for_has_a_positive_id():
             Conditions(pileup)
 
 
+@pytest.mark.slow
 def test_acts_reads_our_field_map_the_right_way_round(simulators):
     """Between two hits the momentum turns by 0.3 (Bz - Br pz / pT) for each unit of transverse path."""
     truth = simulate_event(Conditions(pileup=10), 0)["truth"]
@@ -69,6 +70,7 @@ def test_acts_reads_our_field_map_the_right_way_round(simulators):
     assert np.median(np.abs(tesla - np.abs(expected))[np.abs(z) > 1500]) < 0.1
 
 
+@pytest.mark.slow
 def test_losses_remove_hits_and_change_nothing_else(simulators):
     whole = simulate_event(Conditions(pileup=10, seed=3), 5)["hits"]
     for lossy in (Conditions(10, seed=3, inefficiency=0.2), Conditions(10, seed=3, dead_modules=0.2)):
