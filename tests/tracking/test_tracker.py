@@ -86,9 +86,8 @@ def test_another_unit_or_detector_is_refused(tracker, scale):
         tracker.find(XYZ * scale)
 
 
-def test_a_misalignment_of_millimetres_is_not(tracker):
-    assert score(tracker.find(XYZ + np.array([0, 0, 3]))) > 0.9
-    assert tracker.find(XYZ + np.array([3, -2, 4])).max() > 100
+def test_a_shift_that_costs_no_tracks_is_not(tracker):
+    assert score(tracker.find(XYZ + np.array([0.3, -0.2, 3]))) > 0.95
 
 
 @pytest.mark.parametrize(

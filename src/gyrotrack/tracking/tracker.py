@@ -1,7 +1,8 @@
 """The helix tracker: hits in, track labels out."""
 
-import copy
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,26 @@ import torch
 
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
-from gyrotrack.core.events import NOISE
-from gyrotrack.core.model_folders import load_model, save_model
-from gyrotrack.hypertrack.assignment import assign, merge
+from gyrotrack.core.events import NOISE, Hits
+from gyrotrack.core.model_folders import load_model, model_origin, save_model
+from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.kernels.launch import has_cuda_kernels
-from gyrotrack.kernels.segments import where
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.tracking.arguments import checked_hits, checked_labels
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import POINT, HitTable, distinct_points, single_precision
-from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
-from gyrotrack.tracking.fit.fitter import Fitter
+from gyrotrack.tracking.finding.rounds import Round
+from gyrotrack.tracking.fit.fitter import Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
-from gyrotrack.tracking.guard import check_extra_inputs, check_positions
-from gyrotrack.tracking.settings import AssignmentSettings, TrackerSettings
+from gyrotrack.tracking.guard.figures import EventFigures
+from gyrotrack.tracking.guard.inputs import check_extra_inputs, check_positions, misreading
+from gyrotrack.tracking.guard.rules import fit_refusal, refusal, refused
+from gyrotrack.tracking.guard.sums import EventSums
+from gyrotrack.tracking.search import MIN_TRACK_HITS, search
+from gyrotrack.tracking.settings import TrackerSettings
 from gyrotrack.tracking.weights import from_tensors, to_tensors
 
 JOB = "tracks"
-MIN_TRACK_HITS = 3
 POSITION = ("x_mm", "y_mm", "z_mm")
 
 
@@ -38,13 +41,28 @@ class TrackerCard(msgspec.Struct, frozen=True):
     settings: TrackerSettings
     training: dict[str, Any]
     inputs: tuple[str, ...] = POSITION
-    reference: dict[str, float] | None = None
+    reference: EventFigures | None = None
 
 
 @dataclass(repr=False)
 class Tracker:
-    """Finds particle tracks among the hits of one event, and fits them.
+    """Finds particle tracks among the hits of one event, and fits them. Get one from `load` or `train`.
 
+    Parameters
+    ----------
+    card
+        Its settings, its inputs, how it was trained, and what the events that it suits look like.
+    detector
+        The layers, their alignment, and the scaling of any extra inputs.
+    rounds
+        The voxels and networks of each round of the search.
+    fitter
+        None if it was trained without particles' momenta.
+    threads
+        How many threads a call uses; None for all the cores that the process may use.
+
+    Example
+    -------
     >>> tracker = Tracker.load("fast")
     >>> tracks = tracker.fit(xyz, tracker.find(xyz))
     """
@@ -54,22 +72,58 @@ class Tracker:
     rounds: list[Round]
     fitter: Fitter | None = None
     threads: int | None = None
+    origin: str | None = field(default=None, init=False)  # where `load` found it, which results record
 
     @classmethod
+    @plain_torch()
     def load(
         cls, model: str | Path = "accurate", device: str = "auto", threads: int | None = None
     ) -> "Tracker":
-        """A shipped model (`fast`, `accurate`, `thorough`) or a folder. `threads` defaults to all allowed cores."""
+        """Load a shipped or a trained model.
+
+        Parameters
+        ----------
+        model
+            `fast`, `accurate`, `thorough`, or a folder.
+        device
+            `cpu`, `cuda`, `cuda:N` or `auto`.
+        threads
+            How many threads each call uses; by default, all the cores that the process may use.
+
+        Returns
+        -------
+        The tracker.
+
+        Example
+        -------
+        >>> tracker = Tracker.load("fast", device="cpu", threads=1)
+        """
+        if threads is not None and threads < 1:
+            raise GyrotrackError(f"threads must be 1 or more, not {threads}")
         card, tensors = load_model(model, JOB, TrackerCard)
-        place = tracking_device(device)
+        torch_device = tracking_device(device)
+        extra_inputs = len(card.inputs) - len(POSITION)
         with error_context(
             f"{model}: its weights do not fit its settings", TypeError, KeyError, RuntimeError
         ):
-            parts = from_tensors(tensors, card.settings, len(card.inputs) - len(POSITION), place)
-        return cls(card, *parts, threads)
+            tracker = cls(card, *from_tensors(tensors, card.settings, extra_inputs, torch_device), threads)
+        tracker.origin = model_origin(model, JOB)
+        return tracker
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
-        """Write the model as a folder that `load` reads."""
+        """Write the model as a folder that `load` reads.
+
+        Parameters
+        ----------
+        folder
+            It is made if need be.
+        overwrite
+            Replace a tracker that is there. Other files in the folder stay.
+
+        Example
+        -------
+        >>> tracker.save("copy")
+        """
         save_model(
             Path(folder), JOB, self.card, to_tensors(self.detector, self.rounds, self.fitter), overwrite
         )
@@ -81,95 +135,193 @@ class Tracker:
 
     @property
     def field_tesla(self) -> float:
-        """The central field along z, as the fit learned it."""
-        return float(self.require_fit().tesla)
-
-    def without_reference(self) -> "Tracker":
-        """The same tracker, which refuses only what lies far from its layers."""
-        return replace(self, card=msgspec.structs.replace(self.card, reference=None))
-
-    def require_fit(self, field_tesla: float | None = None) -> Fitter:
-        if self.fitter is not None and field_tesla is not None:
-            fitter = copy.deepcopy(self.fitter)
-            fitter.tesla.fill_(field_tesla)
-            return fitter
-        if self.fitter is None or self.fitter.usual_curvature.isnan():
-            raise GyrotrackError(
-                "this model cannot fit tracks, since it does not know the field; train it on events with "
-                "particles' momenta, or if it was adapted, adapt it with --field"
-            )
-        return self.fitter
+        """The central field along z in training, as the fit learned it."""
+        return self.require_fit().field_tesla
 
     def find(
         self, xyz: Any, extra: Any = None, *, field_tesla: float | None = None, force: bool = False
     ) -> np.ndarray:
-        """(n,) track labels from 0, with -1 for a hit on no track, for (n, 3) positions in mm.
+        """Find the tracks of one event. An event that the model does not suit raises `GyrotrackError`.
 
-        A model with `extra_inputs` takes them as `extra` (n, k), or from the columns of a table `xyz`.
+        Parameters
+        ----------
+        xyz
+            (n, 3) positions in mm, or a table with the columns x, y, z and any `extra_inputs`.
+        extra
+            (n, k) values of the `extra_inputs`, unless `xyz` has them.
+        field_tesla
+            The central field along z, if it is not that of training. The search itself sees only curvatures. But a
+            model that drops fakes by fitting them needs the field to know how much a track should scatter.
+        force
+            Answer even if the model does not suit the event.
+
+        Returns
+        -------
+        (n,) track labels from 0, with -1 for a hit on no track.
+
+        Example
+        -------
+        >>> labels = tracker.find(xyz)
         """
         return self.find_with_probability(xyz, extra, field_tesla=field_tesla, force=force)[0]
 
     def find_with_probability(
         self, xyz: Any, extra: Any = None, *, field_tesla: float | None = None, force: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`find`'s labels, and the chance that each hit's track is real and the hit is its own (0 for no track)."""
+        """Find the tracks of one event, and say how sure each hit's label is.
+
+        Parameters
+        ----------
+        xyz, extra, field_tesla, force
+            As for `find`.
+
+        Returns
+        -------
+        `find`'s labels, and (n,) the probability that each hit's track is real and the hit is its own, or 0.
+
+        Example
+        -------
+        >>> labels, probability = tracker.find_with_probability(xyz)
+        """
+        if self.fitter is not None:
+            check_field(field_tesla)
         xyz, extra = checked_hits(xyz, extra, self.extra_inputs)
-        points, point = distinct_points(xyz)
-        cuts, found = self.card.settings.assignment, []
-        if len(points) < MIN_TRACK_HITS:
-            return np.full(len(xyz), NOISE), np.zeros(len(xyz), np.float32)
-        # Torch gets one thread: its idle ones would spin on the cores that our loops need.
-        with torch.no_grad(), use_threads(self.threads, torch_count=1):
-            hit_table, distance_mm = self.detector.place(points)
-            if not force:
-                check_positions(self.detector, points, distance_mm)
-                check_extra_inputs(self.detector, extra)
-            hit_table = self.detector.with_inputs(hit_table, point, extra)
-            for stage in self.rounds:
-                hit_table, verdicts = stage(hit_table)
-                own = torch.cat([torch.tensor([NOISE], dtype=torch.int32), hit_table.tags[POINT].cpu()])
-                found.append(
-                    verdicts.candidates._replace(point=own.index_select(0, verdicts.candidates.point + 1))
-                )
-                if stage is not self.rounds[-1]:
-                    hit_table = unsettled(hit_table, verdicts, cuts)
-                if hit_table.size < MIN_TRACK_HITS:
-                    break
-            labels, chances = assign(len(points), merge(found), cuts.member, cuts.real, MIN_TRACK_HITS)
-        track = labels.numpy()[point]
-        if cuts.fitted_real and self.fitter:
-            kept = np.append(self._fit(self.fitter, xyz, track)["probability"] > cuts.fitted_real, False)
-            track = np.where(kept, kept.cumsum() - 1, NOISE)[track]
-        return track, chances.numpy()[point] * (track != NOISE)
+        with self._inference():
+            labels, probability, _ = self._search(xyz, extra, force)
+            labels = self._without_fakes(xyz, labels, field_tesla)
+        return labels, np.where(labels == NOISE, np.float32(0), probability)
 
     def fit(
         self, xyz: Any, labels: Any, *, field_tesla: float | None = None, force: bool = False
     ) -> dict[str, np.ndarray]:
-        """A row for each label from 0 up, in rising order: the columns of `gyrotrack.tracking.fit.fitter.COLUMNS`."""
-        return self._fit(self.require_fit(field_tesla), xyz, labels)
+        """Fit the tracks of one event. An event that the model does not suit raises `GyrotrackError`.
 
-    def _fit(self, fitter: Fitter, xyz: Any, labels: Any) -> dict[str, np.ndarray]:
-        with torch.no_grad(), use_threads(self.threads, torch_count=1):
-            names, hit_table, ordered_hits = self.ordered_hits(xyz, labels)
-            return {"track_id": names} | fitter(hit_table, ordered_hits)
+        Parameters
+        ----------
+        xyz
+            (n, 3) positions in mm, or a table with the columns x, y and z.
+        labels
+            (n,) each hit's track, from `find` or from any other finder. A negative one means no track.
+        field_tesla
+            The central field along z, if it is not that of training. Hits cannot show it: momenta go as its
+            strength, and charges as its sign.
+        force
+            Answer even if the model does not suit the event.
 
-    def ordered_hits(self, xyz: Any, labels: Any) -> tuple[np.ndarray, HitTable, OrderedHits]:
+        Returns
+        -------
+        Columns with a row for each label from 0 up, in rising order: `track_id`, `hits`, `charge`, `pt`, `eta`,
+        `phi`, `d0`, `z0`, `qop`, `chi2`, `ndf`, `probability`, and the covariances `cov_d0_d0` and so on.
+
+        Example
+        -------
+        >>> pt_gev = tracker.fit(xyz, tracker.find(xyz), field_tesla=-2.0)["pt"]
+        """
+        fitter = self.require_fit(field_tesla)
+        with self._inference():
+            track_id, hit_table, ordered_hits = self.ordered_hits(xyz, labels, force=force)
+            tracks = {"track_id": track_id} | fitter(hit_table, ordered_hits, field_tesla)
+        reference = self.card.reference
+        if reference and not force and (cause := fit_refusal(tracks["chi2"], tracks["ndf"], reference)):
+            raise refused(cause)
+        return tracks
+
+    def with_reference(self, events: Iterable[Any]) -> "Tracker":
+        """The same weights, told what the events that they suit look like. Training and adapting do this.
+
+        Parameters
+        ----------
+        events
+            Events that the model is known to track well, each as `find` takes it. They need no labels.
+
+        Returns
+        -------
+        A tracker that refuses events which are unlike these in a way that costs it tracks.
+
+        Example
+        -------
+        >>> guarded = tracker.with_reference([xyz])
+        """
+        sums = []
+        chi2_per_ndf = []
+        for event in events:
+            given = (event.xyz, event.extra) if isinstance(event, Hits) else (event, None)
+            xyz, extra = checked_hits(*given, self.extra_inputs)
+            with self._inference():
+                labels, _, event_sums = self._search(xyz, extra, force=True)
+                if self.fitter is not None:
+                    tracks = self.fitter(*self.ordered_hits(xyz, labels)[1:])
+                    fitted = np.isfinite(tracks["chi2"])
+                    chi2_per_ndf.append(tracks["chi2"][fitted] / tracks["ndf"][fitted])
+            sums.append(event_sums)
+        if not any(event.tracks for event in sums):
+            raise GyrotrackError("the model finds no track in these events, so they cannot be its reference")
+        median = float(np.median(np.concatenate(chi2_per_ndf))) if chi2_per_ndf else None
+        reference = msgspec.structs.replace(EventFigures.pooled(sums), chi2_per_ndf=median)
+        return replace(self, card=msgspec.structs.replace(self.card, reference=reference))
+
+    def without_reference(self) -> "Tracker":
+        """The same tracker, which refuses only what lies far from its layers."""
+        return replace(self, card=msgspec.structs.replace(self.card, reference=None))
+
+    def require_fit(self, field_tesla: float | None = None) -> Fitter:
+        """The fitter, or a refusal if it could measure no momentum."""
+        if self.fitter is None:
+            raise GyrotrackError(
+                "this model cannot fit tracks; train it on events in a solenoid that have their particles' momenta"
+            )
+        check_field(field_tesla)
+        if not self.fitter.measures_momenta:
+            raise GyrotrackError(
+                "this model cannot fit tracks, since it does not know the field that it was trained or adapted "
+                "in; train it on events in a solenoid, or adapt it again and give the field"
+            )
+        return self.fitter
+
+    def ordered_hits(
+        self, xyz: Any, labels: Any, force: bool = True
+    ) -> tuple[np.ndarray, HitTable, OrderedHits]:
         """The labels that are in use, and their hits as the fit takes them."""
-        xyz = checked_hits(xyz, None, ())[0]
-        names, track = checked_labels(labels, len(xyz))
-        placed = self.detector.place(single_precision(xyz))[0]
+        points = single_precision(checked_hits(xyz, None, ())[0])
+        track_id, track = checked_labels(labels, len(points))
+        placed, distance_mm = self.detector.place(points)
+        if not force and len(track_id):
+            check_positions(self.detector, points, distance_mm)
         hit_table = HitTable(placed.hits.cpu(), placed.tags.cpu())
-        own = torch.from_numpy(track).int().index_select(0, hit_table.tags[POINT])
-        return names, hit_table, order_hits(hit_table, own, len(names))
+        track_of_hit = torch.from_numpy(track).int().index_select(0, hit_table.tags[POINT])
+        return track_id, hit_table, order_hits(hit_table, track_of_hit, len(track_id))
 
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        # Torch gets one thread: its idle ones would spin on the cores that our loops need.
+        with plain_torch(), torch.no_grad(), use_threads(self.threads, torch_count=1):
+            yield
 
-def unsettled(hit_table: HitTable, verdicts: ScoredCandidates, cuts: AssignmentSettings) -> HitTable:
-    """What the next round searches. Only whole tracks leave: a tight round would otherwise cut tracks for good."""
-    whole = verdicts.candidates._replace(
-        real=verdicts.candidates.real * (verdicts.whole > cuts.settled_whole)
-    )
-    labels, _ = assign(hit_table.size, whole, cuts.settled_member, cuts.settled_real, MIN_TRACK_HITS)
-    return hit_table.take(where(labels == NOISE).to(hit_table.hits.device))
+    def _search(
+        self, xyz: np.ndarray, extra: np.ndarray | None, force: bool
+    ) -> tuple[np.ndarray, np.ndarray, EventSums]:
+        """Each row's label and probability, and the guard's sums."""
+        points, point = distinct_points(xyz)
+        hit_table, distance_mm = self.detector.place(points)
+        is_guarded = not force and len(points) >= MIN_TRACK_HITS
+        if is_guarded:
+            check_positions(self.detector, points, distance_mm)
+            check_extra_inputs(self.detector, extra, self.extra_inputs)
+        hit_table = self.detector.with_inputs(hit_table, point, extra)
+        found = search(self.rounds, self.card.settings.assignment, hit_table, distance_mm)
+        sums = EventSums(*found.sums[0].tolist())
+        if is_guarded and self.card.reference and (cause := refusal(sums, self.card.reference)):
+            raise refused(misreading(self.detector, points) or cause)
+        return found.labels.numpy(force=True)[point], found.probability.numpy(force=True)[point], sums
+
+    def _without_fakes(self, xyz: np.ndarray, labels: np.ndarray, field_tesla: float | None) -> np.ndarray:
+        """The (n,) labels, renumbered, of the tracks that the fit finds probable enough."""
+        least = self.card.settings.assignment.fitted_real
+        if not least or self.fitter is None or labels.max(initial=NOISE) == NOISE:
+            return labels
+        is_kept = self.fitter(*self.ordered_hits(xyz, labels)[1:], field_tesla)["probability"] > least
+        new_label = np.where(is_kept, is_kept.cumsum() - 1, NOISE)
+        return np.append(new_label, NOISE)[labels]
 
 
 def tracking_device(name: str) -> torch.device:

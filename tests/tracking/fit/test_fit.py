@@ -133,7 +133,7 @@ def test_under_three_distinct_points_are_no_tracks_wherever_they_lie(tracker):
 
 def test_random_hits_are_unlikely_tracks(tracker, event):
     xyz, labels = event
-    mixed = tracker.fit(xyz, np.random.default_rng(0).permutation(labels))["probability"]
+    mixed = tracker.fit(xyz, np.random.default_rng(0).permutation(labels), force=True)["probability"]
     assert np.nanmean(mixed) < 0.2 and tracker.fit(xyz, labels)["probability"].mean() > 0.97
 
 

@@ -13,7 +13,7 @@ from gyrotrack.tracking.finding.micrographs import HIT
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.finding.triplets import triplet_features
 from gyrotrack.tracking.settings import RoundSettings, TrackerSettings
-from gyrotrack.tracking.tracker import unsettled
+from gyrotrack.tracking.search import unsettled
 from gyrotrack.tracking.training.context import StageContext
 from gyrotrack.tracking.training.filters import train_filter
 from gyrotrack.tracking.training.gates import train_gate

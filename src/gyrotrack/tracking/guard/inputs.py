@@ -1,0 +1,72 @@
+"""Refusals that need no search: hits that are nowhere near the model's layers, and inputs in another unit."""
+
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gyrotrack.io.names import MM
+from gyrotrack.tracking.detector.description import Detector
+from gyrotrack.tracking.detector.hit_table import single_precision
+from gyrotrack.tracking.guard.rules import refused
+from gyrotrack.tracking.guard.sums import OFF_LAYER_MM
+
+FAR_MM = 10.0  # an event is refused if most of its hits are further than this from every layer
+UNFAMILIAR_STDS = 5.0  # an input whose typical size is this far from training's is in another unit
+TRIED_HITS = 2000  # enough to tell whether another reading of the coordinates puts them on the layers
+ON_LAYERS = 0.9  # the share of them that it must put there
+
+
+def check_positions(detector: Detector, points: np.ndarray, distance_mm: Tensor) -> None:
+    """Refuse (n, 3) points from another detector or in another unit, given their (n,) distances to the layers."""
+    far = int(torch.count_nonzero(distance_mm > FAR_MM))
+    if 2 * far <= len(points):
+        return
+    layers = detector.layers
+    reach_mm = float(torch.where(layers.barrel > 0, layers.place, layers.high).max())
+    remedy = (
+        misreading(detector, points)
+        or "give x, y and z in mm from the detector's centre, or train a model for this detector"
+    )
+    raise refused(
+        f"{far / len(points):.0%} of the hits lie over {FAR_MM:g} mm from anything that the model has seen (they "
+        f"reach r = {np.hypot(points[:, 0], points[:, 1]).max():.4g}, its detector {reach_mm:.4g} mm): {remedy}"
+    )
+
+
+def misreading(detector: Detector, points: np.ndarray) -> str | None:
+    """What to do about (n, 3) points that were refused, if they lie on the layers in another unit or order."""
+    some = points[:: 1 + len(points) // TRIED_HITS].astype(float)
+
+    def lie_on_layers(xyz: np.ndarray) -> bool:
+        distance_mm = detector.place(single_precision(xyz))[1]
+        return int((distance_mm <= OFF_LAYER_MM).sum()) >= ON_LAYERS * len(xyz)
+
+    return next((remedy for xyz, remedy in _other_readings(some) if lie_on_layers(xyz)), None)
+
+
+def _other_readings(points: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
+    for unit, mm in MM.items():
+        if unit != "mm":
+            yield points * mm, f"the positions seem to be in {unit}; give them in mm, or say --unit {unit}"
+    for axis, order in (("x", [1, 2, 0]), ("y", [2, 0, 1])):
+        yield points[:, order], f"the beam seems to run along {axis}; give that coordinate as z"
+    for r, phi, z in permutations(points.T):
+        if np.abs(phi).max() <= 2 * np.pi:
+            xyz = np.stack([r * np.cos(phi), r * np.sin(phi), z], 1)
+            yield xyz, "the positions seem to be r, φ and z; give x, y and z"
+
+
+def check_extra_inputs(detector: Detector, extra: np.ndarray | None, names: Sequence[str]) -> None:
+    """Refuse (n, k) extra inputs that are in another unit."""
+    if extra is None:
+        return
+    typical = detector.scaled(extra).abs().median(0).values.tolist()
+    for k, name in enumerate(names):
+        if typical[k] > UNFAMILIAR_STDS:
+            raise refused(
+                f"{name} has the median {np.median(extra[:, k]):.4g}, where training had "
+                f"{detector.centre[k]:.4g} ± {detector.std[k]:.4g}; give it in the same unit"
+            )

@@ -1,0 +1,168 @@
+"""When an event is refused, and why.
+
+The aim is to refuse every event that would lose a tenth of its score, and no ordinary one. No single figure does
+that. Tracks are short if only the pixel hits are given, and few hits are on tracks if there is much noise, and
+yet both are tracked well. Residuals are wide, or hits off the layers, long before any track is lost. So most
+rules ask for a *cause*, which ordinary events never show, together with its *effect* on the tracks.
+
+A small event's figures scatter, so the limits widen for it. All
+were chosen on simulated events of pile-up 0 to 300, at a loss of 5 to 7%; `benchmarks/guard.py` checks them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.tracking.guard.figures import EventFigures
+from gyrotrack.tracking.guard.sums import OFF_LAYER_MM, EventSums
+
+ADAPT = "adapt the model to these events, or train one on such events"
+
+
+FEWEST = 8  # tracks, or hits: fewer can look like anything by chance
+
+
+class Limit(NamedTuple):
+    """How far a figure may stray: `large` in a large event, and `scatter / √n` in one of few tracks or hits."""
+
+    large: float
+    scatter: float
+
+    def at(self, n: float) -> float:
+        return max(self.large, self.scatter / math.sqrt(n)) if n >= FEWEST else math.inf
+
+
+# Effects, as ratios to the reference.
+FEW_ON_TRACKS = 0.94
+SHORT_TRACKS = 0.92
+
+# Causes, as shares by which a figure differs from the reference's ...
+WIDER_PULLS = Limit(0.35, 3.0)  # modules that are off by 20 µm give 0.3, and by 50 µm 0.55
+WIDER_AZIMUTHAL_PULLS = Limit(0.15, 3.0)
+NARROWER_PULLS = Limit(0.42, 3.0)  # twice the field gives 0.37, and so do hits without smearing
+# ... as plain differences from it ...
+OFF_LAYERS = Limit(0.1, 2.0)
+HOLES = Limit(0.06, 0.6)  # losing a tenth of the hits gives 0.05, and a fifth 0.09
+BEAM_OFFSET = Limit(0.033, 0.4)  # over the radius of the tracks' first hits: 2.5 mm in TrackML's detector
+DOUBT_WHEN_CROWDED = Limit(0.06, 0.5)  # pile-up 800 gives 0.035, and loses as much of its score
+DOUBT = Limit(0.15, 1.0)
+# ... and as ratios to it.
+STRONG_BENDING = 1.3
+WEAK_BENDING = 0.4
+CROWDED = 1.5
+
+# A track fits badly if its χ² / ndf is this many times the reference's median. With modules off by 70 µm, where
+# `accurate` loses a tenth of its score, three quarters do.
+CHI2_FACTOR = 2.5
+BAD_FITS_OVER_HALF = Limit(0.25, 2.5)
+
+
+def refused(cause: str) -> GyrotrackError:
+    return GyrotrackError(f"{cause} (--force, or force=True, answers anyway)")
+
+
+def refusal(sums: EventSums, usual: EventFigures) -> str | None:
+    """Why a tracker with the reference `usual` does not suit an event, and what would; None if it does."""
+    event = EventFigures.of(sums)
+    for rule in (_beam_offset, _off_layers, _wide_residuals, _strong_field, _holes, _doubtful_tracks):
+        if cause := rule(sums, event, usual):
+            return cause
+    return None
+
+
+def fit_refusal(chi2: np.ndarray, ndf: np.ndarray, usual: EventFigures) -> str | None:
+    """The same for an event's fitted tracks (t,). Fakes among them do no harm, as long as some tracks fit well."""
+    if usual.chi2_per_ndf is None:
+        return None
+    fitted = np.isfinite(chi2)
+    quality = chi2[fitted] / ndf[fitted]
+    bad_share = np.count_nonzero(quality > CHI2_FACTOR * usual.chi2_per_ndf) / max(len(quality), 1)
+    if bad_share - 0.5 <= BAD_FITS_OVER_HALF.at(len(quality)):
+        return None
+    return (
+        f"the tracks' median χ² / ndf is {np.median(quality):.3g}, where the model expects "
+        f"{usual.chi2_per_ndf:.2g}, so their errors would be wrong. Check that the tracks belong to these hits, and "
+        f"the field; if the detector is misaligned, {ADAPT}"
+    )
+
+
+def _loses_tracks(event: EventFigures, usual: EventFigures) -> bool:
+    return (
+        event.on_tracks < FEW_ON_TRACKS * usual.on_tracks
+        or event.track_length < SHORT_TRACKS * usual.track_length
+    )
+
+
+def _beam_offset(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    x = event.beam_x_mm - usual.beam_x_mm
+    y = event.beam_y_mm - usual.beam_y_mm
+    is_offset = math.hypot(x, y) > BEAM_OFFSET.at(sums.tracks) * event.first_radius_mm
+    if not (is_offset and event.pull_u > (1 + WIDER_AZIMUTHAL_PULLS.at(sums.tracks)) * usual.pull_u):
+        return None
+    return (
+        f"the tracks come from a beam that is about ({x:.1f}, {y:.1f}) mm from the model's in x and y. If the "
+        "whole detector is moved, subtract that from the hits; if only the beam is, train a model on such events"
+    )
+
+
+def _off_layers(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    if not (event.off_layers > usual.off_layers + OFF_LAYERS.at(sums.hits) and _loses_tracks(event, usual)):
+        return None
+    return (
+        f"{event.off_layers:.0%} of the hits lie over {OFF_LAYER_MM:g} mm from the model's layers, and tracks are "
+        "being lost. Check the coordinates' origin, order and unit, or train a model for this detector"
+    )
+
+
+def _wide_residuals(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    limit = (1 + WIDER_PULLS.at(sums.tracks)) * (usual.pull_u + usual.pull_v)
+    if not (event.pull_u + event.pull_v > limit > 0 and _loses_tracks(event, usual)):
+        return None
+    if event.curvature_per_mm < WEAK_BENDING * usual.curvature_per_mm:
+        likely = "They hardly bend, so the field seems much weaker"
+    else:
+        likely = "The detector seems misaligned, coarser or thicker, or the positions rounded"
+    return f"the hits lie much further from their tracks than in training, and tracks are being lost. {likely}; {ADAPT}"
+
+
+def _strong_field(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    """Tracks bend as slow ones did in training, but scatter far less. The slow ones then curl up, and are lost."""
+    if not sums.predicted:
+        return None
+    scatters_less = event.pull_u + event.pull_v < (1 - NARROWER_PULLS.at(sums.tracks)) * (
+        usual.pull_u + usual.pull_v
+    )
+    if not (scatters_less and event.curvature_per_mm > STRONG_BENDING * usual.curvature_per_mm):
+        return None
+    return (
+        f"the tracks bend {event.curvature_per_mm / usual.curvature_per_mm:.1f} times as much as in training and "
+        "scatter less, so the field seems much stronger; train a model in that field"
+    )
+
+
+def _holes(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    if not (event.holes > usual.holes + HOLES.at(sums.tracks) and _loses_tracks(event, usual)):
+        return None
+    return (
+        f"tracks have no hit on {event.holes:.0%} of the layers that they pass, against {usual.holes:.0%} in "
+        f"training. Check that the event has all its hits; if modules or layers are dead, {ADAPT}"
+    )
+
+
+def _doubtful_tracks(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    is_crowded = event.hits > CROWDED * usual.hits
+    limit = DOUBT_WHEN_CROWDED if is_crowded else DOUBT
+    if not usual.probability - event.probability > limit.at(sums.tracks):
+        return None
+    doubt = (
+        f"a hit on a track is right with a probability of only {event.probability:.2f}, against "
+        f"{usual.probability:.2f} in training"
+    )
+    if is_crowded:
+        return (
+            f"has {event.hits:,.0f} hits where training had {usual.hits:,.0f}, and {doubt}. Check that it is one "
+            "event, or train a model at this pile-up"
+        )
+    return f"{doubt}. Check that these are one event's hits, or train a model on such events"
