@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from benchmarks import clusters_speed
 from benchmarks.measure import print_table
 from gyrotrack import Clusterer
-from gyrotrack.applications.catalogue import APPLICATIONS, simulate_clouds, tune_baseline
+from gyrotrack.applications.catalogue import APPLICATIONS, tune_baseline
+from gyrotrack.applications.jobs import simulate_clouds
 from gyrotrack.clustering.evaluation import thinned
 from gyrotrack.clustering.graph.inputs import ColumnScaling, canonical_order
 from gyrotrack.clustering.jobs import read_examples
@@ -23,7 +24,8 @@ from gyrotrack.clustering.training.train import CloudSplits, fit_graph, train_ne
 from gyrotrack.clustering.training.voxels import measure
 from gyrotrack.core.settings import load_preset
 from gyrotrack.io.clouds import Layout
-from gyrotrack.tracking.simulation.samples import Conditions, simulate
+from gyrotrack.tracking.simulation.jobs import simulate_events
+from gyrotrack.tracking.simulation.samples import Conditions
 
 SEED = 2027  # kept for this report: no model was trained or tuned on its events
 SAMPLES = {
@@ -59,7 +61,7 @@ class Bench:
     def folder(self, name: str) -> Path:
         (events, conditions), folder = SAMPLES[name], self.options.cache / name
         if len(list(folder.glob("*-hits.csv"))) < events:
-            simulate(folder, range(events), conditions, overwrite=True)
+            simulate_events(folder, range(events), conditions, overwrite=True)
         return folder
 
     def _hits(self, name: str) -> list[LabelledCloud]:

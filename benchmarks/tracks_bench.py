@@ -21,7 +21,8 @@ from gyrotrack.io.hits import read_hits, read_labelled
 from gyrotrack.io.table.reading import File
 from gyrotrack.tracking.evaluation.scoring import score_tracks
 from gyrotrack.tracking.jobs import find_tracks
-from gyrotrack.tracking.simulation.samples import Conditions, simulate
+from gyrotrack.tracking.simulation.jobs import simulate_events
+from gyrotrack.tracking.simulation.samples import Conditions
 
 SEED = 2027  # kept for these reports: no model was trained or tuned on its events
 REPEATS = 5
@@ -44,7 +45,7 @@ def parser_for(job: str, description: str) -> argparse.ArgumentParser:
 def simulated_files(folder: Path, numbers: range, conditions: Conditions) -> list[File]:
     """The hits files of `folder`, which are made on first use."""
     if len(list(folder.glob("*-hits.csv"))) < len(numbers):
-        simulate(folder, numbers, conditions, overwrite=True)
+        simulate_events(folder, numbers, conditions, overwrite=True)
     return find_files([folder], "hits")
 
 
@@ -80,7 +81,7 @@ class Bench:
     def real_score(self, tracker: Tracker | None, hits: str, truth: str) -> float:
         """The peer's, for no tracker."""
         file = self.options.data / hits
-        find_tracks(tracker, [file], self.result) if tracker else self.run_peer(file)
+        find_tracks(tracker, file, self.result, overwrite=True) if tracker else self.run_peer(file)
         return score_tracks([self.options.data / truth], self.result)["score"]
 
     def in_turns(self, models: Sequence[str]) -> list[float]:

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gyrotrack import GyrotrackError
+from gyrotrack.batch.destination import claim_outputs
 from gyrotrack.batch.execution import HERE
-from gyrotrack.batch.parts import Job, Summary
-from gyrotrack.batch.tables import Run
+from gyrotrack.batch.job import EventAnswer, EventJob
+from gyrotrack.batch.run import run_job
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import read_hits
@@ -20,35 +22,36 @@ SCHEMA = pa.schema([("event_id", pa.int64()), ("total", pa.float64())])
 
 
 @dataclass
-class Sum(Job):
-    """Each file that it works on is entered in `log`. One with a `.deadly` beside it kills that many workers."""
+class Sum(EventJob):
+    """Each file that it works on is entered in `log`. One with a `.deadly` beside it kills that many workers.
+
+    It refuses an event whose sum is negative.
+    """
 
     log: Path
     factor: float = 1
     schemas: tuple = (SCHEMA,)
 
+    command = "sum"
+    model = None
+
     @property
-    def key(self):
-        return self.factor
+    def settings(self):
+        return {"factor": self.factor}
 
-    def read(self, task):
-        return read_hits(task)
+    def read(self, task, position):
+        return read_hits(task, position=position)
 
-    def write(self, items, appends, progress):
-        summary = Summary({"events": 0})
-        for hits in items:
-            file = Path(hits.source)
-            with self.log.open("a") as log:
-                print(file.name, file=log)
-            deadly = file.with_suffix(".deadly")
-            if deadly.exists() and self.log.read_text().count(file.name) <= int(deadly.read_text()):
-                os.kill(os.getpid(), signal.SIGKILL)
-            for append in appends:
-                append({"event_id": [hits.event_id or 0], "total": [self.factor * hits.xyz[:, 0].sum()]})
-            summary.totals["events"] += 1
-            summary.events.append(hits.event_id or 0)
-            summary.stride = hits.stride
-        return summary
+    def answer(self, event):
+        file = Path(event.source)
+        with self.log.open("a") as log:
+            print(file.name, file=log)
+        deadly = file.with_suffix(".deadly")
+        if deadly.exists() and self.log.read_text().count(file.name) <= int(deadly.read_text()):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if (total := event.xyz[:, 0].sum()) < 0:
+            raise GyrotrackError("is negative")
+        return EventAnswer([{"total": [self.factor * total]}] * len(self.schemas), {})
 
 
 class Listener(Progress):
@@ -67,11 +70,13 @@ def events(folder, count):
     return folder
 
 
-def run(folder, *outputs, spread=HERE, factor=1, overwrite=False, progress=None):
+def run(folder, *outputs, execution=HERE, factor=1, overwrite=False, progress=None):
     """The names of the files that were worked on."""
     job = Sum(folder.with_name("log"), factor, (SCHEMA,) * len(outputs))
     job.log.write_text("")
-    Run(find_files([folder], "hits", outputs), outputs, spread, overwrite).finish(job, progress or Listener())
+    files = find_files([folder], "hits", outputs)
+    with claim_outputs(outputs, files, execution, overwrite) as destination:
+        run_job(job, files, destination, progress or Listener())
     return job.log.read_text().split()
 
 

@@ -8,15 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gyrotrack import geometry
+    from gyrotrack.applications.jobs import simulate_clouds
+    from gyrotrack.batch.merge import merge_shards
     from gyrotrack.clustering.clusterer import Clusterer
+    from gyrotrack.clustering.jobs import find_clusters
     from gyrotrack.clustering.train_files import train_clusterer
     from gyrotrack.core.errors import GyrotrackError
+    from gyrotrack.io.results import read_provenance
     from gyrotrack.jets.tagger import Tagger
     from gyrotrack.reports.tracks.report import report_tracks
     from gyrotrack.tracking.adaptation.adapt import adapt_tracker
+    from gyrotrack.tracking.jobs import find_tracks, fit_tracks
     from gyrotrack.tracking.tracker import Tracker
     from gyrotrack.tracking.training.train import train_tracker
     from gyrotrack.tracking.training.vertices import train_vertexer
+    from gyrotrack.tracking.vertices.jobs import find_vertices
     from gyrotrack.tracking.vertices.vertexer import Vertexer
 
 _HOMES = {
@@ -26,7 +32,14 @@ _HOMES = {
     "Tracker": "gyrotrack.tracking.tracker",
     "Vertexer": "gyrotrack.tracking.vertices.vertexer",
     "adapt_tracker": "gyrotrack.tracking.adaptation.adapt",
+    "find_clusters": "gyrotrack.clustering.jobs",
+    "find_tracks": "gyrotrack.tracking.jobs",
+    "find_vertices": "gyrotrack.tracking.vertices.jobs",
+    "fit_tracks": "gyrotrack.tracking.jobs",
+    "merge_shards": "gyrotrack.batch.merge",
+    "read_provenance": "gyrotrack.io.results",
     "report_tracks": "gyrotrack.reports.tracks.report",
+    "simulate_clouds": "gyrotrack.applications.jobs",
     "train_clusterer": "gyrotrack.clustering.train_files",
     "train_tracker": "gyrotrack.tracking.training.train",
     "train_vertexer": "gyrotrack.tracking.training.vertices",
@@ -38,8 +51,15 @@ __all__ = [
     "Tracker",
     "Vertexer",
     "adapt_tracker",
+    "find_clusters",
+    "find_tracks",
+    "find_vertices",
+    "fit_tracks",
     "geometry",
+    "merge_shards",
+    "read_provenance",
     "report_tracks",
+    "simulate_clouds",
     "train_clusterer",
     "train_tracker",
     "train_vertexer",

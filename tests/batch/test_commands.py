@@ -7,14 +7,15 @@ import sys
 import time
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from toy_jets import demo_jets, written
 
-from gyrotrack.applications import catalogue
+from gyrotrack.applications.jobs import simulate_piece
 from gyrotrack.core.settings import PRESETS
 from gyrotrack.io.hits import read_labelled
-from gyrotrack.io.results import read_result
-from gyrotrack.io.table.reading import write_table
+from gyrotrack.io.results import read_provenance, read_result
+from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.demo import EVENT
 
 slow = pytest.mark.slow
@@ -30,7 +31,7 @@ def data(tmp_path_factory):
         columns = dict(zip("xyz", hits.xyz[rows].T, strict=True)) | {"particle_id": truth.particle_id[rows]}
         write_table(folder / f"hits/run-{i + 10}.parquet", columns)
         written(demo_jets()[100 * i : 100 * i + 100], folder / f"jets/{i}.parquet")
-        cloud = catalogue.simulate_piece("calorimeter", int(rng.integers(99)), range(2 * i, 2 * i + 2))
+        cloud = simulate_piece("calorimeter", int(rng.integers(99)), range(2 * i, 2 * i + 2))
         write_table(folder / f"clouds/{i}.parquet", cloud)
     return folder
 
@@ -40,6 +41,7 @@ def arguments(name, data):
         "tracks find": (data / "hits", "--model", "fast"),
         "clusters find": (data / "clouds", "--model", "calorimeter"),
         "jets tag": (data / "jets",),
+        "jets embed": (data / "jets",),
         "clusters simulate": ("calorimeter", "--events", 501),
         "jets simulate": ("--classes", "QCD,H4q", "--jets", 5),
     }[name]
@@ -47,7 +49,7 @@ def arguments(name, data):
 
 def rows(file, in_order):
     found = read_result(file).to_pylist()
-    return found if in_order else sorted(found, key=repr)
+    return list(map(repr, found)) if in_order else sorted(map(repr, found))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,8 @@ def rows(file, in_order):
         "tracks find",
         "clusters find",
         "jets tag",
-        "jets simulate",
+        "jets embed",
+        pytest.param("jets simulate", marks=slow),
         pytest.param("clusters simulate", marks=slow),
     ],
 )
@@ -77,8 +80,17 @@ def test_spreading_a_command_changes_nothing(command, data, tmp_path, request, n
         assert done.status == 0, done.err
     in_order = (name, how) != ("jets simulate", "shards")  # each shard shuffles its own jets
     assert rows(tmp_path / "spread.parquet", in_order) == rows(tmp_path / "whole.parquet", in_order) != []
+    assert read_provenance(tmp_path / "spread.parquet") == read_provenance(tmp_path / "whole.parquet")
+    if how == "shards":
+        assert command("merge", tmp_path / "spread.parquet").status == 0
+        merged, whole = (pq.read_schema(tmp_path / f"{each}.parquet") for each in ("spread", "whole"))
+        assert merged.equals(whole)
+        assert (merged.metadata or {}).get(b"part_curvatures") == (whole.metadata or {}).get(
+            b"part_curvatures"
+        )
 
 
+@slow
 def test_jets_are_tagged_on_a_cluster_from_relative_paths(command, data, tmp_path, cluster, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(PRESETS / "jets/top-kin", "mine")

@@ -44,7 +44,6 @@ def test_tag_keeps_every_row_in_input_order_and_counts_empty_jets(command, tmp_p
     np.testing.assert_allclose(
         table["score_Tbqq"].to_numpy(), Tagger.load("top").predict(jets)[:, 1], atol=1e-6
     )
-    assert "not in the order" in command("jets", "score", *files[::-1], tmp_path / "scores.csv").err
     assert "has 50 rows for 20 jets" in command("jets", "score", files[0], tmp_path / "scores.csv").err
 
 

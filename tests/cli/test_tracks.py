@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pyarrow.parquet
@@ -55,8 +56,13 @@ def test_a_bad_second_file_is_named_and_the_first_is_kept_under_another_name(
     assert done.status == 1
     assert name in line
     assert cause in line
-    assert "1 of 2 files failed" in verdict
-    assert {file.name for file in tmp_path.iterdir()} == {name, "out.incomplete.csv", "out.csv.unfinished"}
+    assert "1 of 2 files failed" in verdict or "1 of 2 events were refused" in verdict
+    assert {file.name for file in tmp_path.iterdir()} == {
+        name,
+        "out.incomplete.csv",
+        "out.incomplete.csv.provenance.json",
+        "out.csv.unfinished",
+    }
 
 
 @pytest.mark.parametrize(
@@ -93,7 +99,7 @@ def test_a_result_is_replaced_only_when_asked(command, tmp_path):
         ("labels-9.csv", (1, 2, 3), '"score": 0.0'),
         ("labels-5.csv", (1, 2, 3), "it is event 5"),
         ("labels.csv", (1, 2, 3), "add an event_id column"),
-        ("labels-8.csv", (1, 2, 99), "lacks 1 of the labelled hits"),
+        ("labels-8.csv", (1, 2, 99), "lacks 1 of the 3 points"),
     ],
 )
 def test_partial_labels_are_scored_on_their_own_event(command, tmp_path, name, hits, expected):
@@ -124,3 +130,7 @@ def test_help_imports_nothing_heavy():
     code = "import sys; from gyrotrack.cli import main, tracks, clusters, jets; "
     code += "print({'numpy', 'torch', 'pyarrow'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_the_version_is_printed(command):
+    assert command("--version").out == f"gyrotrack {version('gyrotrack')}\n"

@@ -150,7 +150,7 @@ def test_a_whole_event_works_in_a_browser(public_data, tmp_path):
     types = {"hit_id": int} | dict.fromkeys("xyz", float)
     hits, result = tmp_path / f"{NASTY}.parquet", tmp_path / "result.csv"
     write_table(hits, read_table(public_data / "trackml/full/event000021000-hits.csv.gz", types))
-    find_tracks(Tracker.load("fast", "cpu"), [hits], result)
+    find_tracks("fast", hits, result)
     options = webdriver.ChromeOptions()
     options.binary_location = browser
     flags = "headless enable-unsafe-swiftshader window-size=700,1000 no-first-run disable-quic disable-sync"

@@ -1,50 +1,79 @@
-"""A model as a job carries it: by name and digest, to be loaded once in each process."""
+"""A model as a job carries it: by folder and digest, to be loaded once in each process."""
 
-import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from gyrotrack.batch.execution import Execution
+from gyrotrack.core.digests import digest, file_digest
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.model_folders import CARD, WEIGHTS, model_folder
+from gyrotrack.core.model_folders import CARD, WEIGHTS, model_folder, model_origin
+from gyrotrack.io.table.provenance import ModelRecord
 
 M = TypeVar("M")
 
 
 @dataclass(frozen=True)
-class Model(Generic[M]):
-    """What `loader(name, *options)` gives for `job`, while its files have this `digest`."""
+class JobModel(Generic[M]):
+    """What `kind.load(name, device, threads)` gives while the files in `folder` have this `digest`.
 
-    job: str
-    loader: Callable[..., M]
-    name: str
-    options: tuple[Any, ...]
+    A model that was `given` in memory is used as it is in this process, and loaded from `folder` in others.
+    """
+
+    kind: Any
+    name: str | Path
+    folder: Path
     digest: str
+    record: ModelRecord
+    device: str
+    threads: int | None
+    given: M | None = field(default=None, compare=False)
 
     @classmethod
-    def named(
-        cls, job: str, loader: Callable[..., M], name: str, spread: Execution, *options: Any
-    ) -> "Model[M]":
-        if spread.scheduler and model_folder(name, job) == Path(name):
-            name = str(Path(name).absolute())
-        return cls(job, loader, name, options, _digest(name, job))
+    def of(
+        cls, model: Any, kind: type[M], job: str, device: str, threads: int | None, scratch: Path
+    ) -> "JobModel[M]":
+        """From a name, a folder or a loaded model. That is saved below `scratch`, where workers can find it."""
+        if isinstance(model, str | os.PathLike):
+            name = model if isinstance(model, str) else Path(model)
+            folder = model_folder(name, job).absolute()
+            return cls(kind, name, folder, _files_digest(folder), model_record(name, job), device, threads)
+        if not isinstance(model, kind):
+            raise GyrotrackError(
+                f"the model must be a name, a folder or a {kind.__name__}, not a {type(model).__name__}"
+            )
+        folder = scratch / "model"
+        model.save(folder)  # type: ignore[attr-defined]
+        record = ModelRecord(None, file_digest(folder / WEIGHTS))
+        if origin := getattr(model, "origin", None):
+            with suppress(GyrotrackError):  # its folder is gone
+                record = model_record(origin, job)
+        return cls(kind, folder, folder, _files_digest(folder), record, device, threads, model)
 
     def load(self) -> M:
-        return _loaded(self)
+        return _loaded(self) if self.given is None else self.given
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"given": None, "name": self.folder}
 
 
-def _digest(name: str, job: str) -> str:
-    folder = model_folder(name, job)
+def model_record(model: str | Path, job: str) -> ModelRecord:
+    """How a result names a shipped model or a folder."""
+    weights = model_folder(model, job) / WEIGHTS
+    with error_context(weights, OSError):
+        return ModelRecord(model_origin(model, job), file_digest(weights))
+
+
+def _files_digest(folder: Path) -> str:
     with error_context(folder, OSError):
-        return hashlib.sha256(b"".join((folder / file).read_bytes() for file in (CARD, WEIGHTS))).hexdigest()
+        return digest(file_digest(folder / CARD), file_digest(folder / WEIGHTS))
 
 
 @lru_cache(1)
-def _loaded(model: Model) -> Any:
-    loaded = model.loader(model.name, *model.options)
-    if _digest(model.name, model.job) != model.digest:
-        raise GyrotrackError(f"{model.name}: is no longer the model that this job began with")
+def _loaded(model: JobModel) -> Any:
+    loaded = model.kind.load(model.name, model.device, model.threads)
+    if _files_digest(model.folder) != model.digest:
+        raise GyrotrackError(f"{model.folder}: is no longer the model that this job began with")
     return loaded

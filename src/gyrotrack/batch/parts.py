@@ -1,7 +1,7 @@
-"""A job that makes tables, and one task's part of them, kept until every task is done."""
+"""One task's part of a job's tables, kept on the disk until every task is done."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,47 +10,16 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gyrotrack.batch.job import TableJob, TaskSummary
 from gyrotrack.core.atomic import atomic
+from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.table.writers import Append, gathering, table_writer
-
-
-class Summary(msgspec.Struct):
-    """What a task made. Its `events`, and its tables' first column, gain `stride` for each task before it.
-
-    A part therefore stays good when inputs are added or removed ahead of its own.
-    """
-
-    totals: dict[str, int] = {}
-    events: list[int] = []
-    stride: int = 0
-
-
-class Job:
-    """Tasks, each of which adds rows to one table for each of `schemas`. It travels to workers, so it must pickle."""
-
-    schemas: Sequence[pa.Schema]
-    unit = "files"
-
-    @property
-    def key(self) -> object:
-        """The model and settings, as plain values: everything but the task that decides a result."""
-        raise NotImplementedError
-
-    def read(self, task: Any) -> Iterable[Any]:
-        """The task's input. Where one process does all tasks, this starts during the task before."""
-        return [task]
-
-    def write(self, items: Iterable[Any], appends: Sequence[Append], progress: Progress) -> Summary:
-        raise NotImplementedError
-
-    def writer(self, path: Path, schema: pa.Schema) -> AbstractContextManager[Append]:
-        return table_writer(path, schema)
+from gyrotrack.io.table.writers import Append, gathering
 
 
 @dataclass(frozen=True)
 class Part:
-    """The result of `task`, under a `stem` that holds a digest of all that decides it."""
+    """The result of the `task` at `position`, under a `stem` that holds a digest of all that decides it."""
 
     task: Any
     position: int
@@ -59,33 +28,48 @@ class Part:
     def __str__(self) -> str:
         return str(self.task)
 
-    def summary(self) -> Summary | None:
+    def summary(self) -> TaskSummary | None:
         """None, until the part is whole."""
-        file = self.stem.with_suffix(".json")
-        return msgspec.json.decode(file.read_bytes(), type=Summary) if file.exists() else None
+        try:
+            return msgspec.json.decode(self.stem.with_suffix(".json").read_bytes(), type=TaskSummary)
+        except (FileNotFoundError, msgspec.MsgspecError):
+            return None
 
-    def make(self, job: Job, items: Iterable[Any], progress: Progress = SILENT) -> Summary:
+    def start_reading(self, job: TableJob) -> Iterator[Any]:
+        def items() -> Iterator[Any]:
+            yield from job.read(self.task, self.position)  # so that its errors come when it is used
+
+        return ahead(items())
+
+    def make(
+        self, job: TableJob, items: Iterable[Any] | None = None, progress: Progress = SILENT
+    ) -> TaskSummary:
+        """Do the task, on `items` if `start_reading` was called earlier."""
         with ExitStack() as stack:
-            appends = [stack.enter_context(self._writer(i, schema)) for i, schema in enumerate(job.schemas)]
-            summary = job.write(items, appends, progress)
+            appends = [stack.enter_context(self._writer(*table)) for table in enumerate(job.schemas)]
+            summary = job.write(items or self.start_reading(job), appends, progress)
+        summary.position = self.position
         with atomic(self.stem.with_suffix(".json")) as draft:
             draft.write_bytes(msgspec.json.encode(summary))
         return summary
 
-    def tables(self, number: int, stride: int) -> Iterator[pa.Table]:
-        """Its rows of the job's table of that `number`."""
-        with pa.OSFile(str(self.stem.with_suffix(f".{number}.arrow"))) as stream:
+    def rows(self, table: int, shift: int) -> Iterator[pa.Table]:
+        """Its rows of the job's `table`, with `shift` added to their first column."""
+        with pa.OSFile(str(self._file(table))) as stream:
             for batch in pa.ipc.open_stream(stream):
-                first = pc.add(batch[0], self.position * stride).cast(batch[0].type) if stride else batch[0]
+                first = pc.add(batch[0], shift).cast(batch[0].type) if shift else batch[0]
                 yield pa.table([first, *batch.columns[1:]], schema=batch.schema)
 
+    def _file(self, table: int) -> Path:
+        return self.stem.with_suffix(f".{table}.arrow")
+
     @contextmanager
-    def _writer(self, number: int, schema: pa.Schema) -> Iterator[Append]:
+    def _writer(self, table: int, schema: pa.Schema) -> Iterator[Append]:
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with (
-            atomic(self.stem.with_suffix(f".{number}.arrow")) as draft,
+            atomic(self._file(table)) as draft,
             draft.open("wb") as stream,
             pa.ipc.new_stream(stream, schema, options=options) as writer,
-            gathering(lambda table: writer.write_table(table.combine_chunks()), schema) as append,
+            gathering(lambda rows: writer.write_table(rows.combine_chunks()), schema) as append,
         ):
             yield append

@@ -7,19 +7,21 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gyrotrack.batch.execution import Execution
 from gyrotrack.core.devices import allowed_cores
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.processes import process_pool
+from gyrotrack.core.progress import SILENT, Progress
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 ATTEMPTS = 3  # a task that kills this many workers is itself the cause
 CONNECT_SECONDS = 30
-_ALONE = threading.Lock()  # Pythia, ACTS and torch's thread count each belong to the whole process
+POLL_SECONDS = 2  # between looks at whether a cluster that gives no result has any workers
+_ONE_TASK = threading.Lock()  # Pythia, ACTS and torch's thread count each belong to the whole process
 
 
 @dataclass(frozen=True)
@@ -30,17 +32,21 @@ class Failure:
 
 
 def run_tasks(
-    work: Callable[[T], R], tasks: Sequence[T], spread: Execution, usual_workers: int = 1
+    work: Callable[[T], R],
+    tasks: Sequence[T],
+    execution: Execution,
+    usual_workers: int = 1,
+    progress: Progress = SILENT,
 ) -> Iterator[R | Failure]:
     """The result of each task, in order. `str(task)` names it, and a killed worker's task is done again.
 
     `work` and the tasks travel to other processes, so they must pickle, and hold absolute paths for a cluster.
-    An `OSError`, such as a full disk, ends the whole run. Choose the tasks with `spread.share` first.
+    An `OSError`, such as a full disk, ends the whole run. Choose the tasks with `execution.share` first.
     """
     guarded = partial(attempt, work)
-    if spread.scheduler and tasks:
-        return _on_cluster(partial(_alone, guarded), tasks, spread.scheduler)
-    workers = min(spread.workers or usual_workers, len(tasks))
+    if execution.scheduler and tasks:
+        return _on_cluster(partial(_one_at_a_time, guarded), tasks, execution.scheduler, progress)
+    workers = min(execution.workers or usual_workers, len(tasks))
     return _on_processes(guarded, tasks, workers) if workers > 1 else map(guarded, tasks)
 
 
@@ -62,10 +68,8 @@ def _died(task: object) -> Failure:
 
 def _on_processes(work: Callable[[T], R], tasks: Sequence[T], workers: int) -> Iterator[R | Failure]:
     """Each process is a pool of its own, since a death breaks a whole pool and would hide whose task it was."""
-    start, idle = (
-        partial(process_pool, 1, max(1, allowed_cores() // workers)),
-        SimpleQueue[ProcessPoolExecutor](),
-    )
+    start = partial(process_pool, 1, max(1, allowed_cores() // workers))
+    idle = SimpleQueue[ProcessPoolExecutor]()
     for _ in range(workers):
         idle.put(start())
 
@@ -77,6 +81,7 @@ def _on_processes(work: Callable[[T], R], tasks: Sequence[T], workers: int) -> I
                     return pool.submit(work, task).result()
                 except BrokenProcessPool:
                     pool = start()
+            _check_workers_start(pool)
             return _died(task)
         finally:
             idle.put(pool)
@@ -90,29 +95,61 @@ def _on_processes(work: Callable[[T], R], tasks: Sequence[T], workers: int) -> I
                 idle.get().shutdown()
 
 
-def _alone(work: Callable[[T], R], task: T) -> R:
-    with _ALONE:
+def _check_workers_start(pool: ProcessPoolExecutor) -> None:
+    """A task is not to blame if its worker dies with nothing to do."""
+    try:
+        pool.submit(int).result()
+    except BrokenProcessPool:
+        raise GyrotrackError(
+            'worker processes die as they start; in a script, put the call under if __name__ == "__main__", '
+            "or ask for one worker"
+        ) from None
+
+
+def _one_at_a_time(work: Callable[[T], R], task: T) -> R:
+    with _ONE_TASK:
         return work(task)
 
 
-def _on_cluster(work: Callable[[T], R], tasks: Sequence[T], address: str) -> Iterator[R | Failure]:
+def _on_cluster(
+    work: Callable[[T], R], tasks: Sequence[T], address: str, progress: Progress
+) -> Iterator[R | Failure]:
     require_extra("dask", "distributed")
     from distributed import Client, KilledWorker
     from distributed.client import CancelledError
 
+    def submit(task: T) -> Any:
+        # Dask looks inside its arguments, so each task travels inside a function.
+        return client.submit(partial(work, task), pure=False)
+
+    def wait(future: Any) -> Any:
+        return _wait_for(future, client, progress)
+
     with error_context(f"no Dask scheduler answers at {address}", OSError, ValueError):
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    with (
-        client,
-        error_context(
-            f"the Dask scheduler at {address} dropped the job; run it again to resume", CancelledError
-        ),
-    ):
-        # Dask looks inside its arguments, so each task travels inside a function.
-        futures = [client.submit(partial(work, task), pure=False) for task in tasks]
-        for task, future in zip(tasks, futures, strict=True):
-            try:
-                yield future.result()
-            except KilledWorker:
-                yield _died(task)
+    dropped = f"the Dask scheduler at {address} dropped the job; run it again to resume"
+    with client, error_context(dropped, CancelledError, ours=False):
+        futures = list(map(submit, tasks))
+        for place, task in enumerate(tasks):
+            future = wait(futures[place])
+            if isinstance(future.exception(), KilledWorker):
+                # Dask counts a death against every task in that worker's queue. Only a task that kills
+                # workers while none of our others is running is itself the cause.
+                for later in futures[place + 1 :]:
+                    wait(later)
+                future = wait(submit(task))
+            yield _died(task) if isinstance(future.exception(), KilledWorker) else future.result()
             future.release()
+
+
+def _wait_for(future: Any, client: Any, progress: Progress) -> Any:
+    """`future`, once it is done. A batch system may take hours to start workers, so their lack is no error."""
+    said = False
+    while not future.done():
+        try:
+            future.exception(timeout=POLL_SECONDS)
+        except TimeoutError:
+            if not said and not client.nthreads():
+                progress.say(f"waiting for workers: the scheduler at {client.scheduler.address} has none")
+                said = True
+    return future

@@ -1,6 +1,5 @@
 """`gyrotrack clusters ...`"""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,18 @@ import typer
 
 from gyrotrack.batch.execution import HERE, Execution
 from gyrotrack.cli.display import Bars, say, say_totals, show
-from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Table, Threads, grouped
+from gyrotrack.cli.options import (
+    AsJson,
+    Device,
+    Force,
+    Overwrite,
+    Processes,
+    Seed,
+    Table,
+    Threads,
+    Unchecked,
+    grouped,
+)
 from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(no_args_is_help=True)
@@ -98,27 +108,30 @@ def find(
     output: Table,
     model: Model,
     event: Event = "event_id",
+    force: Force = False,
     names: Names = AS_GIVEN,
-    spread: Execution = HERE,
+    execution: Execution = HERE,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Find the clusters of each event; cluster -1 is noise. After a kill, the same command carries on."""
-    from gyrotrack.batch.tables import Run
-    from gyrotrack.io.clouds import EVENT, IDS, LABEL, WEIGHT, Layout
-    from gyrotrack.io.discovery import find_files
+    from gyrotrack.clustering.jobs import find_clusters
 
-    run = Run(find_files(inputs, "hits", [output]), [output], spread, overwrite)
-
-    from gyrotrack.batch import models
-    from gyrotrack.batch.events import FindClusters
-    from gyrotrack.clustering.clusterer import Clusterer
-    from gyrotrack.clustering.settings import JOB
-
-    clusterer = models.Model.named(JOB, Clusterer.load, model, spread, device, threads)
-    names.check([*clusterer.load().columns, EVENT, *IDS, LABEL, WEIGHT])
-    say_totals(run.outputs[0], run.finish(FindClusters(clusterer, Layout(event, names=names)), Bars()))
+    totals = find_clusters(
+        model,
+        inputs,
+        output,
+        event=event,
+        force=force,
+        names=names,
+        device=device,
+        threads=threads,
+        overwrite=overwrite,
+        progress=Bars(),
+        **execution.keywords(),
+    )
+    say_totals(execution.file(output), totals)
 
 
 @app.command()
@@ -131,13 +144,15 @@ def score(
     noise: Noise = "-1",
     weight: Weight = "weight",
     names: Names = AS_GIVEN,
+    force: Unchecked = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the double majority score, efficiency, fake rate and duplicate rate."""
     from gyrotrack.clustering.jobs import score_clusters
     from gyrotrack.io.clouds import Layout
 
-    show(score_clusters(truth, result, Layout(event, label, noise, weight, names), Bars()), as_json)
+    layout = Layout(event, label, noise, weight, names)
+    show(score_clusters(truth, result, layout, Bars(), force=force), as_json)
 
 
 @app.command()
@@ -198,40 +213,31 @@ def simulate(
     output: Table,
     events: Annotated[int, typer.Option(min=1, help="How many events.")] = 1000,
     seed: Seed = 0,
-    spread: Execution = HERE,
+    execution: Execution = HERE,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate labelled clouds: calorimeter showers, pile-up vertices, or the decays inside jets."""
-    from gyrotrack.applications.catalogue import cloud_schema, pieces, simulate_piece
-    from gyrotrack.batch.simulations import SimulatePieces
-    from gyrotrack.batch.tables import Run
-    from gyrotrack.core.devices import allowed_cores
+    from gyrotrack.applications.jobs import simulate_clouds
 
-    job = SimulatePieces(
-        partial(simulate_piece, application, seed), (application, seed), [cloud_schema(application)]
-    )
-    run = Run(pieces(events), [output], spread.on(threads), overwrite)
-    run.finish(job, Bars(), allowed_cores())
-    say(f"{run.outputs[0]}: {sum(map(len, spread.share(run.tasks)))} events")
+    where = execution.on(threads).keywords()
+    totals = simulate_clouds(application, output, events, seed, overwrite=overwrite, progress=Bars(), **where)
+    say_totals(execution.file(output), totals)
 
 
 @app.command()
+@grouped
 def baseline(
     application: Application,
     inputs: Tables,
     output: Table,
     tune: Annotated[Path, typer.Option(help="Other labelled events, on which to choose its parameters.")],
+    execution: Execution = HERE,
     overwrite: Overwrite = False,
 ) -> None:
     """Cluster an application's events the classical way: CLUE, a vertex fit in z, or exclusive kT."""
-    from gyrotrack.applications import catalogue
-    from gyrotrack.clustering.jobs import read_examples, write_clusters
-    from gyrotrack.io.clouds import Layout, read_clouds
-    from gyrotrack.io.discovery import checked_inputs
+    from gyrotrack.applications.jobs import find_baseline
 
-    chosen, files = catalogue.application(application), checked_inputs(inputs, output, overwrite)
-    best = catalogue.tune_baseline(chosen, read_examples([tune], chosen.columns, Layout()), Bars())
-    say("tuned: " + ", ".join(f"{name} {value}" for name, value in best.items()))
-    clouds = (c for c in read_clouds(files, chosen.columns, Layout()) if len(c.values))
-    say_totals(output, write_clusters(lambda values: (chosen.baseline(values, **best), None), clouds, output))
+    where = execution.keywords()
+    totals = find_baseline(application, inputs, output, tune, overwrite=overwrite, progress=Bars(), **where)
+    say_totals(execution.file(output), totals)

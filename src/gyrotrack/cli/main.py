@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -19,10 +20,25 @@ GROUPS = {
 }
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gyrotrack {version('gyrotrack')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Machine learning on collider point clouds."""
+
+
 def application(arguments: list[str]) -> typer.Typer:
     """Only the group that is asked for gets its commands, since each option takes time to build."""
     app = typer.Typer(
-        help="Machine learning on collider point clouds.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -31,6 +47,7 @@ def application(arguments: list[str]) -> typer.Typer:
     for name, text in GROUPS.items():
         group = import_module(f"gyrotrack.cli.{name}").app if name in arguments[:2] else typer.Typer()
         app.add_typer(group, name=name, help=text)
+    app.callback()(_options)
     app.command()(demo.demo)
     app.command()(merge.merge)
     return app

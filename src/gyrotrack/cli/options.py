@@ -10,9 +10,10 @@ import typer
 
 from gyrotrack.batch.execution import Execution
 from gyrotrack.io.names import Names
-from gyrotrack.io.table.shards import Shard
 
-Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N, or auto for a GPU where there is one.")]
+Device = Annotated[
+    str, typer.Option(help="cpu, cuda, cuda:N, or auto for a GPU where there is one and it is faster.")
+]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Cores to use.", show_default="all that the process is allowed")
 ]
@@ -20,6 +21,14 @@ Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same res
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Processes = Annotated[int, typer.Option(min=1, help="Train on this many processes, or as many GPUs.")]
+Force = Annotated[bool, typer.Option("--force", help="Also answer for events that the model does not suit.")]
+Unchecked = Annotated[
+    bool, typer.Option("--force", help="Take the result even if it says that it came from other inputs.")
+]
+Field = Annotated[
+    float | None,
+    typer.Option(help="The central field along z in tesla, with its sign.", show_default="the model's"),
+]
 TrackerModel = Annotated[str, typer.Option(help="fast, accurate, thorough, or a model folder.")]
 Table = Annotated[Path, typer.Option("-o", "--output", help="A .csv, .csv.gz, .parquet or .root file.")]
 
@@ -44,7 +53,7 @@ def _names(
     return Names.parse(column or (), unit or (), tree, number_by_file)
 
 
-def _spread(
+def _execution(
     workers: Annotated[int | None, typer.Option(min=1, help="Processes on this machine.")] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Do one share, as in an array job.")
@@ -53,10 +62,10 @@ def _spread(
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
 ) -> Execution:
-    return Execution(workers, None if shard is None else Shard.parse(shard), scheduler)
+    return Execution.of(workers, shard, scheduler)
 
 
-_GROUPS: dict[type, Callable[..., Any]] = {Names: _names, Execution: _spread}
+_GROUPS: dict[type, Callable[..., Any]] = {Names: _names, Execution: _execution}
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,77 +1,176 @@
-"""Training, finding and scoring clusters from files to files."""
+"""Finding and scoring clusters, from files to a file."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gyrotrack.clustering.labelled import Labelled
+from gyrotrack.batch.destination import claim_outputs
+from gyrotrack.batch.execution import Execution
+from gyrotrack.batch.job import EventAnswer, EventJob
+from gyrotrack.batch.models import JobModel
+from gyrotrack.batch.run import run_job
+from gyrotrack.clustering.clusterer import Clusterer
+from gyrotrack.clustering.labelled import LabelledCloud
+from gyrotrack.clustering.settings import JOB
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import NOISE, claim_event, rows_of
+from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.hypertrack.score import for_clusters, summarise
 from gyrotrack.io.clouds import CLUSTER, EVENT, IDS, POINT, RESULT, Cloud, Layout, read_clouds
-from gyrotrack.io.discovery import find_files
-from gyrotrack.io.results import Result
-from gyrotrack.io.table.writers import Append, table_writer
+from gyrotrack.io.discovery import Paths, find_files
+from gyrotrack.io.formats.archives import File
+from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.numbering import distinct_events
+from gyrotrack.io.results import EventPoints, EventResult
 
-Finder = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
+USUAL_LAYOUT = Layout()
 
 
-def labelled(cloud: Cloud) -> Labelled:
+def find_clusters(
+    model: str | Path | Clusterer,
+    inputs: Paths,
+    output: str | Path,
+    *,
+    event: str = EVENT,
+    force: bool = False,
+    names: Names = AS_GIVEN,
+    workers: int | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> dict[str, int]:
+    """Write a row for each point with its cluster, counted from 0; -1 is noise.
+
+    Parameters
+    ----------
+    model
+        A model folder, `tracks`, `calorimeter`, `vertices`, `decays`, or a `Clusterer`.
+    inputs
+        Tables with the model's columns, or folders or archives of them.
+    output
+        A .csv, .csv.gz, .parquet or .root file.
+    event
+        The column of event numbers. Without it, a file is one event.
+    force, names, workers, shard, scheduler, device, threads, overwrite, progress
+        As `find_tracks` takes them.
+
+    Returns
+    -------
+    The numbers of events, points and clusters.
+
+    Example
+    -------
+    >>> gyrotrack.simulate_clouds("calorimeter", "showers.parquet", 2)
+    >>> gyrotrack.find_clusters("calorimeter", "showers.parquet", "clusters.parquet")
+    """
+    outputs = [Path(output)]
+    files = find_files(inputs, "hits", outputs)
+    with claim_outputs(outputs, files, Execution.of(workers, shard, scheduler), overwrite) as destination:
+        clusterer = JobModel.of(model, Clusterer, JOB, device, threads, destination.staging)
+        roles = clusterer.load().card.settings.inputs
+        job = FindClusters(roles.columns, roles.coordinates, Layout(event, names=names), clusterer, force)
+        return run_job(job, files, destination, progress)
+
+
+@dataclass
+class CloudJob(EventJob):
+    """Any way of clustering the `columns` of each event. A unit of length applies to the `coordinates`."""
+
+    columns: Sequence[str]
+    coordinates: Sequence[str]
+    layout: Layout
+
+    schemas = (RESULT,)
+    counted = ("events", "points", "clusters")
+
+    def cluster(self, values: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Each point's label and probability."""
+        raise NotImplementedError
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"columns": self.columns, "coordinates": self.coordinates, "names": self.layout.all_names}
+
+    def read(self, task: File, position: int) -> Iterable[Cloud]:
+        return read_clouds(
+            [task], self.columns, self.layout, coordinates=self.coordinates, first_position=position
+        )
+
+    def points(self, event: Cloud) -> tuple[np.ndarray, np.ndarray]:
+        return event.point_id, event.values
+
+    def answer(self, event: Cloud) -> EventAnswer:
+        labels, probability = self.cluster(event.values)
+        totals = {"points": len(labels), "clusters": len(np.unique(labels[labels != NOISE]))}
+        return EventAnswer([{POINT: event.point_id, CLUSTER: labels, "probability": probability}], totals)
+
+
+@dataclass
+class FindClusters(CloudJob):
+    model: JobModel[Clusterer]
+    force: bool
+
+    command = "clusters find"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"force": self.force}
+
+    def cluster(self, values: np.ndarray) -> tuple[np.ndarray, Any]:
+        return self.model.load().find_with_probability(values, force=self.force)
+
+
+def labelled(cloud: Cloud) -> LabelledCloud:
     with error_context(cloud.source):
-        return Labelled.of(cloud.values, np.asarray(cloud.label), cloud.weight)
+        return LabelledCloud.of(cloud.values, np.asarray(cloud.label), cloud.weight)
 
 
 def read_examples(
-    data: Iterable[Path], columns: Sequence[str], layout: Layout, progress: Progress = SILENT
-) -> list[Labelled]:
-    """All labelled clouds in these files, folders and zips."""
+    data: Paths,
+    columns: Sequence[str],
+    layout: Layout,
+    progress: Progress = SILENT,
+    coordinates: Sequence[str] | None = None,
+) -> list[LabelledCloud]:
+    """All labelled clouds in these files, folders and archives."""
     files = progress.track(find_files(data, "hits"), "reading")
-    return [labelled(cloud) for cloud in read_clouds(files, columns, layout, labelled=True)]
-
-
-def _distinct(clouds: Iterable[Cloud]) -> Iterator[Cloud]:
-    sources: dict[int, str] = {}
-    for cloud in clouds:
-        claim_event(sources, cloud.event_id, cloud.source)
-        yield cloud
-
-
-def write_clusters(find: Finder, clouds: Iterable[Cloud], output: Path) -> dict[str, int]:
-    """Write a row for each point, and return the totals. `find` gives labels, and probabilities if it has any."""
-    with table_writer(output, RESULT) as append:
-        return append_clusters(find, _distinct(clouds), append)
-
-
-def append_clusters(find: Finder, clouds: Iterable[Cloud], append: Append) -> dict[str, int]:
-    totals = {"events": 0, "points": 0, "clusters": 0}
-    for cloud in clouds:
-        with error_context(cloud.source):
-            labels, chances = find(cloud.values)
-        ids = {EVENT: np.full(len(labels), cloud.event_id), POINT: cloud.point_id, CLUSTER: labels}
-        append(ids | {"probability": [None] * len(labels) if chances is None else chances})
-        totals["events"] += 1
-        totals["points"] += len(labels)
-        totals["clusters"] += len(np.unique(labels[labels != NOISE]))
-    return totals
+    return list(map(labelled, read_clouds(files, columns, layout, labelled=True, coordinates=coordinates)))
 
 
 def score_clusters(
-    truth: Path, result: Path, layout: Layout, progress: Progress = SILENT
+    truth: Paths,
+    result: str | Path,
+    layout: Layout = USUAL_LAYOUT,
+    progress: Progress = SILENT,
+    *,
+    force: bool = False,
 ) -> dict[str, float | int]:
-    """Score `result`, or its shards, on every event of `truth`."""
-    found, tallies = Result(result, {CLUSTER: int}, IDS), []
-    files = progress.track(find_files([truth], "hits"), "scoring")
-    for cloud in _distinct(read_clouds(files, [], layout, labelled=True)):
-        if not len(cloud.point_id):
-            continue
-        answer = found.take(cloud.event_id, cloud.source)
-        if answer is None or np.any((rows := rows_of(cloud.point_id, answer[POINT])) < 0):
-            raise GyrotrackError(
-                f"{result}: lacks points of {cloud.source}; list noise with {CLUSTER} {NOISE}"
-            )
-        tallies.append(labelled(cloud).tally(np.maximum(answer[CLUSTER][rows], NOISE)))
+    """Score `result`, or its shards, on every event of `truth`. With `force`, even if its points differ."""
+    result = Path(result)
+    found = EventResult(result, ["clusters find", "clusters baseline"], {CLUSTER: int}, IDS, force)
+    files = find_files(truth, "hits", [result])
+    for position, file in enumerate(files):
+        found.check_file(file, position, layout.all_names, partial(_points, found, file, position))
+    tallies = []
+    for cloud in distinct_events(read_clouds(progress.track(files, "scoring"), [], layout, labelled=True)):
+        if len(cloud.point_id):
+            clusters = found.column(CLUSTER, cloud, cloud.point_id, all_points=False)
+            tallies.append(labelled(cloud).tally(np.maximum(clusters, NOISE)))
     if not any(event.particles for event in tallies):
         raise GyrotrackError(f"{truth}: has no cluster with any weight, so there is no score")
     return for_clusters(summarise(tallies))
+
+
+def _points(found: EventResult, file: File, position: int, names: Names) -> Iterator[EventPoints]:
+    """A file's events, read as the job that wrote `found` read its own."""
+    settings = found.provenance.settings if found.provenance else {}
+    job = CloudJob(settings["columns"], settings["coordinates"], replace(USUAL_LAYOUT, names=names))
+    for cloud in job.read(file, position):
+        yield EventPoints(cloud, *job.points(cloud))

@@ -1,6 +1,7 @@
 """Short names for contents, by which work is resumed and results are matched with their inputs."""
 
 import hashlib
+from functools import cache
 from pathlib import Path, PurePath
 
 import msgspec
@@ -19,6 +20,14 @@ def file_digest(file: Path) -> str:
     """Of a file's bytes."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:DIGITS]
+
+
+@cache
+def package_version() -> str:
+    """Another version may compute something else, so it is part of what identifies any work."""
+    from importlib.metadata import version  # slow to import, and not needed by every command
+
+    return version("gyrotrack")
 
 
 def _plain(value: object) -> object:

@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-import safetensors.torch
 from safetensors import SafetensorError
-from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.outputs import FolderKind, check_folder, output_folder
 from gyrotrack.core.processes import is_rank_zero
 from gyrotrack.core.settings import PRESETS
+
+if TYPE_CHECKING:  # finding and naming a model needs no torch
+    from torch import Tensor
 
 FORMAT_VERSION = 2
 CARD = "model.json"
@@ -57,7 +58,7 @@ def save_model(
     folder: Path,
     job: str,
     card: Any,
-    tensors: dict[str, Tensor],
+    tensors: dict[str, "Tensor"],
     overwrite: bool = False,
     extras: Mapping[str, bytes] | None = None,
 ) -> None:
@@ -66,6 +67,8 @@ def save_model(
     With `overwrite` it replaces an earlier model of the same job, and leaves all else in the folder.
     `extras` are further files of the model's, by name.
     """
+    import safetensors.torch
+
     if not is_rank_zero():
         return
     header = msgspec.json.encode(_Header(FORMAT_VERSION, job, card))
@@ -98,8 +101,10 @@ def model_origin(model: str | Path, job: str) -> str:
     return folder.name if folder.parent == (PRESETS / job).resolve() else str(folder)
 
 
-def load_model(model: str | Path, job: str, card: type[C]) -> tuple[C, dict[str, Tensor]]:
+def load_model(model: str | Path, job: str, card: type[C]) -> tuple[C, dict[str, "Tensor"]]:
     """The card and tensors of a folder or a shipped model."""
+    import safetensors.torch
+
     folder = model_folder(model, job)
     with error_context(folder / CARD, msgspec.MsgspecError, OSError):
         header = msgspec.json.decode((folder / CARD).read_bytes(), type=_Header)

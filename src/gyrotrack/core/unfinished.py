@@ -8,12 +8,10 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 from gyrotrack.core.atomic import remove
-from gyrotrack.core.digests import DIGITS, digest
+from gyrotrack.core.digests import DIGITS, digest, package_version
 from gyrotrack.core.locks import lock_output
 from gyrotrack.core.processes import is_rank_zero, world_size
 
@@ -74,9 +72,4 @@ def unfinished_work(output: Path, job: object = None, shared: bool = False) -> I
 
 def _versioned_digest(*key: object) -> str:
     """Another version of gyrotrack may compute something else, so it resumes nothing of this one's."""
-    return digest(_version(), key)
-
-
-@cache
-def _version() -> str:
-    return version("gyrotrack")
+    return digest(package_version(), key)

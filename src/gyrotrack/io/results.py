@@ -1,19 +1,84 @@
-"""What a command wrote, read back: in any format, whole or in shards."""
+"""What a job wrote, read back: in any format, whole or in shards, and checked against its inputs.
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+A result that has a provenance is checked by that. One from another tool has none, and is accepted when its
+rows match the input's.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import Hits, Truth, claim_event, rows_of
-from gyrotrack.io.events import Event, EventFile
-from gyrotrack.io.hits import NO_TRACK
-from gyrotrack.io.table.reading import BATCH_ROWS, DAMAGE, Columns, open_table, without_empty_rows
+from gyrotrack.core.events import ABSENT, Hits, Truth, rows_of
+from gyrotrack.io.discovery import beside, part_of
+from gyrotrack.io.events import EventFile, EventRows
+from gyrotrack.io.formats.archives import DAMAGE, File
+from gyrotrack.io.hits import NO_TRACK, read_hits
+from gyrotrack.io.identity import content_id
+from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.numbering import AboutEvent, EventLookup, distinct_events
+from gyrotrack.io.table.provenance import (
+    PROBED_EVENTS,
+    Provenance,
+    file_provenance,
+    probes_agree,
+    take_probes,
+)
+from gyrotrack.io.table.reading import BATCH_ROWS, open_table, without_empty_rows
 from gyrotrack.io.table.shards import whole_or_shards
 
 _WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_index", "entry", "label")
+OR_FORCE = "or pass --force (force=True)"
+
+
+def read_provenance(result: str | Path) -> Provenance | None:
+    """What made a result: the command, the model, the settings, the field that was assumed, and the inputs.
+
+    Parameters
+    ----------
+    result
+        A table that a job wrote, or the name that its shards were given.
+
+    Returns
+    -------
+    A record with `command`, `version`, `model`, `settings`, `field_tesla` and `inputs`. It is None for a table
+    from another tool, and for a CSV file that has lost the `.provenance.json` beside it.
+
+    Example
+    -------
+    >>> gyrotrack.read_provenance("tracks.csv").model.name
+    """
+    return joint_provenance(whole_or_shards(Path(result)))
+
+
+def joint_provenance(shards: Sequence[Path]) -> Provenance | None:
+    """That of a job's shards together, as if it had not been shared out."""
+    records = [record for shard in shards if (record := file_provenance(shard))]
+    if len(records) < len(shards):
+        return None
+    return msgspec.structs.replace(
+        records[0],
+        inputs=[each for record in records for each in record.inputs],
+        shard=None,
+        incomplete=any(record.incomplete for record in records),
+    )
+
+
+def checked_provenance(result: Path, commands: Collection[str]) -> Provenance | None:
+    """A result's provenance, unless that says that none of `commands` wrote it."""
+    provenance = read_provenance(result)
+    if provenance and provenance.command not in commands:
+        raise GyrotrackError(
+            f"{result}: was written by {provenance.command}; this needs a result of {' or '.join(commands)}"
+        )
+    return provenance
 
 
 def read_result(path: Path) -> pa.Table:
@@ -37,70 +102,162 @@ def result_tables(path: Path) -> Iterator[pa.Table]:
         yield pa.schema(types).empty_table()
 
 
-def event_rows(
-    path: Path,
-    types: Mapping[str, type],
-    optional: Collection[str] = (),
-    ids: Sequence[str] = (),
-    finite: bool = True,
-) -> Iterator[Event]:
-    """Its events, of which none may come twice. The first of `ids` gets the points' ids, from whichever is there."""
-    sources: dict[int, str] = {}
-    for file in whole_or_shards(path):
-        table = EventFile(file, [*ids, *types])
-        for event in table.events({**dict.fromkeys(ids, int), **types}, (*ids, *optional), finite=finite):
-            if event.event_id is not None:
-                claim_event(sources, event.event_id, event.source)
-            yield event._replace(rows=event.rows | {ids[0]: table.ids(event, *ids)}) if ids else event
+class EventPoints(NamedTuple):
+    """An input's event as a result may recognise it: `ids` (n,) and `values` (n, d)."""
+
+    event: AboutEvent
+    ids: np.ndarray
+    values: np.ndarray
 
 
-class Result:
-    """A result's events by number. Those that are asked for in the result's own order are never held together."""
+class EventResult:
+    """A result's events, to be paired with an input's. With `force`, they need not be known to belong together.
 
-    def __init__(self, path: Path, types: Mapping[str, type], ids: Sequence[str]) -> None:
-        self.path, self._coming = path, event_rows(path, types, ids=ids)
-        self._held: dict[int | None, Columns] = {}
-        self._taken: set[int | None] = set()
-        self._read_until(lambda: len(self._held) > 1)
-        self._only = list(self._held) if len(self._held) == 1 else []
+    Its columns are `types`, and the first of `ids` that it has. Events that are asked for in the result's own order
+    are never held together, however many are left out between them.
+    """
 
-    def take(self, event_id: int | None, source: str) -> Columns | None:
-        """Where one side does not say which event it is, a result with a single event is meant."""
-        key = self._only[0] if self._only and None in (event_id, *self._only) else event_id
-        if key in self._taken:
-            raise GyrotrackError(f"{source}: is a second truth for one event of {self.path}")
-        self._read_until(lambda: key in self._held or key is None)
-        self._taken.add(key)
-        return self._held.pop(key, None)
+    def __init__(
+        self,
+        path: Path,
+        commands: Collection[str],
+        types: Mapping[str, type],
+        ids: Sequence[str],
+        force: bool = False,
+        finite: bool = True,
+    ) -> None:
+        self.path = path
+        self.files = whole_or_shards(path)
+        self.provenance = checked_provenance(path, commands)
+        self.force = force
+        self._read = partial(_file_events, types=types, ids=ids, finite=finite)
+        self._id = ids[0]
+        inputs = self.provenance.inputs if self.provenance else []
+        self._probes = {number: probes for each in inputs for number, probes in each.probes.items()}
+        self._copies = {(each.position, each.name, each.content_id) for each in inputs}
+        self._lookup: EventLookup[EventRows] | None = None
+        self._wanted = 0
+        self._passed: set[int] = set()
 
-    def _read_until(self, enough: Callable[[], bool]) -> None:
-        while not enough() and (event := next(self._coming, None)):
-            self._held[event.event_id] = event.rows
+    def events(self, first_file: int = 0) -> Iterator[EventRows]:
+        """All of them, beginning with one of its shards."""
+        files = self.files[first_file:] + self.files[:first_file]
+        return distinct_events(event for file in files for event in self._read(file))
 
+    def take(self, other: AboutEvent) -> EventRows | None:
+        """The event that goes with `other`, if there is one. Each is handed out once."""
+        self._wanted = other.event_id
+        if self._lookup is None:
+            self._lookup = EventLookup(self._wanted_events())
+        elif other.event_id in self._passed:  # the orders differ, so from now on events are held
+            self._passed.clear()
+            self._lookup = EventLookup(self.events())
+        return self._lookup.take(other)
 
-class TrackResult(Result):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, {"track_id": int}, ["hit_id"])
+    def _wanted_events(self) -> Iterator[EventRows]:
+        for place, event in enumerate(self.events(self._shard_with(self._wanted))):
+            if place < 2 or event.event_id == self._wanted:  # a lookup begins by seeing whether there are two
+                yield event
+            else:
+                self._passed.add(event.event_id)
 
-    def labels(self, event: Hits | Truth, position: int | None = None) -> np.ndarray:
-        """(n,) the track of each of the event's hits, or `NO_TRACK`. Each event can be asked for once.
+    def _shard_with(self, number: int) -> int:
+        """So that a job's last shard need not read all of an earlier job's."""
+        for place, file in enumerate(self.files if len(self.files) > 1 else []):
+            provenance = file_provenance(file)
+            if provenance and any(number in each.probes for each in provenance.inputs):
+                return place
+        return 0
 
-        An event that has no number goes by `position`, its file's place among several inputs.
-        """
-        number = position if event.event_id is None else event.event_id
-        if (found := self.take(number, event.source)) is None:
-            if not len(event.hit_id):
-                return np.empty(0, np.int64)
+    def column(self, name: str, event: AboutEvent, ids: np.ndarray, all_points: bool) -> np.ndarray:
+        """(n,) the result's values for the points `ids` of `event`, which are `all_points` of it or only some."""
+        if not len(ids):
+            return np.empty(0, np.int64)
+        if (found := self.take(event)) is None:
             which = (
-                "it does not say which, so add an event_id column"
-                if number is None
-                else f"it is event {number}"
+                f"it is event {event.event_id}" if event.numbered else "add an event_id column to say which"
             )
             raise GyrotrackError(f"{event.source}: matches no event of {self.path}; {which}")
-        rows = rows_of(event.hit_id, found["hit_id"])
-        if np.any(rows < 0):
+        listed = found.rows[self._id]
+        if not self.provenance and ids.min() == 0 and np.array_equal(listed, ids + 1):
+            listed = ids  # gyrotrack 0.1 counted every file's rows from 1
+        rows = rows_of(ids, listed)
+        if lacking := np.sum(rows == ABSENT):
             raise GyrotrackError(
-                f"{self.path}, against {event.source}: lacks {np.sum(rows < 0)} of the labelled hits; "
-                "list hits on no track with track_id 0"
+                f"{self.path}: lacks {lacking} of the {len(ids)} points of {event.source}; "
+                "give the inputs that it came from, and list noise too"
             )
-        return np.maximum(found["track_id"][rows], NO_TRACK)
+        if all_points and len(listed) > len(ids) and not self.force:
+            raise GyrotrackError(
+                f"{self.path}: lists {len(listed)} points for {event.source}, which has {len(ids)}; "
+                f"give the inputs that it came from, {OR_FORCE}"
+            )
+        return found.rows[name][rows]
+
+    def check_points(self, points: EventPoints) -> None:
+        """Refuse an event whose points are not those from which the result was made."""
+        if not self._agrees(points):
+            raise GyrotrackError(
+                f"{self.path}: was made from other points than those of {points.event.source}; "
+                f"give the same inputs, in the same order and units, {OR_FORCE}"
+            )
+
+    def check_file(
+        self, file: File, position: int, names: Names, read: Callable[[Names], Iterable[EventPoints]]
+    ) -> None:
+        """`check_points` for a file that is wanted only for its truth. A plain copy of an input is not read.
+
+        Its columns and units may be those that the result records, or `names`. With no points, it passes.
+        """
+        if self.force or not self.provenance or (position, file.name, content_id(file)) in self._copies:
+            return
+        recorded = msgspec.convert(self.provenance.settings.get("names", {}), Names)
+        stranger = None
+        for reading in [names] if names == recorded else [names, recorded]:
+            with suppress(GyrotrackError):
+                events = islice(read(reading), PROBED_EVENTS)
+                if not (stranger := next((each for each in events if not self._agrees(each)), None)):
+                    return
+        if stranger:
+            self.check_points(stranger)
+
+    def _agrees(self, points: EventPoints) -> bool:
+        event, ids, values = points
+        lone = len(self._probes) == 1 and not event.numbered
+        recorded = self._probes.get(next(iter(self._probes)) if lone else event.event_id)
+        if self.force or not recorded:
+            return True
+        rows = np.flatnonzero(np.isin(ids, list(recorded)))
+        return probes_agree(recorded, take_probes(ids, values, rows))
+
+
+def _file_events(
+    file: Path, types: Mapping[str, type], ids: Sequence[str], finite: bool
+) -> Iterator[EventRows]:
+    table = EventFile(file, [*ids, *types])
+    for event in table.events({**dict.fromkeys(ids, int), **types}, ids, finite=finite):
+        yield event._replace(rows=event.rows | {ids[0]: table.ids(event, *ids)})
+
+
+class TrackResult(EventResult):
+    """A table with a track for each hit."""
+
+    def __init__(self, path: Path, force: bool = False) -> None:
+        super().__init__(path, ["tracks find"], {"track_id": int}, ["hit_id"], force)
+
+    def labels(self, event: Hits | Truth) -> np.ndarray:
+        """(n,) the track of each of the event's hits, or `NO_TRACK`. Each event can be asked for once."""
+        if isinstance(event, Hits):
+            self.check_points(EventPoints(event, event.hit_id, event.xyz))
+        tracks = self.column("track_id", event, event.hit_id, all_points=isinstance(event, Hits))
+        return np.maximum(tracks, NO_TRACK)
+
+    def check_truth(self, file: File, position: int, names: Names = AS_GIVEN) -> None:
+        """Refuse a file of truth whose hits, in it or beside it, are not those on which the tracks were found."""
+        hits_file = (beside(file, "hits") if part_of(file) == "truth" else None) or file
+
+        def read(names: Names) -> Iterator[EventPoints]:
+            for hits in read_hits(hits_file, (), names, position):
+                yield EventPoints(hits, hits.hit_id, hits.xyz)
+
+        self.check_file(hits_file, position, names, read)

@@ -6,14 +6,14 @@ from typing import Any
 _HOMES = {
     "Tagger": "tagger",
     "TaggerSettings": "settings",
-    "embed_files": "analysis.embedding",
+    "embed_files": "jobs",
     "embed_jets": "analysis.embedding",
     "export_onnx": "export.onnx_graph",
     "measure_delta": "analysis.delta",
     "scan_geometries": "scan.run",
     "score_files": "analysis.scoring",
     "score_jets": "analysis.metrics",
-    "simulate_jets": "simulation.samples",
+    "simulate_jets": "simulation.jobs",
     "tag_files": "jobs",
     "train_tagger": "training.train",
 }

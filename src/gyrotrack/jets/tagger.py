@@ -49,7 +49,7 @@ class Tagger:
         self._fused = fuse(self.network)
 
     @classmethod
-    def load(cls, model: str | Path = "top") -> "Tagger":
+    def load(cls, model: str | Path = "top", device: str = "auto", threads: int | None = None) -> "Tagger":
         """A shipped tagger by name, or a model folder."""
         card, weights = load_model(model, "jets", TaggerCard)
         with error_context(model):

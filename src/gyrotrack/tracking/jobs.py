@@ -1,97 +1,264 @@
 """Finding and fitting tracks, from files to a file."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from gyrotrack.core.errors import error_context
-from gyrotrack.core.events import NOISE, Hits, claim_event
-from gyrotrack.core.processes import ahead
+from gyrotrack.batch.destination import claim_outputs
+from gyrotrack.batch.earlier import EarlierResult, earlier_result
+from gyrotrack.batch.execution import Execution
+from gyrotrack.batch.job import EventAnswer, EventJob
+from gyrotrack.batch.models import JobModel, model_record
+from gyrotrack.batch.run import run_job
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.events import NOISE, Hits
 from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.io.discovery import Paths, find_files
+from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import SUBMISSION, WITH_PROBABILITY, read_hits
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.io.results import TrackResult
-from gyrotrack.io.table.reading import File
-from gyrotrack.io.table.writers import Append, is_csv, table_writer
-from gyrotrack.kernels.launch import announcing_compilation
-from gyrotrack.tracking.fit.fitter import COLUMNS
-from gyrotrack.tracking.tracker import Tracker
+from gyrotrack.io.results import TrackResult, read_provenance
+from gyrotrack.io.table.shards import marked, whole_or_shards
+from gyrotrack.io.table.writers import check_table_name, is_csv
 
+if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
+    from gyrotrack.tracking.tracker import Tracker
 
-def result_schema(output: Path) -> pa.Schema:
-    """CSV is a TrackML submission, which may have no further column."""
-    return SUBMISSION if is_csv(output) else WITH_PROBABILITY
-
-
-def fit_schema() -> pa.Schema:
-    return pa.schema([("event_id", pa.int64()), *((n, pa.from_numpy_dtype(t)) for n, t in COLUMNS.items())])
+JOB = "tracks"
+USUAL_MODEL = "accurate"
+FITS_MARK = "-fits"
 
 
 def find_tracks(
-    tracker: Tracker,
-    files: Sequence[File],
-    output: Path,
-    progress: Progress = SILENT,
+    model: "str | Path | Tracker",
+    inputs: Paths,
+    output: str | Path,
+    *,
+    fit: bool = False,
+    field_tesla: float | None = None,
+    force: bool = False,
     names: Names = AS_GIVEN,
+    workers: int | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
 ) -> dict[str, int]:
-    """Write a row for each hit of `files`, in their order, and return the totals."""
-    events = (hits for hits, _ in _events(files, tracker.extra_inputs, names, progress))
-    with table_writer(output, result_schema(output)) as append, announcing_compilation(progress):
-        return write_tracks(tracker, events, append)
+    """Write a row for each hit with its track, counted from 1; 0 means none. After a kill, the same call resumes.
+
+    Parameters
+    ----------
+    model
+        `fast`, `accurate`, `thorough`, a model folder, or a `Tracker`.
+    inputs
+        Files of hits, or folders or archives of them.
+    output
+        A .csv, .csv.gz, .parquet or .root file. CSV is a TrackML submission; the others add `probability`.
+    fit
+        Also write a row for each track, to the output's name with `-fits`.
+    field_tesla
+        The central field along z, with its sign, if it is not the one that the model learned.
+    force
+        Also answer for events that the model does not suit.
+    names
+        The files' own column names and units.
+    workers, shard, scheduler
+        Run on this many processes; do only one share, such as `"3/50"`; run on the Dask cluster at this address.
+    device, threads
+        As `Tracker.load` takes them.
+    overwrite, progress
+        Whether an existing output is replaced, and who is told how the job goes.
+
+    Returns
+    -------
+    The numbers of events, hits and tracks. After bad files or refused events, the rest are written to the
+    output's name with `.incomplete`, and a `GyrotrackError` is raised.
+
+    Example
+    -------
+    >>> gyrotrack.find_tracks("fast", "events", "found.parquet", fit=True)
+    """
+    outputs = track_outputs(Path(output), fit)
+    files = find_files(inputs, "hits", outputs)
+    with claim_outputs(outputs, files, Execution.of(workers, shard, scheduler), overwrite) as destination:
+        from gyrotrack.tracking.tracker import Tracker
+
+        tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
+        schemas = [SUBMISSION if is_csv(outputs[0]) else WITH_PROBABILITY]
+        if fit:
+            tracker.load().require_fit(field_tesla)
+            schemas.append(_fit_schema())
+        return run_job(FindTracks(tracker, schemas, names, field_tesla, force), files, destination, progress)
 
 
-def write_tracks(
-    tracker: Tracker, events: Iterable[Hits], append: Append, append_fits: Append | None = None
-) -> dict[str, int]:
-    totals = {"events": 0, "hits": 0, "tracks": 0}
-    for hits in events:
-        with error_context(hits.source):
-            labels, probability = tracker.find_with_probability(hits.xyz, hits.extra)
-        ids = {"event_id": np.full(len(labels), hits.event_id or 0), "hit_id": hits.hit_id}
-        append(ids | {"track_id": labels - NOISE, "probability": probability})
-        if append_fits:
-            _fit(tracker, hits, labels, append_fits)
-        totals["events"] += 1
-        totals["hits"] += len(labels)
-        totals["tracks"] += int(labels.max(initial=NOISE)) + 1
-    return totals
+def track_outputs(output: Path, fit: bool) -> list[Path]:
+    """The tables that `find_tracks` writes."""
+    check_table_name(output)
+    return [output, marked(output, FITS_MARK)] if fit else [output]
 
 
 def fit_tracks(
-    tracker: Tracker,
-    files: Sequence[File],
-    result: Path,
-    output: Path,
-    progress: Progress = SILENT,
+    inputs: Paths,
+    result: str | Path,
+    output: str | Path,
+    model: "str | Path | Tracker | None" = None,
+    *,
+    field_tesla: float | None = None,
+    force: bool = False,
     names: Names = AS_GIVEN,
+    workers: int | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+    threads: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
 ) -> dict[str, int]:
-    """Write a row for each track that `result`, or its shards, has in the events of `files`."""
-    found, totals = TrackResult(result), {"events": 0, "tracks": 0}
-    with table_writer(output, fit_schema()) as append, announcing_compilation(progress):
-        for hits, as_read in _events(files, (), names, progress):
-            labels = found.labels(hits if len(files) > 1 else as_read) + NOISE
-            totals["events"] += 1
-            totals["tracks"] += _fit(tracker, hits, labels, append)
-    return totals
+    """Write a row for each track of a result: its charge, momentum and perigee, with their covariance.
+
+    Parameters
+    ----------
+    inputs
+        The hits, as they were given to `find_tracks`. Other hits are refused.
+    result
+        A table with `hit_id` and `track_id`, or the name that its shards were given.
+    output
+        A .csv, .csv.gz, .parquet or .root file.
+    model, field_tesla
+        By default those with which the tracks were found, or `accurate` and its field for another tool's.
+    force
+        Also fit events that the model does not suit, or whose hits are not those that the result came from.
+    names, workers, shard, scheduler, threads, overwrite, progress
+        As `find_tracks` takes them.
+
+    Returns
+    -------
+    The numbers of events and tracks.
+
+    Example
+    -------
+    >>> gyrotrack.fit_tracks("events", "tracks.csv", "fitted.parquet")
+    """
+    result = Path(result)
+    outputs = [Path(output)]
+    files = find_files(inputs, "hits", [*outputs, result])
+    execution = Execution.of(workers, shard, scheduler)
+    with (
+        claim_outputs(outputs, [*files, *whole_or_shards(result)], execution, overwrite) as destination,
+        earlier_result(result, partial(TrackResult, force=force)) as found,
+    ):
+        from gyrotrack.tracking.tracker import Tracker
+
+        model, field_tesla = fit_settings(result, model, field_tesla, progress)
+        tracker = JobModel.of(model, Tracker, JOB, "cpu", threads, destination.staging)
+        tracker.load().require_fit(field_tesla)
+        job = FitTracks(tracker, [_fit_schema()], names, field_tesla, force, found)
+        return run_job(job, files, destination, progress)
 
 
-def _fit(tracker: Tracker, hits: Hits, labels: np.ndarray, append: Append) -> int:
-    with error_context(hits.source):
-        fits = tracker.fit(hits.xyz, labels)
-    count = len(fits["track_id"])
-    append(fits | {"event_id": np.full(count, hits.event_id or 0), "track_id": fits["track_id"] - NOISE})
-    return count
+def fit_settings(
+    result: str | Path, model: Any = None, field_tesla: float | None = None, progress: Progress = SILENT
+) -> tuple[Any, float | None]:
+    """The model and field with which to fit a result's tracks: those given, or else those that found them."""
+    provenance = read_provenance(result)
+    if not provenance or not provenance.model:
+        if model is None:
+            progress.say(f"{result}: does not say which model found its tracks, so {USUAL_MODEL} fits them")
+        return USUAL_MODEL if model is None else model, field_tesla
+    finder = provenance.model
+    if field_tesla is None:
+        field_tesla = provenance.settings.get("field_tesla")
+    if model is not None:
+        if isinstance(model, str | Path) and model_record(model, JOB).weights != finder.weights:
+            other = finder.name or "another model"
+            progress.say(f"{result}: was found by {other}, so the probabilities of {model} may not suit it")
+        return model, field_tesla
+    with suppress(GyrotrackError):
+        if finder.name and model_record(finder.name, JOB) == finder:
+            return finder.name, field_tesla
+    which = f"{finder.name}, which has since been moved or changed" if finder.name else "a model in memory"
+    raise GyrotrackError(f"{result}: was found by {which}; name the model with --model (model=)")
 
 
-def _events(
-    files: Sequence[File], extra: Sequence[str], names: Names, progress: Progress
-) -> Iterator[tuple[Hits, Hits]]:
-    """Each event with its number and as it was read, which happens while the one before is worked on."""
-    sources: dict[int, str] = {}
-    placed = ((i, hits) for i, file in enumerate(files) for hits in read_hits(file, extra, names, i))
-    for position, hits in progress.track(ahead(placed), "events"):
-        claim_event(sources, number := position if hits.event_id is None else hits.event_id, hits.source)
-        yield replace(hits, event_id=number), hits
+def _fit_schema() -> pa.Schema:
+    from gyrotrack.tracking.fit.fitter import COLUMNS
+
+    columns = [(name, pa.from_numpy_dtype(kind)) for name, kind in COLUMNS.items()]
+    return pa.schema([("event_id", pa.int64()), *columns])
+
+
+@dataclass
+class _TrackerJob(EventJob):
+    model: "JobModel[Tracker]"
+    schemas: Sequence[pa.Schema]
+    names: Names
+    given_tesla: float | None
+    force: bool
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"names": self.names, "field_tesla": self.given_tesla, "force": self.force}
+
+    @property
+    def field_tesla(self) -> float | None:
+        with suppress(GyrotrackError):  # a model that cannot fit has learned no field
+            return self.model.load().field_tesla if self.given_tesla is None else self.given_tesla
+        return None
+
+    def _fits(self, hits: Hits, labels: np.ndarray) -> dict[str, np.ndarray]:
+        fits = self.model.load().fit(hits.xyz, labels, field_tesla=self.given_tesla, force=self.force)
+        return fits | {"track_id": fits["track_id"] - NOISE}
+
+
+class FindTracks(_TrackerJob):
+    """A second schema asks for the tracks' fits."""
+
+    command = "tracks find"
+    counted = ("events", "hits", "tracks")
+
+    def read(self, task: File, position: int) -> Iterable[Hits]:
+        return read_hits(task, self.model.load().extra_inputs, self.names, position)
+
+    def points(self, event: Hits) -> tuple[np.ndarray, np.ndarray]:
+        return event.hit_id, event.xyz
+
+    def answer(self, event: Hits) -> EventAnswer:
+        labels, probability = self.model.load().find_with_probability(
+            event.xyz, event.extra, field_tesla=self.given_tesla, force=self.force
+        )
+        tables = [{"hit_id": event.hit_id, "track_id": labels - NOISE, "probability": probability}]
+        if len(self.schemas) > 1:
+            tables.append(self._fits(event, labels))
+        return EventAnswer(tables, {"hits": len(labels), "tracks": int(labels.max(initial=NOISE)) + 1})
+
+
+@dataclass
+class FitTracks(_TrackerJob):
+    found: EarlierResult[TrackResult]
+
+    command = "tracks fit"
+    counted = ("events", "tracks")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"tracks": self.found.content_ids}
+
+    def depends_on(self, position: int) -> object:
+        return position, self.found.versions  # an event with no number is looked up by its file's position
+
+    def read(self, task: File, position: int) -> Iterable[Hits]:
+        return read_hits(task, (), self.names, position)
+
+    def prepare(self, event: Hits) -> tuple[Hits, np.ndarray]:
+        return event, self.found.opened().labels(event) + NOISE
+
+    def answer(self, event: tuple[Hits, np.ndarray]) -> EventAnswer:
+        fits = self._fits(*event)
+        return EventAnswer([fits], {"tracks": len(fits["track_id"])})

@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from gyrotrack.cli.display import Bars, say, show
-from gyrotrack.cli.jets.files import simulate, tag
+from gyrotrack.cli.jets.files import embed, simulate, tag
 from gyrotrack.cli.jets.options import (
     Classes,
     Data,
-    Model,
     ParticleId,
     Particles,
     Preset,
@@ -71,28 +70,7 @@ def delta(
 app.command()(report)
 
 
-@app.command()
-@grouped
-def embed(
-    inputs: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .parquet file.")],
-    model: Model = "top",
-    tangent: Annotated[
-        bool, typer.Option("--tangent", help="Write vectors at the origin, not points.")
-    ] = False,
-    names: Names = AS_GIVEN,
-    overwrite: Overwrite = False,
-) -> None:
-    """Write where a tagger puts each jet and each of its particles."""
-    from gyrotrack.io.jets import jet_sources
-    from gyrotrack.jets.analysis.embedding import embed_files
-    from gyrotrack.jets.tagger import Tagger
-    from gyrotrack.kernels.launch import announcing_compilation
-
-    tagger, sources = Tagger.load(model), jet_sources(inputs, names)
-    with announcing_compilation(Bars()):
-        jets = embed_files(tagger, sources, output, tangent=tangent, overwrite=overwrite, progress=Bars())
-    say(f"wrote the coordinates of {jets} jets on {tagger.card.architecture.name} to {output}")
+app.command()(embed)
 
 
 @app.command()

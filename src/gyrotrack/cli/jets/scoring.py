@@ -7,7 +7,7 @@ import typer
 
 from gyrotrack.cli.display import Bars, say, show
 from gyrotrack.cli.jets.options import Data, Efficiency, Folder
-from gyrotrack.cli.options import AsJson, Overwrite, grouped
+from gyrotrack.cli.options import AsJson, Overwrite, Unchecked, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
 
 Rejected = Annotated[
@@ -26,6 +26,7 @@ def score(
         str | None, typer.Option(help="The tagger's folder, if it has moved.", show_default="the result's")
     ] = None,
     all_jets: AllJets = False,
+    force: Unchecked = False,
     names: Names = AS_GIVEN,
     as_json: AsJson = False,
 ) -> None:
@@ -39,6 +40,7 @@ def score(
         efficiency or EFFICIENCIES,
         background=background,
         model=model,
+        force=force,
         all_jets=all_jets,
         names=names,
     )

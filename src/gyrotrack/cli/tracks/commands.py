@@ -11,12 +11,15 @@ from gyrotrack.cli.display import Bars, say, say_totals, show
 from gyrotrack.cli.options import (
     AsJson,
     Device,
+    Field,
+    Force,
     Overwrite,
     Processes,
     Seed,
     Table,
     Threads,
     TrackerModel,
+    Unchecked,
     grouped,
     listed,
 )
@@ -40,38 +43,32 @@ def find(
     output: Table,
     model: TrackerModel = "accurate",
     fit: Annotated[bool, typer.Option("--fit", help="Also write a row per track, to <name>-fits.")] = False,
+    field: Field = None,
+    force: Force = False,
     names: Names = AS_GIVEN,
-    spread: Execution = HERE,
+    execution: Execution = HERE,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Find the tracks of each event; track 0 means no track. After a kill, the same command carries on."""
-    from gyrotrack.batch.tables import Run
-    from gyrotrack.io.discovery import find_files
-    from gyrotrack.io.hits import COLUMNS
-    from gyrotrack.io.table.shards import marked
-    from gyrotrack.io.table.writers import check_table_name
+    from gyrotrack.tracking.jobs import find_tracks, track_outputs
 
-    check_table_name(output)
-    outputs = [output, marked(output, "-fits")][: 1 + fit]
-    run = Run(find_files(inputs, "hits", outputs), outputs, spread, overwrite)  # before torch's slow import
-
-    from gyrotrack.batch import models
-    from gyrotrack.batch.events import FindTracks
-    from gyrotrack.kernels.launch import announcing_compilation
-    from gyrotrack.tracking.jobs import fit_schema, result_schema
-    from gyrotrack.tracking.tracker import JOB, Tracker
-
-    tracker = models.Model.named(JOB, Tracker.load, model, spread, device, threads)
-    names.check([*COLUMNS, *tracker.load().extra_inputs])
-    if fit:
-        tracker.load().require_fit()
-    schemas = [result_schema(output), *([fit_schema()] if fit else [])]
-    with announcing_compilation(Bars()):
-        say_totals(
-            " and ".join(map(str, run.outputs)), run.finish(FindTracks(tracker, names, schemas), Bars())
-        )
+    totals = find_tracks(
+        model,
+        inputs,
+        output,
+        fit=fit,
+        field_tesla=field,
+        force=force,
+        names=names,
+        device=device,
+        threads=threads,
+        overwrite=overwrite,
+        progress=Bars(),
+        **execution.keywords(),
+    )
+    say_totals(" and ".join(str(execution.file(table)) for table in track_outputs(output, fit)), totals)
 
 
 @app.command()
@@ -80,22 +77,43 @@ def fit(
     inputs: Inputs,
     result: Result,
     output: Table,
-    model: TrackerModel = "accurate",
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="fast, accurate, thorough, or a model folder.", show_default="the one that found them"
+        ),
+    ] = None,
+    field: Annotated[
+        float | None,
+        typer.Option(
+            help="The central field along z in tesla, with its sign.", show_default="as find assumed"
+        ),
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also fit events that the model or the result does not suit.")
+    ] = False,
     names: Names = AS_GIVEN,
+    execution: Execution = HERE,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Fit each track of a result: its charge, momentum and perigee, with their covariance."""
-    from gyrotrack.io.discovery import check_output, checked_inputs
-    from gyrotrack.io.table.shards import whole_or_shards
-
-    files = checked_inputs(inputs, output, overwrite)
-    check_output(output, whole_or_shards(result), overwrite)
-
+    """Fit each track of a result: its charge, momentum and perigee. After a kill, the same command carries on."""
     from gyrotrack.tracking.jobs import fit_tracks
-    from gyrotrack.tracking.tracker import Tracker
 
-    say_totals(output, fit_tracks(Tracker.load(model, "cpu", threads), files, result, output, Bars(), names))
+    totals = fit_tracks(
+        inputs,
+        result,
+        output,
+        model,
+        field_tesla=field,
+        force=force,
+        names=names,
+        threads=threads,
+        overwrite=overwrite,
+        progress=Bars(),
+        **execution.keywords(),
+    )
+    say_totals(execution.file(output), totals)
 
 
 @app.command()
@@ -105,15 +123,14 @@ def score(
         Path, typer.Argument(help="Events with truth, or a table that labels some or all hits.")
     ],
     result: Result,
+    force: Unchecked = False,
     names: Names = AS_GIVEN,
     as_json: AsJson = False,
 ) -> None:
     """Print the TrackML score, efficiency, fake rate and duplicate rate."""
-    from gyrotrack.io.hits import COLUMNS
     from gyrotrack.tracking.evaluation.scoring import score_tracks
 
-    names.check(COLUMNS)
-    show(score_tracks([truth], result, Bars(), names), as_json)
+    show(score_tracks([truth], result, Bars(), names, force=force), as_json)
 
 
 @app.command()
@@ -150,7 +167,7 @@ def train(
 def simulate(
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the TrackML files.")],
     events: Annotated[int, typer.Option(min=1, help="How many events.")] = 1,
-    pileup: Annotated[float, typer.Option(min=0, max=3000, help="Mean number of extra collisions.")] = 200,
+    pileup: Annotated[float, typer.Option(min=0, help="Mean number of extra collisions.")] = 200,
     beam_length: Annotated[float, typer.Option(min=0, max=300, help="The beam's σz in mm.")] = 55,
     inefficiency: Annotated[float, typer.Option(min=0, max=1, help="Share of hits that are lost.")] = 0,
     dead_modules: Annotated[float, typer.Option(min=0, max=1, help="Share of modules that are dead.")] = 0,
@@ -159,23 +176,26 @@ def simulate(
     ] = 2,
     material: Annotated[float, typer.Option(min=0.1, max=10, help="A factor on every thickness.")] = 1,
     misalignment: Annotated[
-        float, typer.Option(min=0, max=10, help="Execution of the layers' shifts in mm.")
+        float, typer.Option(min=0, max=10, help="Standard deviation of the layers' shifts in mm.")
     ] = 0,
     first_event: Annotated[int, typer.Option(min=0, help="Number of the first event.")] = 0,
     seed: Seed = 0,
-    spread: Execution = HERE,
+    execution: Execution = HERE,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate labelled events with Pythia 8 and ACTS Fatras. After a kill, the same command carries on."""
-    from gyrotrack.batch.simulations import simulate_events
+    from gyrotrack.tracking.simulation.jobs import simulate_events
     from gyrotrack.tracking.simulation.samples import Conditions
 
     conditions = Conditions(
         pileup, beam_length, inefficiency, dead_modules, seed, field, material, misalignment
     )
     numbers = range(first_event, first_event + events)
-    say_totals(output, simulate_events(output, numbers, conditions, spread.on(threads), overwrite, Bars()))
+    where = execution.on(threads).keywords()
+    say_totals(
+        output, simulate_events(output, numbers, conditions, overwrite=overwrite, progress=Bars(), **where)
+    )
 
 
 for command in (

@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
+from gyrotrack.batch.execution import HERE, Execution
 from gyrotrack.cli.display import Bars, say, say_totals
-from gyrotrack.cli.options import Device, Overwrite, Seed, Table, Threads, grouped
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.cli.options import Device, Force, Overwrite, Seed, Table, Threads, grouped, listed
+from gyrotrack.core.errors import error_context
 from gyrotrack.io.names import AS_GIVEN, Names
 
 
+@grouped
 def vertices(
     fits: Annotated[Path, typer.Argument(help="A row for each track, such as fit writes.")],
     output: Table,
@@ -18,25 +20,39 @@ def vertices(
         Path | None, typer.Option(help="Also write a row for each vertex to this file.")
     ] = None,
     model: Annotated[str, typer.Option(help="collisions, or a folder from train-vertices.")] = "collisions",
-    beam_width: Annotated[float, typer.Option(min=1e-4, max=10, help="The beam's σx and σy in mm.")] = 0.015,
+    beam_width: Annotated[
+        float | None, typer.Option(help="The beam's σx and σy in mm.", show_default="from the tracks")
+    ] = None,
+    beam: Annotated[
+        str | None,
+        typer.Option(metavar="X,Y", help="The beam's position in mm.", show_default="from the tracks"),
+    ] = None,
+    force: Force = False,
+    execution: Execution = HERE,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Group fitted tracks into collisions, and give each track its vertex's position. Vertex 0 means none."""
-    from gyrotrack.io.discovery import check_output
-    from gyrotrack.io.table.shards import whole_or_shards
-
-    if per_vertex and per_vertex.resolve() == output.resolve():
-        raise GyrotrackError(f"{output}: is named for both tables; give --per-vertex another file")
-    for table in filter(None, (output, per_vertex)):
-        check_output(table, whole_or_shards(fits), overwrite)
-
+    with error_context(f"--beam {beam}: expected two numbers, as in 0.1,-0.2", ValueError):
+        beam_mm = None if beam is None else list(map(float, listed(beam)))
     from gyrotrack.tracking.vertices.jobs import find_vertices
-    from gyrotrack.tracking.vertices.vertexer import Vertexer
 
-    vertexer = Vertexer.load(model, device, threads)
-    say_totals(output, find_vertices(vertexer, fits, output, per_vertex, beam_width, Bars()))
+    totals = find_vertices(
+        model,
+        fits,
+        output,
+        per_vertex=per_vertex,
+        beam_width_mm=beam_width,
+        beam_mm=beam_mm,
+        force=force,
+        device=device,
+        threads=threads,
+        overwrite=overwrite,
+        progress=Bars(),
+        **execution.keywords(),
+    )
+    say_totals(execution.file(output), totals)
 
 
 @grouped

@@ -16,9 +16,12 @@ from gyrotrack.core.atomic import atomic
 from gyrotrack.core.errors import GyrotrackError
 
 Append = Callable[[Mapping[str, Any] | pa.Table], None]
+Metadata = Callable[[], Mapping[str, str]]
 _Write = Callable[[pa.Table], None]
 
-CSV_SUFFIXES, PARQUET_SUFFIXES = (".csv", ".csv.gz"), (".parquet", ".pq")
+CSV_SUFFIXES = (".csv", ".csv.gz")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+GZIP_LEVEL = 1  # the fastest
 GROUP_ROWS = 1 << 16  # small events are gathered, since each row group or basket has a fixed cost
 _FORMATS = ".csv, .csv.gz, .parquet or .root"
 
@@ -36,16 +39,19 @@ def check_table_name(path: Path) -> None:
 
 
 @contextmanager
-def table_writer(path: Path, schema: pa.Schema) -> Iterator[Append]:
-    """Yield a function that appends a mapping of columns. The file appears only if the block succeeds."""
+def table_writer(path: Path, schema: pa.Schema, metadata: Metadata = dict) -> Iterator[Append]:
+    """Yield a function that appends a mapping of columns. The file appears only if the block succeeds.
+
+    `metadata` is called once all rows are written, for texts that a Parquet or ROOT file holds beside them.
+    """
     check_table_name(path)
     name = path.name.lower()
     opened = _csv if is_csv(path) else _root if name.endswith(".root") else _parquet
     with (
         atomic(path) as draft,
         draft.open("w+b") as raw,
-        gzip.GzipFile("", "wb", 1, raw, mtime=0) if name.endswith(".gz") else raw as stream,
-        opened(stream, schema) as write,
+        gzip.GzipFile("", "wb", GZIP_LEVEL, raw, mtime=0) if name.endswith(".gz") else raw as stream,
+        opened(stream, schema, metadata) as write,
         gathering(write, schema) as append,
     ):
         yield append
@@ -79,7 +85,7 @@ def gathering(write: _Write, schema: pa.Schema, rows: int = GROUP_ROWS) -> Itera
 
 
 @contextmanager
-def _csv(stream: Any, schema: pa.Schema) -> Iterator[_Write]:
+def _csv(stream: Any, schema: pa.Schema, metadata: Metadata) -> Iterator[_Write]:
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(schema.names)
     stream.write(header.getvalue().encode())
@@ -89,18 +95,18 @@ def _csv(stream: Any, schema: pa.Schema) -> Iterator[_Write]:
 
 
 @contextmanager
-def _parquet(stream: Any, schema: pa.Schema) -> Iterator[_Write]:
-    repetitive = not all(
-        map(pa.types.is_primitive, schema.types)
-    )  # ids and scores gain nothing from a dictionary
+def _parquet(stream: Any, schema: pa.Schema, metadata: Metadata) -> Iterator[_Write]:
+    # Plain ids and scores gain nothing from a dictionary.
+    repetitive = not all(map(pa.types.is_primitive, schema.types))
     with pyarrow.parquet.ParquetWriter(
         stream, schema, compression="zstd", use_dictionary=repetitive
     ) as writer:
         yield writer.write_table
+        writer.add_key_value_metadata(dict(metadata()))
 
 
 @contextmanager
-def _root(stream: Any, schema: pa.Schema) -> Iterator[_Write]:
+def _root(stream: Any, schema: pa.Schema, metadata: Metadata) -> Iterator[_Write]:
     """A TTree, which every version of ROOT reads."""
     import uproot
 
@@ -112,3 +118,5 @@ def _root(stream: Any, schema: pa.Schema) -> Iterator[_Write]:
             "tree", {name: array.dtype for name, array in arrays(schema.empty_table()).items()}
         )
         yield lambda table: tree.extend(arrays(table))
+        for key, text in metadata().items():
+            root[key] = text

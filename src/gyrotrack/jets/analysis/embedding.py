@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,14 +11,9 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.geometry import Product
-from gyrotrack.io.discovery import check_output
-from gyrotrack.io.jets import BATCH_JETS, JetSource
-from gyrotrack.io.table.reading import PARQUET_SUFFIXES
-from gyrotrack.io.table.writers import table_writer
+from gyrotrack.io.jets import JetSource
 from gyrotrack.jets.analysis.labelled import first_jets
 from gyrotrack.jets.features import PARTICLE_ID, FeatureScaling, PaddedJets
 from gyrotrack.jets.networks.fused.blocks import JetBlocks, pack
@@ -65,28 +59,6 @@ def embed_jets(tagger: Tagger, jets: Any, tangent: bool = False, *, force: bool 
 
     batches = embedding_batches(tagger, tagger.open(jets), tangent, force)
     return ak.from_arrow(pa.Table.from_batches(batches, embedding_schema(tagger, tangent)))
-
-
-def embed_files(
-    tagger: Tagger,
-    inputs: Any,
-    output: str | Path,
-    *,
-    tangent: bool = False,
-    overwrite: bool = False,
-    progress: Progress = SILENT,
-) -> int:
-    """Write a row per jet, in input order, with the fields of `embed_jets`, and return their number."""
-    output, sources, schema = Path(output), tagger.open(inputs), embedding_schema(tagger, tangent)
-    if not output.name.lower().endswith(PARQUET_SUFFIXES):
-        raise GyrotrackError(f"{output}: end the name with .parquet, which can hold a list for each jet")
-    check_output(output, [file for source in sources if (file := Path(source.name)).is_file()], overwrite)
-    total, jets = sum(-(-source.jets // BATCH_JETS) for source in sources), 0
-    with table_writer(output, schema) as append:
-        for batch in progress.track(embedding_batches(tagger, sources, tangent), "embedding", total):
-            append(pa.table(batch))
-            jets += len(batch)
-    return jets
 
 
 def _jet_space(network: TaggerNetwork) -> Product:

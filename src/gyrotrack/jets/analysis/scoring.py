@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.errors import error_context
 from gyrotrack.io.jet_labels import read_labels
-from gyrotrack.io.jets import JetSource, jet_sources
+from gyrotrack.io.jets import jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.io.results import read_result
 from gyrotrack.jets.analysis.metrics import EFFICIENCIES, Figures, score_jets
 from gyrotrack.jets.analysis.training_jets import trained_on, training_record
-
-SCORE = "score_"  # before a class's name, in a table's header
+from gyrotrack.jets.results import SCORE, read_scores
 
 
 def score_files(
@@ -26,6 +24,7 @@ def score_files(
     background: str | None = None,
     model: str | Path | None = None,
     all_jets: bool = False,
+    force: bool = False,
     names: Names = AS_GIVEN,
 ) -> Figures:
     """Measure a table of scores against the labels of the jets that were tagged.
@@ -46,6 +45,8 @@ def score_files(
         The tagger's folder, if it has moved or the result does not name it.
     all_jets
         Count the training jets too.
+    force
+        Take the rows as they come, even if the result says that they belong to other jets.
     names
         The files' own names for branches.
 
@@ -61,7 +62,7 @@ def score_files(
     """
     result = Path(result)
     sources = jet_sources(truth, names)
-    table = read_scores(result, sources)
+    table = read_scores(result, sources, force)
     columns = [name for name in table.column_names if name.startswith(SCORE)]
     classes = [name.removeprefix(SCORE) for name in columns]
     with error_context(result, pa.ArrowException):
@@ -74,29 +75,3 @@ def score_files(
         background = background or training_record(folder).get("background")
     with error_context(sources[0].name):
         return score_jets(scores, labels, classes, efficiencies, background, seen)
-
-
-def read_scores(result: Path, sources: Sequence[JetSource]) -> pa.Table:
-    table = read_result(result)
-    sizes = [source.jets for source in sources]
-    with error_context(result):
-        if sum(name.startswith(SCORE) for name in table.column_names) < 2:
-            raise GyrotrackError(
-                f"has no {SCORE}<class> columns; give the jets first and the table of scores last"
-            )
-        if len(table) != sum(sizes):
-            raise GyrotrackError(
-                f"has {len(table)} rows for {sum(sizes)} jets; give the inputs that were tagged"
-            )
-        places = {
-            "file_index": np.repeat(np.arange(len(sizes)), sizes),
-            "entry": np.concatenate(list(map(np.arange, sizes))),
-        }
-        if any(
-            name in table.column_names and (table[name].to_numpy() != place).any()
-            for name, place in places.items()
-        ):
-            raise GyrotrackError(
-                "its rows are not in the order of these jets; give the inputs as they were tagged"
-            )
-    return table

@@ -10,11 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gyrotrack.core.atomic import atomic, refuse_existing
-from gyrotrack.core.devices import allowed_cores
+from gyrotrack.core.atomic import atomic
 from gyrotrack.core.errors import GyrotrackError, require_extra
-from gyrotrack.core.processes import map_processes
-from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.table.writers import Append, gathering
 from gyrotrack.jets.simulation.collisions import PROCESSES, Collider
 from gyrotrack.jets.simulation.detector import detect
@@ -25,27 +22,6 @@ EVENTS_AT_ONCE = 250  # enough to hide the cost of each array operation
 ROW_GROUP_JETS = 20_000  # about 20 MB: what a reader holds at a time
 
 Piece = tuple[str, int, int, int]  # the class, how many jets, the seed, and how many of the class come before
-
-
-def simulate_jets(
-    output: str | Path,
-    classes: Sequence[str],
-    jets: int,
-    seed: int = 0,
-    *,
-    workers: int | None = None,
-    overwrite: bool = False,
-    progress: Progress = SILENT,
-) -> None:
-    """Write `jets` jets of each class, shuffled, as JetClass Parquet. `workers` does not change them."""
-    output = Path(output)
-    tasks = pieces(output, classes, jets, seed)
-    if not overwrite:
-        refuse_existing(output)
-    made = map_processes(simulate_piece, tasks, min(workers or allowed_cores(), len(tasks)))
-    with shuffling_writer(seed, len(set(classes)), output, jet_schema()) as append:
-        for piece in progress.track(made, "simulating", len(tasks)):
-            append(piece)
 
 
 def pieces(output: Path, classes: Sequence[str], jets: int, seed: int) -> list[Piece]:

@@ -79,7 +79,7 @@ def read_events(
         described = _ByEvent(read_particles(file, names, position))
         for hits in read_hits(file, (), names, position):
             claim_event(sources, number := position if hits.event_id is None else hits.event_id, hits.source)
-            labels = found.labels(hits, position if len(files) > 1 else None) + NOISE
+            labels = found.labels(hits) + NOISE
             with error_context(hits.source):
                 fits = tracker.fit(hits.xyz, labels) if tracker else None
             known = _labels(hits, labelled.take(hits.event_id, len(files) == 1 or not truth))

@@ -1,18 +1,14 @@
 """Whole events, written as TrackML files."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gyrotrack.core.atomic import refuse_existing
-from gyrotrack.core.devices import allowed_cores
-from gyrotrack.core.errors import GyrotrackError, require_extra
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import rows_of
-from gyrotrack.core.processes import map_processes
-from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.table.reading import Columns, write_table
 from gyrotrack.tracking.simulation import nuclear, sensors
 from gyrotrack.tracking.simulation.collisions import MAX_PILEUP, collide
@@ -59,24 +55,6 @@ class Conditions:
                 raise GyrotrackError(f"{name} must be from {low} to {high}, not {getattr(self, name):g}")
 
 
-def simulate(
-    folder: Path,
-    numbers: range,
-    conditions: Conditions,
-    *,
-    workers: int | None = None,
-    overwrite: bool = False,
-    progress: Progress = SILENT,
-) -> int:
-    """Write the events with these `numbers` into `folder`, and return how many hits they have."""
-    require_extra("simulate", "acts", "pythia8mc")
-    for number in () if overwrite else numbers:
-        refuse_existing(event_file(folder, number, "hits"))
-    workers = min(workers or allowed_cores(), len(numbers))
-    written = map_processes(partial(write_event, folder, conditions), numbers, workers)
-    return sum(progress.track(written, "simulating", len(numbers)))
-
-
 def event_file(folder: Path, number: int, part: str) -> Path:
     return folder / f"event{number:09d}-{part}.csv"
 
@@ -84,7 +62,6 @@ def event_file(folder: Path, number: int, part: str) -> Path:
 def write_event(folder: Path, conditions: Conditions, number: int) -> int:
     """Returns its number of hits."""
     tables = simulate_event(conditions, number)
-    event_file(folder, number, "hits").unlink(missing_ok=True)  # old hits must never stand beside new truth
     for part in PARTS:
         table = {n: c.astype(np.float32) if c.dtype.kind == "f" else c for n, c in tables[part].items()}
         write_table(event_file(folder, number, part), table)

@@ -1,73 +1,184 @@
 """Vertices from a file of fitted tracks to files."""
 
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from gyrotrack.core.errors import error_context
+from gyrotrack.batch.destination import claim_outputs
+from gyrotrack.batch.earlier import EarlierResult, earlier_result
+from gyrotrack.batch.execution import Execution
+from gyrotrack.batch.job import EventAnswer, EventJob
+from gyrotrack.batch.models import JobModel
+from gyrotrack.batch.run import run_job
+from gyrotrack.clustering.clusterer import Clusterer
+from gyrotrack.clustering.settings import JOB
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.results import event_rows
-from gyrotrack.io.table.reading import Columns, table_writer
-from gyrotrack.kernels.launch import announcing_compilation
-from gyrotrack.tracking.vertices.vertexer import BEAM_WIDTH_MM, NEEDED, Vertexer, Vertices
+from gyrotrack.io.events import EventRows
+from gyrotrack.io.results import EventResult
+from gyrotrack.io.table.shards import whole_or_shards
+from gyrotrack.tracking.vertices.beam import check_beam
+from gyrotrack.tracking.vertices.vertexer import NEEDED, Vertexer, Vertices
 
-PLACE = ("x", "y", "z", "x_error", "y_error", "z_error")
+EVENTS_PER_TASK = 20  # some seconds of work at pile-up 200
+POSITION = ("x", "y", "z", "x_error", "y_error", "z_error")
 
 
-def _schema(whole: tuple[str, ...], real: tuple[str, ...]) -> pa.Schema:
+def _schema(whole: Sequence[str], real: Sequence[str]) -> pa.Schema:
     return pa.schema([*((name, pa.int64()) for name in whole), *((name, pa.float64()) for name in real)])
 
 
 TRACKS = _schema(
-    ("event_id", "track_id", "vertex_id", "in_fit"), ("probability", *(f"vertex_{n}" for n in PLACE))
+    ["event_id", "track_id", "vertex_id", "in_fit"], ["probability", *(f"vertex_{name}" for name in POSITION)]
 )
-VERTICES = _schema(("event_id", "vertex_id", "tracks", "tracks_in_fit"), (*PLACE, "sum_pt2"))
+VERTICES = _schema(
+    ["event_id", "vertex_id", "tracks", "tracks_in_fit"], [*POSITION, "sum_pt2", "beam_x", "beam_y"]
+)
 
 
 def find_vertices(
-    vertexer: Vertexer,
-    fits: Path,
-    output: Path,
-    per_vertex: Path | None = None,
-    beam_width_mm: float = BEAM_WIDTH_MM,
+    model: str | Path | Vertexer,
+    fits: str | Path,
+    output: str | Path,
+    *,
+    per_vertex: str | Path | None = None,
+    beam_width_mm: float | None = None,
+    beam_mm: Sequence[float] | None = None,
+    force: bool = False,
+    workers: int | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> dict[str, int]:
-    """Write a row for each track to `output`, and for each vertex to `per_vertex`. Returns the totals."""
-    totals = {"events": 0, "tracks": 0, "vertices": 0}
-    events = event_rows(fits, dict.fromkeys(NEEDED, float), ids=["track_id"], finite=False)
-    with ExitStack() as writers, announcing_compilation(progress):
-        add_tracks = writers.enter_context(table_writer(output, TRACKS))
-        add_vertices = writers.enter_context(table_writer(per_vertex, VERTICES)) if per_vertex else None
-        for event in progress.track(events, "events"):
-            with error_context(event.source):
-                found = vertexer.find(event.rows, beam_width_mm)
-            tracks, vertices = _tables(found, event.event_id or 0)
-            add_tracks(tracks | {"track_id": event.rows["track_id"]})
-            if add_vertices:
-                add_vertices(vertices)
-            totals["events"] += 1
-            totals["tracks"] += len(found.vertex)
-            totals["vertices"] += len(found.position)
-    return totals
+    """Write a row for each fitted track with its vertex, counted from 1; 0 means none.
+
+    Parameters
+    ----------
+    model
+        `collisions`, a folder from `train_vertexer`, or a `Vertexer`.
+    fits
+        What `fit_tracks` wrote, or the name that its shards were given.
+    output, per_vertex
+        A .csv, .csv.gz, .parquet or .root file, and optionally another with a row for each vertex.
+    beam_width_mm, beam_mm, force
+        As `Vertexer.find` takes them.
+    workers, shard, scheduler, device, threads, overwrite, progress
+        As `find_tracks` takes them.
+
+    Returns
+    -------
+    The numbers of events, tracks and vertices.
+
+    Example
+    -------
+    >>> gyrotrack.find_vertices("collisions", "tracks-fits.csv", "assigned.csv", per_vertex="collisions.csv")
+    """
+    check_beam(beam_mm, beam_width_mm)
+    fits = Path(fits)
+    outputs = [Path(file) for file in (output, per_vertex) if file]
+    execution = Execution.of(workers, shard, scheduler)
+    with claim_outputs(outputs, whole_or_shards(fits), execution, overwrite) as destination:
+        named = model.clusterer if isinstance(model, Vertexer) else model
+        clusterer: JobModel = JobModel.of(named, Clusterer, JOB, device, threads, destination.staging)
+        vertexer: JobModel = replace(
+            clusterer, kind=Vertexer, given=model if isinstance(model, Vertexer) else None
+        )
+        beam = None if beam_mm is None else list(map(float, beam_mm))
+        options = {"beam_width_mm": beam_width_mm, "beam_mm": beam, "force": force}
+        found = _open_fits(fits)
+        numbers = [event.event_id for event in found.events()]
+        starts = range(0, len(numbers), EVENTS_PER_TASK)
+        tasks = [EventRun(numbers[start : start + EVENTS_PER_TASK]) for start in starts]
+        tesla = found.provenance.field_tesla if found.provenance else None
+        with earlier_result(fits, _open_fits) as tracks:
+            job = FindVertices(vertexer, [TRACKS, VERTICES][: len(outputs)], tracks, options, tesla)
+            return run_job(job, tasks, destination, progress)
 
 
-def _tables(found: Vertices, event_id: int) -> tuple[Columns, Columns]:
-    count, errors = len(found.position), np.sqrt(found.covariance.diagonal(0, 1, 2))
-    place = dict(zip(PLACE, np.c_[found.position, errors].T, strict=True))
+def _open_fits(path: Path) -> EventResult:
+    types = dict.fromkeys(NEEDED, float)
+    return EventResult(path, ["tracks fit", "tracks find"], types, ["track_id"], finite=False)
+
+
+@dataclass(frozen=True)
+class EventRun:
+    """Events that follow each other in the file."""
+
+    numbers: list[int]
+
+    def __str__(self) -> str:
+        return f"events {self.numbers[0]} to {self.numbers[-1]}"
+
+
+class _Wanted(NamedTuple):
+    source: str
+    event_id: int
+    stride: int = 0
+    numbered: bool = True
+
+
+@dataclass
+class FindVertices(EventJob):
+    model: JobModel[Vertexer]
+    schemas: Sequence[pa.Schema]
+    fits: EarlierResult[EventResult]
+    options: dict[str, Any]
+    fitted_tesla: float | None
+
+    command = "tracks vertices"
+    counted = ("events", "tracks", "vertices")
+    unit = "runs of events"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.options | {"fits": self.fits.content_ids}
+
+    @property
+    def field_tesla(self) -> float | None:
+        return self.fitted_tesla
+
+    def depends_on(self, position: int) -> object:
+        return self.fits.versions
+
+    def read(self, task: EventRun, position: int) -> Iterable[_Wanted]:
+        return [_Wanted(f"{self.fits.path}, event {number}", number) for number in task.numbers]
+
+    def prepare(self, event: _Wanted) -> EventRows | None:
+        return self.fits.opened().take(event)
+
+    def answer(self, event: EventRows) -> EventAnswer:
+        found = self.model.load().find(event.rows, **self.options)
+        tracks, vertices = _tables(found)
+        totals = {"tracks": len(found.vertex), "vertices": len(found.position)}
+        return EventAnswer([tracks | {"track_id": event.rows["track_id"]}, vertices], totals)
+
+
+def _tables(found: Vertices) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """A row for each track, and a row for each vertex."""
+    count = len(found.position)
+    errors = np.sqrt(found.covariance.diagonal(0, 1, 2))
+    position = dict(zip(POSITION, np.c_[found.position, errors].T, strict=True))
     tracks = {
-        "event_id": np.full(len(found.vertex), event_id),
         "vertex_id": found.vertex - NOISE,
         "in_fit": found.in_fit.astype(np.int64),
         "probability": found.probability,
-        **{f"vertex_{name}": np.append(column, np.nan)[found.vertex] for name, column in place.items()},
+        # A track with no vertex, as -1, reads the NaN at the end.
+        **{f"vertex_{name}": np.append(column, np.nan)[found.vertex] for name, column in position.items()},
     }
-    return tracks, place | {
-        "event_id": np.full(count, event_id),
+    assigned = found.vertex != NOISE
+    vertices = position | {
         "vertex_id": np.arange(count) - NOISE,
-        "tracks": np.bincount(found.vertex[found.vertex != NOISE]),
-        "tracks_in_fit": np.bincount(found.vertex[found.in_fit]),
+        "tracks": np.bincount(found.vertex[assigned], minlength=count),
+        "tracks_in_fit": np.bincount(found.vertex[assigned & found.in_fit], minlength=count),
         "sum_pt2": found.sum_pt2,
+        "beam_x": np.full(count, found.beam[0]),
+        "beam_y": np.full(count, found.beam[1]),
     }
+    return tracks, vertices

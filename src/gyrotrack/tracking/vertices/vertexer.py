@@ -25,7 +25,6 @@ __all__ = ["MODEL", "NEEDED", "Vertexer", "Vertices"]
 
 MODEL = "collisions"  # the shipped clustering model, and its preset
 MIN_TRACKS = 2  # in a vertex's fit
-BEAM_WIDTH_MM = None
 
 
 class Vertices(NamedTuple):

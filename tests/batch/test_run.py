@@ -17,7 +17,8 @@ FIRST, SECOND = "event000000000-hits.csv", "event000000001-hits.csv"
 
 
 def names(folder):
-    return {file.name for file in folder.iterdir()} - {"in", "log"}
+    """Of the tables and unfinished folders."""
+    return {file.name for file in folder.iterdir() if file.suffix not in (".json", ".lock")} - {"in", "log"}
 
 
 @pytest.mark.parametrize("count", [20, pytest.param(1000, marks=pytest.mark.slow)])
@@ -77,18 +78,18 @@ def test_shards_together_are_the_whole_even_beside_their_inputs(command, tmp_pat
     for number in numbers:
         with pytest.raises(GyrotrackError, match=r"no such file|shards are not finished"):
             sums(output)
-        worked += run(folder, output, spread=Execution(shard=Shard.parse(f"{number}/{len(numbers)}")))
+        worked += run(folder, output, execution=Execution(shard=Shard.parse(f"{number}/{len(numbers)}")))
     assert (len(worked), sums(output)) == (5, expected(5))
     assert command("merge", output).status == 0
     assert sums(output) == expected(5)
-    assert [file.name for file in folder.glob("*out*")] == [output.name]
+    assert {file.name for file in folder.glob("*out*")} - {f"{output.name}.provenance.json"} == {output.name}
 
 
 def test_shards_of_different_jobs_are_not_read_together(tmp_path):
     folder, output = events(tmp_path / "in", 4), tmp_path / "out.csv"
-    run(folder, output, spread=Execution(shard=Shard(0, 2)))
+    run(folder, output, execution=Execution(shard=Shard(0, 2)))
     (folder / FIRST).unlink()  # the second shard now begins elsewhere, and an event would be lost
-    run(folder, output, spread=Execution(shard=Shard(1, 2)))
+    run(folder, output, execution=Execution(shard=Shard(1, 2)))
     with pytest.raises(GyrotrackError, match="different inputs, models or settings"):
         sums(output)
 
@@ -127,12 +128,12 @@ def replace_or_die(*paths):
 os.replace = replace_or_die
 runpy.run_module("toy_jobs", run_name="__main__")
 """
-RENAMES = 12  # three for each of two files, and three for each of two outputs
+RENAMES = 11  # three for each of two files, two for each of two outputs, and one for the CSV's provenance
 
 
 @pytest.mark.parametrize(
     "moment",
-    [m if m in (0, 4, 7, 19, 23) else pytest.param(m, marks=pytest.mark.slow) for m in range(2 * RENAMES)],
+    [m if m in (4, 17, 21) else pytest.param(m, marks=pytest.mark.slow) for m in range(2 * RENAMES)],
 )
 def test_a_kill_before_or_after_any_rename_leaves_nothing_false_and_the_same_command_resumes(
     python, tmp_path, moment
@@ -174,7 +175,7 @@ def test_a_full_disk_stops_the_run_and_leaves_no_output(python, tmp_path, room, 
 
 
 @pytest.fixture(params=["processes", "dask"])
-def spread(request):
+def execution(request):
     return (
         Execution(2)
         if request.param == "processes"
@@ -182,24 +183,24 @@ def spread(request):
     )
 
 
-def test_a_killed_workers_file_is_done_again_and_a_bad_one_is_named(tmp_path, monkeypatch, spread):
+def test_a_killed_workers_file_is_done_again_and_a_bad_one_is_named(tmp_path, monkeypatch, execution):
     monkeypatch.chdir(tmp_path)
     folder, heard = events(tmp_path / "in", 6), Listener()
     (folder / SECOND).with_suffix(".deadly").write_text("1")
     (folder / "event000000009-hits.csv").write_text("x,y\n")
     with pytest.raises(GyrotrackError, match="1 of 7 files failed"):
-        run(folder, Path("out.csv"), spread=spread, progress=heard)
+        run(folder, Path("out.csv"), execution=execution, progress=heard)
     assert (tmp_path / "log").read_text().count(SECOND) == 2
     assert re.fullmatch(r"error: .*9-hits.csv: has no column z.*", *heard.lines)
     assert sums(tmp_path / "out.incomplete.csv") == expected(6)
 
 
 @pytest.mark.slow
-def test_a_file_that_kills_every_worker_is_given_up_alone(tmp_path, spread):
+def test_a_file_that_kills_every_worker_is_given_up_alone(tmp_path, execution):
     folder, heard = events(tmp_path / "in", 4), Listener()
     (folder / FIRST).with_suffix(".deadly").write_text("99")
     with pytest.raises(GyrotrackError, match="1 of 4"):
-        run(folder, tmp_path / "out.csv", spread=spread, progress=heard)
+        run(folder, tmp_path / "out.csv", execution=execution, progress=heard)
     assert f"{FIRST}: its worker died" in heard.lines[0]
     assert sums(tmp_path / "out.incomplete.csv") == expected(4)[1:]
 
@@ -225,4 +226,55 @@ def test_a_scheduler_that_is_gone_is_named(tmp_path, monkeypatch):
         ours.bind(("127.0.0.1", 0))  # held, but not listening
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         with pytest.raises(GyrotrackError, match=f"no Dask scheduler answers at {address}"):
-            run(events(tmp_path / "in", 2), tmp_path / "out.csv", spread=Execution(scheduler=address))
+            run(events(tmp_path / "in", 2), tmp_path / "out.csv", execution=Execution(scheduler=address))
+
+
+def test_a_cluster_without_workers_says_so(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(runner, "POLL_SECONDS", 0.05)
+    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(host="127.0.0.1", n_workers=0, scheduler_kwargs=options) as empty:
+
+        class Impatient(Listener):
+            def say(self, text):
+                raise GyrotrackError(text)
+
+        with pytest.raises(GyrotrackError, match="waiting for workers"):
+            execution = Execution(scheduler=empty.scheduler_address)
+            run(events(tmp_path / "in", 1), tmp_path / "out.csv", execution=execution, progress=Impatient())
+
+
+@pytest.mark.slow
+def test_a_task_that_only_queued_behind_a_deadly_one_is_not_blamed(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    folder, heard = events(tmp_path / "in", 3), Listener()
+    (folder / FIRST).with_suffix(".deadly").write_text("99")
+    with (
+        distributed.LocalCluster(
+            host="127.0.0.1",
+            n_workers=1,
+            threads_per_worker=1,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0", "allowed_failures": 0},
+            worker_dashboard_address="127.0.0.1:0",
+            local_directory=str(tmp_path / "dask"),
+        ) as lone,
+        pytest.raises(GyrotrackError, match="1 of 3"),
+    ):
+        run(
+            folder,
+            tmp_path / "out.csv",
+            execution=Execution(scheduler=lone.scheduler_address),
+            progress=heard,
+        )
+    assert sums(tmp_path / "out.incomplete.csv") == expected(3)[1:]
+
+
+def test_a_refused_event_costs_no_other(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "a.csv").write_text("event_id,x,y,z\n0,1,0,0\n1,-2,0,0\n2,3,0,0\n")
+    heard = Listener()
+    with pytest.raises(GyrotrackError, match=r"1 of 3 events were refused.*out\.incomplete\.parquet"):
+        run(folder, tmp_path / "out.parquet", progress=heard)
+    assert heard.lines == [f"error: {folder / 'a.csv'}, event 1: is negative"]
+    assert sums(tmp_path / "out.incomplete.parquet") == [(0, 1), (2, 3)]
+    assert names(tmp_path) == {"out.incomplete.parquet"}

@@ -1,0 +1,120 @@
+"""A job's output tables: whether they may be written, and how finished ones take their places."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gyrotrack.batch.execution import Execution
+from gyrotrack.core.atomic import remove
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.locks import lock_output
+from gyrotrack.core.outputs import check_file, refuse_inputs
+from gyrotrack.core.unfinished import Unfinished, unfinished_work
+from gyrotrack.io.discovery import companions
+from gyrotrack.io.formats.archives import File
+from gyrotrack.io.table.provenance import Provenance, check_sidecar, file_provenance, publish, remove_result
+from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, marked, receipt
+from gyrotrack.io.table.writers import check_table_name
+
+
+@dataclass(frozen=True)
+class Destination:
+    """`outputs` as the user named them, and all the `inputs` that they must not replace."""
+
+    outputs: Sequence[Path]
+    inputs: Sequence[File]
+    execution: Execution
+    overwrite: bool
+    unfinished: Unfinished
+
+    @property
+    def files(self) -> list[Path]:
+        """What this run writes: the outputs, or its shard of each."""
+        return list(map(self.execution.file, self.outputs))
+
+    @property
+    def staging(self) -> Path:
+        """A folder that lasts as long as this run."""
+        return self.unfinished.place_for("staging").with_suffix(".partial")
+
+    def staged(self, table: int) -> Path:
+        """Where a table is written before it is published."""
+        return self.staging / str(table) / self.files[table].name
+
+    def check(self) -> None:
+        for file in dict.fromkeys([*self.outputs, *self.files]):
+            if file.exists():
+                refuse_inputs(file, [other for each in self.inputs for other in companions(each)])
+                check_file(file, self.overwrite or self._mark(file, file).exists(), self.inputs)
+            check_sidecar(file)
+
+    def publish(self, provenance: Provenance | None) -> None:
+        """The first table goes last, so that where it stands, all do."""
+        self.check()
+        for table, file in reversed(list(enumerate(self.files))):
+            self._mark(self.staged(table), file).touch()
+            publish(self.staged(table), file, provenance)
+            receipt(file).unlink(missing_ok=True)
+            if is_incomplete_result(earlier := marked(file, INCOMPLETE)):
+                remove_result(earlier)
+        if self.execution.shard:
+            self._retire_old_outputs()
+
+    def publish_incomplete(self, provenance: Provenance) -> str:
+        """Keep the tables under another name, and say where. No file of the user's gives way to them."""
+        files = [marked(file, INCOMPLETE) for file in self.files]
+        for file in files:
+            if file.exists() and not is_incomplete_result(file):
+                return f"the rest are not written, since {file} is taken"
+            check_sidecar(file)
+        for table, file in enumerate(files):
+            publish(self.staged(table), file, provenance)
+        return f"the rest are in {files[0]}"
+
+    def _retire_old_outputs(self) -> None:
+        """An old output stands until the last of its new shards does. Then it goes, since it would hide them."""
+        shards = self.execution.shard.siblings() if self.execution.shard else []
+        for output in filter(Path.exists, self.outputs):
+            with suppress(GyrotrackError):
+                finished_shards(output, [shard.file(output) for shard in shards])
+                remove_result(output)
+
+    def _mark(self, content: Path, file: Path) -> Path:
+        """Exists if a run put `content` in place as `file`, and was killed before it could clear up."""
+        status = content.stat()
+        return self.unfinished.place_for(file.name, status.st_size, status.st_mtime_ns).with_suffix(".placed")
+
+
+@contextmanager
+def claim_outputs(
+    outputs: Sequence[Path], inputs: Sequence[File], execution: Execution, overwrite: bool
+) -> Iterator[Destination]:
+    """Check that `outputs` are free, and keep other runs from them, other than the job's other shards."""
+    for output in outputs:
+        check_table_name(output)
+    if len({output.resolve() for output in outputs}) < len(outputs):
+        raise GyrotrackError(f"{outputs[0]}: is named for two tables; give each its own file")
+    sharing = f"{execution.shard.total} shards" if execution.shard else ""
+    with ExitStack() as locks:
+        for output in outputs:
+            locks.enter_context(lock_output(output, shared_by=sharing))
+            locks.enter_context(lock_output(execution.file(output)))
+        unfinished = locks.enter_context(unfinished_work(execution.file(outputs[0])))
+        destination = Destination(outputs, inputs, execution, overwrite, unfinished)
+        destination.check()
+        unfinished.sweep()
+        try:
+            yield destination
+        except BaseException:
+            remove(destination.staging)
+            with suppress(OSError):  # it holds finished work
+                unfinished.root.rmdir()
+            raise
+        unfinished.discard()
+
+
+def is_incomplete_result(file: Path) -> bool:
+    with suppress(GyrotrackError):  # what cannot be read is not ours
+        return bool((provenance := file_provenance(file)) and provenance.incomplete)
+    return False
