@@ -18,7 +18,7 @@ from gyrotrack.kernels.launch import Array, empty, kernel, launch
 from gyrotrack.kernels.segments import checked_starts
 
 MAX_PAIRS = 200_000_000  # 2.4 GB
-MAX_WINDOW_RAD = 2.0  # below π, so that no window meets itself
+MAX_WINDOW_RAD = 3.11  # over a sector below π, so that no window meets itself
 POINTS_PER_THREAD = 2048
 
 

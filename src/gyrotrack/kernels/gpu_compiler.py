@@ -97,7 +97,7 @@ def _loop_around(function: Kernel, loop: str) -> Callable[..., Any]:
 def compile_for(
     function: Kernel, loop: str, arguments: Any, capability: tuple[int, int]
 ) -> tuple[bytes, bytes]:
-    """The entry's name and the machine code, for `arguments` of that Numba type. It needs no GPU."""
+    """The entry's name and the machine code, for `arguments` of that Numba type."""
     core = import_module("cuda.core")
     signature = numba.void(numba.int64, arguments)
     ptx, _ = cuda.compile_ptx(_loop_around(function, loop), signature, cc=capability)
