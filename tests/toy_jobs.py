@@ -31,13 +31,14 @@ class Sum(EventJob):
     log: Path
     factor: float = 1
     schemas: tuple = (SCHEMA,)
+    force: bool = False
 
     command = "sum"
     model = None
 
     @property
     def settings(self):
-        return {"factor": self.factor}
+        return {"factor": self.factor, "force": self.force}
 
     def read(self, task, position):
         return read_hits(task, position=position)
@@ -49,7 +50,7 @@ class Sum(EventJob):
         deadly = file.with_suffix(".deadly")
         if deadly.exists() and self.log.read_text().count(file.name) <= int(deadly.read_text()):
             os.kill(os.getpid(), signal.SIGKILL)
-        if (total := event.xyz[:, 0].sum()) < 0:
+        if (total := event.xyz[:, 0].sum()) < 0 and not self.force:
             raise GyrotrackError("is negative")
         return EventAnswer([{"total": [self.factor * total]}] * len(self.schemas), {})
 
@@ -70,9 +71,9 @@ def events(folder, count):
     return folder
 
 
-def run(folder, *outputs, execution=HERE, factor=1, overwrite=False, progress=None):
+def run(folder, *outputs, execution=HERE, factor=1, force=False, overwrite=False, progress=None):
     """The names of the files that were worked on."""
-    job = Sum(folder.with_name("log"), factor, (SCHEMA,) * len(outputs))
+    job = Sum(folder.with_name("log"), factor, (SCHEMA,) * len(outputs), force)
     job.log.write_text("")
     files = find_files([folder], "hits", outputs)
     with claim_outputs(outputs, files, execution, overwrite) as destination:

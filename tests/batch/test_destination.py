@@ -34,7 +34,7 @@ def test_an_old_result_stands_until_its_last_new_shard_does(folder, tmp_path, su
     run(folder, output, execution=shard(1), factor=2, overwrite=True)
     assert sums(output) == [(0, 2), (1, 4)]
     assert merge_shards(output) == 2
-    assert (sums(output), read_provenance(output).settings) == ([(0, 2), (1, 4)], {"factor": 2})
+    assert (sums(output), read_provenance(output).settings["factor"]) == ([(0, 2), (1, 4)], 2)
 
 
 @pytest.mark.parametrize(
@@ -124,6 +124,24 @@ def test_shards_with_a_refused_event_merge_to_an_incomplete_result(tmp_path):
     with pytest.raises(GyrotrackError, match=r"the rest are in .*out\.incomplete\.csv"):
         merge_shards(output)
     assert (output.exists(), sums(tmp_path / "out.incomplete.csv")) == (False, [(0, 1), (2, 3), (3, 4)])
+
+    assert run(folder, output, execution=shard(0), force=True) == [SECOND]
+    merge_shards(output)
+    assert (sums(output), read_provenance(output).settings["force"]) == (
+        [(0, 1), (1, -1), (2, 3), (3, 4)],
+        True,
+    )
+    assert not list(tmp_path.glob("*incomplete*"))
+
+
+def test_forced_answers_are_not_served_to_a_run_without_force(tmp_path):
+    folder = events(tmp_path / "in", 3)
+    (folder / FIRST).write_text("x,y,z\n-1,0,0\n")
+    (folder / SECOND).write_text("no,hits\n")
+    with pytest.raises(GyrotrackError, match="1 of 3 files failed, so"):
+        run(folder, tmp_path / "out.csv", force=True)
+    with pytest.raises(GyrotrackError, match="1 of 2 events were refused"):
+        run(folder, tmp_path / "out.csv")
 
 
 def test_one_event_number_in_two_shards_is_refused(tmp_path):

@@ -133,7 +133,7 @@ RENAMES = 11  # three for each of two files, two for each of two outputs, and on
 
 @pytest.mark.parametrize(
     "moment",
-    [m if m in (4, 17, 21) else pytest.param(m, marks=pytest.mark.slow) for m in range(2 * RENAMES)],
+    [m if m in (4, 19) else pytest.param(m, marks=pytest.mark.slow) for m in range(2 * RENAMES)],
 )
 def test_a_kill_before_or_after_any_rename_leaves_nothing_false_and_the_same_command_resumes(
     python, tmp_path, moment
@@ -158,7 +158,7 @@ runpy.run_module("toy_jobs", run_name="__main__")
 @pytest.mark.parametrize(
     ("room", "suffix"),
     [
-        (100, ".csv"),
+        pytest.param(100, ".csv", marks=pytest.mark.slow),
         (750, ".parquet"),
         *(pytest.param(750, s, marks=pytest.mark.slow) for s in (".csv", ".root")),
     ],
@@ -174,7 +174,7 @@ def test_a_full_disk_stops_the_run_and_leaves_no_output(python, tmp_path, room, 
     assert sums(output) == [(i, i / 7) for i in range(60)]
 
 
-@pytest.fixture(params=["processes", "dask"])
+@pytest.fixture(params=["processes", pytest.param("dask", marks=pytest.mark.slow)])
 def execution(request):
     return (
         Execution(2)

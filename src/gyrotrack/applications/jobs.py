@@ -115,6 +115,7 @@ class FindBaseline(CloudJob):
 
     command = "clusters baseline"
     model = None
+    force = False
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -77,8 +77,9 @@ class Destination:
         shards = self.execution.shard.siblings() if self.execution.shard else []
         for output in filter(Path.exists, self.outputs):
             with suppress(GyrotrackError):
-                finished_shards(output, [shard.file(output) for shard in shards])
-                remove_result(output)
+                files = finished_shards(output, [shard.file(output) for shard in shards])
+                if all(map(file_provenance, files)):
+                    remove_result(output)
 
     def _mark(self, content: Path, file: Path) -> Path:
         """Exists if a run put `content` in place as `file`, and was killed before it could clear up."""

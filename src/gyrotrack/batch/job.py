@@ -38,6 +38,7 @@ class TaskSummary(msgspec.Struct):
     refused: list[str] = []
     stride: int = 0
     position: int = 0
+    forced: bool = False
 
     def shift(self, position: int) -> int:
         """What its event numbers gain, now that tasks were added or removed ahead of it."""
@@ -64,6 +65,14 @@ class TableJob:
     @property
     def field_tesla(self) -> float | None:
         return None
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The settings on which the job's shards, and the runs that resume it, must agree."""
+        return self.settings
+
+    def can_reuse(self, summary: TaskSummary) -> bool:
+        return True
 
     def depends_on(self, position: int) -> object:
         """Whatever else must be unchanged for the finished task at `position` to be used again."""
@@ -99,6 +108,16 @@ class EventAnswer(NamedTuple):
 class EventJob(TableJob):
     """A job that answers event by event. `read` gives events that have a `source`, an `event_id` and a `stride`."""
 
+    force: bool
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """`force` changes no answer that was given without it, so it may be added for just the refused events."""
+        return {name: value for name, value in self.settings.items() if name != "force"}
+
+    def can_reuse(self, summary: TaskSummary) -> bool:
+        return summary.forced == self.force or (self.force and not summary.refused)
+
     def prepare(self, event: Any) -> Any:
         """What `answer` gets. Raising a `GyrotrackError` here fails the whole task."""
         return event
@@ -112,7 +131,7 @@ class EventJob(TableJob):
         return None
 
     def write(self, items: Iterable[Any], appends: Sequence[Append], progress: Progress) -> TaskSummary:
-        summary = TaskSummary()
+        summary = TaskSummary(forced=self.force)
         totals = Counter[str]()
         sources: dict[int, str] = {}
         for event in _with_bar(iter(items), progress):

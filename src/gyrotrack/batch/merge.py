@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -70,7 +69,7 @@ def merge_shards(output: str | Path, *, force: bool = False) -> int:
             rest = destination.publish_incomplete(provenance)
             lacking = next(shard for shard in shards if shard not in names)
             raise GyrotrackError(f"{lacking}: lacks bad files or refused events, so {rest}")
-        destination.publish(provenance and msgspec.structs.replace(provenance, incomplete=False))
+        destination.publish(provenance)
         for shard in shards:
             remove_result(shard)
             receipt(shard).unlink(missing_ok=True)

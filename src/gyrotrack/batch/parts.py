@@ -28,12 +28,13 @@ class Part:
     def __str__(self) -> str:
         return str(self.task)
 
-    def summary(self) -> TaskSummary | None:
-        """None, until the part is whole."""
+    def summary(self, job: TableJob) -> TaskSummary | None:
+        """None, unless the part is whole and need not be done again."""
         try:
-            return msgspec.json.decode(self.stem.with_suffix(".json").read_bytes(), type=TaskSummary)
+            summary = msgspec.json.decode(self.stem.with_suffix(".json").read_bytes(), type=TaskSummary)
         except (FileNotFoundError, msgspec.MsgspecError):
             return None
+        return summary if job.can_reuse(summary) else None
 
     def start_reading(self, job: TableJob) -> Iterator[Any]:
         def items() -> Iterator[Any]:
@@ -45,6 +46,7 @@ class Part:
         self, job: TableJob, items: Iterable[Any] | None = None, progress: Progress = SILENT
     ) -> TaskSummary:
         """Do the task, on `items` if `start_reading` was called earlier."""
+        self.stem.with_suffix(".json").unlink(missing_ok=True)  # it would speak for rows that are replaced
         with ExitStack() as stack:
             appends = [stack.enter_context(self._writer(*table)) for table in enumerate(job.schemas)]
             summary = job.write(items or self.start_reading(job), appends, progress)

@@ -49,7 +49,7 @@ class Finished:
 def job_digest(job: TableJob) -> str:
     """Of all that decides the rows, other than the tasks."""
     columns = [schema.names for schema in job.schemas]
-    return digest(package_version(), job.command, job.model and job.model.digest, job.settings, columns)
+    return digest(package_version(), job.command, job.model and job.model.digest, job.identity, columns)
 
 
 def job_provenance(job: TableJob, tasks: Sequence[Any], shard: Shard | None, mended: bool) -> Provenance:

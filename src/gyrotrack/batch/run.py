@@ -117,7 +117,7 @@ class _Run:
         return finished
 
     def _outcomes(self) -> Generator[TaskSummary | Failure, None, None]:
-        done = [part.summary() for part in self.parts]
+        done = [part.summary(self.job) for part in self.parts]
         waiting = [part for part, summary in zip(self.parts, done, strict=True) if summary is None]
         if len(waiting) < len(done):
             self.progress.say(f"resuming: {len(done) - len(waiting)} of {len(done)} {self.job.unit} are done")

@@ -66,6 +66,7 @@ def joint_provenance(shards: Sequence[Path]) -> Provenance | None:
     return msgspec.structs.replace(
         records[0],
         inputs=[each for record in records for each in record.inputs],
+        settings=max(records, key=lambda record: record.settings.get("force", False)).settings,
         shard=None,
         incomplete=any(record.incomplete for record in records),
     )

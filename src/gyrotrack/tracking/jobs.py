@@ -202,6 +202,10 @@ class _TrackerJob(EventJob):
     given_tesla: float | None
     force: bool
 
+    def __post_init__(self) -> None:
+        if self.given_tesla is not None:
+            self.given_tesla = float(self.given_tesla)  # so that -2 and -2.0 are one job
+
     @property
     def settings(self) -> dict[str, Any]:
         return {"names": self.names, "field_tesla": self.given_tesla, "force": self.force}

@@ -90,15 +90,17 @@ def find_vertices(
         vertexer: JobModel = replace(
             clusterer, kind=Vertexer, given=model if isinstance(model, Vertexer) else None
         )
-        beam = None if beam_mm is None else list(map(float, beam_mm))
-        options = {"beam_width_mm": beam_width_mm, "beam_mm": beam, "force": force}
+        beam = {
+            "beam_width_mm": None if beam_width_mm is None else float(beam_width_mm),
+            "beam_mm": None if beam_mm is None else list(map(float, beam_mm)),
+        }
         found = _open_fits(fits)
         numbers = [event.event_id for event in found.events()]
         starts = range(0, len(numbers), EVENTS_PER_TASK)
         tasks = [EventRun(numbers[start : start + EVENTS_PER_TASK]) for start in starts]
         tesla = found.provenance.field_tesla if found.provenance else None
         with earlier_result(fits, _open_fits) as tracks:
-            job = FindVertices(vertexer, [TRACKS, VERTICES][: len(outputs)], tracks, options, tesla)
+            job = FindVertices(vertexer, [TRACKS, VERTICES][: len(outputs)], tracks, beam, force, tesla)
             return run_job(job, tasks, destination, progress)
 
 
@@ -129,7 +131,8 @@ class FindVertices(EventJob):
     model: JobModel[Vertexer]
     schemas: Sequence[pa.Schema]
     fits: EarlierResult[EventResult]
-    options: dict[str, Any]
+    beam: dict[str, Any]
+    force: bool
     fitted_tesla: float | None
 
     command = "tracks vertices"
@@ -138,7 +141,7 @@ class FindVertices(EventJob):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.options | {"fits": self.fits.content_ids}
+        return self.beam | {"force": self.force, "fits": self.fits.content_ids}
 
     @property
     def field_tesla(self) -> float | None:
@@ -154,7 +157,7 @@ class FindVertices(EventJob):
         return self.fits.opened().take(event)
 
     def answer(self, event: EventRows) -> EventAnswer:
-        found = self.model.load().find(event.rows, **self.options)
+        found = self.model.load().find(event.rows, force=self.force, **self.beam)
         tracks, vertices = _tables(found)
         totals = {"tracks": len(found.vertex), "vertices": len(found.position)}
         return EventAnswer([tracks | {"track_id": event.rows["track_id"]}, vertices], totals)
