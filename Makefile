@@ -38,6 +38,7 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.base
 	$(BIN)/python docs/write_commands.py > docs/commands.md
+	$(BIN)/python docs/draw_stages.py docs/images
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -90,3 +90,8 @@ def test_every_page_and_picture_is_linked_from_another_page():
     text = "".join(page.read_text() for page in PAGES)
     linked = {Path(path).name for path in re.findall(r"\]\(([^)#]+)", text)}
     assert {file.name for file in [*PAGES[1:], *ROOT.glob("docs/images/*")]} - linked == set()
+
+
+def test_the_figures_of_the_trackers_stages_can_still_be_drawn():
+    drawn = dict(runpy.run_path(ROOT / "docs/draw_stages.py")["figures"]())
+    assert list(drawn) == re.findall(r"images/(\S+)\)", (ROOT / "docs/how-it-works.md").read_text())
