@@ -7,7 +7,7 @@ four-momenta where it uses them. The sizes are small, so that one core can train
 import torch
 from torch import nn
 
-from gyrotrack.jets.features import PAIR_INPUTS
+from gyrotrack.jets.networks.transformer import PAIR_INPUTS
 
 MOMENTUM_UNIT_GEV = 20.0  # L-GATr's, for jets
 

@@ -17,7 +17,7 @@ from gyrotrack.geometry import gromov_delta
 from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import Tagger, TaggerSettings, measure_delta, simulate_jets, tag_files
 from gyrotrack.jets.networks.fused.blocks import pack
-from gyrotrack.jets.networks.fused.model import FusedPMMLP
+from gyrotrack.jets.networks.fused.mlp import FusedPMMLP
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.simulation.samples import ROW_GROUP_JETS, parquet_encoding
 from gyrotrack.jets.training.gathering import gather_sample

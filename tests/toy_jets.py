@@ -88,3 +88,56 @@ def train_and_keep(folder, file, **options):
     )
     torch.distributed.barrier()
     return tagger
+
+
+def _changed(jets, **branches):
+    for name, values in branches.items():
+        jets = ak.with_field(jets, values, f"part_{name}")
+    return jets
+
+
+def _momenta_times(factor, jets):
+    return _changed(jets, **{name: factor * jets[f"part_{name}"] for name in ("px", "py", "pz", "energy")})
+
+
+def _impact_times(factor, jets):
+    return _changed(jets, **{name.removeprefix("part_"): factor * jets[name] for name in IMPACT})
+
+
+def _within(radius, jets):
+    px, py, pz = jets.part_px, jets.part_py, jets.part_pz
+    axis_px, axis_py, axis_pz = (ak.sum(each, axis=1) for each in (px, py, pz))
+    delta_eta = np.arcsinh(pz / np.hypot(px, py)) - np.arcsinh(axis_pz / np.hypot(axis_px, axis_py))
+    delta_phi = np.arctan2(py * axis_px - px * axis_py, px * axis_px + py * axis_py)
+    return with_particles(jets, lambda branch: branch[np.hypot(delta_eta, delta_phi) < radius])
+
+
+def _as_pt_eta_phi(jets):
+    pt = np.hypot(jets.part_px, jets.part_py)
+    return _changed(jets, px=pt, py=np.arcsinh(jets.part_pz / pt), pz=np.arctan2(jets.part_py, jets.part_px))
+
+
+def _with_pile_up(jets):
+    """Each particle is split into 30, which keeps all else about the jet."""
+    return with_particles(_momenta_times(1 / 30, jets), lambda branch: ak.concatenate([branch] * 30, axis=1))
+
+
+# Jets that the shipped taggers do not suit: the range that they are outside of, and how they are made.
+UNSUITED = {
+    "60 GeV": ("pt", lambda jets: _momenta_times(0.1, jets)),
+    "3 TeV": ("pt", lambda jets: _momenta_times(5, jets)),
+    "R = 0.4": ("radius", lambda jets: _within(0.4, jets)),
+    "energy first": (
+        "mass_shell",
+        lambda jets: _changed(
+            jets, px=jets.part_energy, py=jets.part_px, pz=jets.part_py, energy=jets.part_pz
+        ),
+    ),
+    "pT, η, φ, E": ("mass_shell", _as_pt_eta_phi),
+    "energy in MeV": ("mass_shell", lambda jets: _changed(jets, energy=1000 * jets.part_energy)),
+    "pile-up": ("particles", _with_pile_up),
+    "PDG ids as charges": ("particle_id", lambda jets: _changed(jets, charge=211.0 * jets.part_charge)),
+    "impact parameters in cm": ("track_error", lambda jets: _impact_times(0.1, jets)),
+    "impact parameters in µm": ("track_error", lambda jets: _impact_times(1000, jets)),
+    "no impact parameters": ("track_error", lambda jets: _impact_times(np.nan, jets)),
+}

@@ -9,12 +9,13 @@ import torch
 from msgspec.structs import replace
 from torch.testing import assert_close
 
+from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.jets import TaggerSettings
 from gyrotrack.jets.features import PaddedJets, TaggerInputs
+from gyrotrack.jets.networks import mlp, transformer
 from gyrotrack.jets.networks.fused.blocks import pack
-from gyrotrack.jets.networks.fused.model import fuse
+from gyrotrack.jets.networks.fused.model import CPU_TWINS, fuse
 from gyrotrack.jets.networks.models import build_network
-from gyrotrack.kernels.launch import has_cuda_kernels
 from gyrotrack.kernels.threads import use_threads
 
 GeooptPMMLP = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "jets_geoopt.py")["GeooptPMMLP"]
@@ -34,8 +35,9 @@ def random_clouds(jets=70, slots=6, spread=0.3, full=False):
 
 
 def fused_logits(model, clouds):
-    blocks = pack(clouds, torch.arange(len(clouds), device=clouds.counts.device))
-    return fuse(model)(blocks)[:, blocks.order.argsort()]
+    twin = CPU_TWINS[type(model)](model)
+    logits, order = twin.on_chosen(clouds, torch.arange(len(clouds), device=clouds.counts.device))
+    return logits[:, order.argsort()]
 
 
 def gradients(model, logits):
@@ -59,7 +61,7 @@ def test_logits_and_input_gradients_agree_with_geoopt(geometry, preset):
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 @pytest.mark.parametrize("geometry", [*GEOMETRIES, "R1xH1"])
-@pytest.mark.parametrize("device", ["cpu", *["cuda"] * (torch.cuda.is_available() and has_cuda_kernels())])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_fused_loops_give_torchs_logits_and_gradients(geometry, preset, device):
     model, clouds = build(geometry, preset).to(device), random_clouds(spread=0.3 if "S" in geometry else 0.6)
     clouds = PaddedJets(clouds.features.to(device), clouds.counts.to(device))
@@ -112,3 +114,55 @@ def test_a_copy_depends_on_its_seed_alone_and_not_on_threads(preset):
             twin = copy.deepcopy(model)
             found.append(gradients(twin, fused_logits(twin, clouds)))
     assert_close(*found, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("preset", ["default", "paper", "transformer"])
+@pytest.mark.parametrize("geometry", ["R3", "H32", "S5", "H3xS3xR6"])
+def test_an_unchanged_network_runs_through_its_twin(geometry, preset):
+    model = build(geometry, preset, jet_geometry="H2xS2")
+    assert type(fuse(model)) is CPU_TWINS[type(model)]
+
+
+@pytest.mark.parametrize("name", ["top", "h4q-kin", "jetclass", "jetclass-kin"])
+def test_so_does_a_trained_one(name):
+    tagger = Tagger.load(name)
+    assert type(tagger.runner) is CPU_TWINS[type(tagger.network)]
+
+
+def with_tanh(function):
+    return lambda *arguments: function(*arguments).tanh()
+
+
+@pytest.mark.parametrize(
+    ("preset", "owner", "name"),
+    [
+        ("default", mlp.FactorMLP, "forward"),
+        ("default", mlp.PMMLP, "pool"),
+        ("transformer", transformer, "plain_attention"),
+    ],
+)
+def test_an_edit_to_a_torch_network_is_heeded(preset, owner, name, monkeypatch):
+    model, clouds = build("H4", preset), random_clouds()
+    before = model(clouds)
+    monkeypatch.setattr(owner, name, with_tanh(getattr(owner, name)))
+    with pytest.warns(UserWarning, match="no longer computes what its fused twin does"):
+        runner = fuse(model)
+    blocks = pack(clouds, torch.arange(len(clouds)))
+    assert_close(runner(blocks)[:, blocks.order.argsort()], model(clouds))
+    assert not torch.allclose(model(clouds), before)
+
+
+def test_so_is_a_new_layer_that_starts_at_zero(monkeypatch):
+    model, forward = build("H4"), mlp.FactorMLP.forward
+    model.branches[0].offset = torch.nn.Parameter(torch.zeros(2, 1, 1, 4))
+    monkeypatch.setattr(
+        mlp.FactorMLP, "forward", lambda self, features: forward(self, features) + self.offset
+    )
+    with pytest.warns(UserWarning, match="runs through torch"):
+        fuse(model)
+
+
+def test_an_unknown_network_is_refused():
+    with pytest.raises(GyrotrackError, match="no network 'cnn'; use mlp or transformer"):
+        build("H4", network="cnn")

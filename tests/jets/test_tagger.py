@@ -1,5 +1,5 @@
 import copy
-import json
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import awkward as ak
@@ -12,7 +12,7 @@ from toy_jets import demo_jets, plain_features, quick_tagger, with_particles, wi
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.io.jet_labels import read_labels
 from gyrotrack.io.jets import jet_sources, particles_of
-from gyrotrack.jets import TaggerSettings, score_jets
+from gyrotrack.jets import TaggerSettings, embed_jets, score_jets
 from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.jets.features import MOMENTA
 from gyrotrack.jets.networks.fused.featurise import featurise
@@ -80,7 +80,8 @@ def test_bad_particles_are_dropped_and_jets_without_others_keep_their_row(bad):
     rows[1] = {name: [bad] for name in rows[1]}
     rows[2] = {name: [] for name in rows[2]}
     scores[1:3] = np.nan
-    np.testing.assert_allclose(tagger.predict(ak.Array(rows)), scores, atol=1e-6)
+    with pytest.warns(UserWarning, match="2 of 4 jets have no usable particles"):
+        np.testing.assert_allclose(tagger.predict(ak.Array(rows)), scores, atol=1e-6)
 
 
 def test_tables_in_memory_give_the_scores_of_the_file():
@@ -93,15 +94,76 @@ def test_tables_in_memory_give_the_scores_of_the_file():
         np.testing.assert_allclose(tagger.predict(jets), tagger.predict(DEMO_JETS), atol=1e-6)
 
 
-def test_a_card_without_the_newer_settings_is_a_pm_mlp_with_a_flat_head(tmp_path):
-    quick_tagger().save(tmp_path / "model")
-    card = json.loads((file := tmp_path / "model" / "model.json").read_text())
-    for name in ("network", "jet_geometry", "layers", "keys", "pair_width"):
-        del card["model"]["architecture"][name]
-    file.write_text(json.dumps(card))
+@contextmanager
+def default_float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("name", ["top", "jetclass"])
+@pytest.mark.parametrize(
+    "mode",
+    [torch.inference_mode, default_float64, lambda: torch.autocast("cpu"), lambda: torch.device("meta")],
+    ids=["inference", "float64", "autocast", "device"],
+)
+def test_torchs_modes_change_no_score(name, mode):
+    jets = demo_jets()[:70]
+    outside = Tagger.load(name, "cpu", 2)
+    with mode():
+        inside = Tagger.load(name, threads=1)
+        found = [outside.predict(jets), inside.predict(jets)]
+    for scores in found:
+        np.testing.assert_array_equal(scores, inside.predict(jets))
+
+
+def test_a_device_or_threads_that_cannot_be_are_refused():
+    with pytest.raises(GyrotrackError, match="cuda:99"):
+        Tagger.load("top", "cuda:99")
+    with pytest.raises(GyrotrackError, match="threads must be 1 or more"):
+        Tagger.load("top", threads=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["top", "jetclass"])
+def test_a_gpu_gives_the_cpus_scores_and_embedding(name, tmp_path):
+    tagger, on_gpu = Tagger.load(name, "cpu"), Tagger.load(name, "cuda")
+    assert on_gpu.network.device.type == "cuda"
+    np.testing.assert_allclose(on_gpu.predict(DEMO_JETS), tagger.predict(DEMO_JETS), atol=2e-3)
+    assert embed_jets(on_gpu, demo_jets()[:5]).to_list() == embed_jets(tagger, demo_jets()[:5]).to_list()
+    on_gpu.save(tmp_path / "model")
     np.testing.assert_array_equal(
-        Tagger.load(file.parent).predict(DEMO_JETS), quick_tagger().predict(DEMO_JETS)
+        Tagger.load(tmp_path / "model").predict(DEMO_JETS), tagger.predict(DEMO_JETS)
     )
+
+
+def test_labels_as_names_indices_or_columns_train_the_same_tagger():
+    jets = demo_jets()[demo_jets().label_H4q == 0]
+    is_top = np.asarray(jets.label_Tbqq) == 1
+    padded = np.stack([ak.to_numpy(ak.fill_none(ak.pad_none(jets[name], 100), 0)) for name in MOMENTA], -1)
+    settings = TaggerSettings.choose("quick", geometry="R2", seeds=1, steps=5, particle_id=False)
+    classes = ["QCD", "Tbqq"]
+    expected = Tagger.train(jets, None, classes, settings, force=True).predict(jets)
+    for arguments in ((padded, is_top, classes), (jets, np.where(is_top, "Tbqq", "QCD").tolist(), None)):
+        tagger = Tagger.train(*arguments, settings, force=True)
+        assert tagger.classes == classes
+        np.testing.assert_array_equal(tagger.predict(jets), expected)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (np.zeros(299), "299 labels for 300 jets"),
+        (np.arange(300) % 3, "from 0 to 1"),
+        (np.full(300, np.nan), "names or whole numbers"),
+        (np.zeros((300, 2)), "one for each jet"),
+    ],
+)
+def test_labels_that_do_not_fit_are_refused(labels, message):
+    with pytest.raises(GyrotrackError, match=message):
+        Tagger.train(demo_jets(), labels, ["a", "b"])
 
 
 def test_a_missing_branch_is_named_with_a_model_that_works():

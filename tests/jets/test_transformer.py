@@ -7,9 +7,9 @@ from torch.testing import assert_close
 
 from gyrotrack import GyrotrackError, geometry
 from gyrotrack.jets import TaggerSettings
-from gyrotrack.jets.features import SOFT_ANGLE, FeatureScaling, TaggerInputs, pair_features
+from gyrotrack.jets.features import SOFT_ANGLE, FeatureScaling, TaggerInputs
 from gyrotrack.jets.networks.models import build_network
-from gyrotrack.jets.networks.transformer import DENSITY_SCALE, plain_attention
+from gyrotrack.jets.networks.transformer import DENSITY_SCALE, PairInputs, pair_features, plain_attention
 
 
 def build(signature, jet_geometry="H2xS3", preset="transformer"):
@@ -24,19 +24,20 @@ def random(*shape, spread=0.3):
 
 
 @pytest.mark.parametrize("signature", ["H3", "S3", "R3"])
-def test_a_head_hears_the_gyro_midpoint_of_the_hardest_by_geodesic_distance(signature):
+def test_a_head_gathers_the_gyro_midpoint_of_the_hardest_by_geodesic_distance(signature):
     head, slots, count = build(signature).blocks[0].heads[0], 30, 27
     queries, vectors, angles = (
         random(1, 3, slots, 1),
         random(1, 3, slots + 1, 1)[:, :, 1:],
         random(3, slots, 1),
     )
-    heard = plain_attention(head, queries, vectors, angles, torch.tensor([count]))[0, :, :, 0].T
+    messages = plain_attention(head, queries, vectors, angles, torch.tensor([count]))[0, :, :, 0].T
 
     k, keys = head.space.curvature.flatten()[0], range(head.keys)
     asked, points = (reference.expmap0(v[0, :, :, 0].T, k=k) for v in (queries, vectors))
+    particles = [PairInputs(*angles[:, slot]) for slot in range(slots)]
     for i in (0, count - 1):
-        physics = torch.stack([torch.cat(pair_features(*angles[:, i], *angles[:, j])) for j in keys])
+        physics = torch.stack([torch.cat(pair_features(particles[i], particles[j])) for j in keys])
         hidden = (physics @ head.pairs.weight[0, 0].T + head.pairs.bias.coordinates[0, 0]).relu()
         distance = reference.dist(asked[i], points[keys], k=k)
         logits = hidden @ head.votes.flatten() - head.sharpness.item() * distance**2
@@ -47,12 +48,12 @@ def test_a_head_hears_the_gyro_midpoint_of_the_hardest_by_geodesic_distance(sign
             weights @ hidden,
             DENSITY_SCALE * logits.logsumexp(0, True),
         ]
-        assert_close(heard[i], torch.cat(expected), rtol=1e-6, atol=1e-6)
+        assert_close(messages[i], torch.cat(expected), rtol=1e-6, atol=1e-6)
 
 
 def test_pair_features_are_particle_transformers():
     pt, eta, phi = torch.tensor([[40.0, 10.0], [0.1, -0.1], [0.05, 0.15]], dtype=torch.float64)
-    angle, kt, share, mass = pair_features(pt[0].log(), eta[0], phi[0], pt[1].log(), eta[1], phi[1])
+    angle, kt, share, mass = pair_features(*map(PairInputs, pt.log(), eta, phi))
     apart = torch.hypot(eta.diff(), phi.diff())[0]
     momenta = (pt * torch.stack([eta.cosh(), eta.sinh(), phi.cos(), phi.sin()])).sum(1) ** 2
     found = torch.stack([angle - 2, kt / 0.7, (2 * share).sigmoid().log(), mass / 0.4]).exp()

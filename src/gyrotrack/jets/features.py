@@ -1,7 +1,12 @@
-"""What a tagger knows of each particle, and how it is scaled."""
+"""What a tagger knows of each particle, and how it is scaled.
+
+Each formula here is the only one: the export runs it on tensors, and training and tagging compile it into their
+loops (`kernels.lanes.lift`). It may therefore use only the methods of `kernels.tracing.Traced`.
+To add a feature, give `KinematicFeatures` a field and `kinematic_features` a line.
+"""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,14 +15,7 @@ from torch import Tensor
 from gyrotrack.core.settings import Settings
 
 MOMENTA = ("part_px", "part_py", "part_pz", "part_energy")
-KINEMATICS = ("log_pt", "log_energy", "delta_eta", "delta_phi", "delta_r", "log_pt_fraction")
-WHOLE_JET = ("log_jet_mass", "log_particles")  # the same for all particles of a jet
-DISPLACEMENT = ("d0", "dz", "d0_significance", "dz_significance")
-FROM_MOMENTA = (*KINEMATICS, *WHOLE_JET, "log_lead_angle")  # the last is to the jet's hardest particle
-DERIVED = (*FROM_MOMENTA, *DISPLACEMENT)
-IMPACT = ("part_d0val", "part_d0err", "part_dzval", "part_dzerr")  # in mm
-PAIR_INPUTS = ("log_pt", "delta_eta", "delta_phi")  # what the pairs' features are made from
-PAIR_FEATURES = 4
+IMPACT = ("part_d0val", "part_d0err", "part_dzval", "part_dzerr")
 PARTICLE_ID = {
     "charge": "part_charge",
     "charged_hadron": "part_isChargedHadron",
@@ -26,13 +24,133 @@ PARTICLE_ID = {
     "electron": "part_isElectron",
     "muon": "part_isMuon",
 }
-# A usable particle has all values below the first, and pT and energy above the second. Both lie far outside
-# physics in any unit, and keep every square within float32.
-MAX_VALUE, MIN_MOMENTUM = 1e9, 1e-6
-SOFT_MASS_GEV = 10.0  # added in quadrature, since rounding decides the mass of much lighter jets
-SOFT_ANGLE = 0.005  # likewise to the angle of a pair, which is 0 for a particle and itself
-SOFT_ERROR_MM = 1e-3  # and to an impact parameter's error, which is 0 for neutral particles
+
+# The next two lie far outside physics in any unit, and keep every square within float32.
+MAX_VALUE = 1e9  # anything larger counts as missing, as NaN does
+MIN_MOMENTUM = 1e-6  # a particle or jet with less pT or energy is padding
+MAX_LOST_PT_SHARE = (
+    0.01  # particles with a missing value are left out, while that changes the jet this little
+)
+
+# Each of these is added in quadrature, so that a logarithm stays finite and smooth.
+SOFT_MASS_GEV = 10.0  # rounding decides the mass of much lighter jets
+SOFT_ANGLE = 0.005  # below a calorimeter's resolution; the angle of a particle to itself is 0
+SOFT_ERROR_MM = 1e-3  # a tenth of the best track's; neutral particles have an error of 0
 MAX_SIGNIFICANCE = 100.0  # heavy flavours lie below it, and strange decays reach far beyond
+
+
+class FourMomentum(NamedTuple):
+    px: Tensor
+    py: Tensor
+    pz: Tensor
+    energy: Tensor
+
+
+class ImpactParameters(NamedTuple):
+    """In mm. A value and its error are both 0 where nothing was measured."""
+
+    d0: Tensor
+    d0_error: Tensor
+    dz: Tensor
+    dz_error: Tensor
+
+
+class WholeJet(NamedTuple):
+    """From all of a jet's usable particles, also those too soft to enter the network."""
+
+    px: Tensor
+    py: Tensor
+    pz: Tensor
+    mass: Tensor
+    particles: Tensor
+
+
+class Direction(NamedTuple):
+    """From the jet's axis. As in JetClass, Δη is positive away from η = 0."""
+
+    delta_eta: Tensor
+    delta_phi: Tensor
+
+
+class KinematicFeatures(NamedTuple):
+    """The features that four-momenta alone give."""
+
+    log_pt: Tensor
+    log_energy: Tensor
+    delta_eta: Tensor
+    delta_phi: Tensor
+    delta_r: Tensor
+    log_pt_fraction: Tensor
+    log_lead_angle: Tensor  # ln ΔR to the jet's hardest particle
+    log_jet_mass: Tensor
+    log_particles: Tensor
+
+
+class DisplacementFeatures(NamedTuple):
+    """The features that impact parameters give."""
+
+    d0: Tensor
+    dz: Tensor
+    d0_significance: Tensor
+    dz_significance: Tensor
+
+
+FROM_MOMENTA = KinematicFeatures._fields
+DISPLACEMENT = DisplacementFeatures._fields
+DERIVED = (*FROM_MOMENTA, *DISPLACEMENT)
+
+
+def transverse_momentum(momentum: FourMomentum | WholeJet) -> Tensor:
+    return (momentum.px * momentum.px + momentum.py * momentum.py).sqrt()
+
+
+def direction(particle: FourMomentum, jet: WholeJet) -> Direction:
+    jet_pt = transverse_momentum(jet)
+    cos, sin = jet.px / jet_pt, jet.py / jet_pt
+    along = particle.px * cos + particle.py * sin
+    across = particle.py * cos - particle.px * sin
+    delta_eta = (particle.pz / transverse_momentum(particle)).asinh() - (jet.pz / jet_pt).asinh()
+    return Direction(delta_eta.where(jet.pz > 0, -delta_eta), across.atan2(along))
+
+
+def log_angle(eta: Tensor, phi: Tensor, other_eta: Tensor, other_phi: Tensor) -> Tensor:
+    """ln ΔR between two particles of one jet, from their Δη and Δφ."""
+    eta_gap, phi_gap = eta - other_eta, phi - other_phi
+    return 0.5 * (eta_gap * eta_gap + phi_gap * phi_gap + SOFT_ANGLE**2).log()
+
+
+def kinematic_features(particle: FourMomentum, jet: WholeJet, hardest: Direction) -> KinematicFeatures:
+    pt = transverse_momentum(particle)
+    delta_eta, delta_phi = direction(particle, jet)
+    return KinematicFeatures(
+        log_pt=pt.log(),
+        log_energy=particle.energy.log(),
+        delta_eta=delta_eta,
+        delta_phi=delta_phi,
+        delta_r=(delta_eta * delta_eta + delta_phi * delta_phi).sqrt(),
+        log_pt_fraction=(pt / transverse_momentum(jet)).log(),
+        log_lead_angle=log_angle(delta_eta, delta_phi, hardest.delta_eta, hardest.delta_phi),
+        log_jet_mass=0.5 * (jet.mass * jet.mass + SOFT_MASS_GEV**2).log(),
+        log_particles=jet.particles.clamp_min(1.0).log(),
+    )
+
+
+def displacement_features(track: ImpactParameters, delta_phi: Tensor) -> DisplacementFeatures:
+    """Both distances level off at 1 mm, and significances enter as logarithms.
+
+    d0 is signed by the side of the jet's axis, so that a decay in flight along the axis makes it positive.
+    """
+
+    def log_significance(value: Tensor, error: Tensor) -> Tensor:
+        squared = value * value / (error * error + SOFT_ERROR_MM**2)
+        return 0.5 * (1 + squared.clamp_max(MAX_SIGNIFICANCE**2)).log()
+
+    return DisplacementFeatures(
+        d0=track.d0.where(delta_phi > 0, -track.d0) / (1 + track.d0 * track.d0).sqrt(),
+        dz=track.dz.abs() / (1 + track.dz * track.dz).sqrt(),
+        d0_significance=log_significance(track.d0, track.d0_error),
+        dz_significance=log_significance(track.dz, track.dz_error),
+    )
 
 
 class FeatureScaling(Settings, frozen=True):
@@ -44,9 +162,10 @@ class FeatureScaling(Settings, frozen=True):
 
 def _default_features() -> dict[str, FeatureScaling]:
     """The paper's ten, with a scaling chosen on simulated validation jets."""
-    momentum, angle = FeatureScaling(centre=3.0, factor=0.4), FeatureScaling(factor=4.0)
-    kinematics = {"log_pt": momentum, "log_energy": momentum, "delta_eta": angle, "delta_phi": angle}
-    return kinematics | dict.fromkeys(PARTICLE_ID, FeatureScaling(factor=0.3))
+    momentum = FeatureScaling(centre=3.0, factor=0.4)
+    angle = FeatureScaling(factor=4.0)
+    kinematic = {"log_pt": momentum, "log_energy": momentum, "delta_eta": angle, "delta_phi": angle}
+    return kinematic | dict.fromkeys(PARTICLE_ID, FeatureScaling(factor=0.3))
 
 
 class TaggerInputs(Settings, frozen=True):
@@ -72,10 +191,12 @@ class TaggerInputs(Settings, frozen=True):
 
     @property
     def branches(self) -> list[str]:
-        return [*MOMENTA, *(PARTICLE_ID[name] for name in self.identity), *IMPACT * self.displaced]
+        """What is read: the four-momentum, then any particle id, then any impact parameters."""
+        impact = IMPACT if self.displaced else ()
+        return [*MOMENTA, *(PARTICLE_ID[name] for name in self.identity), *impact]
 
     @property
-    def picks(self) -> list[int]:
+    def positions(self) -> list[int]:
         """Where each feature stands among the DERIVED, followed by the `identity` branches."""
         available = [*DERIVED, *self.identity]
         return [available.index(name) for name in self.features]
@@ -103,71 +224,3 @@ class PaddedJets:
 
     def __getitem__(self, rows: Tensor | slice) -> "PaddedJets":
         return PaddedJets(self.features[rows], self.counts[rows])
-
-
-def kinematics(
-    px: Tensor, py: Tensor, pz: Tensor, energy: Tensor, jet_px: Tensor, jet_py: Tensor, jet_pz: Tensor
-) -> tuple[Tensor, ...]:
-    """The KINEMATICS of particles in jets. As in JetClass, Δη is positive away from η = 0."""
-    pt, jet_pt = (px * px + py * py).sqrt(), (jet_px * jet_px + jet_py * jet_py).sqrt()
-    cos, sin = jet_px / jet_pt, jet_py / jet_pt
-    delta_phi = (py * cos - px * sin).atan2(px * cos + py * sin)
-    delta_eta = (pz / pt).asinh() - (jet_pz / jet_pt).asinh()
-    delta_r = (delta_eta * delta_eta + delta_phi * delta_phi).sqrt()
-    return (
-        pt.log(),
-        energy.log(),
-        delta_eta.where(jet_pz > 0, -delta_eta),
-        delta_phi,
-        delta_r,
-        (pt / jet_pt).log(),
-    )
-
-
-def whole_jet(mass: Tensor, particles: Tensor) -> tuple[Tensor, ...]:
-    """The WHOLE_JET features, from the mass and number of all usable particles."""
-    return 0.5 * (mass * mass + SOFT_MASS_GEV**2).log(), particles.clamp_min(1.0).log()
-
-
-def displacement(
-    d0: Tensor, d0_error: Tensor, dz: Tensor, dz_error: Tensor, delta_phi: Tensor
-) -> tuple[Tensor, ...]:
-    """The DISPLACEMENT features. Both distances level off at 1 mm, and significances enter as logarithms.
-
-    d0 is signed by the side of the jet's axis, so that a decay in flight along the axis makes it positive.
-    """
-
-    def significance(value: Tensor, error: Tensor) -> Tensor:
-        squared = value * value / (error * error + SOFT_ERROR_MM**2)
-        return 0.5 * (1 + squared.clamp_max(MAX_SIGNIFICANCE**2)).log()
-
-    return (
-        d0.where(delta_phi > 0, -d0) / (1 + d0 * d0).sqrt(),
-        dz.abs() / (1 + dz * dz).sqrt(),
-        significance(d0, d0_error),
-        significance(dz, dz_error),
-    )
-
-
-def log_angle(eta: Tensor, phi: Tensor, other_eta: Tensor, other_phi: Tensor) -> Tensor:
-    """ln ΔR between two particles of one jet, from their Δη and Δφ."""
-    across, around = eta - other_eta, phi - other_phi
-    return 0.5 * (across * across + around * around + SOFT_ANGLE**2).log()
-
-
-def pair_features(
-    log_pt: Tensor, eta: Tensor, phi: Tensor, other_log_pt: Tensor, other_eta: Tensor, other_phi: Tensor
-) -> tuple[Tensor, ...]:
-    """Particle Transformer's ln Δ, ln kT, z and ln m² (Qu, Li and Qian 2022), each scaled to about ±1.
-
-    The mass is that of massless particles at a small angle. z is the first particle's share of the pair's pT,
-    and enters as ln z / (1 − z), which also tells which of the two is the harder.
-    """
-    angle = log_angle(eta, phi, other_eta, other_phi)
-    softer = -(-log_pt).clamp_min(-other_log_pt)
-    return (
-        angle + 2,
-        0.7 * (angle + softer),
-        0.5 * (log_pt - other_log_pt),
-        0.4 * (log_pt + other_log_pt + 2 * angle),
-    )

@@ -26,7 +26,6 @@ if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused fir
     from gyrotrack.jets.tagger import Tagger
 
 JOB = "jets"
-PT_MARGIN = 1.1  # a jet this far beyond the training range counts as outside it
 
 _Batch = tuple[Mapping[str, Any], Mapping[str, int]]  # some jets' columns, and what they add to the totals
 
@@ -194,17 +193,10 @@ class _JetJob(TableJob):
 
 class TagJets(_JetJob):
     command = "jets tag"
-    counted = ("files", "jets", "jets_without_scores", "jets_outside_pt_range")
+    counted = ("files", "jets", "jets_without_scores", "jets_outside_range", "jets_outside_pt_range")
 
     def batches(self, source: JetSource) -> Iterator[_Batch]:
-        tagger = self.model.load()
-        low, high = tagger.card.jet_pt_gev
-        for scores, pt in tagger.stream(source):
-            scored = ~np.isnan(scores[:, 0])
-            outside = scored & ((pt < low / PT_MARGIN) | (pt > high * PT_MARGIN))
-            counts = dict(
-                zip(self.counted[1:], (len(pt), int((~scored).sum()), int(outside.sum())), strict=True)
-            )
+        for scores, counts in self.model.load().stream(source, self.force):
             yield dict(zip(self.schemas[0].names[2:], scores.T, strict=True)), counts
 
 
@@ -223,14 +215,11 @@ class EmbedJets(_JetJob):
         from gyrotrack.jets.analysis.embedding import embedding_batches
 
         for batch in embedding_batches(self.model.load(), [source], self.tangent, self.force):
-            yield dict(zip(batch.column_names, batch.columns, strict=True)), {"jets": len(batch)}
+            counts = {"jets": len(batch), "jets_without_points": int(np.isnan(batch["jet_x0"]).sum())}
+            yield dict(zip(batch.column_names, batch.columns, strict=True)), counts
 
 
 def _explain(tagger: "Tagger", totals: Mapping[str, int]) -> Iterator[str]:
-    jets = totals["jets"]
-    if unusable := totals.get("jets_without_scores"):
-        advice = f"; {tagger.without_particle_id}" if tagger.card.inputs.identity else ""
-        yield f"{unusable} of {jets} jets have no usable particles, and get NaN scores{advice}"
-    if outside := totals.get("jets_outside_pt_range"):
-        low, high = tagger.card.jet_pt_gev
-        yield f"{outside} of {jets} jets lie outside the {low:.0f} to {high:.0f} GeV in pT that the model knows"
+    yield from tagger.explain(totals)
+    if missing := totals.get("jets_without_points"):
+        yield f"{missing} of {totals['jets']} jets get NaN points, as they would get NaN scores; tagging says why"

@@ -1,27 +1,40 @@
 """A trained network with all that is needed to apply it."""
 
-from collections.abc import Iterator, Sequence
+import io
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import numpy as np
 import torch
 
+from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.model_folders import load_model, save_model
+from gyrotrack.core.model_folders import load_model, model_folder, model_origin, save_model
 from gyrotrack.core.settings import Settings
+from gyrotrack.core.torch_modes import plain_torch
+from gyrotrack.io.jet_layouts import CLASSES as JETCLASS
 from gyrotrack.io.jets import JetSource, jet_sources, particles_of
+from gyrotrack.jets import ranges
+from gyrotrack.jets.analysis.training_jets import TRAINING_JETS_FILE
 from gyrotrack.jets.features import MOMENTA, TaggerInputs
-from gyrotrack.jets.networks.fused.blocks import JetBlocks
 from gyrotrack.jets.networks.fused.featurise import FeaturisedJets, featurise
 from gyrotrack.jets.networks.fused.model import fuse
+from gyrotrack.jets.networks.fused.runner import NetworkRunner
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.networks.network import Architecture
 from gyrotrack.kernels.threads import use_threads
 
-WRONG_UNIT = 30  # jets this many times harder or softer than any in training are in MeV or TeV
-JETCLASS = ("QCD", "Hbb", "Hcc", "Hgg", "H4q", "Hqql", "Zqq", "Wqq", "Tbqq", "Tbl")
-KINEMATIC_TWINS: dict[tuple[str, ...], str] = {
+if TYPE_CHECKING:
+    from gyrotrack.jets.settings import TaggerSettings
+
+JOB = "jets"
+# The shipped model that needs four-momenta alone, for each set of classes.
+KINEMATIC_MODELS: dict[tuple[str, ...], str] = {
     ("QCD", "Tbqq"): "top-kin",
     ("QCD", "H4q"): "h4q-kin",
     JETCLASS: "jetclass-kin",
@@ -29,54 +42,242 @@ KINEMATIC_TWINS: dict[tuple[str, ...], str] = {
 
 
 class TaggerCard(Settings, frozen=True):
-    """`model.json`. `training` is a record for people; nothing reads it."""
+    """`model.json`. `training` is a record, on which no score depends. Folders of format 1 have no `ranges`."""
 
     classes: tuple[str, ...]
     inputs: TaggerInputs
     architecture: Architecture
     jet_pt_gev: tuple[float, float]
     training: dict[str, Any]
+    ranges: dict[str, tuple[float, float]] = msgspec.field(default_factory=dict)
+
+
+class TaggedJets(NamedTuple):
+    """`scores` (jets, classes), and the `counts` that `Tagger.predict_with_counts` describes."""
+
+    scores: np.ndarray
+    counts: Counter[str]
 
 
 class Tagger:
-    """Gives each jet a score for each of `classes`. It reads particles' branches only, never labels."""
+    """Gives each jet a score for each of `classes`. It reads particles' branches only, never labels.
 
-    def __init__(self, card: TaggerCard, weights: dict[str, torch.Tensor]) -> None:
+    Example
+    -------
+    >>> tagger = Tagger.load("top")
+    >>> scores = tagger.predict("jets.parquet")
+    >>> is_top = scores[:, tagger.classes.index("Tbqq")] > 0.9
+    """
+
+    @plain_torch()
+    def __init__(
+        self,
+        card: TaggerCard,
+        weights: dict[str, torch.Tensor],
+        training_jets: np.ndarray | None = None,
+        device: str | torch.device = "cpu",
+        threads: int | None = None,
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise GyrotrackError(f"threads must be 1 or more, not {threads}")
         self.card = card
+        self.training_jets = training_jets  # their sorted fingerprints
+        self.threads = threads
+        self.origin: str | None = None  # the name or folder that `load` found it under
         self.network = build_network(card.architecture, card.inputs, len(card.classes))
         self.network.assign(weights)
-        self.network.requires_grad_(False)
-        self._fused = fuse(self.network)
+        self.network.requires_grad_(False).eval().to(device)
+        # Jets are counted against the first, and refused by the second.
+        self.known_ranges = self.enforced_ranges = card.ranges
+        if not card.ranges:
+            self.known_ranges, self.enforced_ranges = ranges.ranges_of_format_1(card.jet_pt_gev, card.inputs)
 
     @classmethod
+    @plain_torch()
     def load(cls, model: str | Path = "top", device: str = "auto", threads: int | None = None) -> "Tagger":
-        """A shipped tagger by name, or a model folder."""
-        card, weights = load_model(model, "jets", TaggerCard)
+        """Load a shipped tagger, or one of your own.
+
+        Parameters
+        ----------
+        model
+            `top`, `h4q` or `jetclass`; one of them with `-kin`, for four-momenta alone; or a model folder.
+        device
+            `cpu`, `cuda` or `cuda:N`. `auto` is the CPU, where jets are read and prepared in any case.
+        threads
+            How many it may use. By default, all that the process is allowed.
+
+        Returns
+        -------
+        The tagger.
+
+        Example
+        -------
+        >>> tagger = Tagger.load("top-kin", threads=1)
+        """
+        card, weights = load_model(model, JOB, TaggerCard)
+        file = model_folder(model, JOB) / TRAINING_JETS_FILE
+        with error_context(file, OSError, ValueError, EOFError):
+            training_jets = np.load(file, mmap_mode="r") if file.exists() else None
+        place = pick_device("cpu" if device == "auto" else device)
         with error_context(model):
-            return cls(card, weights)
+            tagger = cls(card, weights, training_jets, place, threads)
+        tagger.origin = model_origin(model, JOB)
+        return tagger
+
+    @classmethod
+    def train(
+        cls,
+        jets: Any,
+        labels: Any = None,
+        classes: Sequence[str] | None = None,
+        settings: "TaggerSettings | str | Path | None" = None,
+        **options: Any,
+    ) -> "Tagger":
+        """Train a tagger on jets in memory.
+
+        Parameters
+        ----------
+        jets
+            Anything that `predict` takes.
+        labels
+            (jets,): each jet's class, by name or by its index in `classes`. By default, the columns
+            `label_<class>` of `jets`.
+        classes
+            The classes' names, in the order of the scores. By default, all that occur. Jets of others are ignored.
+        settings
+            A `TaggerSettings`, or a preset's name or file.
+        options
+            Those of `gyrotrack.jets.train_tagger`, such as `seed`, `device`, `threads` and `output`.
+
+        Returns
+        -------
+        The tagger.
+
+        Example
+        -------
+        >>> is_top = np.asarray(jets["label_Tbqq"])
+        >>> tagger = Tagger.train(jets, is_top, ["other", "top"], "quick")
+        """
+        from gyrotrack.jets.given_labels import with_labels
+        from gyrotrack.jets.training.train import train_tagger
+
+        if labels is not None:
+            jets, classes = with_labels(jet_sources(jets), labels, classes)
+        return train_tagger(jets, classes, settings, **options)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
-        save_model(Path(folder), "jets", self.card, self.network.weights(0), overwrite)
+        """Write a folder that `load` reads.
+
+        Parameters
+        ----------
+        folder
+            Where. It gets `model.json` and `weights.safetensors`.
+        overwrite
+            Whether to replace a tagger that is there. Other files in the folder stay.
+
+        Example
+        -------
+        >>> tagger.save("my-tagger")
+        """
+        extras = {}
+        if self.training_jets is not None:
+            np.save(content := io.BytesIO(), self.training_jets)
+            extras[TRAINING_JETS_FILE] = content.getvalue()
+        save_model(Path(folder), JOB, self.card, self.network.weights(0), overwrite, extras)
 
     @property
     def classes(self) -> list[str]:
+        """The classes' names, in the order of the scores."""
         return list(self.card.classes)
+
+    def predict(self, jets: Any, force: bool = False) -> np.ndarray:
+        """Score jets. A warning counts those that get no score, and says why.
+
+        Parameters
+        ----------
+        jets
+            Files; named columns from Awkward, Arrow, pandas, NumPy or torch, with JetClass's names; or one array
+            (jets, particles, 4) of px, py, pz and energy, padded with zeros. Momenta are in GeV.
+        force
+            Also score jets that are unlike those the model was trained on. Such scores may be wrong.
+
+        Returns
+        -------
+        (jets, classes), each row adding up to 1. A row is NaN if the jet has no usable particles, or lies
+        outside the model's ranges.
+
+        Example
+        -------
+        >>> scores = tagger.predict(jets)
+        """
+        scores, counts = self.predict_with_counts(jets, force)
+        if counts["jets_without_scores"] or (counts["jets_outside_range"] and not force):
+            warnings.warn("\n".join(self.explain(counts)), stacklevel=2)
+        return scores
+
+    def predict_with_counts(self, jets: Any, force: bool = False) -> TaggedJets:
+        """Like `predict`, with numbers in place of its warning.
+
+        Parameters
+        ----------
+        jets, force
+            As for `predict`.
+
+        Returns
+        -------
+        The scores, and a Counter of `jets`, `jets_without_scores`, `jets_without_particles`, `jets_outside_range`,
+        and for each range `jets_outside_<name>_range`.
+
+        Example
+        -------
+        >>> scores, counts = tagger.predict_with_counts(jets)
+        >>> counts["jets_outside_pt_range"]
+        """
+        parts = [np.empty((0, len(self.card.classes)), np.float32)]
+        total: Counter[str] = Counter()
+        for source in self.open(jets):
+            for scores, counts in self.stream(source, force):
+                parts.append(scores)
+                total.update(counts)
+        return TaggedJets(np.concatenate(parts), total)
+
+    def explain(self, counts: Mapping[str, int]) -> list[str]:
+        """Lines that say which of the counted jets were unusable or outside a range, and what would help."""
+        lines = ranges.explain_outside(counts, self.enforced_ranges | self.known_ranges)
+        unusable = counts.get("jets_without_particles", 0)
+        if refused := counts.get("jets_without_scores", 0) - unusable:
+            lines.append(
+                f"{refused} jets get NaN scores for that; force=True, or --force, scores them anyway"
+            )
+        if unusable:
+            advice = "the order must be px, py, pz, energy"
+            if self.card.inputs.identity:
+                advice = self.without_particle_id
+            lines.append(
+                f"{unusable} of {counts['jets']} jets have no usable particles, or particles with a missing value "
+                f"or no energy, and get NaN scores; {advice}"
+            )
+        return lines
 
     @property
     def without_particle_id(self) -> str:
         """Advice for jets that lack particle id."""
-        twin = KINEMATIC_TWINS.get(self.card.classes)
-        own = "a model trained with --no-particle-id"
         lacking = "particle id or impact parameters" if self.card.inputs.displaced else "particle id"
-        return f"without {lacking}, use {f'the model {twin}, or ' if twin else ''}{own}"
+        models = "a model trained on four-momenta alone"
+        if self.card.classes in KINEMATIC_MODELS:
+            models = f"the model {KINEMATIC_MODELS[self.card.classes]}, or {models}"
+        return f"without {lacking}, use {models}"
 
-    def predict(self, jets: Any) -> np.ndarray:
-        """Scores (jets, classes) for files, or for arrays or tables in memory, with JetClass's branches in GeV.
+    def on_cpu(self) -> "Tagger":
+        """This tagger, or if it is on a GPU, a copy of it."""
+        if self.network.device.type == "cpu":
+            return self
+        return Tagger(self.card, self.network.weights(0), self.training_jets, "cpu", self.threads)
 
-        A jet with no usable particle gets NaN.
-        """
-        parts = [scores for source in self.open(jets) for scores, _ in self.stream(source)]
-        return np.concatenate([np.empty((0, len(self.classes)), np.float32), *parts])
+    @cached_property
+    def runner(self) -> NetworkRunner:
+        """What runs the network. It is chosen on first use, since that may compile."""
+        return fuse(self.network)
 
     def open(self, jets: Any) -> Sequence[JetSource]:
         """The sources in `jets`, once all are known to have the branches that this tagger reads."""
@@ -86,32 +287,55 @@ class Tagger:
             source.require(self.card.inputs.branches, self.without_particle_id)
         return sources
 
-    def stream(self, source: JetSource) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Scores (jets, classes) and jet pT (jets,), a batch at a time."""
-        for found in self.describe(source):
-            yield self.score(found.blocks), found.pt_gev
+    def stream(self, source: JetSource, force: bool = False) -> Iterator[TaggedJets]:
+        """Scores and counts, a batch at a time."""
+        for batch, outside in self._checked_batches(source, force):
+            counts = Counter(
+                jets=len(batch.counts),
+                jets_without_scores=int(np.count_nonzero(batch.refused)),
+                jets_without_particles=int(np.count_nonzero(batch.counts == 0)),
+            )
+            counts.update(ranges.count_outside(outside))
+            yield TaggedJets(self.score(batch), counts)
 
-    def describe(self, source: JetSource) -> Iterator[FeaturisedJets]:
-        """The features, a batch at a time."""
-        inputs, checked = self.card.inputs, False
-        for jets in source.batches(inputs.branches, lambda batch: particles_of(batch, inputs.branches)):
-            found = featurise(jets, inputs)
-            if not checked and found.pt_gev.any():
-                self._check_unit(source, float(np.median(found.pt_gev[found.pt_gev > 0])))
-                checked = True
-            yield found
+    def describe(self, source: JetSource, force: bool = False) -> Iterator[FeaturisedJets]:
+        """The features, and which jets are `refused`, a batch at a time."""
+        return (batch for batch, _ in self._checked_batches(source, force))
 
-    def score(self, blocks: JetBlocks) -> np.ndarray:
-        """Scores (jets, classes) for what `describe` gave."""
-        with use_threads(None, torch_count=1):
-            scores = self._fused(blocks)[0].mT.softmax(0)
-            filled = blocks.counts.flatten()[: len(blocks.order)] > 0
-            return blocks.unsort(scores.where(filled, torch.nan).mT.contiguous()).numpy()
+    def score(self, batch: FeaturisedJets) -> np.ndarray:
+        """Scores (jets, classes) for what `describe` gave, and NaN for the refused jets."""
+        with plain_torch(), torch.no_grad(), use_threads(self.threads, self.runner.torch_threads):
+            blocks = batch.blocks.to(self.network.device)
+            by_class = self.runner(blocks)[0].mT.softmax(0)  # jets are adjacent in memory
+            scores = blocks.unsort(by_class.mT.contiguous()).cpu().numpy()
+        scores[batch.refused] = np.nan
+        return scores
 
-    def _check_unit(self, source: JetSource, median_pt: float) -> None:
+    def _checked_batches(self, source: JetSource, force: bool) -> Iterator[tuple[FeaturisedJets, np.ndarray]]:
+        """Each batch that has jets, with which ranges they are outside of."""
+        inputs = self.card.inputs
+        enforced = ranges.RangeCheck(self.enforced_ranges)
+        is_unit_checked = force
+        for jets in source.batches(inputs.branches, partial(particles_of, branches=inputs.branches)):
+            if not len(jets):
+                continue
+            with use_threads(self.threads):
+                batch = featurise(jets, inputs)
+            outside = enforced(batch.figures)
+            if not is_unit_checked and not batch.refused.all():
+                self._check_unit(source, batch.pt_gev[~batch.refused])
+                is_unit_checked = True
+            if not force:
+                batch.refused[outside.any(0)] = True
+            if self.known_ranges is not self.enforced_ranges:
+                outside |= ranges.RangeCheck(self.known_ranges)(batch.figures)
+            yield batch, outside
+
+    def _check_unit(self, source: JetSource, pt: np.ndarray) -> None:
+        """A whole file in another unit is an error, and not a table of NaN."""
         low, high = self.card.jet_pt_gev
-        if not low / WRONG_UNIT < median_pt < high * WRONG_UNIT:
+        if pt.min() > high * ranges.WRONG_UNIT or pt.max() < low / ranges.WRONG_UNIT:
             raise GyrotrackError(
-                f"{source.name}: the median jet pT is {median_pt:.3g}, and this model knows {low:.0f} to "
+                f"{source.name}: the median jet pT is {np.median(pt):.3g}, and this model knows {low:.0f} to "
                 f"{high:.0f} GeV; give momenta in GeV, or train a model on such jets"
             )

@@ -1,7 +1,20 @@
-"""Two Numba types: a value for each of 64 jets, and a pointer to rows of such values.
+"""Kernels that read like code for one jet, and work on a block of 64.
 
-With them a loop reads like scalar code and compiles to vector instructions, in float32 throughout. On a GPU
-the same loop runs in 64 threads, each of which holds one lane.
+Two Numba types make that so:
+
+- `Lanes` is a float32 for each of the 64 jets. It has + − × /, with other lanes or with numbers.
+- `Rows` points into a float32 array. `view[i]` reads or writes `Lanes`, and `view + i` points i rows further on.
+  No index is checked.
+
+For example, this scales the first n rows of each jet by weights that all jets share:
+
+    vector = rows(block)        # block is (n, 64)
+    gain = scalars(weights)     # weights is (n,)
+    for i in range(n):
+        vector[i] = gain[i] * vector[i]
+
+On a CPU each operation is a few vector instructions. On a GPU the same loop runs in 64 threads, each of which
+holds one lane. Anything beyond arithmetic is a formula for tensors that `lift` has made callable here.
 """
 
 import inspect
@@ -13,7 +26,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, overload, register_model
 
-from gyrotrack.kernels.tracing import LANES, Traced, pull_back
+from gyrotrack.kernels.tracing import BLOCK_LANES, Traced, pull_back
 
 # For annotations: both exist in compiled code only.
 Lanes: TypeAlias = Any
@@ -21,7 +34,8 @@ Rows: TypeAlias = Any
 
 intrinsic: Any = extending.intrinsic  # its own annotations count the typing context as an argument
 PARTIAL_SUMS = 16  # a weight's gradient is kept as one register of sums, which are added up at the end
-# PTX that adds up $1 over a warp, whose first thread then adds the sum to the float at $0.
+FLOAT_BYTES = 4  # all that loads and stores may assume of an address's alignment
+# PTX that adds up $1 over a warp of 32 threads, the first of which then adds the sum to the float at $0.
 _WARP_SUM = " ".join(
     [
         "{ .reg .f32 sum, other; .reg .u32 lane; .reg .pred first; mov.f32 sum, $1;",
@@ -40,6 +54,8 @@ class _LanesType(types.Type):
 
 
 class _RowsType(types.Type):
+    """`width` is the number of floats from one row to the next."""
+
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(f"Rows{width}")
@@ -54,98 +70,117 @@ def register_types(register: Callable[..., Any], primitive: type, lanes: ir.Type
     register(_RowsType)(lambda manager, kind: primitive(manager, kind, ir.FloatType().as_pointer()))
 
 
-register_types(register_model, models.PrimitiveModel, ir.VectorType(ir.FloatType(), LANES))
+register_types(register_model, models.PrimitiveModel, ir.VectorType(ir.FloatType(), BLOCK_LANES))
 
 
-def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: list[int]) -> ir.Value:
+def _select_lanes(builder: ir.IRBuilder, vector: ir.Value, lanes: list[int]) -> ir.Value:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
 
 
-def _spread(context: Any, builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+def _in_every_lane(context: Any, builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
     kind = context.get_value_type(_LANES)
-    if kind == scalar.type:
+    if kind == scalar.type:  # on a GPU
         return scalar
-    return _pick(builder, builder.insert_element(kind(None), scalar, ir.IntType(32)(0)), [0] * LANES)
+    in_first_lane = builder.insert_element(kind(None), scalar, ir.IntType(32)(0))
+    return _select_lanes(builder, in_first_lane, [0] * BLOCK_LANES)
 
 
-def lift(kernel: Callable[..., Any], results: int = 1) -> Any:
-    """`kernel`, written for tensors, as a function that compiled code calls with lanes or numbers."""
+def lift(formula: Callable[..., Any], results: int | Any = 1) -> Any:
+    """`formula`, written for tensors, as a function that kernels call with lanes, numbers or named tuples of them.
+
+    `results` is how many values it returns, or the class of the named tuple that it returns.
+    """
+    if isinstance(results, int):
+        returned = _LANES if results == 1 else types.UniTuple(_LANES, results)
+    else:
+        returned = types.NamedUniTuple(_LANES, len(results._fields), results)
 
     @intrinsic
     def lifted(typing: Any, *kinds: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
             tape: list[Traced] = []
-            values = [builder.extract_value(arguments[0], i) for i in range(len(kinds))]
-            for i, kind in enumerate(kinds):
-                if kind != _LANES:
-                    values[i] = _spread(
-                        context, builder, context.cast(builder, values[i], kind, types.float32)
-                    )
-            found = kernel(*(Traced(builder, tape, value) for value in values))
-            if results == 1:
-                return found.value
-            return context.make_tuple(builder, signature.return_type, [each.value for each in found])
 
-        returned = _LANES if results == 1 else types.UniTuple(_LANES, results)
+            def members(value: ir.Value, member_kinds: Any) -> list[Any]:
+                return [traced(builder.extract_value(value, i), kind) for i, kind in enumerate(member_kinds)]
+
+            def traced(value: ir.Value, kind: Any) -> Any:
+                if isinstance(kind, types.BaseNamedTuple):
+                    return kind.instance_class(*members(value, kind.types))
+                if kind != _LANES:
+                    number = context.cast(builder, value, kind, types.float32)
+                    value = _in_every_lane(context, builder, number)
+                return Traced(builder, tape, value)
+
+            result = formula(*members(arguments[0], kinds))
+            if returned == _LANES:
+                return result.value
+            return context.make_tuple(builder, returned, [member.value for member in result])
+
         return returned(types.StarArgTuple.from_types(kinds)), emit
 
     return lifted
 
 
-def lift_gradient(kernel: Callable[..., Any]) -> Any:
+def lift_gradient(formula: Callable[..., Any]) -> Any:
     """Like `lift`, from the inputs followed by the results' gradients, to the inputs' gradients."""
-    count = len(inspect.signature(kernel).parameters)
+    count = len(inspect.signature(formula).parameters)
 
     def backward(*values: Traced) -> Any:
-        outputs = kernel(*values[:count])
-        found = pull_back(
-            values[:count], outputs if isinstance(outputs, tuple) else [outputs], values[count:]
-        )
-        return found[0] if count == 1 else found
+        inputs = values[:count]
+        outputs = formula(*inputs)
+        gradients = pull_back(inputs, outputs if isinstance(outputs, tuple) else [outputs], values[count:])
+        return gradients[0] if count == 1 else gradients
 
     return lift(backward, count)
 
 
-def _teach(operation: Callable[..., Any], *aliases: Callable[..., Any]) -> None:
+def _overload_for_lanes(operation: Callable[..., Any], *in_place: Callable[..., Any]) -> None:
     lifted = lift(operation)
-    for name in (operation, *aliases):
-        overload(name)(lambda a, b: (lambda a, b: lifted(a, b)) if _LANES in (a, b) else None)
+
+    def implementation(left: Any, right: Any) -> Any:
+        if _LANES in (left, right):
+            return lambda left, right: lifted(left, right)
+        return None
+
+    for python_operator in (operation, *in_place):
+        overload(python_operator, strict=False)(implementation)
 
 
-_teach(operator.add, operator.iadd)
-_teach(operator.sub, operator.isub)
-_teach(operator.mul, operator.imul)
-_teach(operator.truediv)
-spread = lift(lambda number: number)
+_overload_for_lanes(operator.add, operator.iadd)
+_overload_for_lanes(operator.sub, operator.isub)
+_overload_for_lanes(operator.mul, operator.imul)
+_overload_for_lanes(operator.truediv)
+broadcast = lift(lambda number: number)  # the same in every lane
 exp = lift(lambda value: value.exp())  # of values up to 0
 log = lift(lambda value: value.log())
-larger = lift(lambda a, b: a.clamp_min(b))
-if_positive = lift(lambda test, value: value.where(test > 0, 0))
+maximum = lift(lambda first, second: first.clamp_min(second))
+if_positive = lift(lambda test, value: value.where(test > 0, 0))  # and 0 in the other lanes
 
 
-def _viewer(width: int) -> Any:
+def _view_with_rows_of(width: int) -> Any:
     @intrinsic
     def view(typing: Any, array: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
             return context.make_array(array)(context, builder, arguments[0]).data
 
-        return (
-            (_RowsType(width)(array), emit) if (array.dtype, array.layout) == (types.float32, "C") else None
-        )
+        if array.dtype != types.float32 or array.layout != "C":
+            return None
+        return _RowsType(width)(array), emit
 
     return view
 
 
-# Views of a C-ordered float32 array, which the caller must keep alive. Indices are not checked.
-rows = _viewer(LANES)  # rows[i] is the i-th run of 64 values
-shared = _viewer(1)  # shared[i] is the i-th value, in every lane
-sums = _viewer(PARTIAL_SUMS)  # for `accumulate`
+# Views of a C-ordered float32 array, which the caller must keep alive.
+rows = _view_with_rows_of(BLOCK_LANES)  # rows(array)[i] is the i-th run of 64 values
+scalars = _view_with_rows_of(1)  # scalars(array)[i] is the i-th value, in every lane
+partial_sums = _view_with_rows_of(PARTIAL_SUMS)  # for `accumulate`
 
 
 @intrinsic
-def _skip(typing: Any, view: Any, count: Any) -> Any:
+def _advance(typing: Any, view: Any, count: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return builder.gep(arguments[0], [builder.mul(arguments[1], arguments[1].type(view.width))])
+        pointer, steps = arguments
+        return builder.gep(pointer, [builder.mul(steps, steps.type(view.width))])
 
     return view(view, types.intp), emit
 
@@ -153,11 +188,11 @@ def _skip(typing: Any, view: Any, count: Any) -> Any:
 @intrinsic
 def _load(typing: Any, view: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        (pointer,) = arguments
         if view.width == 1:
-            return _spread(context, builder, builder.load(arguments[0]))
-        return builder.load(
-            builder.bitcast(arguments[0], context.get_value_type(_LANES).as_pointer()), align=4
-        )
+            return _in_every_lane(context, builder, builder.load(pointer))
+        row = builder.bitcast(pointer, context.get_value_type(_LANES).as_pointer())
+        return builder.load(row, align=FLOAT_BYTES)
 
     return _LANES(view), emit
 
@@ -165,9 +200,10 @@ def _load(typing: Any, view: Any) -> Any:
 @intrinsic
 def _store(typing: Any, view: Any, value: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[1], builder.bitcast(arguments[0], arguments[1].type.as_pointer()), align=4)
+        pointer, lanes = arguments
+        builder.store(lanes, builder.bitcast(pointer, lanes.type.as_pointer()), align=FLOAT_BYTES)
 
-    return types.void(_RowsType(LANES), _LANES), emit
+    return types.void(_RowsType(BLOCK_LANES), _LANES), emit
 
 
 @intrinsic
@@ -175,24 +211,25 @@ def accumulate(typing: Any, view: Any, value: Any) -> Any:
     """Add all lanes of `value` to the partial sums that `view` points at. On a GPU, each warp has one sum."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        if arguments[1].type == ir.FloatType():
-            kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        pointer, lanes = arguments
+        if lanes.type == ir.FloatType():  # on a GPU
+            kind = ir.FunctionType(ir.VoidType(), [pointer.type, lanes.type])
             builder.asm(kind, _WARP_SUM, "l,f", arguments, side_effect=True)
             return
-        place = builder.bitcast(arguments[0], ir.VectorType(ir.FloatType(), PARTIAL_SUMS).as_pointer())
-        total = builder.load(place, align=4)
-        for start in range(0, LANES, PARTIAL_SUMS):
-            part = _pick(builder, arguments[1], list(range(start, start + PARTIAL_SUMS)))
+        row = builder.bitcast(pointer, ir.VectorType(ir.FloatType(), PARTIAL_SUMS).as_pointer())
+        total = builder.load(row, align=FLOAT_BYTES)
+        for start in range(0, BLOCK_LANES, PARTIAL_SUMS):
+            part = _select_lanes(builder, lanes, list(range(start, start + PARTIAL_SUMS)))
             total = builder.fadd(total, part, flags=("contract",))
-        builder.store(total, place, align=4)
+        builder.store(total, row, align=FLOAT_BYTES)
 
     return types.void(view, _LANES), emit
 
 
-def _on_rows(operation: Callable[..., Any], function: Callable[..., Any]) -> None:
+def _overload_for_rows(operation: Callable[..., Any], function: Callable[..., Any]) -> None:
     overload(operation, strict=False)(lambda *kinds: function if isinstance(kinds[0], _RowsType) else None)
 
 
-_on_rows(operator.add, lambda view, count: _skip(view, count))
-_on_rows(operator.getitem, lambda view, row: _load(_skip(view, row)))
-_on_rows(operator.setitem, lambda view, row, value: _store(_skip(view, row), value))
+_overload_for_rows(operator.add, lambda view, count: _advance(view, count))
+_overload_for_rows(operator.getitem, lambda view, row: _load(_advance(view, row)))
+_overload_for_rows(operator.setitem, lambda view, row, value: _store(_advance(view, row), value))

@@ -1,4 +1,8 @@
-"""Runs of jets' values into lanes, by shuffles in registers, which is several times quicker than gathering."""
+"""From one jet after another to one jet in each lane.
+
+A file holds each jet's particles side by side, and a block wants each slot's jets side by side. Loading 16 runs
+of 16 values and transposing them in registers is several times quicker than gathering the values one by one.
+"""
 
 from typing import Any
 
@@ -6,11 +10,15 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gyrotrack.kernels.lanes import intrinsic
-from gyrotrack.kernels.tracing import LANES
+from gyrotrack.kernels.lanes import FLOAT_BYTES, intrinsic
+from gyrotrack.kernels.tracing import BLOCK_LANES
 
 TILE = 16  # jets, and values of each
-_FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), TILE), ir.VectorType(ir.IntType(32), TILE)
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
+_FLOATS = ir.VectorType(ir.FloatType(), TILE)
+_INTEGERS = ir.VectorType(_INT32, TILE)
+_MASK = ir.VectorType(ir.IntType(1), TILE)
 
 
 @intrinsic
@@ -18,36 +26,51 @@ def transpose_tile(typing: Any, source: Any, starts: Any, counts: Any, slot: Any
     """out[slot + s, j] = source[starts[j] + slot + s] for s and j below TILE, or 0 from `counts[j]` on.
 
     All are C-ordered: `source` and `out` of float32, `starts` of int64 and `counts` of int32. `out` is flat, with
-    rows of LANES values.
+    rows of BLOCK_LANES values.
     """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        source, starts, counts, out = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in (0, 1, 2, 4)
+        source, starts, counts, slot, out = (
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            for kind, value in zip(signature.args, arguments, strict=True)
         )
-        slot, index, mask = arguments[3], ir.IntType(64), ir.VectorType(ir.IntType(1), TILE)
-        kind = ir.FunctionType(_FLOATS, [_FLOATS.as_pointer(), ir.IntType(32), mask, _FLOATS])
-        load = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{TILE}f32.p0")
-
-        def run(jet: int) -> ir.Value:
-            start, count = (builder.load(builder.gep(each, [index(jet)])) for each in (starts, counts))
-            left = builder.sub(count, builder.trunc(slot, count.type))
-            left = builder.insert_element(_INTEGERS(None), left, count.type(0))
-            left = builder.shuffle_vector(left, left, _INTEGERS([0] * TILE))
-            wanted = builder.icmp_signed("<", _INTEGERS(list(range(TILE))), left)
-            place = builder.bitcast(builder.gep(source, [builder.add(start, slot)]), _FLOATS.as_pointer())
-            return builder.call(load, [place, count.type(4), wanted, _FLOATS(None)])
-
-        runs, half = list(map(run, range(TILE))), TILE // 2
-        zips = [_INTEGERS([low + i // 2 + i % 2 * TILE for i in range(TILE)]) for low in (0, half)]
-        for _ in range(
-            TILE.bit_length() - 1
-        ):  # each perfect shuffle rotates the bits of (row, column) by one
-            runs = [
-                builder.shuffle_vector(runs[i], runs[i + half], each) for i in range(half) for each in zips
-            ]
-        for row, values in enumerate(runs):
-            place = builder.gep(out, [builder.mul(builder.add(slot, index(row)), index(LANES))])
-            builder.store(values, builder.bitcast(place, _FLOATS.as_pointer()), align=4)
+        runs = []
+        for jet in range(TILE):
+            start = builder.load(builder.gep(starts, [_INT64(jet)]))
+            count = builder.load(builder.gep(counts, [_INT64(jet)]))
+            remaining = builder.sub(count, builder.trunc(slot, _INT32))
+            runs.append(_load_first(builder, builder.gep(source, [builder.add(start, slot)]), remaining))
+        for offset, row in enumerate(_transposed(builder, runs)):
+            place = builder.gep(out, [builder.mul(builder.add(slot, _INT64(offset)), _INT64(BLOCK_LANES))])
+            builder.store(row, builder.bitcast(place, _FLOATS.as_pointer()), align=FLOAT_BYTES)
 
     return types.void(source, starts, counts, types.int64, out), emit
+
+
+def _load_first(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value) -> ir.Value:
+    """TILE floats, of which only the first `count` are read from memory. The rest are 0."""
+    counts = builder.insert_element(_INTEGERS(None), count, _INT32(0))
+    counts = builder.shuffle_vector(counts, counts, _INTEGERS([0] * TILE))
+    wanted = builder.icmp_signed("<", _INTEGERS(list(range(TILE))), counts)
+    kind = ir.FunctionType(_FLOATS, [_FLOATS.as_pointer(), _INT32, _MASK, _FLOATS])
+    masked_load = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{TILE}f32.p0")
+    address = builder.bitcast(pointer, _FLOATS.as_pointer())
+    return builder.call(masked_load, [address, _INT32(FLOAT_BYTES), wanted, _FLOATS(None)])
+
+
+def _transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
+    """Interleaving the first half of a tile with the second rotates the bits of each value's (row, column) by one.
+
+    After as many rounds as a row's number has bits, row and column have changed places.
+    """
+    half = TILE // 2
+    interleavings = [
+        _INTEGERS([lane for i in range(start, start + half) for lane in (i, i + TILE)]) for start in (0, half)
+    ]
+    for _ in range(TILE.bit_length() - 1):
+        rows = [
+            builder.shuffle_vector(rows[i], rows[i + half], lanes)
+            for i in range(half)
+            for lanes in interleavings
+        ]
+    return rows

@@ -77,6 +77,9 @@ app.command()(embed)
 def export(
     model: Annotated[str, typer.Argument(help="A shipped tagger's name, or a model folder.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="An .onnx file.")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Let the graph also score jets outside the model's ranges.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a tagger as ONNX, from four-momenta to scores."""
@@ -85,7 +88,7 @@ def export(
 
     tagger = Tagger.load(model)
     say("tracing the network, which takes up to a minute")
-    difference = export_onnx(tagger, output, overwrite)
+    difference = export_onnx(tagger, output, overwrite, force)
     say(f"wrote {output}; onnxruntime and torch agree within {difference:.1e}")
     show({"particles": ", ".join(tagger.card.inputs.branches), "scores": ", ".join(tagger.classes)}, False)
 

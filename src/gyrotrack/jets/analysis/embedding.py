@@ -84,10 +84,10 @@ def embedding_batches(
 ) -> Iterator[pa.RecordBatch]:
     """A row for each jet of `sources`, in their order and with the columns of `embedding_schema`."""
     schema = embedding_schema(tagger, tangent)
-    embedder = _Embedder(tagger.network)
+    embedder = _Embedder(tagger.on_cpu().network)
     for file_index, source in enumerate(sources):
         entry = 0
-        for found in tagger.describe(source):
+        for found in tagger.describe(source, force):
             jets = len(found.pt_gev)
             place = [np.full(jets, file_index, np.int32), np.arange(entry, entry + jets)]
             yield pa.record_batch(place + embedder.columns(found, tangent), schema=schema)
@@ -125,7 +125,8 @@ class _Embedder:
         if not tangent:
             jets = _jet_space(self.network).exp0(jets[None, None])[0, 0]
             particles = self.network.product.exp0(particles[None, None])[0, 0]
-        jets[torch.from_numpy(counts == 0)] = torch.nan
+        jets[torch.from_numpy(found.refused)] = torch.nan
+        particles[torch.from_numpy(found.refused.repeat(counts))] = torch.nan
 
         offsets = np.r_[0, counts.cumsum()].astype(np.int32)
         slots = np.arange(offsets[-1]) - offsets[:-1].repeat(counts)

@@ -64,7 +64,7 @@ def _scores_and_masses(
     scores = [np.empty((0, len(tagger.classes)), np.float32)]
     masses = [np.empty(0, np.float32)]
     for source in tagger.open(sources):
-        for found in tagger.describe(source):
-            scores.append(tagger.score(found.blocks))
+        for found in tagger.describe(source, force):
+            scores.append(tagger.score(found))
             masses.append(found.mass_gev)
     return np.concatenate(scores), np.concatenate(masses)

@@ -1,149 +1,258 @@
-"""A tagger as one ONNX graph, from raw particles to scores."""
+"""A tagger as one ONNX graph, from raw particles to scores.
+
+Torch exports the modules of `standalone`. An outer graph, written here in ONNX's text form, feeds them:
+
+1. It sorts the jets by their last slot with a particle, and deals them into equal groups.
+2. It scores each group, cut to the slots that it uses. So padding costs little, and activations stay in the cache.
+3. It puts the scores back in order, and makes those of jets outside the tagger's ranges NaN.
+
+A comment `# NAME` there marks the subgraph that gets a module's nodes.
+"""
 
 import json
 import logging
 import warnings
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gyrotrack.core.atomic import atomic, refuse_existing
 from gyrotrack.core.errors import GyrotrackError, require_extra
-from gyrotrack.jets.export.standalone import Standalone
+from gyrotrack.core.outputs import check_file, output_file
+from gyrotrack.core.torch_modes import plain_torch
+from gyrotrack.jets.export.standalone import StandaloneRadiusCheck, StandaloneTagger
 from gyrotrack.jets.features import MOMENTA
+from gyrotrack.jets.ranges import MIN_RADIUS_JETS, RADIUS_JETS
 from gyrotrack.jets.tagger import Tagger
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import GraphProto, ModelProto
 
-OPSET = 18  # onnxruntime has read it since 1.14, and experiments' frameworks lag
+# The newest that onnxruntime 1.14 reads. Experiments' frameworks lag, and CMSSW has that version.
+OPSET = 18
+IR_VERSION = 8
 TOLERANCE = 1e-3  # on scores; float32 rounding gives about 1e-6
-CHECKED_SHAPES = ((1, 1), (3, 7), (150, 150))  # jets and particles
-GROUP_JETS = {"mlp": 128, "transformer": 32}  # whose activations stay in the processor's cache
-# Jets are sorted by their last slot with energy, and scored in equal groups, each cut to the slots that it uses.
-# The torch module's nodes go into the group's graph, between `group` and `group_scores`.
-_GROUPS = Template("""
+TRACED_SHAPE = (5, 9)  # jets and particles; sizes above 1, which the tracer would take for constants
+CHECKED_SHAPES = ((1, 2), (3, 7), (150, 150))
+
+_OUTER_GRAPH = Template("""
 tagger (float[jets, slots, $branches] particles) => (float[jets, $classes] scores)
-<int64[1] c0 = {0}, int64[1] c1 = {1}, int64[1] most = {$most},
- int64 energy_branch = {3}, int64 first = {0}, int64 next = {1}, int64[2] score_rows = {-1, $classes},
- int64[6] one_slot = {0, 0, 0, 0, 1, 0}, int64[2] no_rows = {0, $classes}, float nothing = {0}>
+<int64[1] zero = {0}, int64[1] one = {1}, int64 scalar_zero = {0}, int64 scalar_one = {1}, float nothing = {0},
+ int64[1] most_jets = {$most_jets}, int64[1] class_count = {$classes}, int64[1] column_count = {$columns},
+ int64[2] no_rows = {0, $classes}, int64[2] all_rows = {-1, $columns}, int64[6] one_slot = {0, 0, 0, 0, 1, 0},
+ int64[1] radius_jets = {$radius_jets}, int64[1] min_radius_jets = {$min_radius_jets}, float tolerated = {$tolerated}>
 {
     jet_count = Shape<end = 1>(particles)
-    no_jets = Equal(jet_count, c0)
-    scores = If<then_branch = none () => (float[jets, $classes] no_scores) {
+    no_jets = Equal(jet_count, zero)
+    scores = If<then_branch = without_jets () => (float[jets, $classes] no_scores) {
         no_scores = ConstantOfShape(no_rows)
-    }, else_branch = some () => (float[jets, $classes] some_scores) {
+    }, else_branch = with_jets () => (float[jets, $classes] checked_scores) {
         slot_count = Shape<start = 1, end = 2>(particles)
         slot_end = Squeeze(slot_count)
-        places = Range(first, slot_end, next)
-        numbers = Cast<to = 1>(places)
-        energies = Gather<axis = 2>(particles, energy_branch)
-        has_energy = Greater(energies, nothing)
-        marks = Cast<to = 1>(has_energy)
-        marked = Mul(marks, numbers)
-        last_slots = ReduceMax<keepdims = 0>(marked, c1)
+        slot_indices = Range(scalar_zero, slot_end, scalar_one)
+        slot_numbers = Cast<to = 1>(slot_indices)
+        px = Gather<axis = 2>(particles, scalar_zero)
+        py = Gather<axis = 2>(particles, scalar_one)
+        px_size = Abs(px)
+        py_size = Abs(py)
+        transverse_size = Add(px_size, py_size)
+        is_filled = Greater(transverse_size, nothing)
+        filled = Cast<to = 1>(is_filled)
+        filled_numbers = Mul(filled, slot_numbers)
+        last_slots = ReduceMax<keepdims = 0>(filled_numbers, one)
         sorted_slots, by_size = TopK(last_slots, jet_count)
 
-        full_groups = Div(jet_count, most)
-        groups = Add(full_groups, c1)
+        full_groups = Div(jet_count, most_jets)
+        groups = Add(full_groups, one)
         short_size = Div(jet_count, groups)
-        group_size = Add(short_size, c1)
-        lanes = Mul(groups, group_size)
-        spare = Sub(lanes, jet_count)
-        padding = Concat<axis = 0>(c0, spare)
+        group_size = Add(short_size, one)
+        places = Mul(groups, group_size)
+        spare_places = Sub(places, jet_count)
+        padding = Concat<axis = 0>(zero, spare_places)
         padded = Pad<mode = "edge">(by_size, padding)
         grid = Concat<axis = 0>(groups, group_size)
         grouped = Reshape(padded, grid)
-        by_group = Scan<num_scan_inputs = 1, body = each (int64[size] members) => (float[size, $classes] group_scores) {
-            largest = Slice(members, c0, c1)
+        by_group = Scan<num_scan_inputs = 1,
+                        body = network (int64[size] members) => (float[size, $columns] network_result) {
+            largest = Slice(members, zero, one)
             last_slot = Gather(last_slots, largest)
-            last_place = Cast<to = 7>(last_slot)
-            used = Add(last_place, c1)
+            last_index = Cast<to = 7>(last_slot)
+            used_slots = Add(last_index, one)
             whole = Gather(particles, members)
-            cut = Slice(whole, c0, used, c1)
-            group = Pad(cut, one_slot)
+            cut = Slice(whole, zero, used_slots, one)
+            network_input = Pad(cut, one_slot)
+            # network
         }>(grouped)
+        by_place = Reshape(by_group, all_rows)
+        jet_indices, place_of_jet = TopK<largest = 0>(by_size, jet_count)
+        results = Gather(by_place, place_of_jet)
+        raw_scores = Slice(results, zero, class_count, one)
+        outside = Slice(results, class_count, column_count, one)
 
-        by_lane = Reshape(by_group, score_rows)
-        jet_numbers, lane_of_jet = TopK<largest = 0>(by_size, jet_count)
-        some_scores = Gather(by_lane, lane_of_jet)
+        has_enough_jets = GreaterOrEqual(jet_count, min_radius_jets)
+        other_radius = If<then_branch = radius () => (float[1] radius_result) {
+            whole_steps = Div(jet_count, radius_jets)
+            step = Max(whole_steps, one)
+            sampled = Slice(particles, zero, jet_count, zero, step)
+            radius_input = Pad(sampled, one_slot)
+            # radius
+        }, else_branch = too_few () => (float[1] no_verdict) {
+            no_verdict = ConstantOfShape(one)
+        }>(has_enough_jets)
+
+        faults = Add(outside, other_radius)
+        refused = Greater(faults, tolerated)
+        not_a_number = Div(nothing, nothing)
+        checked_scores = Where(refused, not_a_number, raw_scores)
     }>(no_jets)
 }
 """)
 
 
-def export_onnx(tagger: Tagger, output: str | Path, overwrite: bool = False) -> float:
-    """Write the graph, if onnxruntime gives torch's scores with it, and return the largest difference."""
+class _NoRadiusCheck(nn.Module):
+    def forward(self, particles: Tensor) -> Tensor:
+        return particles.new_zeros(1)
+
+
+@plain_torch()
+def export_onnx(
+    tagger: Tagger | str | Path, output: str | Path, overwrite: bool = False, force: bool = False
+) -> float:
+    """Write a tagger as ONNX, once onnxruntime is seen to give torch's scores with it. Needs the `export` extra.
+
+    The graph takes `particles` (jets, particles, branches), padded with zeros, and gives `scores` (jets, classes).
+    Like `Tagger.predict`, it gives NaN for a jet outside the tagger's ranges. Its metadata names the `branches`,
+    `classes` and `ranges`.
+
+    Parameters
+    ----------
+    tagger
+        A tagger, a shipped one's name, or a model folder.
+    output
+        The file, whose name ends in `.onnx`.
+    overwrite
+        Whether to replace a file that is there.
+    force
+        Leave out the ranges, so that the graph scores any jet.
+
+    Returns
+    -------
+    The largest difference between onnxruntime's scores and torch's, on random jets.
+
+    Example
+    -------
+    >>> export_onnx(Tagger.load("top-kin"), "top-kin.onnx")
+    """
     output = Path(output)
     if output.suffix != ".onnx":
         raise GyrotrackError(f"{output}: end the name with .onnx")
     require_extra("export", "onnx", "onnxscript", "onnxruntime")
-    if not overwrite:
-        refuse_existing(output)
-    import onnxruntime
+    check_file(output, overwrite)
+    tagger = tagger.on_cpu() if isinstance(tagger, Tagger) else Tagger.load(tagger)
+    inputs = tagger.card.inputs
+    ranges = {} if force else tagger.enforced_ranges
 
-    model, branches = Standalone(tagger).eval(), tagger.card.inputs.branches
-    free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    standalone = StandaloneTagger(tagger.network, inputs, ranges)
+    radius_check = StandaloneRadiusCheck(inputs, ranges["radius"]) if "radius" in ranges else _NoRadiusCheck()
+    modules = {"network": standalone, "radius": radius_check}
+    traced = {name: _trace(module, name, len(inputs.branches)) for name, module in modules.items()}
+
+    # Random jets lie outside most taggers' ranges, so the scores are compared on a graph that refuses none.
+    difference = _largest_difference(_assemble(traced, tagger, refusing=False), standalone)
+    if not difference < TOLERANCE:
+        raise GyrotrackError(
+            f"{output}: not written, since onnxruntime differs from torch by {difference:.2g}"
+        )
+    model = _assemble(traced, tagger, refusing=True)
+    for key, value in (("classes", tagger.classes), ("branches", inputs.branches), ("ranges", ranges)):
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    with output_file(output, overwrite) as draft:
+        draft.write_bytes(model.SerializeToString())
+    return difference
+
+
+def _trace(module: nn.Module, name: str, branches: int) -> "GraphProto":
+    """The module as a graph from `<name>_input` to `<name>_result`, for any number of jets and particles."""
+    from onnx.compose import add_prefix_graph
+
+    free_sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists optional packages that it did not find
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
-            model,
-            (_probe(5, 9, len(branches)),),
-            input_names=["group"],
-            output_names=["group_scores"],
-            dynamic_shapes=(free,),
+            module.eval(),
+            (_random_jets(*TRACED_SHAPE, branches),),
+            input_names=[f"{name}_input"],
+            output_names=[f"{name}_result"],
+            dynamic_shapes=(free_sizes,),
             opset_version=OPSET,
             verbose=False,
         )
     assert program is not None
-    proto = _in_groups(program.model_proto, tagger)
-    for key, value in (("classes", tagger.classes), ("branches", branches)):
-        proto.metadata_props.add(key=key, value=json.dumps(value))
-    graph = proto.SerializeToString()
+    graph = add_prefix_graph(program.model_proto.graph, f"{name}/", rename_inputs=False, rename_outputs=False)
+    for node in graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this installation
+    return graph
 
-    session, differences = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"]), []
-    for shape in CHECKED_SHAPES:
-        probe = _probe(*shape, len(branches))
-        found = session.run(None, {"particles": probe.numpy()})[0]
-        differences.append(np.abs(found - model(probe).numpy()).max())
-    if not np.max(differences) < TOLERANCE:
-        raise GyrotrackError(
-            f"{output}: not written, since onnxruntime differs from torch by {np.max(differences):.2g}"
-        )
-    with atomic(output) as draft:
-        draft.write_bytes(graph)
+
+def _assemble(traced: dict[str, "GraphProto"], tagger: Tagger, refusing: bool) -> "ModelProto":
+    import onnx
+
+    text = _OUTER_GRAPH.substitute(
+        branches=len(tagger.card.inputs.branches),
+        classes=len(tagger.classes),
+        columns=len(tagger.classes) + 1,
+        most_jets=tagger.network.jets_in_cache,
+        radius_jets=RADIUS_JETS,
+        min_radius_jets=MIN_RADIUS_JETS,
+        tolerated=0 if refusing else len(traced),
+    )
+    outer = onnx.parser.parse_graph(text)
+    subgraphs = _subgraphs(outer)
+    for name, graph in traced.items():
+        subgraphs[name].node.extend(graph.node)
+        subgraphs[name].initializer.extend(graph.initializer)
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    return onnx.helper.make_model(
+        outer, opset_imports=opsets, ir_version=IR_VERSION, producer_name="gyrotrack"
+    )
+
+
+def _subgraphs(graph: "GraphProto") -> dict[str, Any]:
+    """All graphs within `graph`, at any depth, by name."""
+    found = {}
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                found |= {attribute.g.name: attribute.g, **_subgraphs(attribute.g)}
+    return found
+
+
+def _largest_difference(model: "ModelProto", standalone: StandaloneTagger) -> float:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    differences = []
+    for jets, particles in CHECKED_SHAPES:
+        random = _random_jets(jets, particles, len(standalone.inputs.branches))
+        (scores,) = session.run(None, {"particles": random.numpy()})
+        differences.append(np.abs(scores - standalone(random)[:, :-1].numpy()).max())
     return float(np.max(differences))
 
 
-def _in_groups(proto: "ModelProto", tagger: Tagger) -> "ModelProto":
-    import onnx
+def _random_jets(jets: int, particles: int, branches: int) -> Tensor:
+    """Sprays with about the momenta of real jets. Jet i has i particles fewer than the first, but at least two.
 
-    sizes = {"branches": len(tagger.card.inputs.branches), "classes": len(tagger.classes)}
-    outer = onnx.parser.parse_graph(
-        _GROUPS.substitute(sizes, most=GROUP_JETS[tagger.card.architecture.network])
-    )
-    inner = onnx.compose.add_prefix_graph(proto.graph, "net/", rename_inputs=False, rename_outputs=False)
-    for node in inner.node:
-        del node.metadata_props[:]  # stack traces, with the paths of this installation
-    body = outer
-    for name in ("else_branch", "body"):
-        (body,) = (each.g for node in body.node for each in node.attribute if each.name == name)
-    body.node.extend(inner.node)
-    body.initializer.extend(inner.initializer)
-    proto.graph.CopyFrom(outer)
-    return proto
-
-
-def _probe(jets: int, particles: int, branches: int) -> Tensor:
-    """Sprays with about the momenta of real jets. Jet i has i particles fewer than the first."""
+    A lone particle lies on the jet's axis, and so leaves it to rounding which side it is on, and thus d0's sign.
+    """
     rng = np.random.default_rng(0)
-    direction = rng.normal(size=(jets, 1, 3)) + 0.2 * rng.normal(size=(jets, particles, 3))
-    momentum = direction * rng.exponential(10, (jets, particles, 1))
+    directions = rng.normal(size=(jets, 1, 3)) + 0.2 * rng.normal(size=(jets, particles, 3))
+    momenta = directions * rng.exponential(10, (jets, particles, 1))
+    energies = np.linalg.norm(momenta, axis=-1, keepdims=True)
     flags = rng.integers(2, size=(jets, particles, branches - len(MOMENTA)))
-    values = np.concatenate([momentum, np.linalg.norm(momentum, axis=-1, keepdims=True), flags], -1)
-    real = np.arange(particles) < (particles - np.arange(jets)[:, None]).clip(min=1)
-    return torch.tensor(values * real[..., None], dtype=torch.float32)
+    filled = np.arange(particles) < (particles - np.arange(jets)[:, None]).clip(min=2)
+    return torch.tensor(
+        np.concatenate([momenta, energies, flags], -1) * filled[..., None], dtype=torch.float32
+    )

@@ -1,64 +1,175 @@
-"""A tagger as one torch module, from raw particles to scores: what is exported."""
+"""A tagger as torch modules that start from raw particles: what is exported.
+
+They choose particles by the rules of `networks/fused/selection.py`. Inside, tensors end in (slots, jets) wherever
+they can, since onnxruntime is slow along short axes.
+"""
+
+import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from gyrotrack.jets.features import (
+    DISPLACEMENT,
     IMPACT,
+    MAX_LOST_PT_SHARE,
     MAX_VALUE,
     MIN_MOMENTUM,
     MOMENTA,
+    FourMomentum,
+    ImpactParameters,
     PaddedJets,
-    displacement,
-    kinematics,
-    log_angle,
-    whole_jet,
+    TaggerInputs,
+    WholeJet,
+    direction,
+    displacement_features,
+    kinematic_features,
+    transverse_momentum,
 )
-from gyrotrack.jets.tagger import Tagger
+from gyrotrack.jets.networks.network import TaggerNetwork
+from gyrotrack.jets.ranges import (
+    KeptParticles,
+    Ranges,
+    has_another_radius,
+    jet_figures,
+    limits,
+    momentum_size,
+)
 
 
-class Standalone(nn.Module):
-    """Particles (jets, n, branches), in any order and padded with zeros → scores (jets, classes).
+class UsableParticles(NamedTuple):
+    momenta: FourMomentum  # (jets, slots), and 0 where a particle is not usable
+    pt_squared: Tensor  # likewise
+    jet: WholeJet
+    has_score: Tensor  # (jets,)
 
-    Inside, tensors end in (slots, jets), since onnxruntime is slow along short axes.
+
+def usable_particles(particles: Tensor, inputs: TaggerInputs) -> UsableParticles:
+    jets, slots, branches = particles.shape
+    required = branches - len(IMPACT) if inputs.displaced else branches
+    values = particles.reshape(-1, branches).T[:required].unflatten(1, (jets, slots))
+    pt_squared = values[0] * values[0] + values[1] * values[1]
+    sizes = values.abs().flatten(1)
+    complete = (sizes.amax(0) < MAX_VALUE) & (sizes.sum(0) >= 0)  # a maximum may skip NaN, and a sum does not
+    usable = complete.view(jets, slots) & (pt_squared > MIN_MOMENTUM**2) & (values[3] > MIN_MOMENTUM)
+    lost_pt = pt_squared.where(~usable & (pt_squared < MAX_VALUE**2), 0).sqrt().sum(1)
+
+    momenta = values[: len(MOMENTA)].where(usable, 0)
+    total = momenta.double().sum(2)  # a mass is a small difference of these
+    squares = total * total
+    mass = (squares[3] - squares[:3].sum(0)).clamp_min(0).sqrt().float()
+    px, py, pz, _ = total.float().unbind()
+    jet = WholeJet(px, py, pz, mass, usable.float().sum(1))
+    jet_pt = transverse_momentum(jet)
+    has_score = (jet_pt > MIN_MOMENTUM) & (lost_pt <= MAX_LOST_PT_SHARE * jet_pt)
+    return UsableParticles(FourMomentum(*momenta.unbind()), pt_squared.where(usable, 0), jet, has_score)
+
+
+class StandaloneTagger(nn.Module):
+    """Particles (jets, n, branches), in any order and padded with zeros → (jets, classes + 1).
+
+    The last column is 1 for a jet outside `ranges`, and the others are its scores all the same.
     """
 
-    def __init__(self, tagger: Tagger) -> None:
+    def __init__(self, network: TaggerNetwork, inputs: TaggerInputs, ranges: Ranges) -> None:
         super().__init__()
-        inputs, self.network = tagger.card.inputs, tagger.network
-        self.limit, self.picks = inputs.particles, inputs.picks
-        self.centre, self.factor = (
-            nn.Buffer(torch.tensor(column)[:, None, None]) for column in inputs.scaling.T
-        )
+        self.network = network
+        self.inputs = inputs
+        self.has_ranges = bool(ranges)
+        centre, factor = torch.tensor(inputs.scaling).T[..., None, None]
+        self.centre = nn.Buffer(centre.clone())
+        self.factor = nn.Buffer(factor.clone())
+        low, high = torch.tensor(limits(ranges))
+        self.low = nn.Buffer(low.clone())
+        self.high = nn.Buffer(high.clone())
 
     def forward(self, particles: Tensor) -> Tensor:
-        jets, slots, width = particles.shape
-        values = particles.reshape(-1, width).T.unflatten(1, (jets, slots))
-        hardness = values[0] * values[0] + values[1] * values[1]
-        sizes = values.abs().flatten(1)  # a maximum may skip NaN, which a sum does not
-        sound = ((sizes.amax(0) < MAX_VALUE) & (sizes.sum(0) >= 0)).view(jets, slots)
-        usable = sound & (hardness > MIN_MOMENTUM**2) & (values[3] > MIN_MOMENTUM)
-        total = values[: len(MOMENTA)].where(usable, 0).double().sum(2)
-        squares, found = total * total, usable.float().sum(1)
-        mass = (squares[3] - squares[:3].sum(0)).clamp_min(0).sqrt().float()
-        counts = found.clamp_max(self.limit) * (squares[0] + squares[1] > MIN_MOMENTUM**2)
-
-        order = hardness.where(usable, -1).topk(torch.sym_min(self.limit, slots)).indices
-        rows = (order + slots * torch.arange(jets)[:, None]).T
+        jets, slots, _ = particles.shape
+        usable = usable_particles(particles, self.inputs)
+        counts = usable.jet.particles.clamp_max(self.inputs.particles).where(usable.has_score, 0)
+        hardest_first = usable.pt_squared.topk(torch.sym_min(self.inputs.particles, slots)).indices
+        rows = (hardest_first + slots * torch.arange(jets)[:, None]).T
         filled = torch.arange(rows.shape[0])[:, None] < counts
-        branches = (
-            particles.reshape(-1, width).index_select(0, rows.flatten()).T.unflatten(1, filled.shape).unbind()
-        )
+        branches = particles.flatten(0, 1).index_select(0, rows.flatten()).T.unflatten(1, filled.shape)
 
-        derived = kinematics(*branches[: len(MOMENTA)], *total[:3].float().unbind())
-        (eta, phi), (d0, d0_error, dz, dz_error) = derived[2:4], branches[-len(IMPACT) :]
-        available = [
-            *derived,
-            *(each.expand_as(eta) for each in whole_jet(mass, found)),
-            log_angle(eta, phi, eta[:1], phi[:1]),
-            *displacement(d0, d0_error, dz, dz_error, phi),  # the graph keeps only what is picked
-            *branches[len(MOMENTA) :],
-        ]
-        features = (torch.stack([available[pick] for pick in self.picks]) - self.centre) * self.factor
-        scores = self.network(PaddedJets(features.where(filled, 0).permute(2, 1, 0), counts))[0].softmax(-1)
-        return scores.where(counts[:, None] > 0, torch.nan)
+        particle = FourMomentum(*branches[: len(MOMENTA)].unbind())
+        identity = dict(zip(self.inputs.identity, branches[len(MOMENTA) :].unbind(), strict=False))
+        track = _measured(branches[-len(IMPACT) :]) if self.inputs.displaced else None
+        features = self._features(particle, identity, track, usable.jet).where(filled, 0)
+        logits = self.network(PaddedJets(features.permute(2, 1, 0), counts))[0]
+        scores = logits.softmax(-1).where(usable.has_score[:, None], math.nan)
+
+        outside = torch.zeros_like(counts)
+        if self.has_ranges:
+            kept = _totals(particle, identity, track, filled, counts)
+            figures = torch.stack(jet_figures(usable.jet, kept))
+            outside = ((figures < self.low) | (figures > self.high)).float().amax(0)
+        return torch.cat([scores, outside[:, None]], 1)
+
+    def _features(
+        self,
+        particle: FourMomentum,
+        identity: dict[str, Tensor],
+        track: ImpactParameters | None,
+        jet: WholeJet,
+    ) -> Tensor:
+        """(features, slots, jets), scaled. The graph keeps only what leads to those that the tagger uses."""
+        hardest = direction(FourMomentum(*(values[:1] for values in particle)), jet)
+        kinematic = kinematic_features(particle, jet, hardest)
+        available = kinematic._asdict() | identity
+        if track is not None:
+            available |= dict(
+                zip(DISPLACEMENT, displacement_features(track, kinematic.delta_phi), strict=True)
+            )
+        features = torch.stack([available[name].expand_as(particle.px) for name in self.inputs.features])
+        return (features - self.centre) * self.factor
+
+
+def _measured(branches: Tensor) -> ImpactParameters:
+    """The IMPACT branches, with 0 for what was not measured."""
+    pairs = []
+    for value, error in (branches[:2].unbind(), branches[2:].unbind()):
+        measured = (value.abs() < MAX_VALUE) & (error > 0) & (error < MAX_VALUE)
+        pairs += [value.where(measured, 0), error.where(measured, 0)]
+    return ImpactParameters(*pairs)
+
+
+def _totals(
+    particle: FourMomentum,
+    identity: dict[str, Tensor],
+    track: ImpactParameters | None,
+    filled: Tensor,
+    counts: Tensor,
+) -> KeptParticles:
+    def total(values: Tensor) -> Tensor:
+        return values.where(filled, 0).sum(0)
+
+    least_d0_error = torch.full_like(counts, MAX_VALUE)
+    if track is not None:
+        least_d0_error = track.d0_error.where(filled & (track.d0_error > 0), MAX_VALUE).amin(0)
+    return KeptParticles(
+        number=counts,
+        energy=total(particle.energy),
+        momentum=total(momentum_size(particle)),
+        identity=total(sum((values.abs() for values in identity.values()), torch.zeros_like(particle.px))),
+        charged=total(identity["charge"].abs()) if "charge" in identity else counts,
+        least_d0_error=least_d0_error,
+    )
+
+
+class StandaloneRadiusCheck(nn.Module):
+    """Particles (jets, n, branches) → (1,): 1 if these jets, as a whole, have another radius than `allowed`."""
+
+    def __init__(self, inputs: TaggerInputs, allowed: tuple[float, float]) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.allowed = allowed
+
+    def forward(self, particles: Tensor) -> Tensor:
+        particle, pt_squared, jet, has_score = usable_particles(particles, self.inputs)
+        axis = FourMomentum(jet.px[:, None], jet.py[:, None], jet.pz[:, None], jet.mass[:, None])
+        along = particle.px * axis.px + particle.py * axis.py + particle.pz * axis.pz
+        apart = (momentum_size(particle) * momentum_size(axis) - along) / pt_squared.sqrt()
+        radii = (2 * apart.where(pt_squared > 0, 0).amax(1) / transverse_momentum(jet)).clamp_min(0).sqrt()
+        return has_another_radius(radii.where(has_score, math.nan), *self.allowed).float()[None]

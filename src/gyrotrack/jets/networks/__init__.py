@@ -1,1 +1,1 @@
-"""The taggers' networks."""
+"""The taggers' networks, in torch. `models` lists them, and `fused` holds faster twins of two."""

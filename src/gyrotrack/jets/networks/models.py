@@ -1,23 +1,32 @@
-"""Networks from their settings."""
+"""Networks from their settings. To add one, subclass `TaggerNetwork` and name it in NETWORKS."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.mlp import PMMLP
 from gyrotrack.jets.networks.network import Architecture, TaggerNetwork
 from gyrotrack.jets.networks.transformer import PMTransformer
+
+# By the setting `architecture.network`. Each is called with the settings, inputs, classes and copies.
+NETWORKS: dict[str, Callable[[Architecture, TaggerInputs, int, int], TaggerNetwork]] = {
+    "mlp": PMMLP,
+    "transformer": PMTransformer,
+}
 
 
 def build_network(
     settings: Architecture, inputs: TaggerInputs, classes: int, seeds: Sequence[int] = (0,)
 ) -> TaggerNetwork:
     """A copy for each seed, whose weights depend on it alone. Torch's generator is left as it was."""
-    kind = PMTransformer if settings.network == "transformer" else PMMLP
+    if settings.network not in NETWORKS:
+        raise GyrotrackError(f"there is no network {settings.network!r}; use {' or '.join(NETWORKS)}")
+    build = NETWORKS[settings.network]
     with torch.random.fork_rng(devices=[]):
-        stacked = kind(settings, inputs, classes, len(seeds))
+        stacked = build(settings, inputs, classes, len(seeds))
         for copy, seed in enumerate(seeds):
             torch.default_generator.manual_seed(seed)
-            stacked.assign(kind(settings, inputs, classes).weights(0), copy)
+            stacked.assign(build(settings, inputs, classes, 1).weights(0), copy)
     return stacked

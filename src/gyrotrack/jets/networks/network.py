@@ -1,7 +1,12 @@
-"""What every tagger's network has: particles in a product space, pooling, and a head."""
+"""What every tagger's network has: particles in a product space, pooling, and a head.
+
+    features → `factors` → a vector for each particle → `pool` → one for the jet → `classify` → logits
+
+Points pass between these steps as the vectors at the origin that lead to them, which are ordinary tensors.
+"""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import torch
@@ -12,7 +17,6 @@ from gyrotrack.core.settings import Settings
 from gyrotrack.geometry import ManifoldLinear, Product, Prototypes, Space
 from gyrotrack.jets.features import PaddedJets, TaggerInputs
 
-Positive = Annotated[float, msgspec.Meta(gt=0)]
 Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 JET_GAIN = 0.5  # of the layer into the jet-level space, so that jets start well inside a ball's rim
 
@@ -20,12 +24,12 @@ JET_GAIN = 0.5  # of the layer into the jet-level space, so that jets start well
 class Architecture(Settings, frozen=True):
     """`presets/jets/default.toml` explains each setting."""
 
-    network: Literal["mlp", "transformer"] = "mlp"
+    network: str = "mlp"
     geometry: str = "H16"
     jet_geometry: str = ""
     learn_curvature: bool = True
     centre_norm: bool = False
-    norm_epsilon: Positive = 1.0
+    norm_epsilon: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     head_width: Size = 16
     head_leak: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.1
     layers: Annotated[int, msgspec.Meta(ge=1, le=64)] = 2
@@ -35,39 +39,55 @@ class Architecture(Settings, frozen=True):
     @property
     def name(self) -> str:
         """The particles' geometry, then the jet's if there is one, as in `H4xH4-H8`."""
-        return "-".join(filter(None, (self.geometry, self.jet_geometry)))
+        return f"{self.geometry}-{self.jet_geometry}" if self.jet_geometry else self.geometry
 
 
 class TaggerNetwork(nn.Module):
-    """Independent copies of a model. Every parameter has the leading dimensions (copies, 1).
+    """Independent copies of a model, one for each seed, which train side by side as one.
 
-    A subclass gives `factors`, and calls `add_head` last.
+    A subclass makes its layers, calls `add_head` last, and defines `factors`. Every parameter has the leading
+    dimensions (copies, 1), as those of `dense` and of layers on the spaces of `product` do. Attributes' names
+    are the weights' names in model folders.
     """
+
+    jets_in_cache = (
+        32  # how many jets' activations fit the processor's cache; an export takes so many at once
+    )
 
     def __init__(self, settings: Architecture, inputs: TaggerInputs, copies: int) -> None:
         super().__init__()
-        self.settings, self.features, self.copies = settings, len(inputs.features), copies
+        self.settings = settings
+        self.features = len(inputs.features)
+        self.copies = copies
         self.product = Product(settings.geometry, settings.learn_curvature, (copies, 1))
 
     def dense(self, inputs: int, outputs: int, gain: float = 1) -> ManifoldLinear:
-        """A flat layer for each copy."""
-        return ManifoldLinear(Space(0, False, (self.copies, 1)), inputs, outputs, gain)
+        """An ordinary linear layer for each copy: (slots, jets, inputs) → (copies, slots, jets, outputs)."""
+        return ManifoldLinear(Space(0, learnable=False, stack=(self.copies, 1)), inputs, outputs, gain)
 
     def add_head(self, classes: int) -> None:
-        settings, width = self.settings, max(self.settings.head_width, classes)
+        """A hidden layer, and then either a linear one or the classes' points in the jet-level space."""
+        settings = self.settings
+        width = max(settings.head_width, classes)
         self.hidden = self.dense(sum(self.product.signature.dimensions), width)
+        self.output: nn.Module
         if settings.jet_geometry:
             self.jet_product = Product(settings.jet_geometry, settings.learn_curvature, (self.copies, 1))
-            factors = zip(self.jet_product, self.jet_product.signature.dimensions, strict=True)
-            self.jet_maps = nn.ModuleList(self.dense(width, d, JET_GAIN) for _, d in factors)
-        self.output = (
-            Prototypes(self.jet_product, classes) if settings.jet_geometry else self.dense(width, classes)
-        )
+            self.jet_maps = nn.ModuleList(
+                self.dense(width, dimension, JET_GAIN) for dimension in self.jet_product.signature.dimensions
+            )
+            self.output = Prototypes(self.jet_product, classes)
+        else:
+            self.output = self.dense(width, classes)
+
+    @property
+    def device(self) -> torch.device:
+        return self.hidden.weight.device
 
     @property
     def spaces(self) -> list[Space]:
         """The particles' factors, then the jet's."""
-        return [*self.product, *(self.jet_product if self.settings.jet_geometry else ())]
+        return [*self.product, *self.jet_product] if self.settings.jet_geometry else list(self.product)
 
     @property
     def size(self) -> int:
@@ -75,23 +95,24 @@ class TaggerNetwork(nn.Module):
         return sum(weight.numel() for weight in self.weights(0).values())
 
     def weights(self, copy: int) -> dict[str, Tensor]:
-        """One copy's parameters, without the leading dimensions."""
+        """Views of one copy's parameters, without the leading dimensions."""
         return {name: value.detach()[copy, 0] for name, value in self.named_parameters()}
 
     def assign(self, weights: dict[str, Tensor], copy: int = 0) -> None:
+        """Set one copy's parameters, from what `weights` gave."""
         own = self.weights(copy)
-        if {name: w.shape for name, w in weights.items()} != {name: w.shape for name, w in own.items()}:
+        if own.keys() != weights.keys() or any(own[name].shape != weights[name].shape for name in own):
             raise GyrotrackError(
                 f"the weights do not fit this {self.settings.network} on {self.settings.name}"
             )
         for name, value in own.items():
             value.copy_(weights[name])
 
-    def factors(self, clouds: PaddedJets) -> list[Tensor]:
-        """Each particle's vector at the origin of each factor: (copies, slots, jets, dᵢ)."""
+    def factors(self, jets: PaddedJets) -> list[Tensor]:
+        """For each factor of `product`, each particle's vector at its origin: (copies, slots, jets, dᵢ)."""
         raise NotImplementedError
 
-    def by_midpoint(self, space: Space) -> bool:
+    def pools_by_midpoint(self, space: Space) -> bool:
         """Whether this factor's particles are pooled by gyro-midpoint. In flat space that is the mean."""
         return bool(self.settings.jet_geometry) and not space.flat
 
@@ -100,13 +121,16 @@ class TaggerNetwork(nn.Module):
         filled = torch.arange(factors[0].shape[1], device=counts.device)[:, None] < counts
         weight = (filled / counts.clamp_min(1).to(factors[0].dtype))[..., None]
 
-        def mean(v: Tensor) -> Tensor:
-            return (v * weight).mT.sum(1, keepdim=True).mT
+        def mean(values: Tensor) -> Tensor:
+            return (values * weight).mT.sum(1, keepdim=True).mT  # transposed, so that jets stay adjacent
 
-        pooled = [
-            space.midpoint(*map(mean, space.moments(v))) if self.by_midpoint(space) else mean(v)
-            for space, v in zip(self.product, factors, strict=True)
-        ]
+        pooled = []
+        for space, vectors in zip(self.product, factors, strict=True):
+            if self.pools_by_midpoint(space):
+                moment, height = space.moments(vectors)
+                pooled.append(space.midpoint(mean(moment), mean(height)))
+            else:
+                pooled.append(mean(vectors))
         return torch.cat(pooled, -1)[:, 0]
 
     def place(self, pooled: Tensor) -> Tensor:
@@ -125,8 +149,9 @@ class TaggerNetwork(nn.Module):
         if not self.settings.jet_geometry:
             return self.output(self._hidden(pooled))[:, 0]
         factors = zip(self.jet_product, self._jet_factors(pooled), strict=True)
-        return self.output(torch.cat([space.exp0(v) for space, v in factors], -1))[:, 0]
+        points = torch.cat([space.exp0(vectors) for space, vectors in factors], -1)
+        return self.output(points)[:, 0]
 
-    def forward(self, clouds: PaddedJets) -> Tensor:
+    def forward(self, jets: PaddedJets) -> Tensor:
         """Logits (copies, jets, classes)."""
-        return self.classify(self.pool(self.factors(clouds), clouds.counts))
+        return self.classify(self.pool(self.factors(jets), jets.counts))

@@ -1,21 +1,18 @@
 """What a tagger's training minimises, on a batch and on the validation jets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gyrotrack.jets.features import PaddedJets
-from gyrotrack.jets.networks.fused.blocks import pack
 from gyrotrack.jets.networks.fused.model import fuse
-from gyrotrack.jets.networks.mlp import PMMLP
 from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.settings import TaggerSchedule
 from gyrotrack.jets.training.decorrelation import CORRELATED_JETS, MassDecorrelation
 from gyrotrack.jets.training.sample import VALIDATION, JetSample
 from gyrotrack.jets.training.shuffle_buffer import ShuffleBuffer
-from gyrotrack.kernels.launch import has_cuda_kernels
 
 MONITORED_JETS = 12_000  # validation jets that are followed in training; they tell steps apart to about 0.001
 JETS_AT_ONCE = 2048  # of those; bounds the memory of a network that runs in plain torch
@@ -37,7 +34,7 @@ class TaggerObjective:
         schedule: TaggerSchedule,
     ) -> None:
         device = next(network.parameters()).device
-        self._forward = on_chosen(network)
+        self._forward = fuse(network).on_chosen
         self._penalty_weight = schedule.decorrelation
         self._decorrelation = None
         if schedule.decorrelate:
@@ -100,16 +97,3 @@ def _read_rows(sample: JetSample, name: str, rows: np.ndarray) -> list[PaddedJet
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """(copies, jets, classes) and (jets,) → (copies, jets)."""
     return torch.nn.functional.cross_entropy(logits.mT, labels.expand(len(logits), -1), reduction="none")
-
-
-def on_chosen(network: TaggerNetwork) -> Callable[[PaddedJets, Tensor], tuple[Tensor, Tensor]]:
-    """From jets and a choice of them, to logits (copies, jets, classes) and which of the chosen each is for."""
-    fused = fuse(network)
-
-    def forward(jets: PaddedJets, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        if chosen.is_cuda and not (isinstance(network, PMMLP) and has_cuda_kernels()):
-            return network(jets[chosen]), torch.arange(len(chosen), device=chosen.device)
-        blocks = pack(jets, chosen)
-        return fused(blocks), blocks.order
-
-    return forward

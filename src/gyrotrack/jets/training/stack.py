@@ -10,9 +10,10 @@ import torch
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.geometry import RiemannianAdam
 from gyrotrack.jets.features import PaddedJets
+from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.settings import TaggerSchedule
-from gyrotrack.jets.training.objective import TaggerObjective, on_chosen
+from gyrotrack.jets.training.objective import TaggerObjective
 from gyrotrack.jets.training.sample import JetSample
 from gyrotrack.jets.training.shuffle_buffer import ShuffleBuffer
 from gyrotrack.kernels.threads import use_threads
@@ -78,7 +79,7 @@ def train_stack(
 def stack_scores(network: TaggerNetwork, batches: Iterable[PaddedJets]) -> Iterator[np.ndarray]:
     """Each copy's scores (copies, jets, classes), for each of `batches`."""
     device = next(network.parameters()).device
-    forward = on_chosen(network)
+    forward = fuse(network).on_chosen
     for jets in batches:
         on_device = PaddedJets(jets.features.to(device), jets.counts.to(device))
         with torch.no_grad(), use_threads(None, torch_count=1):

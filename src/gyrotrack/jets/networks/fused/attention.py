@@ -1,8 +1,13 @@
-"""`transformer.plain_attention` for the CPU, forwards and backwards, without ever storing a batch's pairs.
+"""The PM-Transformer's twin, for the CPU: its attention runs in fused loops, and all else in torch.
 
-Tensors are (copies, channels, slots, jets). Seen as rows of 64 jets, a slot is `blocks` rows after the last,
-and a channel `step` rows. A head's weights are its pair layer, that layer's bias, the votes, the sharpness and
-the curvature.
+Torch would store a tensor for every step on every pair of particles in the batch. Here one particle at a time
+meets its keys, so only that particle's pairs exist, and they stay in the processor's cache. The backward pass
+works them out again. `attention_head` has the equations for one particle; this file loops over the particles.
+
+A task is one block of 64 jets for one copy of the network. Tensors are (copies, channels, slots, jets), as in
+`transformer`. Within a copy, the row of 64 jets for a channel, slot and block is therefore the row number
+
+    channel × channel_stride + slot × slot_stride + block
 """
 
 from typing import Any, NamedTuple
@@ -11,287 +16,248 @@ import torch
 from torch import Tensor
 
 from gyrotrack.geometry import scales
-from gyrotrack.jets.features import PAIR_FEATURES, pair_features
+from gyrotrack.jets.features import PaddedJets
+from gyrotrack.jets.networks.fused.attention_head import (
+    COORDINATES,
+    HIDDEN,
+    HeadShape,
+    attend,
+    attend_back,
+    head_weights,
+    messages_at,
+    place,
+    place_back,
+    score_pairs,
+)
+from gyrotrack.jets.networks.fused.blocks import JetBlocks
 from gyrotrack.jets.networks.fused.layers import dot
-from gyrotrack.jets.networks.transformer import DENSITY_SCALE, MASKED, Head
+from gyrotrack.jets.networks.fused.runner import FusedRunner
+from gyrotrack.jets.networks.transformer import AttentionHead, PMTransformer
 from gyrotrack.kernels.lanes import (
     PARTIAL_SUMS,
-    Lanes,
-    Rows,
     accumulate,
-    exp,
-    if_positive,
-    larger,
+    broadcast,
     lift,
     lift_gradient,
-    log,
+    maximum,
+    partial_sums,
     rows,
-    shared,
-    spread,
-    sums,
+    scalars,
 )
-from gyrotrack.kernels.launch import Array, kernel, on_host, run
+from gyrotrack.kernels.launch import Array, Kernel, kernel, on_host, run
 from gyrotrack.kernels.threads import parallel
-from gyrotrack.kernels.tracing import LANES
+from gyrotrack.kernels.tracing import BLOCK_LANES
 
-# What is kept of a pair: its weight, ‖query − key‖², the distance², its features, then its hidden layer.
-WEIGHT, GAP, DISTANCE, PHYSICS = range(4)
-HIDDEN = PHYSICS + PAIR_FEATURES
-# What is kept of a point: the square of its vector, exp₀'s scale, its t and λ, then its coordinates.
-SQUARE, STRETCH, T, CONFORMAL, POINT = range(5)
+VALUE, GRADIENT = range(2)  # the first index of scratch arrays that have both
 
-_point, _point_gradient = lift(scales.point_scales, 2), lift_gradient(scales.point_scales)
-_distance, _distance_gradient = lift(scales.squared_distance), lift_gradient(scales.squared_distance)
-_midpoint, _midpoint_gradient = lift(scales.midpoint_log_scale), lift_gradient(scales.midpoint_log_scale)
-_pair = lift(pair_features, PAIR_FEATURES)
+_midpoint_scale = lift(scales.midpoint_log_scale)
+_midpoint_scale_back = lift_gradient(scales.midpoint_log_scale)
 
 
-class Shape(NamedTuple):
-    d: int
-    width: int
-    keys: int
-    blocks: int
-    step: int
-    flat: bool
+class FusedTransformer(FusedRunner):
+    network: PMTransformer
+
+    def factors(self, jets: PaddedJets) -> list[Tensor]:
+        return self.network.factors(jets, fused_attention)
+
+    def __call__(self, blocks: JetBlocks) -> Tensor:
+        pooled = [self.network.pool(self.factors(jets), jets.counts) for jets in blocks.pieces()]
+        return self.network.classify(torch.cat(pooled, 1)[:, : len(blocks.order)])
 
 
-def fused_attention(head: Head, queries: Tensor, vectors: Tensor, angles: Tensor, counts: Tensor) -> Tensor:
-    """For float32, and whole blocks of jets whose first has the most particles."""
+class HeadInputs(NamedTuple):
+    """The arguments of `plain_attention`, with the head's `weights` flat, in the order of `HeadWeights`."""
+
+    shape: HeadShape
+    weights: Array
+    queries: Array
+    vectors: Array
+    pair_inputs: Array
+    counts: Array
+
+
+class HeadScratch(NamedTuple):
+    """A thread's working memory."""
+
+    query: Array
+    keys: Array
+    pairs: Array
+    messages: Array
+
+
+def fused_attention(
+    head: AttentionHead, queries: Tensor, vectors: Tensor, pair_inputs: Tensor, counts: Tensor
+) -> Tensor:
+    """`transformer.plain_attention`, for float32 and whole blocks of jets whose first has the most particles."""
+    _, dimension, slots, jets = vectors.shape
+    blocks = jets // BLOCK_LANES
+    shape = HeadShape(
+        dimension=dimension,
+        pair_width=head.pair_width,
+        keys=min(head.keys, slots),
+        flat=head.space.flat,
+        slot_stride=blocks,
+        channel_stride=slots * blocks,
+    )
     parts = head.pairs.weight, head.pairs.bias.coordinates, head.votes, head.sharpness, head.space.curvature
-    _, d, slots, jets = vectors.shape
-    shape = Shape(d, head.width, min(head.keys, slots), jets // LANES, slots * jets // LANES, head.space.flat)
     weights = torch.cat([part.flatten(1) for part in parts], 1)
-    return _Attention.apply(weights, queries.contiguous(), vectors.contiguous(), angles, counts, shape)
+    return _FusedAttention.apply(
+        shape, weights, queries.contiguous(), vectors.contiguous(), pair_inputs, counts
+    )
 
 
-class _Attention(torch.autograd.Function):
+class _FusedAttention(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, weights: Tensor, queries: Tensor, vectors: Tensor, *rest: Any) -> Tensor:
-        angles, counts, shape = rest
-        context.saved = shape, weights.detach(), queries.detach(), vectors.detach(), angles, counts
-        out = torch.zeros(len(weights), shape.d + shape.width + 1, *vectors.shape[2:])
-        _each_block(_forward, *context.saved, out)
+    def forward(context: Any, shape: HeadShape, *tensors: Tensor) -> Tensor:
+        inputs = HeadInputs(shape, *(tensor.detach() for tensor in tensors))
+        context.inputs = inputs
+        copies, _, slots, jets = inputs.vectors.shape
+        out = torch.zeros(copies, shape.dimension + shape.pair_width + 1, slots, jets)
+        _run_tasks(_forward, inputs, out)
         return out
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        shape, weights, queries, vectors = context.saved[:4]
-        dw = torch.zeros(len(weights), shape.blocks, weights.shape[1], PARTIAL_SUMS)
-        dq, dv = torch.zeros_like(queries), torch.zeros_like(vectors)
-        _each_block(_backward, *context.saved, gradient.contiguous(), dw, dq, dv)
-        return dw.sum((1, 3)), dq, dv, None, None, None
+    def backward(context: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = context.inputs
+        copies, weights = inputs.weights.shape
+        d_weights = torch.zeros(copies, len(inputs.counts) // BLOCK_LANES, weights, PARTIAL_SUMS)
+        d_queries = torch.zeros_like(inputs.queries)
+        d_vectors = torch.zeros_like(inputs.vectors)
+        _run_tasks(_backward, inputs, d_out.contiguous(), d_weights, d_queries, d_vectors)
+        return None, d_weights.sum((1, 3)), d_queries, d_vectors, None, None
 
 
-def _each_block(loop: Any, shape: Shape, weights: Tensor, *arrays: Tensor) -> None:
-    arguments = on_host((shape, weights, *arrays))
+def _run_tasks(loop: Kernel, inputs: HeadInputs, *more: Tensor) -> None:
+    shape = inputs.shape
+    arguments = on_host((inputs, *more))
 
     def work(start: int, stop: int) -> None:
-        points = torch.empty(
-            2, shape.keys + 1, POINT + shape.d, LANES
-        )  # the keys and a query; their gradients
-        pairs = torch.empty(shape.keys, HIDDEN + shape.width, LANES)
-        run(loop, start, stop, points, pairs, torch.empty(2, shape.d + shape.width + 2, LANES), *arguments)
+        scratch = HeadScratch(
+            query=torch.empty(2, COORDINATES + shape.dimension, BLOCK_LANES),
+            keys=torch.empty(2, shape.keys, COORDINATES + shape.dimension, BLOCK_LANES),
+            pairs=torch.empty(shape.keys, HIDDEN + shape.pair_width, BLOCK_LANES),
+            messages=torch.empty(2, shape.dimension + shape.pair_width + 2, BLOCK_LANES),
+        )
+        run(loop, start, stop, scratch, *arguments)
 
-    parallel(work, len(weights) * shape.blocks, grain=1)
-
-
-@kernel
-def _place(shape: Shape, k: Lanes, v: Rows, point: Rows) -> None:
-    square = spread(0)
-    for i in range(shape.d):
-        square += v[i * shape.step] * v[i * shape.step]
-    stretch, t = _point(square, k)
-    point[SQUARE], point[STRETCH], point[T], point[CONFORMAL] = square, stretch, t, 2 / (1 + t)
-    for i in range(shape.d):
-        point[POINT + i] = stretch * v[i * shape.step]
+    parallel(work, len(inputs.weights) * len(inputs.counts) // BLOCK_LANES, grain=1)
 
 
 @kernel
-def _place_back(shape: Shape, k: Lanes, v: Rows, point: Rows, g: Rows, dv: Rows) -> Lanes:
-    """Sets the vector's gradient from that of the point, its t and its λ, and returns the curvature's."""
-    dstretch = spread(0)
-    for i in range(shape.d):
-        dstretch += g[POINT + i] * v[i * shape.step]
-    dt = g[T] - 0.5 * point[CONFORMAL] * point[CONFORMAL] * g[CONFORMAL]
-    dsquare, dk = _point_gradient(point[SQUARE], k, dstretch, dt)
-    for i in range(shape.d):
-        dv[i * shape.step] = point[STRETCH] * g[POINT + i] + 2 * dsquare * v[i * shape.step]
-    return dk
+def _place_keys(inputs: HeadInputs, scratch: HeadScratch, copy: int, block: int) -> int:
+    """Put the hardest particles' points in `scratch.keys`, and return how many the block has."""
+    shape = inputs.shape
+    curvature = head_weights(shape, scalars(inputs.weights[copy])).curvature[0]
+    keys = min(int(inputs.counts[block * BLOCK_LANES]), shape.keys)
+    for slot in range(keys):
+        vector = rows(inputs.vectors[copy]) + (slot * shape.slot_stride + block)
+        place(shape, curvature, vector, rows(scratch.keys[VALUE, slot]))
+    return keys
 
 
 @kernel
-def _listen(
-    shape: Shape,
-    w: Rows,
-    keys: int,
-    count: Lanes,
-    angles: Rows,
-    slot: int,
-    points: Rows,
-    pairs: Rows,
-    heard: Rows,
+def _gather_messages(
+    inputs: HeadInputs, scratch: HeadScratch, copy: int, block: int, slot: int, keys: int
 ) -> None:
-    """The query after the `points` against each key. `heard` gets Σ a λx, Σ a e, the density and Σ a λ."""
-    d, width, step = shape.d, shape.width, shape.step
-    bias, query, own = (
-        w + width * PAIR_FEATURES,
-        points + shape.keys * (POINT + d),
-        angles + slot * shape.blocks,
+    """Fill the query, pairs and messages of `scratch` for the particle in `slot`."""
+    shape = inputs.shape
+    weights = head_weights(shape, scalars(inputs.weights[copy]))
+    query = rows(scratch.query)
+    pairs = rows(scratch.pairs)
+    count = maximum(rows(inputs.counts)[block], 1)  # an empty jet attends to its padding, and stays finite
+    place(shape, weights.curvature[0], rows(inputs.queries[copy]) + (slot * shape.slot_stride + block), query)
+    score_pairs(
+        shape, weights, rows(inputs.pair_inputs) + block, slot, query, rows(scratch.keys), keys, pairs
     )
-    votes, peak, total = bias + width, spread(MASKED), spread(0)
-    for j in range(keys):
-        key, pair, other = points + j * (POINT + d), pairs + j * (HIDDEN + width), angles + j * shape.blocks
-        gap = spread(0)
-        for i in range(POINT, POINT + d):
-            gap += (query[i] - key[i]) * (query[i] - key[i])
-        distance = 4 * gap if shape.flat else _distance(gap, query[T], key[T], votes[width + 1])
-        p0, p1, p2, p3 = _pair(own[0], own[step], own[2 * step], other[0], other[step], other[2 * step])
-        pair[GAP], pair[DISTANCE] = gap, distance
-        pair[PHYSICS], pair[PHYSICS + 1], pair[PHYSICS + 2], pair[PHYSICS + 3] = p0, p1, p2, p3
-        logit = -1 * votes[width] * distance
-        for i in range(width):
-            row = w + i * PAIR_FEATURES
-            hidden = larger(bias[i] + row[0] * p0 + row[1] * p1 + row[2] * p2 + row[3] * p3, 0)
-            pair[HIDDEN + i] = hidden
-            logit += votes[i] * hidden
-        pair[WEIGHT] = if_positive(count - j, logit) + if_positive(j + 1 - count, MASKED)
-        peak = larger(peak, pair[WEIGHT])
-    for j in range(keys):
-        pair = pairs + j * (HIDDEN + width)
-        pair[WEIGHT] = if_positive(count - j, exp(pair[WEIGHT] - peak))
-        total += pair[WEIGHT]
-    for i in range(d + width + 2):
-        heard[i] = spread(0)
-    heard[d + width], inverse = DENSITY_SCALE * (peak + log(total)), 1 / total
-    for j in range(keys):
-        key, pair = points + j * (POINT + d), pairs + j * (HIDDEN + width)
-        weight = pair[WEIGHT] * inverse
-        pair[WEIGHT], heavy = weight, weight * key[CONFORMAL]
-        heard[d + width + 1] += heavy
-        for i in range(d):
-            heard[i] += heavy * key[POINT + i]
-        for i in range(width):
-            heard[d + i] += weight * pair[HIDDEN + i]
+    attend(shape, count, rows(scratch.keys), keys, pairs, messages_at(shape, rows(scratch.messages)))
 
 
 @kernel
-def _listen_back(
-    shape: Shape, w: Rows, dw: Rows, keys: int, points: Rows, back: Rows, pairs: Rows, heard: Rows, g: Rows
-) -> None:
-    """From the gradient `g` of `heard`, add to those of the weights and, in `back`, of the points."""
-    d, width, last = shape.d, shape.width, shape.keys * (POINT + shape.d)
-    votes, dbias = w + width * (PAIR_FEATURES + 1), dw + width * PAIR_FEATURES
-    query, dquery, dvotes, dheavy = points + last, back + last, dbias + width, g[d + width + 1]
-    base = DENSITY_SCALE * g[d + width] - dot(g, heard, d + width) - dheavy * heard[d + width + 1]
-    for j in range(keys):
-        key, dkey, pair = points + j * (POINT + d), back + j * (POINT + d), pairs + j * (HIDDEN + width)
-        weight, pull = pair[WEIGHT], dot(g, key + POINT, d) + dheavy
-        dlogit = weight * (base + key[CONFORMAL] * pull + dot(g + d, pair + HIDDEN, width))
-        dkey[CONFORMAL] += weight * pull
-        for i in range(width):
-            dhidden = if_positive(pair[HIDDEN + i], weight * g[d + i] + dlogit * votes[i])
-            accumulate(dvotes + i, dlogit * pair[HIDDEN + i])
-            accumulate(dbias + i, dhidden)
-            for f in range(PAIR_FEATURES):
-                accumulate(dw + (i * PAIR_FEATURES + f), dhidden * pair[PHYSICS + f])
-        accumulate(dvotes + width, -1 * dlogit * pair[DISTANCE])
-        ddistance = -1 * dlogit * votes[width]
-        dgap = 4 * ddistance
-        if not shape.flat:
-            dgap, dfirst, dsecond, dk = _distance_gradient(
-                pair[GAP], query[T], key[T], votes[width + 1], ddistance
-            )
-            dquery[T] += dfirst
-            dkey[T] += dsecond
-            accumulate(dvotes + (width + 1), dk)
-        heavy = weight * key[CONFORMAL]
-        for i in range(d):
-            apart = 2 * dgap * (query[POINT + i] - key[POINT + i])
-            dquery[POINT + i] += apart
-            dkey[POINT + i] += heavy * g[i] - apart
-
-
-@kernel
-def _forward(
-    start: int,
-    stop: int,
-    points: Array,
-    pairs: Array,
-    results: Array,
-    shape: Shape,
-    weights: Array,
-    queries: Array,
-    vectors: Array,
-    angles: Array,
-    counts: Array,
-    out: Array,
-) -> None:
-    d, width, heard = shape.d, shape.width, rows(results)
-    for item in range(start, stop):
-        block, copy = divmod(item, len(weights))
-        w, slots, count = shared(weights[copy]), int(counts[block * LANES]), larger(rows(counts)[block], 1)
-        k, keys = w[weights.shape[1] - 1], min(slots, shape.keys)
-        for j in range(keys):
-            _place(shape, k, rows(vectors[copy]) + (j * shape.blocks + block), rows(points[0, j]))
-        for slot in range(slots):
-            at = slot * shape.blocks + block
-            _place(shape, k, rows(queries[copy]) + at, rows(points[0, shape.keys]))
-            _listen(shape, w, keys, count, rows(angles) + block, slot, rows(points), rows(pairs), heard)
-            scale, target = _midpoint(dot(heard, heard, d), heard[d + width + 1] - 1, k), rows(out[copy]) + at
-            for i in range(d + width + 1):
-                target[i * shape.step] = scale * heard[i] if i < d else heard[i]
+def _forward(start: int, stop: int, scratch: HeadScratch, inputs: HeadInputs, out: Array) -> None:
+    """The channels of `out` are the vector to the gyro-midpoint, the mean hidden layer, and the density."""
+    shape = inputs.shape
+    messages = messages_at(shape, rows(scratch.messages))
+    for task in range(start, stop):
+        block, copy = divmod(task, len(inputs.weights))
+        curvature = head_weights(shape, scalars(inputs.weights[copy])).curvature[0]
+        keys = _place_keys(inputs, scratch, copy, block)
+        for slot in range(int(inputs.counts[block * BLOCK_LANES])):
+            _gather_messages(inputs, scratch, copy, block, slot, keys)
+            square = dot(messages.moment, messages.moment, shape.dimension)
+            to_midpoint = _midpoint_scale(square, messages.conformal[0] - 1, curvature)
+            target = rows(out[copy]) + (slot * shape.slot_stride + block)
+            for channel in range(out.shape[1]):
+                value = rows(scratch.messages)[channel]
+                if channel < shape.dimension:
+                    value = to_midpoint * value
+                target[channel * shape.channel_stride] = value
 
 
 @kernel
 def _backward(
     start: int,
     stop: int,
-    points: Array,
-    pairs: Array,
-    results: Array,
-    shape: Shape,
-    weights: Array,
-    queries: Array,
-    vectors: Array,
-    angles: Array,
-    counts: Array,
-    gradient: Array,
-    dweights: Array,
-    dqueries: Array,
-    dvectors: Array,
+    scratch: HeadScratch,
+    inputs: HeadInputs,
+    d_out: Array,
+    d_flat_weights: Array,
+    d_queries: Array,
+    d_vectors: Array,
 ) -> None:
-    d, width, heard, g = shape.d, shape.width, rows(results[0]), rows(results[1])
-    query, dquery = rows(points[0, shape.keys]), rows(points[1, shape.keys])
-    for item in range(start, stop):
-        block, copy = divmod(item, len(weights))
-        w, slots, count = shared(weights[copy]), int(counts[block * LANES]), larger(rows(counts)[block], 1)
-        k, keys, dw, dk = (
-            w[weights.shape[1] - 1],
-            min(slots, shape.keys),
-            sums(dweights[copy, block]),
-            spread(0),
-        )
-        points[1] = 0
-        for j in range(keys):
-            _place(shape, k, rows(vectors[copy]) + (j * shape.blocks + block), rows(points[0, j]))
-        for slot in range(slots):
-            at = slot * shape.blocks + block
-            _place(shape, k, rows(queries[copy]) + at, query)
-            _listen(shape, w, keys, count, rows(angles) + block, slot, rows(points), rows(pairs), heard)
-            for i in range(d + width + 1):
-                g[i] = rows(gradient[copy])[at + i * shape.step]
-            square, height = dot(heard, heard, d), heard[d + width + 1] - 1
-            scale = _midpoint(square, height, k)
-            dsquare, g[d + width + 1], own = _midpoint_gradient(square, height, k, dot(g, heard, d))
-            for i in range(d):
-                g[i] = scale * g[i] + 2 * dsquare * heard[i]
-            for i in range(POINT + d):
-                dquery[i] = spread(0)
-            _listen_back(shape, w, dw, keys, rows(points), rows(points[1]), rows(pairs), heard, g)
-            dk += own + _place_back(
-                shape, k, rows(queries[copy]) + at, query, dquery, rows(dqueries[copy]) + at
+    shape = inputs.shape
+    query = rows(scratch.query[VALUE])
+    d_query = rows(scratch.query[GRADIENT])
+    messages = messages_at(shape, rows(scratch.messages[VALUE]))
+    d_messages = messages_at(shape, rows(scratch.messages[GRADIENT]))
+    for task in range(start, stop):
+        block, copy = divmod(task, len(inputs.weights))
+        weights = head_weights(shape, scalars(inputs.weights[copy]))
+        d_weights = head_weights(shape, partial_sums(d_flat_weights[copy, block]))
+        curvature = weights.curvature[0]
+        d_curvature = broadcast(0)
+        scratch.keys[GRADIENT] = 0
+        keys = _place_keys(inputs, scratch, copy, block)
+
+        for slot in range(int(inputs.counts[block * BLOCK_LANES])):
+            row = slot * shape.slot_stride + block
+            _gather_messages(inputs, scratch, copy, block, slot, keys)
+
+            # Back through the gyro-midpoint, which is the moment times a scale.
+            for channel in range(d_out.shape[1]):
+                gradient = rows(d_out[copy])[row + channel * shape.channel_stride]
+                rows(scratch.messages[GRADIENT])[channel] = gradient
+            square = dot(messages.moment, messages.moment, shape.dimension)
+            height = messages.conformal[0] - 1
+            scale = _midpoint_scale(square, height, curvature)
+            d_scale = dot(d_messages.moment, messages.moment, shape.dimension)
+            d_square, d_height, through_midpoint = _midpoint_scale_back(square, height, curvature, d_scale)
+            d_messages.conformal[0] = d_height
+            for i in range(shape.dimension):
+                d_messages.moment[i] = scale * d_messages.moment[i] + 2 * d_square * messages.moment[i]
+
+            for i in range(COORDINATES + shape.dimension):
+                d_query[i] = broadcast(0)
+            attend_back(
+                shape,
+                weights,
+                d_weights,
+                query,
+                d_query,
+                rows(scratch.keys[VALUE]),
+                rows(scratch.keys[GRADIENT]),
+                keys,
+                rows(scratch.pairs),
+                messages,
+                d_messages,
             )
-        for j in range(keys):
-            at, key, dkey = j * shape.blocks + block, rows(points[0, j]), rows(points[1, j])
-            dk += _place_back(shape, k, rows(vectors[copy]) + at, key, dkey, rows(dvectors[copy]) + at)
-        accumulate(dw + (weights.shape[1] - 1), dk)
+            vector = rows(inputs.queries[copy]) + row
+            through_query = place_back(shape, curvature, vector, query, d_query, rows(d_queries[copy]) + row)
+            d_curvature += through_midpoint + through_query
+
+        for slot in range(keys):
+            row = slot * shape.slot_stride + block
+            vector = rows(inputs.vectors[copy]) + row
+            key = rows(scratch.keys[VALUE, slot])
+            d_key = rows(scratch.keys[GRADIENT, slot])
+            d_curvature += place_back(shape, curvature, vector, key, d_key, rows(d_vectors[copy]) + row)
+        accumulate(d_weights.curvature, d_curvature)

@@ -1,63 +1,73 @@
-"""The encoder over every copy and block, on the CPU's threads. No result depends on their number."""
-
-from typing import Any
+"""The encoder on the CPU's threads. A task is one block of jets for one copy, so no result depends on the threads."""
 
 import torch
 from torch import Tensor
 
 from gyrotrack.jets.networks.fused.blocks import JetBlocks
-from gyrotrack.jets.networks.fused.encoder import Layout, encode, encode_back, pool, share_of_mean
-from gyrotrack.kernels.lanes import PARTIAL_SUMS, rows, shared, spread, sums
+from gyrotrack.jets.networks.fused.encoder import (
+    EncoderLayout,
+    Tape,
+    encode,
+    encode_back,
+    pool,
+    pool_back,
+    weight_in_mean,
+)
+from gyrotrack.kernels.lanes import PARTIAL_SUMS, broadcast, partial_sums, rows, scalars
 from gyrotrack.kernels.launch import Array, kernel, on_host, run
 from gyrotrack.kernels.threads import parallel
-from gyrotrack.kernels.tracing import LANES
+from gyrotrack.kernels.tracing import BLOCK_LANES
+
+TASKS_PER_CHUNK = 2  # the least work that pays for waking a thread
 
 
-def pooled(layout: Layout, weights: Tensor, blocks: JetBlocks) -> Tensor:
+def pooled(layout: EncoderLayout, weights: Tensor, blocks: JetBlocks) -> Tensor:
     """Weights (copies, n) → each jet's mean vector (copies, blocks, d, 64)."""
-    out = torch.empty(len(weights), len(blocks.counts), layout.width, LANES)
-    _each_block(_forward, layout, weights, blocks, out)
+    out = torch.empty(len(weights), len(blocks.counts), layout.pooled_width, BLOCK_LANES)
+    arguments = on_host((layout, weights, blocks.features, blocks.counts, out))
+
+    def work(start: int, stop: int) -> None:
+        run(_forward, start, stop, torch.empty(layout.tape_rows, BLOCK_LANES), *arguments)
+
+    parallel(work, len(weights) * len(blocks.counts), TASKS_PER_CHUNK)
     return out
 
 
-def weight_gradient(layout: Layout, weights: Tensor, blocks: JetBlocks, gradient: Tensor) -> Tensor:
-    """The gradient of `pooled` → that of the weights."""
+def weight_gradient(layout: EncoderLayout, weights: Tensor, blocks: JetBlocks, d_pooled: Tensor) -> Tensor:
+    """The gradient of `pooled` → that of the weights (copies, n)."""
     out = torch.empty(len(weights), len(blocks.counts), weights.shape[1])
-    _each_block(_backward, layout, weights, blocks, gradient, out)
-    return out.sum(1)
-
-
-def _each_block(loop: Any, layout: Layout, weights: Tensor, blocks: JetBlocks, *arrays: Tensor) -> None:
-    arguments = on_host((layout, weights, blocks.features, blocks.counts, *arrays))
+    arguments = on_host((layout, weights, blocks.features, blocks.counts, d_pooled, out))
 
     def work(start: int, stop: int) -> None:
-        scratch = torch.empty(2, layout.tape_rows, LANES), torch.empty(weights.shape[1], PARTIAL_SUMS)
-        run(loop, start, stop, *scratch, *arguments)
+        tapes = torch.empty(2, layout.tape_rows, BLOCK_LANES)
+        sums = torch.empty(weights.shape[1], PARTIAL_SUMS)
+        run(_backward, start, stop, tapes, sums, *arguments)
 
-    parallel(work, len(weights) * len(blocks.counts), grain=2)
+    parallel(work, len(weights) * len(blocks.counts), TASKS_PER_CHUNK)
+    return out.sum(1)
 
 
 @kernel
 def _forward(
     start: int,
     stop: int,
-    tapes: Array,
-    partial: Array,
-    layout: Layout,
+    scratch: Array,
+    layout: EncoderLayout,
     weights: Array,
     features: Array,
     counts: Array,
     out: Array,
 ) -> None:
-    plan, room, tape = layout.plan, layout.room, rows(tapes)
-    for item in range(start, stop):
-        block, copy = divmod(item, len(weights))
-        total = rows(out[copy, block])
-        for i in range(layout.width):
-            total[i] = spread(0)
+    tape = Tape(rows(scratch), layout.stage_rows)
+    for task in range(start, stop):
+        block, copy = divmod(task, len(weights))
+        own_weights = scalars(weights[copy])
+        mean = rows(out[copy, block])
+        for i in range(layout.pooled_width):
+            mean[i] = broadcast(0)
         for slot in range(int(counts[block, 0])):
-            encode(plan, room, layout.norm, shared(weights[copy]), rows(features[block, slot]), tape)
-            pool(plan, room, shared(weights[copy]), tape, share_of_mean(rows(counts)[block], slot), total)
+            encode(layout, own_weights, rows(features[block, slot]), tape)
+            pool(layout, own_weights, tape, weight_in_mean(rows(counts)[block], slot), mean)
 
 
 @kernel
@@ -65,25 +75,29 @@ def _backward(
     start: int,
     stop: int,
     tapes: Array,
-    partial: Array,
-    layout: Layout,
+    sums: Array,
+    layout: EncoderLayout,
     weights: Array,
     features: Array,
     counts: Array,
-    gradient: Array,
+    d_pooled: Array,
     out: Array,
 ) -> None:
-    plan, room, tape, back = layout.plan, layout.room, rows(tapes[0]), rows(tapes[1])
-    for item in range(start, stop):
-        block, copy = divmod(item, len(weights))
-        w, g = shared(weights[copy]), rows(gradient[copy, block])
-        partial[:] = 0
+    tape = Tape(rows(tapes[0]), layout.stage_rows)
+    grads = Tape(rows(tapes[1]), layout.stage_rows)
+    d_weights = partial_sums(sums)
+    for task in range(start, stop):
+        block, copy = divmod(task, len(weights))
+        own_weights = scalars(weights[copy])
+        sums[:] = 0
         for slot in range(int(counts[block, 0])):
-            x, share = rows(features[block, slot]), share_of_mean(rows(counts)[block], slot)
-            encode(plan, room, layout.norm, w, x, tape)
-            encode_back(plan, room, layout.norm[0], w, sums(partial), x, tape, back, share, g)
-        for i in range(len(partial)):
+            particle = rows(features[block, slot])
+            weight = weight_in_mean(rows(counts)[block], slot)
+            encode(layout, own_weights, particle, tape)
+            pool_back(layout, own_weights, d_weights, tape, grads, weight, rows(d_pooled[copy, block]))
+            encode_back(layout, own_weights, d_weights, particle, tape, grads)
+        for i in range(len(sums)):
             total = 0.0
             for lane in range(PARTIAL_SUMS):
-                total += partial[i, lane]
+                total += sums[i, lane]
             out[copy, block, i] = total

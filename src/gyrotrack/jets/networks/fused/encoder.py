@@ -1,17 +1,28 @@
-"""One particle of 64 jets through every factor and the attention between them, forwards and backwards.
+"""One particle of 64 jets through the PM-MLP, up to its part in the jet's mean; forwards and backwards.
 
-`plan` has a row for each factor. `tape` has `room` rows for each stage of each factor, and the gradients
-`back` are laid out in the same way.
+On each factor of the product space, the particle passes these stages:
+
+    features → INPUT (fold) → three linear layers → NORM → OUTPUT (fold)
+
+With several factors, attention then gives each its SHARE:
+
+    OUTPUT → MAPPED (a linear layer) → DEVIATION (from the factors' mean) → a score → SHARE (softmax)
+
+Each stage leaves its result on a `Tape`, where the backward pass finds it. That pass writes the gradient of
+each stage to the same place on a second tape. The loops are compiled once for all geometries: they learn a
+network's widths, and where its weights lie, from the table `EncoderLayout.plan`.
 """
 
 from typing import NamedTuple
 
 from gyrotrack.geometry import scales
 from gyrotrack.jets.networks.fused.layers import (
+    LaneLinear,
+    LaneSpace,
     dot,
+    first_fold_back,
     fold,
     fold_back,
-    input_back,
     linear,
     linear_back,
     normalise,
@@ -22,191 +33,254 @@ from gyrotrack.kernels.lanes import (
     Lanes,
     Rows,
     accumulate,
+    broadcast,
     exp,
     if_positive,
-    larger,
     lift,
     lift_gradient,
-    spread,
+    maximum,
 )
 from gyrotrack.kernels.launch import Array, kernel
 
-DEPTH = 3  # linear layers in each factor (the paper's section 4)
+DEPTH = 3  # linear layers on each factor (the paper's section 4)
+LOWEST_SCORE = -1e30
 
-
-# A row of the plan. Each `_AT` is an offset into a model's weights, but POOLED_AT and HEIGHT_AT into the jet's
-# vector. HEIGHT_AT is 0 unless the factor is pooled by gyro-midpoint; the vector then holds `Space.moments`.
-KIND = 0
+# The columns of the plan, which has a row for each factor.
+KIND = 0  # of space
 WIDTHS = 1  # of the input, then of each layer
-LAYERS_AT = WIDTHS + DEPTH + 1  # one for each layer
+DIMENSION = WIDTHS + DEPTH  # the last of those
+LAYERS_AT = DIMENSION + 1  # where each layer's weights start, and likewise:
 NORM_AT = LAYERS_AT + DEPTH
-MAP_AT, SCORE_AT, CURVATURE_AT, POOLED_AT, HEIGHT_AT, COLUMNS = range(NORM_AT + 1, NORM_AT + 7)
+MAP_AT = NORM_AT + 1
+SCORE_AT = MAP_AT + 1
+CURVATURE_AT = SCORE_AT + 1
+POOLED_AT = CURVATURE_AT + 1  # where the factor starts in the jet's vector
+HEIGHT_AT = POOLED_AT + 1  # where the height of `Space.moments` goes there; 0 if pooling is by the plain mean
+PLAN_COLUMNS = HEIGHT_AT + 1
 
-# A factor's stages: its input, its layers, and these. SHARE holds its share of the attention, then its map's
-# deviation from the factors' mean.
-NORM, FOLDED, MAP, SHARE, STAGES = range(DEPTH + 1, DEPTH + 6)
+# The stages. Layer i reads stage i, and writes stage i + 1.
+INPUT = 0
+LAST_LAYER = DEPTH
+NORM, OUTPUT, MAPPED, DEVIATION, SHARE, STAGES = range(DEPTH + 1, DEPTH + 7)
 
-_moments, _moments_gradient = lift(scales.moment_scales, 2), lift_gradient(scales.moment_scales)
+_moment_scales = lift(scales.moment_scales, 2)
+_moment_scales_back = lift_gradient(scales.moment_scales)
 
 
-class Layout(NamedTuple):
-    """What the loops need to know of a model. `norm` is the centre and epsilon of `layers.normalise`."""
+class EncoderLayout(NamedTuple):
+    """All that the loops know of a network, but for its weights."""
 
     plan: Array
-    room: int
-    norm: tuple[float, float]
+    centre_norm: bool
+    norm_epsilon: float
+    widest_factor: int
+    stage_rows: int  # the room for one stage on a tape
     tape_rows: int
-    width: int  # of a jet's vector
+    pooled_width: int
+
+
+class Tape(NamedTuple):
+    start: Rows
+    stage_rows: int
 
 
 @kernel
-def share_of_mean(count: Lanes, slot: int) -> Lanes:
-    return if_positive(count - slot, 1 / larger(count, 1))
+def _stage(tape: Tape, factor: int, stage: int) -> Rows:
+    return tape.start + (factor * STAGES + stage) * tape.stage_rows
 
 
 @kernel
-def encode(plan: Array, room: int, norm: tuple[float, float], w: Rows, x: Rows, tape: Rows) -> None:
-    """Leave each factor's vector in its stage FOLDED, and its share of the attention in SHARE."""
-    for f in range(len(plan)):
-        at, own = plan[f], tape + f * STAGES * room
-        k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
-        fold(k, kind, at[WIDTHS], x, own)
+def _space(plan: Array, weights: Rows) -> LaneSpace:
+    return LaneSpace(plan[KIND], weights[plan[CURVATURE_AT]])
+
+
+@kernel
+def _layer(plan: Array, weights: Rows, i: int) -> LaneLinear:
+    return LaneLinear(weights + plan[LAYERS_AT + i], plan[WIDTHS + i], plan[WIDTHS + i + 1], i < DEPTH - 1)
+
+
+@kernel
+def weight_in_mean(count: Lanes, slot: int) -> Lanes:
+    """1 / `count` in the jets that fill this slot, and 0 in the others."""
+    return if_positive(count - slot, 1 / maximum(count, 1))
+
+
+@kernel
+def encode(layout: EncoderLayout, weights: Rows, features: Rows, tape: Tape) -> None:
+    """Fill every stage of the tape."""
+    for factor in range(len(layout.plan)):
+        plan = layout.plan[factor]
+        space = _space(plan, weights)
+        fold(space, plan[WIDTHS], features, _stage(tape, factor, INPUT))
         for i in range(DEPTH):
-            m, n = at[WIDTHS + i], at[WIDTHS + i + 1]
-            linear(w + at[LAYERS_AT + i], k, kind, i < DEPTH - 1, m, n, own + i * room, own + (i + 1) * room)
-        normalise(w + at[NORM_AT], norm[0], norm[1], d, own + DEPTH * room, own + NORM * room)
-        fold(k, kind, d, own + NORM * room, own + FOLDED * room)
-        own[SHARE * room] = spread(1)
-    if len(plan) > 1:
-        _attend(plan, room, w, tape)
+            linear(space, _layer(plan, weights, i), _stage(tape, factor, i), _stage(tape, factor, i + 1))
+        last = _stage(tape, factor, LAST_LAYER)
+        normed = _stage(tape, factor, NORM)
+        norm = weights + plan[NORM_AT]
+        normalise(norm, layout.centre_norm, layout.norm_epsilon, plan[DIMENSION], last, normed)
+        fold(space, plan[DIMENSION], normed, _stage(tape, factor, OUTPUT))
+        _stage(tape, factor, SHARE)[0] = broadcast(1)
+    if len(layout.plan) > 1:
+        _attend(layout, weights, tape)
 
 
 @kernel
-def _attend(plan: Array, room: int, w: Rows, tape: Rows) -> None:
-    factors, width, stretch = len(plan), _widest(plan), STAGES * room
-    for f in range(factors):
-        at, own = plan[f], tape + f * stretch
-        k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
-        linear(w + at[MAP_AT], k, kind, False, d, width, own + FOLDED * room, own + MAP * room)
-    _centre(factors, width, stretch, tape + MAP * room, tape + (SHARE * room + 1))
-    shares, peak, total = tape + SHARE * room, spread(-1e30), spread(0)
-    for f in range(factors):
-        score = w + plan[f, SCORE_AT]
-        shares[f * stretch] = dot(shares + (f * stretch + 1), score, width) + score[width]
-        peak = larger(peak, shares[f * stretch])
-    for f in range(factors):
-        shares[f * stretch] = exp(shares[f * stretch] - peak)
-        total += shares[f * stretch]
-    for f in range(factors):
-        shares[f * stretch] = shares[f * stretch] / total
+def _attend(layout: EncoderLayout, weights: Rows, tape: Tape) -> None:
+    """`geometry.InterManifoldAttention`: the shares are a softmax over the factors' scores."""
+    factors = len(layout.plan)
+    width = layout.widest_factor
+    for factor in range(factors):
+        plan = layout.plan[factor]
+        layer = LaneLinear(weights + plan[MAP_AT], plan[DIMENSION], width, False)
+        linear(_space(plan, weights), layer, _stage(tape, factor, OUTPUT), _stage(tape, factor, MAPPED))
+    _subtract_mean(layout, tape, MAPPED, DEVIATION)
+
+    peak = broadcast(LOWEST_SCORE)
+    for factor in range(factors):
+        scorer = weights + layout.plan[factor, SCORE_AT]
+        score = dot(_stage(tape, factor, DEVIATION), scorer, width) + scorer[width]
+        _stage(tape, factor, SHARE)[0] = score
+        peak = maximum(peak, score)
+    total = broadcast(0)
+    for factor in range(factors):
+        share = _stage(tape, factor, SHARE)
+        share[0] = exp(share[0] - peak)
+        total += share[0]
+    for factor in range(factors):
+        share = _stage(tape, factor, SHARE)
+        share[0] = share[0] / total
 
 
 @kernel
-def _widest(plan: Array) -> int:
-    width = 0
-    for f in range(len(plan)):
-        width = max(width, plan[f, WIDTHS + DEPTH])
-    return width
+def _subtract_mean(layout: EncoderLayout, tape: Tape, source: int, target: int) -> None:
+    """Take the factors' mean from each factor's vector. This map is symmetric, and so its own backward pass."""
+    factors = len(layout.plan)
+    for i in range(layout.widest_factor):
+        total = broadcast(0)
+        for factor in range(factors):
+            total += _stage(tape, factor, source)[i]
+        for factor in range(factors):
+            _stage(tape, factor, target)[i] = _stage(tape, factor, source)[i] - total * (1 / factors)
 
 
 @kernel
-def _centre(factors: int, width: int, stretch: int, vectors: Rows, out: Rows) -> None:
-    """Take the factors' mean from each factor's vector. The map is its own transpose."""
-    for i in range(width):
-        total = spread(0)
-        for f in range(factors):
-            total += vectors[f * stretch + i]
-        for f in range(factors):
-            out[f * stretch + i] = vectors[f * stretch + i] - total * (1 / factors)
+def pool(layout: EncoderLayout, weights: Rows, tape: Tape, weight: Lanes, pooled: Rows) -> None:
+    """Add `weight` × SHARE × OUTPUT to the jet's vector; for a gyro-midpoint, that product's `Space.moments`."""
+    for factor in range(len(layout.plan)):
+        plan = layout.plan[factor]
+        vector = _stage(tape, factor, OUTPUT)
+        scale = _stage(tape, factor, SHARE)[0]
+        if plan[HEIGHT_AT]:
+            square = scale * scale * dot(vector, vector, plan[DIMENSION])
+            stretch, height = _moment_scales(square, weights[plan[CURVATURE_AT]])
+            pooled[plan[HEIGHT_AT]] += weight * height
+            scale *= stretch
+        scale *= weight
+        target = pooled + plan[POOLED_AT]
+        for i in range(plan[DIMENSION]):
+            target[i] += scale * vector[i]
 
 
 @kernel
-def pool(plan: Array, room: int, w: Rows, tape: Rows, weight: Lanes, pooled: Rows) -> None:
-    """Add the encoded particle, times `weight`, to its jet's vector."""
-    for f in range(len(plan)):
-        at, own = plan[f], tape + f * STAGES * room
-        v, part, d, share = own + FOLDED * room, pooled + at[POOLED_AT], at[WIDTHS + DEPTH], own[SHARE * room]
-        if at[HEIGHT_AT]:
-            stretch, height = _moments(share * share * dot(v, v, d), w[at[CURVATURE_AT]])
-            pooled[at[HEIGHT_AT]] += weight * height
-            share *= stretch
-        share *= weight
-        for i in range(d):
-            part[i] += share * v[i]
-
-
-@kernel
-def _pool_back(at: Array, room: int, w: Rows, dw: Rows, own: Rows, weight: Lanes, g: Rows, out: Rows) -> None:
-    """The gradient of a factor's vector times its share, given the gradient `g` of the jet's vector."""
-    v, part, d, share = own + FOLDED * room, g + at[POOLED_AT], at[WIDTHS + DEPTH], own[SHARE * room]
-    along = spread(0)
-    if at[HEIGHT_AT]:
-        vv, k = share * share * dot(v, v, d), w[at[CURVATURE_AT]]
-        dvv, dk = _moments_gradient(vv, k, weight * share * dot(part, v, d), weight * g[at[HEIGHT_AT]])
-        accumulate(dw + at[CURVATURE_AT], dk)
-        weight, along = weight * _moments(vv, k)[0], 2 * dvv * share
-    for i in range(d):
-        out[i] = weight * part[i] + along * v[i]
+def pool_back(
+    layout: EncoderLayout,
+    weights: Rows,
+    d_weights: Rows,
+    tape: Tape,
+    grads: Tape,
+    weight: Lanes,
+    d_pooled: Rows,
+) -> None:
+    """Leave the gradient of each factor's SHARE × OUTPUT in its stage INPUT, since features need none."""
+    for factor in range(len(layout.plan)):
+        plan = layout.plan[factor]
+        vector = _stage(tape, factor, OUTPUT)
+        d_target = d_pooled + plan[POOLED_AT]
+        scale = weight
+        through_length = broadcast(0)
+        if plan[HEIGHT_AT]:
+            share = _stage(tape, factor, SHARE)[0]
+            square = share * share * dot(vector, vector, plan[DIMENSION])
+            curvature = weights[plan[CURVATURE_AT]]
+            d_stretch = weight * share * dot(d_target, vector, plan[DIMENSION])
+            d_height = weight * d_pooled[plan[HEIGHT_AT]]
+            d_square, d_curvature = _moment_scales_back(square, curvature, d_stretch, d_height)
+            accumulate(d_weights + plan[CURVATURE_AT], d_curvature)
+            stretch, _ = _moment_scales(square, curvature)
+            scale = weight * stretch
+            through_length = 2 * d_square * share
+        d_weighted = _stage(grads, factor, INPUT)
+        for i in range(plan[DIMENSION]):
+            d_weighted[i] = scale * d_target[i] + through_length * vector[i]
 
 
 @kernel
 def encode_back(
-    plan: Array,
-    room: int,
-    centre: float,
-    w: Rows,
-    dw: Rows,
-    x: Rows,
-    tape: Rows,
-    back: Rows,
-    weight: Lanes,
-    g: Rows,
+    layout: EncoderLayout, weights: Rows, d_weights: Rows, features: Rows, tape: Tape, grads: Tape
 ) -> None:
-    """Add to `dw` what the particle on the `tape` owes, given the gradient `g` of its jet's vector."""
-    for f in range(len(plan)):  # the features need no gradient, so their stage is free for this one
-        _pool_back(plan[f], room, w, dw, tape + f * STAGES * room, weight, g, back + f * STAGES * room)
-    if len(plan) > 1:
-        _attend_back(plan, room, w, dw, tape, back)
-    for f in range(len(plan)):
-        at, own, grads = plan[f], tape + f * STAGES * room, back + f * STAGES * room
-        k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
-        share, last = own[SHARE * room], grads + FOLDED * room
-        for i in range(d):
-            direct = share * grads[i]
-            last[i] = last[i] + direct if len(plan) > 1 else direct
-        dk = fold_back(k, kind, d, own + NORM * room, own + FOLDED * room, last)
-        norm = at[NORM_AT]
-        normalise_back(w + norm, dw + norm, centre, d, own + NORM * room, last, grads + DEPTH * room)
+    """Go on from `pool_back`, and add the particle's part to `d_weights`."""
+    has_attention = len(layout.plan) > 1
+    if has_attention:
+        _attend_back(layout, weights, d_weights, tape, grads)
+    for factor in range(len(layout.plan)):
+        plan = layout.plan[factor]
+        space = _space(plan, weights)
+        dimension = plan[DIMENSION]
+
+        share = _stage(tape, factor, SHARE)[0]
+        d_weighted = _stage(grads, factor, INPUT)
+        grad = _stage(grads, factor, OUTPUT)
+        for i in range(dimension):
+            direct = share * d_weighted[i]
+            grad[i] = grad[i] + direct if has_attention else direct
+
+        normed = _stage(tape, factor, NORM)
+        d_curvature = fold_back(space, dimension, normed, _stage(tape, factor, OUTPUT), grad)
+        norm = plan[NORM_AT]
+        d_last = _stage(grads, factor, LAST_LAYER)
+        normalise_back(weights + norm, d_weights + norm, layout.centre_norm, dimension, normed, grad, d_last)
+
         for i in range(DEPTH - 1, -1, -1):
-            layer, m, n = at[LAYERS_AT + i], at[WIDTHS + i], at[WIDTHS + i + 1]
-            v, out, dout = own + i * room, own + (i + 1) * room, grads + (i + 1) * room
-            dk += linear_back(w + layer, dw + layer, k, kind, i < DEPTH - 1, m, n, v, out, dout)
-            if i:
-                product_back(w + layer, m, n, dout, grads + i * room)
+            layer = _layer(plan, weights, i)
+            vector = _stage(tape, factor, i)
+            out = _stage(tape, factor, i + 1)
+            grad = _stage(grads, factor, i + 1)
+            d_curvature += linear_back(space, layer, d_weights + plan[LAYERS_AT + i], vector, out, grad)
+            if i > 0:
+                product_back(layer, grad, _stage(grads, factor, i))
             else:
-                dk += input_back(k, kind, m, n, x, v, out, dout)
-        accumulate(dw + at[CURVATURE_AT], dk)
+                d_curvature += first_fold_back(space, layer, features, vector, out, grad)
+        accumulate(d_weights + plan[CURVATURE_AT], d_curvature)
 
 
 @kernel
-def _attend_back(plan: Array, room: int, w: Rows, dw: Rows, tape: Rows, back: Rows) -> None:
-    factors, width, stretch = len(plan), _widest(plan), STAGES * room
-    shares, dshares, expected = tape + SHARE * room, back + SHARE * room, spread(0)
-    for f in range(factors):
-        vector = tape + (f * stretch + FOLDED * room)
-        dshares[f * stretch] = dot(back + f * stretch, vector, plan[f, WIDTHS + DEPTH])
-        expected += shares[f * stretch] * dshares[f * stretch]
-    for f in range(factors):
-        dscore, score = shares[f * stretch] * (dshares[f * stretch] - expected), plan[f, SCORE_AT]
-        accumulate(dw + (score + width), dscore)
+def _attend_back(layout: EncoderLayout, weights: Rows, d_weights: Rows, tape: Tape, grads: Tape) -> None:
+    """Set the gradient that reaches each factor's OUTPUT through the shares."""
+    factors = len(layout.plan)
+    width = layout.widest_factor
+
+    # Through a softmax, d score = share × (d share − the mean of d share under the shares).
+    mean = broadcast(0)
+    for factor in range(factors):
+        dimension = layout.plan[factor, DIMENSION]
+        d_share = dot(_stage(grads, factor, INPUT), _stage(tape, factor, OUTPUT), dimension)
+        _stage(grads, factor, SHARE)[0] = d_share
+        mean += _stage(tape, factor, SHARE)[0] * d_share
+    for factor in range(factors):
+        d_score = _stage(tape, factor, SHARE)[0] * (_stage(grads, factor, SHARE)[0] - mean)
+        scorer = layout.plan[factor, SCORE_AT]
+        accumulate(d_weights + (scorer + width), d_score)
         for i in range(width):
-            accumulate(dw + (score + i), dscore * shares[f * stretch + 1 + i])
-            dshares[f * stretch + 1 + i] = dscore * w[score + i]
-    _centre(factors, width, stretch, dshares + 1, back + MAP * room)
-    for f in range(factors):
-        at, own, grads = plan[f], tape + f * stretch, back + f * stretch
-        k, kind, d = w[at[CURVATURE_AT]], at[KIND], at[WIDTHS + DEPTH]
-        layer, v, out, dout = at[MAP_AT], own + FOLDED * room, own + MAP * room, grads + MAP * room
-        dk = linear_back(w + layer, dw + layer, k, kind, False, d, width, v, out, dout)
-        product_back(w + layer, d, width, dout, grads + FOLDED * room)
-        accumulate(dw + at[CURVATURE_AT], dk)
+            accumulate(d_weights + (scorer + i), d_score * _stage(tape, factor, DEVIATION)[i])
+            _stage(grads, factor, DEVIATION)[i] = d_score * weights[scorer + i]
+    _subtract_mean(layout, grads, DEVIATION, MAPPED)
+
+    for factor in range(factors):
+        plan = layout.plan[factor]
+        layer = LaneLinear(weights + plan[MAP_AT], plan[DIMENSION], width, False)
+        vector = _stage(tape, factor, OUTPUT)
+        out = _stage(tape, factor, MAPPED)
+        grad = _stage(grads, factor, MAPPED)
+        d_curvature = linear_back(_space(plan, weights), layer, d_weights + plan[MAP_AT], vector, out, grad)
+        product_back(layer, grad, _stage(grads, factor, OUTPUT))
+        accumulate(d_weights + plan[CURVATURE_AT], d_curvature)

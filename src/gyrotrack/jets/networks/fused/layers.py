@@ -1,173 +1,263 @@
 """The layers of `geometry.layers` in tangent form, each with its backward pass, for one particle of 64 jets.
 
-A layer reads its weights `w` and input `v`, and fills `out`: its n results, then what the backward pass
-needs. That pass takes the results' gradient `g`, which it may overwrite, sets the input's gradient `dv`, adds
-to the weights' gradient `dw`, and returns the gradient of the curvature `k`.
+A forward pass fills `out` with its n results, and after them with whatever its backward pass needs. A backward
+pass is given the same `out`, and the results' gradient `grad`, which it overwrites. It adds to `d_weights`, and
+returns the gradient of the curvature. As in `geometry.scales`, t is κ‖x‖², and `zb` is the product z · b.
 """
+
+from typing import NamedTuple
 
 from gyrotrack.geometry import scales
 from gyrotrack.kernels.lanes import (
     Lanes,
     Rows,
     accumulate,
+    broadcast,
     if_positive,
-    larger,
     lift,
     lift_gradient,
-    spread,
+    maximum,
 )
 from gyrotrack.kernels.launch import kernel
 
 FLAT, BALL, SPHERE = range(3)  # the kinds of space
-KEPT_SCALARS = 7  # `out` needs room for 2 n rows and these
+# What `linear` saves after its n results and the n of its matrix product.
+ZZ, ZB, ALPHA, BETA, T, YY, LOG_SCALE, SAVED_SCALARS = range(8)
+TINY_SQUARE = 1e-12  # keeps a quotient finite where the fold takes a vector right round the sphere, to 0
 
-_fold, _fold_gradient = lift(scales.fold_scale), lift_gradient(scales.fold_scale)
-_affine, _affine_gradient = lift(scales.affine_scales, 3), lift_gradient(scales.affine_scales)
-_log, _log_gradient = lift(scales.log_scale), lift_gradient(scales.log_scale)
-_rsqrt = lift(lambda value: 1 / value.sqrt())
+_fold_scale = lift(scales.fold_scale)
+_fold_scale_back = lift_gradient(scales.fold_scale)
+_affine_scales = lift(scales.affine_scales, 3)
+_affine_scales_back = lift_gradient(scales.affine_scales)
+_log_scale = lift(scales.log_scale)
+_log_scale_back = lift_gradient(scales.log_scale)
+_inverse_root = lift(lambda value: 1 / value.sqrt())
+
+
+class LaneSpace(NamedTuple):
+    """`geometry.Space`, inside a kernel."""
+
+    kind: int
+    curvature: Lanes
+
+
+class LaneLinear(NamedTuple):
+    """`geometry.ManifoldLinear`, inside a kernel. `weights` are the (outputs, inputs) matrix, then the bias."""
+
+    weights: Rows
+    inputs: int
+    outputs: int
+    relu: bool
 
 
 @kernel
-def dot(a: Rows, b: Rows, n: int) -> Lanes:
-    total = a[0] * b[0]
+def dot(first: Rows, second: Rows, n: int) -> Lanes:
+    total = first[0] * second[0]
     for i in range(1, n):
-        total += a[i] * b[i]
+        total += first[i] * second[i]
     return total
 
 
 @kernel
-def fold(k: Lanes, kind: int, n: int, v: Rows, out: Rows) -> None:
-    scale = _fold(k * dot(v, v, n)) if kind != FLAT else spread(1)
+def fold(space: LaneSpace, n: int, vector: Rows, out: Rows) -> None:
+    """log₀(exp₀ v) = s v, where s depends on κ‖v‖² alone. Saves s."""
+    scale = broadcast(1)
+    if space.kind != FLAT:
+        scale = _fold_scale(space.curvature * dot(vector, vector, n))
     for i in range(n):
-        out[i] = scale * v[i]
+        out[i] = scale * vector[i]
     out[n] = scale
 
 
 @kernel
-def fold_back(k: Lanes, kind: int, n: int, v: Rows, out: Rows, g: Rows) -> Lanes:
-    """Turns `g` into the input's gradient, in place."""
-    if kind == FLAT:
-        return spread(0)
-    vv = dot(v, v, n)
-    dt = _fold_gradient(k * vv, dot(g, v, n))
-    scale, along = out[n], 2 * k * dt
+def fold_back(space: LaneSpace, n: int, vector: Rows, out: Rows, grad: Rows) -> Lanes:
+    """Turns `grad` into the gradient of `vector`."""
+    if space.kind == FLAT:
+        return broadcast(0)
+    square = dot(vector, vector, n)
+    d_t = _fold_scale_back(space.curvature * square, dot(grad, vector, n))
+    scale = out[n]
+    through_length = 2 * space.curvature * d_t
     for i in range(n):
-        g[i] = scale * g[i] + along * v[i]
-    return dt * vv
+        grad[i] = scale * grad[i] + through_length * vector[i]
+    return d_t * square
 
 
 @kernel
-def _multiply(w: Rows, down: int, across: int, m: int, n: int, v: Rows, out: Rows) -> None:
-    """out[i] = Σⱼ w[i · down + j · across] v[j]. Two rows share each load; an odd last row is done twice."""
-    for i in range(0, n, 2):
-        other = min(i + 1, n - 1)
-        first, second = w[i * down] * v[0], w[other * down] * v[0]
-        for j in range(1, m):
-            first += w[i * down + j * across] * v[j]
-            second += w[other * down + j * across] * v[j]
-        out[i], out[other] = first, second
+def _multiply(
+    matrix: Rows, row_stride: int, column_stride: int, columns: int, n: int, vector: Rows, out: Rows
+) -> None:
+    """The n rows of `matrix` times `vector`. Two rows share each load, and an odd last row is done twice."""
+    for row in range(0, n, 2):
+        next_row = min(row + 1, n - 1)
+        first = matrix[row * row_stride] * vector[0]
+        second = matrix[next_row * row_stride] * vector[0]
+        for column in range(1, columns):
+            first += matrix[row * row_stride + column * column_stride] * vector[column]
+            second += matrix[next_row * row_stride + column * column_stride] * vector[column]
+        out[row] = first
+        out[next_row] = second
 
 
 @kernel
-def linear(w: Rows, k: Lanes, kind: int, relu: bool, m: int, n: int, v: Rows, out: Rows) -> None:
-    """`w` holds the (n, m) matrix, then the bias."""
-    b, z, kept = w + n * m, out + n, out + 2 * n
-    _multiply(w, m, 1, m, n, v, z)
-    if kind == FLAT:
+def linear(space: LaneSpace, layer: LaneLinear, vector: Rows, out: Rows) -> None:
+    """z = W v;  y = exp₀(z) ⊕ b = α z + β b;  the ReLU on y's coordinates;  out = log₀ y.
+
+    Saves z, and then the SAVED_SCALARS.
+    """
+    n = layer.outputs
+    bias = layer.weights + n * layer.inputs
+    product = out + n
+    _multiply(layer.weights, layer.inputs, 1, layer.inputs, n, vector, product)
+    if space.kind == FLAT:
         for i in range(n):
-            out[i] = larger(z[i] + b[i], 0) if relu else z[i] + b[i]
+            out[i] = maximum(product[i] + bias[i], 0) if layer.relu else product[i] + bias[i]
         return
-    zz, zb = dot(z, z, n), dot(z, b, n)
-    alpha, beta, t = _affine(zz, zb, dot(b, b, n), k)
-    yy = spread(0)
+
+    zz = dot(product, product, n)
+    zb = dot(product, bias, n)
+    alpha, beta, t = _affine_scales(zz, zb, dot(bias, bias, n), space.curvature)
+    yy = broadcast(0)
     for i in range(n):
-        y = alpha * z[i] + beta * b[i]
-        y = larger(y, 0) if relu else y
+        y = alpha * product[i] + beta * bias[i]
+        if layer.relu:
+            y = maximum(y, 0)
         out[i] = y
         yy += y * y
-    t = t if kind == SPHERE else k * yy
-    scale = _log(t)
+    if (
+        space.kind == BALL
+    ):  # on a sphere the ReLU acts after log₀, whose scale is thus that of the uncut point
+        t = space.curvature * yy
+    log_scale = _log_scale(t)
     for i in range(n):
-        out[i] *= scale
-    kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6] = zz, zb, alpha, beta, t, yy, scale
+        out[i] *= log_scale
+
+    saved = out + 2 * n
+    saved[ZZ] = zz
+    saved[ZB] = zb
+    saved[ALPHA] = alpha
+    saved[BETA] = beta
+    saved[T] = t
+    saved[YY] = yy
+    saved[LOG_SCALE] = log_scale
 
 
 @kernel
 def linear_back(
-    w: Rows, dw: Rows, k: Lanes, kind: int, relu: bool, m: int, n: int, v: Rows, out: Rows, g: Rows
+    space: LaneSpace, layer: LaneLinear, d_weights: Rows, vector: Rows, out: Rows, grad: Rows
 ) -> Lanes:
-    """Turns `g` into the gradient of the matrix product, from which `product_back` gives the input's."""
-    b, db, z, kept = w + n * m, dw + n * m, out + n, out + 2 * n
-    dk = spread(0)
-    if kind != FLAT:
-        zz, zb, alpha, beta, t, yy, scale = kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6]
-        dlog = _log_gradient(t, dot(g, out, n) / scale)
-        dt, dcut = (dlog, spread(0)) if kind == SPHERE else (spread(0), dlog)
-        along = 2 * k * dcut / scale
+    """Turns `grad` into the gradient of z, from which `product_back` gives that of `vector`."""
+    n = layer.outputs
+    d_bias = d_weights + n * layer.inputs
+    d_curvature = broadcast(0)
+    if space.kind == FLAT:
         for i in range(n):
-            dy = scale * g[i] + along * out[i]
-            g[i] = if_positive(out[i], dy) if relu else dy
-        dzz, dzb, dbb, dk = _affine_gradient(zz, zb, dot(b, b, n), k, dot(g, z, n), dot(g, b, n), dt)
-        dk += dcut * yy
-        for i in range(n):
-            accumulate(db + i, beta * g[i] + dzb * z[i] + 2 * dbb * b[i])
-            g[i] = alpha * g[i] + 2 * dzz * z[i] + dzb * b[i]
+            if layer.relu:
+                grad[i] = if_positive(out[i], grad[i])
+            accumulate(d_bias + i, grad[i])
     else:
-        for i in range(n):
-            g[i] = if_positive(out[i], g[i]) if relu else g[i]
-            accumulate(db + i, g[i])
-    for i in range(0, n - 1, 2):  # two rows share each load
-        first, second = g[i], g[i + 1]
-        for j in range(m):
-            value = v[j]
-            accumulate(dw + (i * m + j), first * value)
-            accumulate(dw + (i * m + m + j), second * value)
-    for j in range(m * (n % 2)):
-        accumulate(dw + (n * m - m + j), g[n - 1] * v[j])
-    return dk
+        d_curvature = _curved_back(space, layer, d_bias, out, grad)
+
+    # dW = dz vᵀ. Two rows share each load.
+    for row in range(0, n - 1, 2):
+        first = grad[row]
+        second = grad[row + 1]
+        for column in range(layer.inputs):
+            value = vector[column]
+            accumulate(d_weights + (row * layer.inputs + column), first * value)
+            accumulate(d_weights + ((row + 1) * layer.inputs + column), second * value)
+    if n % 2:
+        for column in range(layer.inputs):
+            accumulate(d_weights + ((n - 1) * layer.inputs + column), grad[n - 1] * vector[column])
+    return d_curvature
 
 
 @kernel
-def product_back(w: Rows, m: int, n: int, g: Rows, dv: Rows) -> None:
-    _multiply(w, 1, m, n, m, g, dv)
+def _curved_back(space: LaneSpace, layer: LaneLinear, d_bias: Rows, out: Rows, grad: Rows) -> Lanes:
+    """Back through log₀, the ReLU and y = α z + β b."""
+    n = layer.outputs
+    bias = layer.weights + n * layer.inputs
+    product = out + n
+    saved = out + 2 * n
+
+    log_scale = saved[LOG_SCALE]
+    d_t = _log_scale_back(saved[T], dot(grad, out, n) / log_scale)
+    d_t_uncut = d_t if space.kind == SPHERE else broadcast(0)
+    d_t_cut = broadcast(0) if space.kind == SPHERE else d_t
+    through_length = 2 * space.curvature * d_t_cut / log_scale
+    for i in range(n):
+        d_y = log_scale * grad[i] + through_length * out[i]
+        grad[i] = if_positive(out[i], d_y) if layer.relu else d_y
+
+    d_alpha = dot(grad, product, n)
+    d_beta = dot(grad, bias, n)
+    d_zz, d_zb, d_bb, d_curvature = _affine_scales_back(
+        saved[ZZ], saved[ZB], dot(bias, bias, n), space.curvature, d_alpha, d_beta, d_t_uncut
+    )
+    alpha = saved[ALPHA]
+    beta = saved[BETA]
+    for i in range(n):
+        accumulate(d_bias + i, beta * grad[i] + d_zb * product[i] + 2 * d_bb * bias[i])
+        grad[i] = alpha * grad[i] + 2 * d_zz * product[i] + d_zb * bias[i]
+    return d_curvature + d_t_cut * saved[YY]
 
 
 @kernel
-def input_back(k: Lanes, kind: int, m: int, n: int, x: Rows, folded: Rows, out: Rows, g: Rows) -> Lanes:
-    """The curvature's gradient through the fold of the features `x`, which need none themselves.
+def product_back(layer: LaneLinear, d_product: Rows, d_vector: Rows) -> None:
+    """dv = Wᵀ dz."""
+    _multiply(layer.weights, 1, layer.inputs, layer.outputs, layer.inputs, d_product, d_vector)
 
-    The first layer's product is proportional to the fold's scale, so `g` need not go back through the matrix.
+
+@kernel
+def first_fold_back(
+    space: LaneSpace, layer: LaneLinear, features: Rows, folded: Rows, out: Rows, d_product: Rows
+) -> Lanes:
+    """The curvature's gradient through the fold of the features, which need no gradient themselves.
+
+    The first layer's z is proportional to the fold's scale s, so ds = dz · z / s, with no pass through the matrix.
     """
-    if kind == FLAT:
-        return spread(0)
-    xx, scale = dot(x, x, m), folded[m]
-    return xx * _fold_gradient(k * xx, dot(g, out + n, n) * scale / (scale * scale + 1e-12))
+    if space.kind == FLAT:
+        return broadcast(0)
+    square = dot(features, features, layer.inputs)
+    scale = folded[layer.inputs]
+    d_scale = dot(d_product, out + layer.outputs, layer.outputs) * scale / (scale * scale + TINY_SQUARE)
+    return square * _fold_scale_back(space.curvature * square, d_scale)
 
 
 @kernel
-def normalise(w: Rows, centre: float, epsilon: float, n: int, v: Rows, out: Rows) -> None:
-    """`w` holds the gains, then the shifts. `centre` is 1 to remove the mean, and 0 to keep it."""
-    unit, mean = out + n, spread(0)
+def normalise(weights: Rows, centre: bool, epsilon: float, n: int, vector: Rows, out: Rows) -> None:
+    """u = (v − mean) / σ;  out = gain u + shift. `weights` are the gains, then the shifts. Saves u and 1 / σ."""
+    unit = out + n
+    mean = _mean(vector, n) if centre else broadcast(0)
     for i in range(n):
-        mean += v[i]
-    mean *= centre / n
+        unit[i] = vector[i] - mean
+    inverse_sigma = _inverse_root(dot(unit, unit, n) * (1 / n) + epsilon)
     for i in range(n):
-        unit[i] = v[i] - mean
-    inverse = _rsqrt(dot(unit, unit, n) * (1 / n) + epsilon)
-    for i in range(n):
-        unit[i] *= inverse
-        out[i] = unit[i] * w[i] + w[n + i]
-    out[2 * n] = inverse
+        unit[i] *= inverse_sigma
+        out[i] = unit[i] * weights[i] + weights[n + i]
+    out[2 * n] = inverse_sigma
 
 
 @kernel
-def normalise_back(w: Rows, dw: Rows, centre: float, n: int, out: Rows, g: Rows, dv: Rows) -> None:
-    unit, inverse, mean = out + n, out[2 * n], spread(0)
+def normalise_back(
+    weights: Rows, d_weights: Rows, centre: bool, n: int, out: Rows, grad: Rows, d_vector: Rows
+) -> None:
+    """dv = (du − mean(du) − u mean(u du)) / σ."""
+    unit = out + n
+    inverse_sigma = out[2 * n]
     for i in range(n):
-        accumulate(dw + i, g[i] * unit[i])
-        accumulate(dw + (n + i), g[i])
-        g[i] *= w[i]
-        mean += g[i]
-    mean, along = mean * (centre / n), dot(g, unit, n) * (1 / n)
+        accumulate(d_weights + i, grad[i] * unit[i])
+        accumulate(d_weights + (n + i), grad[i])
+        grad[i] *= weights[i]
+    mean = _mean(grad, n) if centre else broadcast(0)
+    through_length = dot(grad, unit, n) * (1 / n)
     for i in range(n):
-        dv[i] = inverse * (g[i] - mean - along * unit[i])
+        d_vector[i] = inverse_sigma * (grad[i] - mean - through_length * unit[i])
+
+
+@kernel
+def _mean(vector: Rows, n: int) -> Lanes:
+    total = broadcast(0)
+    for i in range(n):
+        total += vector[i]
+    return total * (1 / n)

@@ -1,108 +1,74 @@
-"""Networks run through the fused loops, with gradients."""
+"""Which code runs a network: its fused twin, if it has one that still agrees with it, or else torch."""
 
-from importlib import import_module
+import copy
+import warnings
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from gyrotrack.jets.features import PaddedJets
-from gyrotrack.jets.networks.fused import cpu, encoder
-from gyrotrack.jets.networks.fused.attention import fused_attention
-from gyrotrack.jets.networks.fused.blocks import JetBlocks
-from gyrotrack.jets.networks.fused.layers import BALL, FLAT, KEPT_SCALARS, SPHERE
+from gyrotrack.jets.networks.fused.attention import FusedTransformer
+from gyrotrack.jets.networks.fused.blocks import unsorted_blocks
+from gyrotrack.jets.networks.fused.mlp import FusedPMMLP
+from gyrotrack.jets.networks.fused.runner import NetworkRunner
 from gyrotrack.jets.networks.mlp import PMMLP
 from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.networks.transformer import PMTransformer
+from gyrotrack.kernels.launch import has_cuda_kernels
+from gyrotrack.kernels.tracing import BLOCK_LANES
+
+Twin = Callable[[Any], NetworkRunner]
+
+# By exact class, since a subclass computes something else.
+CPU_TWINS: dict[type, Twin] = {PMMLP: FusedPMMLP, PMTransformer: FusedTransformer}
+GPU_TWINS: dict[type, Twin] = {PMMLP: FusedPMMLP}
+
+TRIAL_SLOTS = 3
+TRIAL_FEATURE_SIZE = 0.3  # about that of scaled features
+TRIAL_WEIGHT_NOISE = 0.02  # wakes layers that start at zero, and leaves a trained network much as it is
+TRIAL_TOLERANCE = (
+    1e-3  # on the median jet's logits; rounding gives about 1e-6, and more only near a rim or pole
+)
 
 
-def fuse(model: TaggerNetwork) -> "FusedPMMLP | FusedTransformer":
-    """`model` as a function from blocks to logits (copies, jets, classes), with the jets in `blocks.order`."""
-    if isinstance(model, PMTransformer):
-        return FusedTransformer(model)
-    assert isinstance(model, PMMLP)
-    return FusedPMMLP(model)
-
-
-class FusedTransformer:
-    """Computes what `model` does, with its attention in fused loops. For the CPU."""
-
-    def __init__(self, model: PMTransformer) -> None:
-        self.model = model
-
-    def factors(self, clouds: PaddedJets) -> list[Tensor]:
-        return self.model.factors(clouds, fused_attention)
-
-    def __call__(self, blocks: JetBlocks) -> Tensor:
-        pooled = [torch.empty(self.model.copies, 0, sum(self.model.product.signature.dimensions))]
-        pooled += [self.model.pool(self.factors(clouds), clouds.counts) for clouds in blocks.pieces()]
-        return self.model.classify(torch.cat(pooled, 1)[:, : len(blocks.order)])
-
-
-class FusedPMMLP:
-    """Computes what `model` does, in float32 and on its device. Each call reads its parameters afresh."""
-
-    def __init__(self, model: PMMLP) -> None:
-        self.model, self.factors = model, model.factors
-        self.parts: list[Tensor] = []
-        dimensions, attention = model.product.signature.dimensions, model.attention
-        plan = np.zeros((len(dimensions), encoder.COLUMNS), np.int64)
-        branches: list[Any] = list(model.branches)
-        for f, (row, branch) in enumerate(zip(plan, branches, strict=True)):
-            row[encoder.KIND] = FLAT if branch.space.flat else SPHERE if branch.space.spherical else BALL
-            row[encoder.POOLED_AT] = sum(dimensions[:f])
-            row[encoder.WIDTHS : encoder.LAYERS_AT] = branch.widths
-            row[encoder.LAYERS_AT : encoder.NORM_AT] = list(map(self._add_layer, branch.layers))
-            row[encoder.NORM_AT] = self._add(branch.norm.gain, branch.norm.shift)
-            row[encoder.CURVATURE_AT] = self._add(branch.space.curvature)
-            if attention is not None:
-                row[encoder.MAP_AT] = self._add_layer(attention.maps[f])
-                row[encoder.SCORE_AT] = self._add_layer(attention.scores[f])
-        heights = [f for f, space in enumerate(model.product) if model.by_midpoint(space)]
-        plan[heights, encoder.HEIGHT_AT] = sum(dimensions) + np.arange(len(heights))
-        self.heights, width = plan[:, encoder.HEIGHT_AT].tolist(), sum(dimensions) + len(heights)
-        room = 2 * max(model.features, *dimensions) + KEPT_SCALARS
-        norm = float(model.settings.centre_norm), float(model.settings.norm_epsilon)
-        rows, device = len(plan) * encoder.STAGES * room, self.parts[0].device
-        self.layout = encoder.Layout(torch.from_numpy(plan).to(device), room, norm, rows, width)
-
-    def _add(self, *parameters: Tensor) -> int:
-        """Append to one copy's flat weights, and return the offset."""
-        offset = sum(part[0].numel() for part in self.parts)
-        self.parts += parameters
-        return offset
-
-    def _add_layer(self, layer: Any) -> int:
-        return self._add(layer.weight, layer.bias.coordinates)
-
-    def __call__(self, blocks: JetBlocks) -> Tensor:
-        weights = torch.cat([part.flatten(1) for part in self.parts], 1)
-        pooled = _Pooled.apply(weights, self.layout, blocks)  # (copies, blocks, d, 64)
-        pooled = pooled.transpose(1, 2).flatten(2)[..., : len(blocks.order)].mT
-        if any(self.heights):
-            pooled = self._midpoints(pooled[:, None])[:, 0]
-        return self.model.classify(pooled)
-
-    def _midpoints(self, sums: Tensor) -> Tensor:
-        product = self.model.product
-        factors = zip(
-            product, product.split(sums[..., : sum(product.signature.dimensions)]), self.heights, strict=True
+def fuse(network: TaggerNetwork) -> NetworkRunner:
+    """The fastest way to run `network` on its device. The choice takes some milliseconds, so keep the result."""
+    twins = CPU_TWINS
+    if network.device.type == "cuda":
+        twins = GPU_TWINS if has_cuda_kernels() else {}
+    twin = twins.get(type(network))
+    if twin is None:
+        return NetworkRunner(network)
+    if not _agrees(twin, network):
+        warnings.warn(
+            f"{type(network).__name__} no longer computes what its fused twin does, and so runs through torch, "
+            "which is slower. To regain the speed, make the same change in gyrotrack/jets/networks/fused",
+            stacklevel=2,
         )
-        return torch.cat(
-            [space.midpoint(v, sums[..., at, None]) if at else v for space, v, at in factors], -1
-        )
+        return NetworkRunner(network)
+    return twin(network)
 
 
-class _Pooled(torch.autograd.Function):
-    """Keeps no activations: making each particle's again is cheaper than storing them."""
+@torch.no_grad()
+def _agrees(twin: Twin, network: TaggerNetwork) -> bool:
+    """Whether both give the same logits for a block of random jets. So no edit to a network goes unheeded."""
+    generator = torch.Generator().manual_seed(0)
 
-    @staticmethod
-    def forward(context: Any, weights: Tensor, layout: encoder.Layout, blocks: JetBlocks) -> Tensor:
-        context.loops = import_module("gyrotrack.jets.networks.fused.gpu") if weights.is_cuda else cpu
-        context.saved = layout, weights.detach(), blocks
-        return context.loops.pooled(*context.saved)
+    def noise(*shape: int) -> torch.Tensor:
+        return torch.randn(shape, generator=generator).to(network.device)
 
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return context.loops.weight_gradient(*context.saved, gradient.contiguous()), None, None
+    trial = copy.deepcopy(network)
+    for parameter in trial.parameters():
+        parameter += TRIAL_WEIGHT_NOISE * noise(*parameter.shape)
+    lanes = torch.arange(BLOCK_LANES, device=network.device)
+    counts = TRIAL_SLOTS - lanes % 2
+    jets = PaddedJets(TRIAL_FEATURE_SIZE * noise(BLOCK_LANES, TRIAL_SLOTS, network.features), counts)
+
+    expected = trial(jets)
+    try:
+        found = twin(trial)(unsorted_blocks(jets, lanes))
+    except (AttributeError, ValueError):  # the network has other parts than the twin knows
+        return False
+    difference = (found - expected).abs().amax(-1) / (1 + expected.abs().amax(-1))
+    return not difference.nanmedian() > TRIAL_TOLERANCE

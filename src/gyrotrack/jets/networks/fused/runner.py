@@ -1,0 +1,40 @@
+"""What training and tagging ask of a network, whichever code answers."""
+
+import torch
+from torch import Tensor
+
+from gyrotrack.jets.features import PaddedJets
+from gyrotrack.jets.networks.fused.blocks import JetBlocks, pack
+from gyrotrack.jets.networks.network import TaggerNetwork
+
+
+class NetworkRunner:
+    """Runs any network, through torch. Gradients reach the network's own parameters."""
+
+    torch_threads: int | None = None  # for `use_threads`: as many as the caller allows
+
+    def __init__(self, network: TaggerNetwork) -> None:
+        self.network = network
+
+    def __call__(self, blocks: JetBlocks) -> Tensor:
+        """Logits (copies, jets, classes), with the jets in `blocks.order`."""
+        logits = [self.network(jets) for jets in blocks.pieces()]
+        return torch.cat(logits, 1)[:, : len(blocks.order)]
+
+    def on_chosen(self, jets: PaddedJets, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (copies, chosen, classes) for the jets with those indices, and each row's place in `chosen`."""
+        return self.network(jets[chosen]), torch.arange(len(chosen), device=chosen.device)
+
+    def factors(self, jets: PaddedJets) -> list[Tensor]:
+        """`TaggerNetwork.factors`, for one of `JetBlocks.pieces`."""
+        return self.network.factors(jets)
+
+
+class FusedRunner(NetworkRunner):
+    """Base of the twins, which work in float32 and on blocks."""
+
+    torch_threads = 1  # what is left to torch is tiny, and its threads would only spin beside ours
+
+    def on_chosen(self, jets: PaddedJets, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        blocks = pack(jets, chosen)
+        return self(blocks), blocks.order

@@ -1,0 +1,222 @@
+"""Which jets a tagger knows.
+
+A network answers confidently whatever it is given. So a tagger stores the range that a few figures, none of which
+needs a label, had among its training jets. A jet outside any of them gets no score.
+
+The radius is different, because one jet does not show it: an eighth of simulated R = 0.8 jets have no particle
+beyond 0.4. It is judged on a batch as a whole, by the share of its jets that are too narrow or too wide.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.jets.features import MAX_VALUE, FourMomentum, TaggerInputs, WholeJet, transverse_momentum
+
+Ranges = dict[str, tuple[float, float]]
+
+
+class JetFigures(NamedTuple):
+    """The figures that one jet shows. FIGURES says what each is."""
+
+    pt: Tensor
+    eta: Tensor
+    mass: Tensor
+    particles: Tensor
+    mass_shell: Tensor
+    particle_id: Tensor
+    track_error: Tensor
+
+
+class KeptParticles(NamedTuple):
+    """Totals over those of a jet's particles that enter the network."""
+
+    number: Tensor
+    energy: Tensor
+    momentum: Tensor
+    identity: Tensor  # the sum of the sizes of all particle id values
+    charged: Tensor  # how many; all, for a tagger that reads no charges
+    least_d0_error: Tensor  # MAX_VALUE if there is no track
+
+
+class RangedFigure(NamedTuple):
+    """Its range in training is widened by `factor` and then by `slack`, on both sides."""
+
+    meaning: str
+    factor: float
+    slack: float
+    advice: str
+
+
+# The margins let the public JetClass jets pass the ranges of our simulation, and stop a wrong unit or order.
+FIGURES = {
+    "pt": RangedFigure("a pT in GeV", 1.2, 0, "give momenta in GeV, or train a model on such jets"),
+    "eta": RangedFigure("an |η|", 1, 0.6, "give px, py, pz and energy in that order, or train on such jets"),
+    "mass": RangedFigure("a mass / pT", 1.5, 0.05, "check the energies, or train a model on such jets"),
+    "particles": RangedFigure("a number of particles", 1.5, 3, "remove pile-up, or train on such jets"),
+    "mass_shell": RangedFigure(
+        "a ΣE / Σ|p| − 1", 2, 0.005, "give px, py, pz and energy in that order, and in one unit"
+    ),
+    "particle_id": RangedFigure(
+        "a mean sum of |charge| and type flags", 1.2, 0.1, "give charges of 0 or ±1, and flags of 0 or 1"
+    ),
+    "track_error": RangedFigure(
+        "a least d0 error in mm",
+        3,
+        0,
+        "give impact parameters with errors, in mm, or use a model without them",
+    ),
+    "radius": RangedFigure("a radius", 1, 0, "use jets of the model's radius, or train a model on such jets"),
+}
+assert (*JetFigures._fields, "radius") == tuple(FIGURES)
+RADIUS = len(JetFigures._fields)  # its column
+
+TAIL = 1e-4  # the share of training jets on each side that a range ignores, so that a few corrupt ones do not count
+
+# A jet's radius is the ΔR of its outermost particle.
+RADIUS_QUANTILE = (
+    0.8  # of a sample's radii, it is near the R of the jet algorithm, and ignores stray particles
+)
+NARROW = 0.65  # times that quantile: 0.5 for R = 0.8, which three quarters of such jets exceed
+WIDE = 1.2
+MAX_NARROW_SHARE = 0.85  # no class of JetClass comes near it
+MAX_WIDE_SHARE = 0.5
+MIN_RADIUS_JETS = 30  # fewer could be narrow by chance
+RADIUS_JETS = 128  # of a batch are measured, evenly spaced; all would slow tagging by several percent
+
+WRONG_UNIT = 100  # jets this many times harder or softer than any in training are in MeV or TeV
+MAX_PT_GEV = 50_000  # half the energy of the largest collider that anyone plans
+MAX_OFF_SHELL = 0.02  # Σ|p| exceeds ΣE by more only if the columns are mixed up, and not by rounding
+
+
+def momentum_size(particle: FourMomentum) -> Tensor:
+    return (particle.px * particle.px + particle.py * particle.py + particle.pz * particle.pz).sqrt()
+
+
+def jet_figures(jet: WholeJet, kept: KeptParticles) -> JetFigures:
+    """Compiled like the formulas of `features`. A jet with neither charges nor tracks has a `track_error` of NaN."""
+    pt = transverse_momentum(jet)
+    error_of_any_track = kept.least_d0_error.where(kept.least_d0_error < MAX_VALUE, math.nan)
+    return JetFigures(
+        pt=pt,
+        eta=(jet.pz.abs() / pt).asinh(),
+        mass=jet.mass / pt,
+        particles=jet.particles,
+        mass_shell=kept.energy / kept.momentum - 1,
+        particle_id=kept.identity / kept.number,
+        track_error=kept.least_d0_error.where(kept.charged > 0, error_of_any_track),
+    )
+
+
+def has_another_radius(radii: Any, low: float, high: float) -> Any:
+    """The verdict on a batch, from an array or tensor of its jets' radii. Those that are NaN do not count."""
+    measured = (radii >= 0).sum()
+    too_narrow = (radii < low).sum() > MAX_NARROW_SHARE * measured
+    too_wide = (radii > high).sum() > MAX_WIDE_SHARE * measured
+    return (measured >= MIN_RADIUS_JETS) & (too_narrow | too_wide)
+
+
+def measure_ranges(figures: np.ndarray, inputs: TaggerInputs) -> Ranges:
+    """The ranges for a tagger with these `inputs`, margins included, from its training jets' (jets, FIGURES)."""
+    ranges = {}
+    for name, values in zip(FIGURES, figures.T.astype(float), strict=True):
+        values = values[np.abs(values) < MAX_VALUE]
+        if not len(values) or (name == "particle_id" and not inputs.identity):
+            continue
+        if name == "radius":
+            radius = np.quantile(values, RADIUS_QUANTILE)
+            low, high = NARROW * radius, WIDE * radius
+        else:
+            low, high = _widened(name, *np.quantile(values, [TAIL, 1 - TAIL]))
+        if name != "mass_shell":  # the others cannot be negative
+            low = max(low, 0)
+        ranges[name] = float(f"{low:.4g}"), float(f"{high:.4g}")
+    return ranges
+
+
+def _widened(name: str, low: float, high: float) -> tuple[float, float]:
+    _, factor, slack, _ = FIGURES[name]
+    return min(low * factor, low / factor) - slack, max(high * factor, high / factor) + slack
+
+
+def check_training_jets(figures: np.ndarray) -> None:
+    """Refuse to train on jets, given as their (jets, FIGURES), that cannot be what they are said to be."""
+    named = dict(zip(FIGURES, figures.T, strict=True))
+    for impossible, fault, name in (
+        (named["mass_shell"] < -MAX_OFF_SHELL, "less energy than momentum", "mass_shell"),
+        (named["pt"] > MAX_PT_GEV, f"a pT above {MAX_PT_GEV:,} GeV", "pt"),
+    ):
+        if impossible.sum() > TAIL * len(figures):
+            advice = FIGURES[name].advice.split(", or ")[0]
+            raise GyrotrackError(f"{impossible.sum()} of {len(figures)} jets have {fault}; {advice}")
+
+
+def ranges_of_format_1(jet_pt_gev: tuple[float, float], inputs: TaggerInputs) -> tuple[Ranges, Ranges]:
+    """For a model that stores only its pT: the range that jets are counted against, and those that refuse them.
+
+    The latter stop only what no such model can have known: another unit, order, or no tracks at all.
+    """
+    low, high = jet_pt_gev
+    impossible = {
+        "pt": (low / WRONG_UNIT, high * WRONG_UNIT),
+        "mass_shell": (-MAX_OFF_SHELL, math.inf),
+    }
+    if inputs.displaced:
+        impossible["track_error"] = (0.0, MAX_VALUE / 2)
+    return {"pt": _widened("pt", low, high)}, impossible
+
+
+def limits(ranges: Mapping[str, tuple[float, float]]) -> np.ndarray:
+    """(2, JetFigures, 1): the lowest and highest allowed value of each."""
+    bounds = [ranges.get(name, (-math.inf, math.inf)) for name in JetFigures._fields]
+    return np.array(bounds, np.float32).T[..., None]
+
+
+class RangeCheck:
+    """Finds the jets outside `ranges`, in the successive batches of one file or array."""
+
+    def __init__(self, ranges: Mapping[str, tuple[float, float]]) -> None:
+        self.low, self.high = limits(ranges)
+        self.radius_range = ranges.get("radius")
+        self.radii = np.empty(0, np.float32)
+
+    def __call__(self, figures: np.ndarray) -> np.ndarray:
+        """(FIGURES, jets): which ranges each jet is outside of, from `figures` (jets, FIGURES)."""
+        by_figure = figures.T
+        outside = np.zeros(by_figure.shape, bool)
+        outside[:RADIUS] = (by_figure[:RADIUS] < self.low) | (by_figure[:RADIUS] > self.high)
+        if self.radius_range is not None:
+            new = by_figure[RADIUS][by_figure[RADIUS] >= 0]
+            # A short batch, such as a file's last, is judged together with the jets before it.
+            self.radii = np.concatenate([self.radii, new])[-max(len(new), RADIUS_JETS) :]
+            if len(self.radii) >= MIN_RADIUS_JETS and has_another_radius(self.radii, *self.radius_range):
+                outside[RADIUS] = ~np.isnan(by_figure[0])
+        return outside
+
+
+def count_outside(outside: np.ndarray) -> Counter[str]:
+    """The jets outside any range, and outside each, from what a `RangeCheck` gave."""
+    counts = Counter(jets_outside_range=int(np.count_nonzero(outside.any(0))), jets_outside_pt_range=0)
+    if counts["jets_outside_range"]:
+        for name, number in zip(FIGURES, outside.sum(1).tolist(), strict=True):
+            if number:
+                counts[f"jets_outside_{name}_range"] = number
+    return counts
+
+
+def explain_outside(counts: Mapping[str, int], ranges: Ranges) -> list[str]:
+    """A line for each range that some jets were outside of, the most frequent first."""
+    outside = Counter({name: counts.get(f"jets_outside_{name}_range", 0) for name in ranges})
+    lines = []
+    for name, number in (+outside).most_common():
+        low, high = ranges[name]
+        lines.append(
+            f"{number} of {counts['jets']} jets have {FIGURES[name].meaning} outside the {low:.4g} to {high:.4g} "
+            f"that the model knows; {FIGURES[name].advice}"
+        )
+    return lines

@@ -1,0 +1,157 @@
+"""A tagger answers for jets like those it was trained on, and for no others unless it is forced."""
+
+import awkward as ak
+import msgspec
+import numpy as np
+import pytest
+from toy_jets import UNSUITED, demo_jets, with_particles
+
+from gyrotrack import GyrotrackError, Tagger
+from gyrotrack.io.jets import BATCH_JETS, jet_sources
+from gyrotrack.jets.features import IMPACT, MOMENTA
+from gyrotrack.jets.ranges import FIGURES, check_training_jets, measure_ranges
+
+SHIPPED = ["top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin"]
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def figures_of(tagger, jets):
+    (batch,) = tagger.describe(jet_sources(jets)[0], force=True)
+    return batch.figures
+
+
+def without_ranges(tagger):
+    """As a folder of format 1 is."""
+    return Tagger(msgspec.structs.replace(tagger.card, ranges={}), tagger.network.weights(0))
+
+
+def test_the_figures_are_what_their_names_say():
+    jets = demo_jets()[:100]
+    jets = jets[ak.num(jets.part_px) <= 56]  # all of whose particles enter the network
+    px, py, pz, energy = (ak.values_astype(jets[name], float) for name in MOMENTA)
+    total_px, total_py, total_pz, total_energy = (ak.sum(each, axis=1) for each in (px, py, pz, energy))
+    pt = np.hypot(total_px, total_py)
+    delta_eta = np.arcsinh(pz / np.hypot(px, py)) - np.arcsinh(total_pz / pt)
+    delta_phi = np.arctan2(py, px) - np.arctan2(total_py, total_px)
+    expected = {
+        "pt": pt,
+        "eta": abs(np.arcsinh(total_pz / pt)),
+        "mass": np.sqrt(total_energy**2 - pt**2 - total_pz**2) / pt,
+        "particles": ak.num(px),
+        "mass_shell": total_energy / ak.sum(np.sqrt(px**2 + py**2 + pz**2), axis=1) - 1,
+        "particle_id": 1 + ak.mean(abs(jets.part_charge), axis=1),
+        "track_error": ak.min(jets.part_d0err[jets.part_d0err > 0], axis=1),
+        "radius": ak.max(np.sqrt(2 * (np.cosh(delta_eta) - np.cos(delta_phi))), axis=1),
+    }
+    for name, found in zip(FIGURES, figures_of(Tagger.load("jetclass"), jets).T, strict=True):
+        np.testing.assert_allclose(found, ak.to_numpy(expected[name]), rtol=1e-4, atol=2e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_simulated_jets_are_all_scored(name):
+    assert np.isfinite(Tagger.load(name).predict(demo_jets())).all()
+
+
+@pytest.mark.parametrize("name", ["top-kin", "h4q-kin", "jetclass-kin"])
+def test_jetclass_jets_are_all_scored_also_class_by_class(public_data, name):
+    tagger = Tagger.load(name)
+    jets = ak.from_parquet(public_data / "jets" / "jetclass_sample.parquet")
+    for label in [field for field in jets.fields if field.startswith("label_")]:
+        assert np.isfinite(tagger.predict(jets[jets[label] == 1][list(MOMENTA)])).all()
+
+
+def test_jetclass_ii_jets_are_scored_where_their_pt_is_known(public_data):
+    file = public_data / "jets" / "JetClassII_example.parquet"
+    jets = ak.from_parquet(file)
+    pt = ak.to_numpy(np.hypot(ak.sum(jets.part_px, axis=1), ak.sum(jets.part_py, axis=1)))
+    scores, counts = Tagger.load("jetclass").predict_with_counts(file)
+    np.testing.assert_array_equal(np.isfinite(scores[:, 0]), (pt > 416.7) & (pt < 1200))
+    assert counts["jets_outside_pt_range"] == counts["jets_without_scores"] > 0
+
+
+@pytest.mark.parametrize("case", UNSUITED)
+def test_unsuited_jets_get_nan_and_are_counted_under_their_cause(case):
+    cause, change = UNSUITED[case]
+    tagger = Tagger.load("jetclass")
+    jets = change(demo_jets()[:60])
+    with pytest.warns(UserWarning, match=FIGURES[cause].advice[:20]):
+        assert np.isnan(tagger.predict(jets)).all()
+    forced, counts = tagger.predict_with_counts(jets, force=True)
+    assert counts["jets_outside_range"] + counts["jets_without_particles"] == counts["jets"] == 60
+    assert np.isfinite(forced[:, 0]).sum() == counts["jets_outside_range"] >= 20
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+@pytest.mark.parametrize("in_mev", [27, 33])
+def test_jets_in_mev_among_others_lose_their_scores_and_the_others_keep_theirs(in_mev, has_ranges):
+    tagger = Tagger.load("top-kin") if has_ranges else without_ranges(Tagger.load("top-kin"))
+    jets = demo_jets()[:60][list(MOMENTA)]
+    expected = tagger.predict(jets)
+    expected[:in_mev] = np.nan
+    mixed = ak.concatenate([with_particles(jets[:in_mev], lambda values: 1000 * values), jets[in_mev:]])
+    with pytest.warns(UserWarning, match=f"{in_mev} of 60 jets have a pT in GeV outside"):
+        np.testing.assert_allclose(tagger.predict(mixed), expected, atol=1e-6)
+
+
+def test_the_last_few_jets_of_a_file_share_the_verdict_on_its_radius():
+    narrow = UNSUITED["R = 0.4"][1](demo_jets()[list(MOMENTA)])
+    jets = narrow[np.arange(BATCH_JETS + 5) % len(narrow)]
+    _, counts = Tagger.load("top-kin").predict_with_counts(jets)
+    assert counts["jets_outside_radius_range"] == BATCH_JETS + 5
+
+
+def test_a_few_ordinary_jets_are_not_refused_for_being_narrow():
+    tagger = Tagger.load("top-kin")
+    narrowest = np.argsort(figures_of(tagger, demo_jets()[:200])[:, -1])[:20]
+    assert np.isfinite(tagger.predict(demo_jets()[narrowest])).all()
+
+
+def test_a_model_without_ranges_still_scores_other_jets_and_counts_them():
+    tagger = Tagger.load("top-kin")
+    soft = UNSUITED["60 GeV"][1](demo_jets())
+    with pytest.warns(UserWarning, match="300 of 300 jets have a pT"):
+        scores = without_ranges(tagger).predict(soft)
+    np.testing.assert_array_equal(scores, tagger.predict(soft, force=True))
+
+
+def test_ranges_follow_the_training_jets():
+    tagger = Tagger.load("top-kin")
+    jets = UNSUITED["R = 0.4"][1](UNSUITED["60 GeV"][1](demo_jets()))
+    ranges = measure_ranges(figures_of(tagger, jets), tagger.card.inputs)
+    card = msgspec.structs.replace(tagger.card, ranges=ranges)
+    other = Tagger(card, tagger.network.weights(0))
+    assert np.isfinite(other.predict(jets)).all()
+    _, counts = other.predict_with_counts(demo_jets())
+    assert counts["jets_outside_pt_range"] == counts["jets_outside_radius_range"] == 300
+
+
+def test_jets_that_cannot_be_are_not_trained_on():
+    tagger = Tagger.load("top-kin")
+    check_training_jets(figures_of(tagger, demo_jets()))
+    with pytest.raises(GyrotrackError, match=r"300 of 300 jets have a pT above.*in GeV"):
+        check_training_jets(figures_of(tagger, with_particles(demo_jets(), lambda values: 1000 * values)))
+    with pytest.raises(GyrotrackError, match="less energy than momentum"):
+        check_training_jets(figures_of(tagger, UNSUITED["energy first"][1](demo_jets())))
+
+
+@pytest.mark.parametrize("mark", [np.nan, None, -1.0, -999.0, np.inf])
+def test_impact_parameters_that_neutral_particles_lack_change_no_score(mark):
+    tagger = Tagger.load("jetclass")
+    jets = marked = demo_jets()[:40]
+    for name in IMPACT:
+        values = ak.mask(jets[name], jets.part_charge != 0)
+        marked = ak.with_field(marked, values if mark is None else ak.fill_none(values, mark), name)
+    np.testing.assert_array_equal(tagger.predict(marked), tagger.predict(jets))
+
+
+def test_a_model_without_ranges_does_not_score_jets_that_lack_all_impact_parameters():
+    jets = UNSUITED["no impact parameters"][1](demo_jets()[:40])
+    scores, _ = without_ranges(Tagger.load("jetclass")).predict_with_counts(jets)
+    assert np.isnan(scores).all()
+
+
+def test_a_jet_is_not_scored_without_the_particles_that_miss_a_value():
+    jets = demo_jets()[:40]
+    jets = ak.with_field(jets, ak.mask(jets.part_charge, jets.part_charge != 0), "part_charge")
+    with pytest.warns(UserWarning, match="40 of 40 jets .* with a missing value .* top-kin"):
+        assert np.isnan(Tagger.load("top").predict(jets)).all()
