@@ -11,8 +11,15 @@ import pytest
 from gyrotrack import GyrotrackError
 from gyrotrack.hypertrack.score import tally
 from gyrotrack.io.discovery import find_files
-from gyrotrack.io.hits import read_hits, read_labelled, read_particles, read_truth
+from gyrotrack.io.hits import (
+    read_hits,
+    read_labelled,
+    read_labelled_with_particles,
+    read_particles,
+    read_truth,
+)
 
+EXAMPLE = Path(__file__).parents[2] / "examples/acts_sequence.py"
 STEM = "event000000001"
 
 
@@ -20,7 +27,7 @@ STEM = "event000000001"
 def folder(tmp_path_factory):
     pytest.importorskip("acts")
     folder = tmp_path_factory.mktemp("acts")
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/acts_sequence.py"))["run"](folder)
+    runpy.run_path(str(EXAMPLE))["run"](folder)
     return folder
 
 
@@ -50,6 +57,60 @@ def test_the_sequence_gets_the_muons_as_proto_tracks_from_the_inside_out(folder)
     labels[found.measurementId] = found.trackId
     assert tally(truth.particle_id, truth.weight, labels).score > 0.9
     assert (np.hypot(found.x, found.y).groupby(found.trackId).diff().dropna() > -1).all()
+
+
+def test_its_parquet_has_the_hits_and_particles_of_its_csv(tmp_path):
+    acts = pytest.importorskip("acts")
+    from acts import arrow as schemas
+    from acts.examples import arrow, simulation
+
+    quiet = acts.logging.ERROR
+    detector = acts.examples.GenericDetector(logLevel=quiet)
+    geometry = detector.trackingGeometry()
+    random = acts.examples.RandomNumbers(seed=1)
+    field = acts.ConstantBField(acts.Vector3(0, 0, 2 * acts.UnitConstants.T))
+    sequence = acts.examples.Sequencer(
+        events=1, numThreads=1, trackFpes=False, logLevel=quiet, outputTimingFile=""
+    )
+    muons = simulation.ParticleConfig(5, acts.PdgParticle.eMuon)
+    simulation.addParticleGun(
+        sequence, etaConfig=simulation.EtaConfig(-1, 1), particleConfig=muons, rnd=random
+    )
+    simulation.addFatras(sequence, geometry, field, rnd=random, outputDirCsv=tmp_path / "csv")
+    smearing = runpy.run_path(str(EXAMPLE))["smearing"](tmp_path)
+    only_pixel_barrel = json.loads(smearing.read_text())
+    only_pixel_barrel["entries"][0]["volume"] = 8
+    smearing.write_text(json.dumps(only_pixel_barrel))
+    simulation.addDigitization(sequence, geometry, field, smearing, rnd=random, outputDirCsv=tmp_path / "csv")
+    common = {"level": quiet, "inputParticles": "particles_simulated"}
+    sequence.addAlgorithm(arrow.ArrowParticleOutputConverter(**common, outputTable="p"))
+    sequence.addAlgorithm(
+        arrow.ArrowSimHitOutputConverter(
+            **common,
+            inputSimHits="simhits",
+            inputClusters="clusters",
+            inputSimHitMeasurementsMap="simhit_measurements_map",
+            outputTable="h",
+        )
+    )
+    sequence.addWriter(
+        arrow.ParquetWriter(
+            level=quiet,
+            outputDir=str(tmp_path / "parquet"),
+            collections={"p": "particles", "h": "simhits"},
+            expectedSchemas={"p": schemas.particleSchema(), "h": schemas.simHitSchema()},
+        )
+    )
+    sequence.run()
+
+    def momentum_of_each_hit(kind):
+        ((hits, truth, particles),) = read_labelled_with_particles(*find_files(tmp_path / kind, "hits"))
+        px = dict(zip(particles.columns["particle_id"], particles.columns["px"], strict=True))
+        return np.c_[hits.xyz, [px[particle] for particle in truth.particle_id]]
+
+    expected = momentum_of_each_hit("csv")
+    assert len(expected) >= 20
+    np.testing.assert_allclose(momentum_of_each_hit("parquet"), expected, rtol=1e-6)
 
 
 def test_older_files_have_one_packed_id_and_an_id_too_wide_to_pack_is_refused(tmp_path):

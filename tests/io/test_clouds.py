@@ -4,7 +4,7 @@ from toy_clouds import same_partition
 
 from gyrotrack import GyrotrackError
 from gyrotrack.io.clouds import Layout, read_clouds
-from gyrotrack.io.table.reading import write_table
+from gyrotrack.io.table.writers import write_table
 
 
 def read(file, columns=("x",), **layout):

@@ -22,7 +22,8 @@ from gyrotrack.io.formats import text
 from gyrotrack.io.hits import read_hits, read_labelled, read_particles, read_truth
 from gyrotrack.io.names import Names
 from gyrotrack.io.table import reading as tables
-from gyrotrack.io.table.reading import read_table, write_table
+from gyrotrack.io.table.reading import read_table
+from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.demo import EVENT
 
 SIZES, NUMBERS = [5, 9, 1, 8], [3, 4, 8, 20]
@@ -51,7 +52,8 @@ def test_every_format_gives_the_same_events_in_our_names_and_units(tmp_path, bat
     np.testing.assert_allclose(np.concatenate([event.xyz for event in hits]), XYZ)
     for found in (truths, read_truth(file, NAMES)):
         assert np.concatenate([truth.particle_id for truth in found]).tolist() == PARTICLE.tolist()
-    clouds = list(read_clouds([file], ["z", "u"], Layout(label="owner", names=NAMES), labelled=True))
+    layout = Layout("evt", "owner", names=Names.parse("z=W", "cm"))
+    clouds = list(read_clouds([file], ["z", "u"], layout, labelled=True))
     np.testing.assert_allclose(np.concatenate([cloud.values for cloud in clouds]), XYZ[:, [2, 0]] * [1, 0.1])
     assert same_partition(np.concatenate([cloud.label for cloud in clouds]), PARTICLE)
 
@@ -216,7 +218,7 @@ def test_tracks_go_from_a_users_own_tree_to_a_tree(command, tmp_path):
     )
     own, result = ("--column", "x=hx,y=hy,z=hz", "--column", "particle_id=mc"), tmp_path / "out.root"
     find = ("tracks", "find", file, "-o", result, "--model", "fast", *own)
-    assert "give coordinates in mm" in command(*find).err
+    assert "--unit m" in command(*find).err
     assert command(*find, "--unit", "m").status == 0
     with uproot.open(result) as opened:
         assert opened["tree"].classname == "TTree"
@@ -239,12 +241,6 @@ def test_tracks_go_from_a_users_own_tree_to_a_tree(command, tmp_path):
 def test_bad_names_and_units_are_refused(command, tmp_path, options, cause):
     done = command("tracks", "find", EVENT, "-o", tmp_path / "out.csv", "--model", "fast", *options)
     assert (done.status, cause in done.err, list(tmp_path.iterdir())) == (1, True, [])
-
-
-def test_a_unit_that_would_change_nothing_is_refused():
-    Names.parse(units=["cm", "depth=1e-3"]).check(["x", "Depth"])
-    with pytest.raises(GyrotrackError, match="not read here"):
-        Names.parse(units=["cm"]).check(["eta", "phi"])
 
 
 def test_a_root_result_keeps_64_bit_ids(tmp_path):

@@ -9,12 +9,12 @@ from toy_files import FLAT, NESTED, padded, pandas_hdf, save
 from toy_jets import demo_jets
 
 from gyrotrack import GyrotrackError, Tagger
-from gyrotrack.io import jet_layouts
 from gyrotrack.io import jets as jetclass
 from gyrotrack.io.jet_labels import classes_present, read_labels
 from gyrotrack.io.jet_layouts import KINDS, MOMENTA
 from gyrotrack.io.jets import jet_sources, particles_of
 from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.table import particle_rows
 
 JETS = demo_jets()[:40]
 COLUMNS = {name: JETS[name] for name in MOMENTA}
@@ -25,7 +25,7 @@ EXPECTED = np.array([ak.flatten(column) for column in COLUMNS.values()])
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(jetclass, "BATCH_JETS", 16)
-    monkeypatch.setattr(jet_layouts, "BATCH_ROWS", 700)
+    monkeypatch.setattr(particle_rows, "BATCH_ROWS", 700)
 
 
 def read(data, branches=MOMENTA, names=AS_GIVEN):
@@ -85,7 +85,7 @@ def top_tagging():
     [
         lambda file, frame: pandas_hdf(file, frame, format="table", complib="blosc", complevel=5) or file,
         lambda file, frame: (
-            pandas_hdf(file, frame.astype({"is_signal_new": bool}).assign(note="text")) or file
+            pandas_hdf(file, frame.astype({"is_signal_new": bool}).copy().assign(note="text")) or file
         ),
         lambda file, frame: pandas_hdf(file, frame.astype({"is_signal_new": bool}), format="table") or file,
         lambda file, frame: frame.to_csv(file.with_suffix(".csv")) or file.with_suffix(".csv"),

@@ -120,7 +120,7 @@ def test_every_packed_format_refuses_to_unpack_past_the_limit(tmp_path, monkeypa
 def test_endless_lines_and_comments_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(text, "MAX_SKIPPED", 10)
-    for tail, cause in ((b"1" * 5000, "has a line of over"), (b"#\n" * 20, "Expected 3 columns")):
+    for tail, cause in ((b"1" * 5000, "has a line of over"), (b"#\n" * 20, "over 10 comments")):
         (tmp_path / "a.csv").write_bytes(HITS + tail)
         with pytest.raises(GyrotrackError, match=cause):
             list(read_hits(tmp_path / "a.csv"))

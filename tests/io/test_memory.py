@@ -1,3 +1,5 @@
+from collections import namedtuple
+
 import awkward as ak
 import numpy as np
 import pandas as pd
@@ -6,7 +8,7 @@ import pytest
 import torch
 
 from gyrotrack import Clusterer, GyrotrackError, Tracker
-from gyrotrack.applications.catalogue import simulate_piece
+from gyrotrack.applications.jobs import simulate_piece
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.table.memory import as_array, as_points
 from gyrotrack.tracking.demo import EVENT
@@ -48,6 +50,12 @@ def test_finders_take_any_array_library(finders, make):
 
 def test_named_columns_may_come_in_any_order_and_case_among_others():
     assert as_points(pd.DataFrame({"Y": [2], "note": ["a"], "x": [1]}), "xy").tolist() == [[1, 2]]
+
+
+def test_so_may_records_that_numpy_would_take_in_their_order():
+    hit = namedtuple("hit", ["y", "x"])
+    for points in ([hit(2, 1)], hit([2], [1]), [{"y": 2, "x": 1}], pa.array([{"y": 2, "x": 1}])):
+        assert as_points(points, "xy").tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize(

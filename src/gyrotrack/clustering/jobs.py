@@ -155,7 +155,7 @@ def score_clusters(
     """Score `result`, or its shards, on every event of `truth`. With `force`, even if its points differ."""
     result = Path(result)
     found = EventResult(result, ["clusters find", "clusters baseline"], {CLUSTER: int}, IDS, force)
-    files = find_files(truth, "hits", [result])
+    files = find_files(truth, "hits", result=result)
     for position, file in enumerate(files):
         found.check_file(file, position, layout.all_names, partial(_points, found, file, position))
     tallies = []

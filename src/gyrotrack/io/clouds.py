@@ -10,23 +10,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import NOISE, rows_of
-from gyrotrack.io.discovery import beside, needed_beside, part_of
-from gyrotrack.io.events import EVENT, EventFile
-from gyrotrack.io.hits import read_truth
+from gyrotrack.core.events import ABSENT, NOISE, rows_of
+from gyrotrack.io.events import EVENT, EventFile, EventRows
+from gyrotrack.io.experiments.siblings import beside, needed_beside, part_of
+from gyrotrack.io.formats.archives import File
+from gyrotrack.io.formats.text_numbers import MISSING_WORDS
+from gyrotrack.io.hits import read_truth_of
 from gyrotrack.io.names import AS_GIVEN, Names, plain_name
-from gyrotrack.io.table.reading import File, Kind, whole_numbers
+from gyrotrack.io.numbering import EventLookup
+from gyrotrack.io.table.columns import NO_ID, whole_numbers
+from gyrotrack.io.table.reading import Kind
 from gyrotrack.io.table.source import listing
 
-POINT, LABEL, WEIGHT, CLUSTER = "point_id", "label", "weight", "cluster_id"
-RESULT = pa.schema([*((name, pa.int64()) for name in (EVENT, POINT, CLUSTER)), ("probability", pa.float32())])
+POINT = "point_id"
+LABEL = "label"
+WEIGHT = "weight"
+CLUSTER = "cluster_id"
+PARTICLE = "particle_id"  # serves as the label where there is none
 IDS = (POINT, "hit_id")
+RESULT = pa.schema(
+    [(EVENT, pa.int64()), (POINT, pa.int64()), (CLUSTER, pa.int64()), ("probability", pa.float32())]
+)
 _SCIENTIFIC = re.compile(r"-?\d\.\d{15,}e\+(0\d|1[0-4])")  # a whole number as numpy.savetxt writes it
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A table's own names. `event` and `weight` may be absent only if they are left at their usual names."""
+    """A table's own names, and its label for `noise`. `event` and `weight` may be absent under their usual names."""
 
     event: str = EVENT
     label: str = LABEL
@@ -36,13 +46,18 @@ class Layout:
 
     @property
     def all_names(self) -> Names:
-        roles = {EVENT: self.event, LABEL: self.label, WEIGHT: self.weight}
-        moved = {ours: theirs for ours, theirs in roles.items() if plain_name(theirs) != ours}
-        return replace(self.names, columns={**self.names.columns, **moved})
+        columns = dict(self.names.columns)
+        for ours, theirs in ((EVENT, self.event), (LABEL, self.label), (WEIGHT, self.weight)):
+            if plain_name(theirs) != ours and columns.setdefault(ours, theirs) != theirs:
+                raise GyrotrackError(f"{ours} is said to be both {theirs} and {columns[ours]}")
+        return replace(self.names, columns=columns)
 
 
 class Cloud(NamedTuple):
-    """One event: `point_id` (n,), `values` (n, columns), and if asked for, `label` and `weight` (n,)."""
+    """One event: `point_id` (n,), `values` (n, columns), and if asked for, `label` and `weight` (n,).
+
+    `io/numbering.py` explains `event_id`, `stride` and `numbered`.
+    """
 
     source: str
     event_id: int
@@ -63,78 +78,107 @@ def read_clouds(
     coordinates: Sequence[str] | None = None,
     first_position: int = 0,
 ) -> Iterator[Cloud]:
-    """Each event of `files`. One with no id takes its file's place, and points with none count from 1."""
+    """Each event of `files`, the first of which is at `first_position` among the inputs.
+
+    `coordinates` are those of the `columns` that a common unit applies to, whatever they are called.
+    """
+    names = layout.all_names.with_coordinates(coordinates or (), columns)
+    if labelled and plain_name(names.theirs(LABEL) or LABEL) in map(plain_name, columns):
+        raise GyrotrackError(f"{names.theirs(LABEL) or LABEL} is the label, so it cannot also be an input")
+    has_noise = False
+    source = None
     for position, file in enumerate(files, first_position):
-        yield from _clouds(file, position, columns, layout, labelled)
+        for cloud in _clouds(file, position, columns, names, layout.noise if labelled else None):
+            has_noise = has_noise or (cloud.label is not None and NOISE in cloud.label)
+            source = file
+            yield cloud
+    if labelled and source and not has_noise and str(layout.noise) != str(NOISE):
+        raise GyrotrackError(f"{source}: no point has the label {layout.noise}, which is to be noise")
 
 
 def _clouds(
-    file: File, position: int, columns: Sequence[str], layout: Layout, labelled: bool
+    file: File, position: int, columns: Sequence[str], names: Names, noise: str | None
 ) -> Iterator[Cloud]:
-    names = layout.all_names
-    if labelled and plain_name(names.columns.get(LABEL, LABEL)) in map(plain_name, columns):
-        raise GyrotrackError(f"{layout.label} is the label, so it cannot also be an input")
-    types: dict[str, Kind] = dict.fromkeys(IDS, int)
-    types |= dict.fromkeys(columns, float)
-    truth = beside(file, "truth") if labelled and part_of(file) == "hits" else None
-    table = EventFile(
-        file, [*types, *(LABEL, WEIGHT, "particle_id") * (labelled and not truth)], names, columns
-    )
-    if labelled and not truth:
-        types |= {WEIGHT: float} | _labels(table, layout)
-    elif not table.has(*IDS[1:]) and not columns:
+    """With labels, if the one for `noise` is given."""
+    types: dict[str, Kind] = {**dict.fromkeys(IDS, int), **dict.fromkeys(columns, float)}
+    truth_file = None
+    if noise is not None and part_of(file) == "hits" and not names.theirs(LABEL):
+        truth_file = beside(file, "truth")
+    has_own_labels = noise is not None and not truth_file
+    table = EventFile(file, [*types, LABEL, WEIGHT, PARTICLE] if has_own_labels else types, names, columns)
+    table.check_names([*columns, EVENT, *IDS, LABEL, WEIGHT, PARTICLE])
+    if has_own_labels:
+        types |= {WEIGHT: float, **_label_type(table, str(noise))}
+    elif not columns and not table.has("hit_id"):
         raise GyrotrackError(f"{file}: has no column hit_id, by which to find its truth")
+    if noise is not None and LABEL not in types and str(noise) not in (str(NOISE), "0"):
+        raise GyrotrackError(f"{file}: is labelled by {PARTICLE}, where noise is 0 or less, and not {noise}")
+
+    truths = EventLookup(read_truth_of(table, truth_file, position) if truth_file else ())
     for event in table.events(types, {WEIGHT, *IDS} - set(columns), position):
-        rows, point_id = event.rows, table.ids(event, *IDS)
-        label, weight = (rows.get(LABEL), rows.get(WEIGHT)) if labelled else (None, None)
-        if truth:
-            rows["particle_id"], weight = _from_truth(truth, rows.get("hit_id", point_id), file)
-        if labelled and label is None:
-            label = np.where(rows["particle_id"] > 0, rows["particle_id"], NOISE)
-        values = np.array([rows[name] for name in columns]).reshape(len(columns), len(point_id)).T
+        point_id = table.ids(event, *IDS)
+        label = None
+        weight = None
+        if truth_file:
+            label, weight = _labels_from_truth(truths, event, event.rows.get("hit_id", point_id))
+        elif has_own_labels:
+            label = event.rows[LABEL] if LABEL in types else _as_labels(event.rows[PARTICLE])
+            weight = event.rows.get(WEIGHT)
+        values = np.array([event.rows[name] for name in columns]).reshape(len(columns), len(point_id)).T
         yield Cloud(
             event.source, event.event_id, point_id, values, label, weight, event.stride, event.numbered
         )
 
 
-def _labels(table: EventFile, layout: Layout) -> dict[str, Kind]:
-    if table.has(LABEL):
-        return {LABEL: _Numbering(layout.noise)}
-    if table.has("particle_id"):
-        return {"particle_id": int}
+def _label_type(table: EventFile, noise: str) -> dict[str, Kind]:
+    """The column that holds a table's labels, and how to read it."""
+    if table.has(LABEL) and (table.names.theirs(LABEL) or not table.names.theirs(PARTICLE)):
+        return {LABEL: _LabelNumbers(noise)}
+    if table.has(PARTICLE):
+        return {PARTICLE: int}
     with error_context(table.file):
         if part_of(table.file) == "hits":
             needed_beside(table.file, "truth")
         raise GyrotrackError(
-            f"needs one column {LABEL}, or another --label; found {listing(table.table.columns)}"
+            f"needs one column {LABEL}, or another that is named as the label; found {listing(table.table.columns)}"
         )
 
 
-def _from_truth(file: File, hit_id: np.ndarray, hits: File) -> tuple[np.ndarray, np.ndarray]:
-    truth = next(read_truth(file), None)
-    if truth is None or np.any((rows := rows_of(hit_id, truth.hit_id)) < 0):
-        raise GyrotrackError(f"{file}: lacks some of the hits of {hits.name}")
-    return truth.particle_id[rows], truth.weight[rows]
+def _as_labels(particle_id: np.ndarray) -> np.ndarray:
+    return np.where(particle_id > 0, particle_id, NOISE)
 
 
-class _Numbering:
+def _labels_from_truth(
+    truths: EventLookup, event: EventRows, hit_id: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The label and weight of each hit."""
+    truth = truths.take(event)
+    if truth is None or np.any((rows := rows_of(hit_id, truth.hit_id)) == ABSENT):
+        raise GyrotrackError(f"{event.source}: the truth beside it lacks some of its hits")
+    return _as_labels(truth.particle_id[rows]), truth.weight[rows]
+
+
+class _LabelNumbers:
     """Numbers a file's labels as they first appear. They are compared as text, so no id passes through a float."""
 
     def __init__(self, noise: str) -> None:
-        self.numbers = {self._plain(pa.array([noise]))[0]: NOISE}
+        self.numbers = {_label_texts(pa.array([noise]))[0]: NOISE}
 
     def __call__(self, column: pa.Array) -> np.ndarray:
         if pa.types.is_floating(column.type):
             column = pa.array(whole_numbers(column))
-        encoded, numbers = column.dictionary_encode(), self.numbers
-        texts = self._plain(encoded.dictionary)
-        if "" in texts:
-            raise GyrotrackError("has an empty label; noise needs a label too")
-        own = np.array([numbers.setdefault(text, len(numbers) - 1) for text in texts], np.int64)
-        return own[encoded.indices.to_numpy()]
+        encoded = column.dictionary_encode()
+        numbers = []
+        for text in _label_texts(encoded.dictionary):
+            if text in MISSING_WORDS and text not in self.numbers:
+                raise GyrotrackError(f"has a missing label ({text or 'empty'}); noise needs a label too")
+            numbers.append(self.numbers.setdefault(text, len(self.numbers) - 1))
+        return np.array(numbers, np.int64)[encoded.indices.to_numpy()]
 
-    @staticmethod
-    def _plain(labels: pa.Array) -> list[str]:
-        text = pc.utf8_trim_whitespace(labels.cast(pa.string()))
-        text = pc.replace_substring_regex(text, r"^(-?\d+)[.,]0*$", r"\1")
-        return [f"{float(t):.0f}" if _SCIENTIFIC.fullmatch(t) else t for t in text.to_pylist()]
+
+def _label_texts(labels: pa.Array) -> list[str]:
+    """Each whole number is spelt in one way, and an unsigned −1 as −1."""
+    texts = pc.utf8_trim_whitespace(labels.cast(pa.string()))
+    texts = pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0*$", r"\1")
+    texts = pc.replace_substring_regex(texts, f"^{NO_ID}$", "-1")
+    return [f"{float(text):.0f}" if _SCIENTIFIC.fullmatch(text) else text for text in texts.to_pylist()]

@@ -1,43 +1,46 @@
-"""Which files the user meant: files as given, the events inside folders and archives, and what lies beside them."""
+"""Which files the user meant: files as given, and the events inside folders and archives, each once."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from gyrotrack.core.atomic import refuse_existing
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.io.formats.archives import File, Member, is_archive, members
-from gyrotrack.io.table.reading import TABLE_SUFFIXES
+from gyrotrack.io.experiments import siblings
+from gyrotrack.io.experiments.acts import MEASURED_POSITION
+from gyrotrack.io.experiments.siblings import beside, companions  # noqa: F401
+from gyrotrack.io.formats.archives import DAMAGE, File, Member, is_archive, members
+from gyrotrack.io.names import plain_name
+from gyrotrack.io.table.own_results import is_result, recorded_outputs
+from gyrotrack.io.table.reading import TABLE_SUFFIXES, has_suffix, open_table
 from gyrotrack.io.table.shards import unmarked, whole_or_shards
-from gyrotrack.io.table.writers import check_table_name
-
-_PARTS = "hits|truth|particles[a-z_]*|cells|measurements|spacepoint|measurement-simhit-map"
-_EVENT_FILE = re.compile(rf"(event\d+)-({_PARTS})(\.csv|\.csv\.gz|\.parquet)", re.IGNORECASE)
-_NUMBERED = re.compile(r"event[-_]?(\d{1,18})(?!\d)|(?:^|[-_])(\d{1,18})\.", re.IGNORECASE)
-_MEASURED = (
-    "measurements",
-    "spacepoint",
-    "hits",
-)  # of ACTS's files for one event, the first that is there is read
-_COLLIDERML = "tracker_hits"
-_SIBLINGS = re.compile(r"(particles|calo_hits|tracks)[^/]*(/[^/]*)?\.parquet$")
-_HIDDEN = re.compile(r"\.(?!\.?$).*|__MACOSX|.*\.unfinished")
-
 
 Paths = str | os.PathLike | Iterable[str | os.PathLike]
+
+_HIDDEN = re.compile(r"\.(?!\.?$).*|__MACOSX|.*\.unfinished")
 
 
 def as_paths(given: Paths) -> list[Path]:
     """One path or several, as a list. A text is one path."""
-    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
+    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise GyrotrackError(f"expected the path of a file or folder, not {type(path).__name__}")
+        if path == "":
+            raise GyrotrackError("expected the path of a file or folder, not an empty text")
+    return list(map(Path, paths))
 
 
-def find_files(inputs: Paths, part: str, outputs: Sequence[Path] = ()) -> list[File]:
+def find_files(
+    inputs: Paths, part: str, outputs: Sequence[Path] = (), result: Path | None = None
+) -> list[File]:
     """The files of one `part` (hits, truth) of the events below each input, or its tables if it has no such events."""
-    return files_below(
-        inputs, lambda files: _events(files, part), f"event*-{part}.csv files or tables", outputs
-    )
+
+    def choose(files: list[File]) -> list[File]:
+        return _event_files(files, part) if any(map(siblings.part_of, files)) else _tables(files)
+
+    return files_below(inputs, choose, f"event*-{part}.csv files or tables", outputs, result)
 
 
 def files_below(
@@ -45,72 +48,59 @@ def files_below(
     choose: Callable[[list[File]], Iterable[File]],
     what: str,
     outputs: Sequence[Path] = (),
+    result: Path | None = None,
 ) -> list[File]:
     """Each input that is a file, and what `choose` takes of those in each folder or archive, in name order.
 
-    Shards and incomplete forms of the `outputs` are passed over. An archive that cannot be opened is listed as a
-    file, and so is named when its turn comes to be read.
+    A file that is reached in several ways is listed at the first. In folders our own results are passed over,
+    and so are the `result` that the job reads, whoever wrote it, and shards and incomplete forms of the `outputs`.
+    An archive that cannot be opened is listed as a file, and so is named when its turn comes to be read.
     """
+    paths = as_paths(inputs)
+    if not paths:
+        raise GyrotrackError("no input is given")
     found: list[File] = []
     ours = {(output.parent.resolve(), output.name) for output in outputs}
-    for path in as_paths(inputs):
+    given_result = _inode(result) if result else None
+    for path in paths:
         if not path.is_dir() and not (is_archive(path) and path.exists()):
             found += whole_or_shards(path)
             continue
-        files = [file for file in _walk(path) if not _is_made_for(file, ours)]
-        chosen = {*choose(files), *filter(is_archive, files)}
+        files = [file for file in _walk(path, set()) if not _is_share_of(file, ours)]
+        if result:
+            files = [file for file in files if _inode(file) != given_result]
+        chosen = set(_without_results(files, choose)) | set(filter(is_archive, files))
         if not chosen:
             raise GyrotrackError(f"{path}: holds no {what}")
         found += [file for file in files if file in chosen]
-    return found
+    distinct: dict[Hashable, File] = {}
+    for file in found:
+        distinct.setdefault(_inode(file), file)
+    return list(distinct.values())
 
 
-def _is_made_for(file: File, outputs: set[tuple[Path, str]]) -> bool:
-    whole = unmarked(file.name)
-    return isinstance(file, Path) and whole != file.name and (file.parent.resolve(), whole) in outputs
+def _inode(file: File) -> Hashable:
+    """The same for a file under all its names and links."""
+    if isinstance(file, Member):
+        return _inode(file.archive), file.at
+    with suppress(OSError):  # reading it will say what is wrong
+        status = file.stat()
+        if status.st_ino:  # some network file systems have none
+            return status.st_dev, status.st_ino
+    return os.path.realpath(file)
 
 
-def _events(files: list[File], part: str) -> Iterable[File]:
-    events: dict[File, dict[str, list[File]]] = {}
-    for file in files:
-        if match := _EVENT_FILE.fullmatch(file.name):
-            events.setdefault(file.with_name(match[1]), {}).setdefault(match[2].lower(), []).append(file)
-    if not events:
-        tables = [file for file in files if file.name.lower().endswith(TABLE_SUFFIXES)]
-        if any(_COLLIDERML in str(file) for file in tables):
-            return [file for file in tables if _COLLIDERML in str(file) or not _SIBLINGS.search(str(file))]
-        return tables
-    # ACTS's hits carry their own truth, where TrackML's have it beside them.
-    order = (
-        ("truth",) if part == "truth" and any("truth" in parts for parts in events.values()) else _MEASURED
-    )
-    return [
-        f for parts in events.values() for f in next((parts[name] for name in order if name in parts), ())
-    ]
-
-
-def checked_inputs(inputs: Iterable[Path], output: Path, overwrite: bool) -> list[File]:
-    """The files below `inputs`, once it is known that a result may go to `output`."""
-    check_table_name(output)
-    files = find_files(inputs, "hits", [output])
-    check_output(output, files, overwrite)
-    return files
-
-
-def check_output(output: Path, files: Iterable[File], overwrite: bool) -> None:
-    """Refuse an `output` that is no table's name, or is one of `files`, or is taken."""
-    check_table_name(output)
-    if output.exists() and any(isinstance(file, Path) and file.samefile(output) for file in files):
-        raise GyrotrackError(f"{output}: is also an input; write the result elsewhere")
-    if not overwrite:
-        refuse_existing(output)
-
-
-def _walk(file: File) -> Iterator[File]:
+def _walk(file: File, visited: set[Hashable]) -> Iterator[File]:
+    """`visited` are the folders seen so far, to which links may lead back."""
     if isinstance(file, Path) and file.is_dir():
-        for child in sorted(file.iterdir()):
+        if _inode(file) in visited:
+            return
+        visited.add(_inode(file))
+        children = sorted(file.iterdir())
+        ours = recorded_outputs(children)
+        for child in children:
             if not _HIDDEN.fullmatch(child.name):
-                yield from _walk(child)
+                yield from (found for found in _walk(child, visited) if found not in ours)
     elif is_archive(file):
         try:
             inside = members(file)
@@ -119,51 +109,69 @@ def _walk(file: File) -> Iterator[File]:
             return
         for member in inside:
             if not any(map(_HIDDEN.fullmatch, member.at.split("/"))):
-                yield from _walk(member)
+                yield from _walk(member, visited)
     else:
         yield file
 
 
-def part_of(file: File) -> str | None:
-    """What a file of TrackML's or ACTS's holds of its event: hits, truth, particles and so on."""
-    match = _EVENT_FILE.fullmatch(file.name)
-    return match[2].lower() if match else None
+def _is_share_of(file: File, outputs: set[tuple[Path, str]]) -> bool:
+    whole = unmarked(file.name)
+    return isinstance(file, Path) and whole != file.name and (file.parent.resolve(), whole) in outputs
 
 
-def beside(file: File, part: str) -> File | None:
-    """Another `part` of the event of a file of TrackML's or ACTS's, if it is there."""
-    match = _EVENT_FILE.fullmatch(file.name)
-    names = [f"{match[1]}-{part}{suffix}" for suffix in (match[3], ".csv", ".csv.gz")] if match else []
-    return next((file.with_name(name) for name in names if file.with_name(name).exists()), None)
+def _without_results(files: list[File], choose: Callable[[list[File]], Iterable[File]]) -> Iterable[File]:
+    """What `choose` takes once results are set aside. Where there is nothing else they are meant, as fits may be."""
+    inputs = [file for file in files if siblings.part_of(file) or not is_result(file)]
+    return list(choose(inputs)) or choose(files)
 
 
-def companions(file: File) -> list[File]:
-    """The other files of the same events: truth, cells, particles and so on."""
-    parts = ("hits", "truth", "cells", "measurements", "spacepoint", "measurement-simhit-map")
-    found = [*(beside(file, part) for part in parts), particles_beside(file)]
-    return [other for other in found if other and other != file]
+def _tables(files: list[File]) -> list[File]:
+    """All of them, or only the tracker's hits where ColliderML's or ACTS's other collections lie with those."""
+    tables = [file for file in files if has_suffix(file, TABLE_SUFFIXES)]
+    if not tables:
+        return []
+    acts_hits = {file for file in tables if file.name in siblings.ACTS_ROOT_HITS}
+    if acts_folders := {_folder(file) for file in acts_hits if siblings.particles_beside(file)}:
+        return [file for file in tables if file in acts_hits or _folder(file) not in acts_folders]
+    shared = len(os.path.commonpath(list(map(str, tables))))  # what all paths share names no one collection
+    hits = {file for file in tables if siblings.HIT_COLLECTION.search(str(file), shared)}
+    others = {file for file in tables if siblings.OTHER_COLLECTION.search(str(file), shared)} - hits
+    return [file for file in tables if file not in others] if hits else tables
 
 
-def needed_beside(file: File, part: str) -> File:
-    if not (found := beside(file, part)):
-        raise GyrotrackError(
-            f"has no {file.name.partition('-')[0]}-{part}.csv beside it, and this needs labels"
-        )
-    return found
+def _folder(file: File) -> str:
+    return str(file).removesuffix(file.name)
 
 
-def particles_beside(file: File) -> File | None:
-    """The file of particles that goes with one of TrackML's, ACTS's or ColliderML's."""
-    if part_of(file):
-        parts = ("particles_simulated", "particles_initial", "particles")
-        return next(filter(None, (beside(file, part) for part in parts)), None)
-    at = file.at if isinstance(file, Member) else str(file.absolute())
-    other = re.sub(rf"reco([./]){_COLLIDERML}", r"truth\1particles", at).replace(_COLLIDERML, "particles")
-    sibling = Member(file.archive, other) if isinstance(file, Member) else Path(other)
-    return sibling if other != at and sibling.exists() else None
+def _event_files(files: list[File], part: str) -> list[File]:
+    """For each event that is named as TrackML's and ACTS's are, its files of hits or of truth."""
+    events: dict[File, dict[str, list[File]]] = {}
+    for file in files:
+        if own_part := siblings.part_of(file):
+            events.setdefault(siblings.event_stem(file), {}).setdefault(own_part, []).append(file)
+    # TrackML's hits have their truth beside them, where ACTS's carry their own.
+    if part == "truth" and any("truth" in parts for parts in events.values()):
+        return [file for parts in events.values() for file in parts.get("truth", ())]
+    return [file for parts in events.values() for file in _hit_files(parts)]
 
 
-def event_number(file: File) -> int | None:
-    """The event that a name such as `event000021000-hits.csv` or `labels-21000.csv` speaks of."""
-    match = _NUMBERED.search(unmarked(file.name))
-    return int(match[1] or match[2]) if match else None
+def _hit_files(parts: dict[str, list[File]]) -> list[File]:
+    choices = [name for name in siblings.HIT_PARTS if name in parts]
+    # Before version 43.3, ACTS wrote only local positions for its measurements.
+    if (
+        len(choices) > 1
+        and choices[0] == "measurements"
+        and _lacks(parts["measurements"][0], MEASURED_POSITION)
+    ):
+        del choices[0]
+    if choices:
+        return parts[choices[0]]
+    # acorn joins the hits to their truth, and keeps only that file.
+    return [file for file in parts.get("truth", ()) if not _lacks(file, ("x", "y", "z"))]
+
+
+def _lacks(file: File, columns: Sequence[str]) -> bool:
+    try:
+        return not set(columns) <= set(map(plain_name, open_table(file, columns).columns))
+    except (GyrotrackError, *DAMAGE):  # reading it will say what is wrong
+        return False

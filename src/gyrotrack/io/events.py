@@ -2,37 +2,42 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.io.discovery import event_number
-from gyrotrack.io.formats import acts
-from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.experiments import acts, colliderml
+from gyrotrack.io.experiments.siblings import companions, event_number, part_of
+from gyrotrack.io.formats.archives import DAMAGE, File
+from gyrotrack.io.names import AS_GIVEN, NO_COLUMN, Names, plain_name
 from gyrotrack.io.numbering import number_event
+from gyrotrack.io.table.hidden_events import EVENT, refuse_hidden_events
 from gyrotrack.io.table.limits import MAX_HELD_ROWS, check_points
 from gyrotrack.io.table.reading import (
-    DAMAGE,
     Columns,
-    File,
     Kind,
     Rows,
+    check_tree,
     joined,
     open_table,
     present,
     read_rows,
 )
-from gyrotrack.io.table.source import in_our_units, named
+from gyrotrack.io.table.source import Table, in_our_units, listing, under_our_names
 
-EVENT = "event_id"
+XYZ = ("x", "y", "z")
+_PLACE = (
+    "place in the event"  # a column that is added where rows are left out, so that the others keep their ids
+)
 
-_Found = tuple[int | None, Columns]
+_OwnEvent = tuple[int | None, Columns]  # with the number that its file gives it, if any
 
 
 class EventRows(NamedTuple):
-    """`source` names it in messages. Its id gains `stride` for each input that comes before its file."""
+    """One event's columns. `source` names it in messages, and `io/numbering.py` explains the rest."""
 
     source: str
     event_id: int
@@ -41,23 +46,55 @@ class EventRows(NamedTuple):
     numbered: bool
 
 
-Event = EventRows
-
-
 class EventFile:
-    """A table, opened for the columns in `wanted`. A bare array's columns are `in_order`."""
+    """A table, opened for the columns in `wanted`. A bare array's columns are `in_order`.
+
+    A file that `goes_with` another, as truth does with hits, need not have the columns that `names` give.
+    """
 
     def __init__(
-        self, file: File, wanted: Collection[str], names: Names = AS_GIVEN, in_order: Sequence[str] = ()
+        self,
+        file: File,
+        wanted: Collection[str],
+        names: Names = AS_GIVEN,
+        in_order: Sequence[str] = (),
+        goes_with: "EventFile | None" = None,
     ) -> None:
-        self.file, self.names, wanted = file, names, [EVENT, *wanted]
+        self.file = file
+        self.names = names
+        self.wanted = [EVENT, *wanted]
         with error_context(file, *DAMAGE):
-            table = acts.from_acts(file, open_table(file, (*wanted, *acts.COLUMNS), names))
-            self.table = in_our_units(named(table, wanted, names, in_order), names)
-        self.first_id = 0 if acts.is_acts(file, table) else 1
+            table = open_table(file, (*self.wanted, *acts.COLUMNS), names)
+            self.is_colliderml = colliderml.is_colliderml(file, table)
+            self.first_id = 0 if self.is_colliderml or acts.is_acts(file, table) else 1
+            if self.is_colliderml or (goes_with and goes_with.is_colliderml):
+                table = colliderml.with_particle_zero(table)
+            table = acts.from_acts(file, table)
+            if goes_with:
+                names = _applicable(names, table)
+            ours = [*self.wanted, "x"] if self.is_colliderml else self.wanted
+            self.table = in_our_units(under_our_names(table, ours, names, in_order), names)
 
     def has(self, *columns: str) -> bool:
-        return set(columns) <= set(self.table.columns)
+        return self.table.has(*columns)
+
+    def check_names(self, known: Collection[str], others: Sequence[File] = ()) -> None:
+        """Refuse a name that is none of the `known` columns, or is given for a column that no file has.
+
+        One set of names serves all commands on the same files, so a name may be for a column that is not read now.
+        It must then be true of this file, of those beside it, or of the `others` that are read with it.
+        """
+        with error_context(self.file, *DAMAGE):
+            self.names.check(known)
+            check_tree(self.names, [self.file, *others])
+            for ours, theirs in self.names.columns.items():
+                if (ours, theirs) == (EVENT, NO_COLUMN) or _has_column(self.table, theirs):
+                    continue
+                files = (*others, *companions(self.file))
+                if not any(_has_column(open_table(file, known, self.names), theirs) for file in files):
+                    raise GyrotrackError(
+                        f"has no column {theirs}, which is to be {ours}; found {listing(self.table.columns)}"
+                    )
 
     def events(
         self,
@@ -66,30 +103,33 @@ class EventFile:
         position: int = 0,
         finite: bool = True,
     ) -> Iterator[EventRows]:
-        """`position` is the file's place among the inputs."""
+        """`position` is the file's place among the inputs. Unless floats must be `finite`, a missing one is NaN."""
         with error_context(self.file, *DAMAGE):
             types = present(self.table, {EVENT: int, **types}, {EVENT, *optional})
-            batches = read_rows(self.table, types, finite)
+            may_be_missing = [] if finite else [name for name, kind in types.items() if kind is float]
+            if self.is_colliderml:
+                types["x"] = float
+                may_be_missing += XYZ
+            batches = read_rows(self.table, types, finite, may_be_missing)
             head = list(islice(batches, 1))
-            by_row = bool(head) and head[0].sizes is not None and EVENT not in head[0].columns
-            by_file = self.names.by_file or (by_row and EVENT not in types)
-            found: Iterable[_Found]
-            if by_row:
-                found = _by_row(chain(head, batches))
-            elif EVENT in types:
-                head += islice(batches, 1)
-                counted = head if len(head) < 2 else read_rows(self.table, {EVENT: int})
-                found = _by_id(chain(head, batches), _sizes(counted), types)
-            else:
-                found = [(event_number(self.file), _whole(chain(head, batches), types))]
-            for number, rows in found:
-                source = f"{self.file}, event {number}" if by_row or EVENT in types else str(self.file)
-                event_id, stride, numbered = number_event(number, position, by_file)
+            has_event_rows = bool(head) and head[0].sizes is not None and EVENT not in head[0].columns
+            by_row = _by_row(chain(head, batches))
+            found = by_row if has_event_rows else self._from_point_rows(head, batches, types)
+            if self.is_colliderml:
+                found = _only_digitised(found)
+
+            # Rows are counted anew in each file, so such numbers must be kept apart.
+            by_file = self.names.by_file or (has_event_rows and EVENT not in types)
+            for own_number, rows in found:
+                source = str(self.file)
+                if has_event_rows or EVENT in types:
+                    source += f", event {own_number}"
+                event_id, stride, numbered = number_event(own_number, position, by_file)
                 yield EventRows(source, event_id, rows, stride, numbered)
 
     def ids(self, event: EventRows, *columns: str) -> np.ndarray:
         """The points' distinct ids: the first of `columns` that the event has, or else their places in it."""
-        name = next((name for name in columns if name in event.rows), None)
+        name = next((name for name in (*columns, _PLACE) if name in event.rows), None)
         if name is None:
             return np.arange(len(next(iter(event.rows.values())))) + self.first_id
         ordered = np.sort(event.rows[name])
@@ -99,36 +139,68 @@ class EventFile:
             )
         return event.rows[name]
 
+    def _from_point_rows(
+        self, head: list[Rows], batches: Iterator[Rows], types: Mapping[str, Kind]
+    ) -> Iterator[_OwnEvent]:
+        """`head` are the batches that were already taken."""
+        if self.names.theirs(EVENT) != NO_COLUMN:
+            keys = [EVENT] if EVENT in types else []
+            refuse_hidden_events(self.table, keys, [*self.wanted, *self.names.columns.values()])
+        if EVENT in types:
+            head += islice(batches, 1)
+            is_whole = len(head) < 2
+            sizes = _event_sizes(head if is_whole else read_rows(self.table, {EVENT: int}))
+            yield from _by_id(chain(head, batches), sizes, types)
+        elif self.table.rows != 0 or part_of(self.file):  # a skim that kept no rows holds no event
+            yield event_number(self.file), _as_one_event(chain(head, batches), types)
 
-def _whole(batches: Iterable[Rows], types: Mapping[str, Kind]) -> Columns:
-    parts, size = [], 0
+
+def _has_column(table: Table, name: str) -> bool:
+    return plain_name(name) in map(plain_name, table.columns)
+
+
+def _applicable(names: Names, table: Table) -> Names:
+    """Those of `names` that are true of the table."""
+    pairs = names.columns.items()
+    return replace(
+        names, columns={ours: own for ours, own in pairs if own == NO_COLUMN or _has_column(table, own)}
+    )
+
+
+def _as_one_event(batches: Iterable[Rows], types: Mapping[str, Kind]) -> Columns:
+    parts = []
+    size = 0
     for rows in batches:
-        check_points(size := size + len(next(iter(rows.columns.values()))))
+        size += len(next(iter(rows.columns.values())))
+        check_points(size)
         parts.append(rows.columns)
     return joined(parts, types)
 
 
-def _by_row(batches: Iterable[Rows]) -> Iterator[_Found]:
-    entry = 0
+def _by_row(batches: Iterable[Rows]) -> Iterator[_OwnEvent]:
+    rows_before = 0
     for rows in batches:
-        points, ends = rows.points(), np.cumsum(np.asarray(rows.sizes)).tolist()
-        numbers = rows.per_row[EVENT].tolist() if EVENT in rows.per_row else range(entry, entry + len(ends))
+        points = rows.points()
+        ends = np.cumsum(np.asarray(rows.sizes)).tolist()
+        numbers = rows.per_row.get(EVENT, rows_before + np.arange(len(ends))).tolist()
         for number, start, end in zip(numbers, [0, *ends], ends, strict=False):
-            yield number, {name: column[start:end] for name, column in points.items()}
-        entry += len(ends)
+            yield number, _rows_between(points, start, end)
+        rows_before += len(ends)
 
 
-def _sizes(batches: Iterable[Rows]) -> Counter[int]:
+def _event_sizes(batches: Iterable[Rows]) -> Counter[int]:
     """How many points each event has. Knowing that, an event can leave as soon as its last row is read."""
     sizes = Counter[int]()
     for rows in batches:
-        ids, counts = np.unique(rows.columns[EVENT], return_counts=True)
-        sizes.update(dict(zip(ids.tolist(), counts.tolist(), strict=True)))
-        check_points(max(map(sizes.__getitem__, ids.tolist()), default=0))
+        numbers, counts = np.unique(rows.columns[EVENT], return_counts=True)
+        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+            sizes[number] += count
+            check_points(sizes[number])
     return sizes
 
 
-def _by_id(batches: Iterable[Rows], missing: Counter[int], types: Mapping[str, Kind]) -> Iterator[_Found]:
+def _by_id(batches: Iterable[Rows], unread: Counter[int], types: Mapping[str, Kind]) -> Iterator[_OwnEvent]:
+    """`unread` starts as each event's size. The rows of an event that is not yet whole are held."""
     begun: dict[int, list[Columns]] = {}
     held = 0
     for rows in batches:
@@ -136,13 +208,14 @@ def _by_id(batches: Iterable[Rows], missing: Counter[int], types: Mapping[str, K
         if np.any(points[EVENT][1:] < points[EVENT][:-1]):
             order = np.argsort(points[EVENT], kind="stable")
             points = {name: column[order] for name, column in points.items()}
-        ids = points[EVENT]
-        starts = np.flatnonzero(np.r_[len(ids) > 0, ids[1:] != ids[:-1]]).tolist()
-        held += len(ids)
-        for number, start, end in zip(ids[starts].tolist(), starts, [*starts[1:], len(ids)], strict=False):
-            begun.setdefault(number, []).append({name: column[start:end] for name, column in points.items()})
-            missing[number] -= end - start
-            if not missing[number]:
+        numbers = points[EVENT]
+        starts = np.flatnonzero(np.r_[len(numbers) > 0, numbers[1:] != numbers[:-1]]).tolist()
+        ends = [*starts[1:], len(numbers)]
+        held += len(numbers)
+        for number, start, end in zip(numbers[starts].tolist(), starts, ends, strict=False):
+            begun.setdefault(number, []).append(_rows_between(points, start, end))
+            unread[number] -= end - start
+            if not unread[number]:
                 event = joined(begun.pop(number), types)
                 held -= len(event[EVENT])
                 yield number, event
@@ -150,5 +223,29 @@ def _by_id(batches: Iterable[Rows], missing: Counter[int], types: Mapping[str, K
             raise GyrotrackError(
                 f"its events are mixed over more than {MAX_HELD_ROWS:,} rows; sort it by {EVENT}"
             )
-    if any(missing.values()):
+    if any(unread.values()):
         raise GyrotrackError("changed while it was read")
+
+
+def _rows_between(columns: Columns, start: int, end: int) -> Columns:
+    return {name: column[start:end] for name, column in columns.items()}
+
+
+def _only_digitised(events: Iterable[_OwnEvent]) -> Iterator[_OwnEvent]:
+    """Without ACTS's simulated hits that left no measurement, and so have no position."""
+    simulated = 0
+    measured = 0
+    for number, rows in events:
+        places = np.flatnonzero(~np.isnan(rows["x"]))
+        simulated += len(rows["x"])
+        measured += len(places)
+        if len(places) < len(rows["x"]):
+            rows = {name: column[places] for name, column in rows.items()} | {_PLACE: places}
+        if not all(np.isfinite(rows[axis]).all() for axis in XYZ if axis in rows):
+            raise GyrotrackError(f"event {number} has a hit whose position is not finite")
+        yield number, rows
+    if simulated and not measured:
+        raise GyrotrackError(
+            "none of its hits is digitised; for the simulated ones, name their columns "
+            "(--column x=true_x,y=true_y,z=true_z)"
+        )

@@ -1,65 +1,102 @@
-"""Hits, truth and particles, from TrackML, ACTS, ColliderML and plain tables.
+"""Hits, truth and particles, from TrackML, ACTS, ColliderML, acorn and plain tables.
 
 `names` say what a file calls its columns. `position` is the file's place among the inputs.
 """
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import Hits, Particles, Truth, claim_event, rows_of
-from gyrotrack.io.discovery import beside, needed_beside, part_of, particles_beside
-from gyrotrack.io.events import Event, EventFile
-from gyrotrack.io.formats.trackml_cells import CELL_SHAPES, CELL_TYPES, cell_shapes
-from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.io.numbering import EventLookup, events_of
-from gyrotrack.io.table.reading import Columns, File, read_table
+from gyrotrack.core.events import ABSENT, Hits, Particles, Truth, claim_event, rows_of
+from gyrotrack.io.events import XYZ, EventFile, EventRows
+from gyrotrack.io.experiments.cells import CELL_SHAPES, read_cell_shapes
+from gyrotrack.io.experiments.siblings import beside, needed_beside, part_of, particles_beside
+from gyrotrack.io.formats.archives import File
+from gyrotrack.io.names import AS_GIVEN, GEV, Names
+from gyrotrack.io.numbering import EventLookup
+from gyrotrack.io.table.reading import Columns
 
 SUBMISSION = pa.schema([("event_id", pa.int64()), ("hit_id", pa.int64()), ("track_id", pa.int64())])
 WITH_PROBABILITY = SUBMISSION.append(pa.field("probability", pa.float32()))
 NO_TRACK = 0  # in files, where tracks count from 1
 MIN_WEIGHTED_HITS = 4  # TrackML gives shorter particles no weight
-XYZ = ("x", "y", "z")
+MAX_MEDIAN_PT_GEV = (
+    30.0  # a collision's particles have a median pT of 0.2 to 2 GeV, which is 200 or more in MeV
+)
+
+_MOMENTUM = ("px", "py", "pz")
+_ORIGIN = ("vx", "vy", "vz", *_MOMENTUM)
 _TRUTH = {"particle_id": int, "weight": float}
-_PARTICLES = {"particle_id": int} | dict.fromkeys(("vx", "vy", "vz", "px", "py", "pz"), float)
-COLUMNS = ("event_id", "hit_id", *XYZ, *_TRUTH, *list(_PARTICLES)[1:], "q")
+COLUMNS = ("event_id", "hit_id", *XYZ, *_TRUTH, *_ORIGIN, "q")
 
 
 def read_hits(
-    file: File, extra: Sequence[str] = (), names: Names = AS_GIVEN, position: int = 0
+    file: File | str, extra: Sequence[str] = (), names: Names = AS_GIVEN, position: int = 0
 ) -> Iterator[Hits]:
-    """Each event of a table with columns x, y, z and those in `extra`, and optionally hit_id and event_id."""
-    for event in _with_hits(file, extra, {}, names, position):
-        yield _hits(event, extra)
+    """Read the events of one file of hits, one at a time.
+
+    Parameters
+    ----------
+    file : path
+        A table with the columns x, y and z, and optionally hit_id and event_id.
+    extra : list of str
+        Further columns to read, such as a tracker's `extra_inputs`.
+    names : Names
+        The file's own names and units.
+    position : int
+        The file's place among several, which numbers events that have no number of their own.
+
+    Returns
+    -------
+    iterator of Hits
+        Each has `event_id`, `hit_id` (n,), `xyz` (n, 3) in mm, and `extra` (n, k) or None.
+
+    Example
+    -------
+    >>> for event in read_hits("events/event000000000-hits.csv"):
+    ...     labels = tracker.find(event.xyz)
+    """
+    hits = _HitsFile(file, extra, names)
+    hits.check_names(hits.known)
+    yield from hits.hits(position)
 
 
-def read_truth(file: File, names: Names = AS_GIVEN, position: int = 0) -> Iterator[Truth]:
+def read_truth(file: File | str, names: Names = AS_GIVEN, position: int = 0) -> Iterator[Truth]:
     """Each event of a table with particle_id. With no weight column, hits of long enough particles count alike."""
-    return map(_truth, _events(EventFile(file, ["hit_id", *_TRUTH], names), _TRUTH, position))
+    table = EventFile(_as_file(file), ["hit_id", *_TRUTH], names)
+    table.check_names(COLUMNS)
+    yield from _truths(table, position)
 
 
 def read_labelled(
-    file: File, extra: Sequence[str] = (), names: Names = AS_GIVEN, position: int = 0
+    file: File | str, extra: Sequence[str] = (), names: Names = AS_GIVEN, position: int = 0
 ) -> Iterator[tuple[Hits, Truth]]:
     """Each event's hits with their truth, row for row."""
-    if not (other := truth_beside(file, names)):
-        for event in _with_hits(file, extra, _TRUTH, names, position):
-            yield _hits(event, extra), _truth(event)
+    other = truth_beside(_as_file(file), names)
+    table = _HitsFile(file, extra, names, {} if other else _TRUTH)
+    table.check_names(table.known)
+    if not other:
+        for event in table.rows(position):
+            yield table.as_hits(event), _as_truth(event)
         return
-    truths = {truth.event_id: truth for truth in read_truth(other, names, position)}
-    for hits in read_hits(file, extra, names, position):
-        truth = truths.get(hits.event_id)
-        rows = rows_of(hits.hit_id, truth.hit_id) if truth else np.full(len(hits.hit_id), -1)
-        if truth is None or np.any(rows < 0):
+    truths = EventLookup(read_truth_of(table, other, position))
+    for hits in table.hits(position):
+        truth = truths.take(hits)
+        rows = rows_of(hits.hit_id, truth.hit_id) if truth else np.full(len(hits.hit_id), ABSENT)
+        if truth is None or np.any(rows == ABSENT):
             raise GyrotrackError(
-                f"{hits.source}: {np.sum(rows < 0)} hits have no truth; this needs it for all"
+                f"{hits.source}: {np.sum(rows == ABSENT)} hits have no truth; this needs it for all"
             )
         yield (
             hits,
-            Truth(truth.source, truth.event_id, hits.hit_id, truth.particle_id[rows], truth.weight[rows]),
+            replace(
+                truth, hit_id=hits.hit_id, particle_id=truth.particle_id[rows], weight=truth.weight[rows]
+            ),
         )
 
 
@@ -75,20 +112,30 @@ def read_labelled_with_particles(
 def read_described(
     files: Sequence[File], truth_files: Sequence[File] = (), names: Names = AS_GIVEN
 ) -> Iterator[tuple[Hits, Truth | None, Particles | None]]:
-    """Each event of `files` with whatever is known of it. Its truth may cover only some hits, in any order."""
-    given = EventLookup(events_of(truth_files, partial(read_truth, names=names)))
+    """Each event of `files` with whatever is known of it. Its truth may cover only some hits, in any order.
+
+    Truth comes from the `truth_files` if there are any, and else from the hits' own file or the one beside it.
+    """
+    truths: EventLookup[Truth] = EventLookup(())
     sources: dict[int, str] = {}
     for position, file in enumerate(files):
-        truths = given
+        table = _HitsFile(file, (), names)
+        table.check_names(table.known, truth_files)
         if not truth_files:
-            other = beside(file, "truth")
-            labelled = other or EventFile(file, ["hit_id", "particle_id"], names).has("particle_id")
-            truths = EventLookup(read_truth(other or file, names, position) if labelled else ())
+            truths = EventLookup(_own_truth(table, position))
+        elif position == 0:
+            each_file = (read_truth_of(table, other, place) for place, other in enumerate(truth_files))
+            truths = EventLookup(truth for of_file in each_file for truth in of_file)
         particles = EventLookup(read_particles(file, names, position))
-        for hits in read_hits(file, (), names, position):
+        for hits in table.hits(position):
             claim_event(sources, hits.event_id, hits.source)
             truth = truths.take(hits)
             yield hits, truth, particles.take(hits) if truth else None
+
+
+def read_truth_of(hits: EventFile, file: File, position: int) -> Iterator[Truth]:
+    """The truth in `file`, which goes with the open table `hits`."""
+    return _truths(EventFile(file, ["hit_id", *_TRUTH], hits.names, goes_with=hits), position)
 
 
 def truth_beside(file: File, names: Names = AS_GIVEN) -> File | None:
@@ -101,53 +148,113 @@ def truth_beside(file: File, names: Names = AS_GIVEN) -> File | None:
     return None
 
 
-def read_particles(file: File, names: Names = AS_GIVEN, position: int = 0) -> Iterator[Particles]:
+def read_particles(file: File | str, names: Names = AS_GIVEN, position: int = 0) -> Iterator[Particles]:
     """The particles of each event of a hits or truth file. Nothing, if the data does not describe them."""
-    table = EventFile(particles_beside(file) or file, [*_PARTICLES, "q", "charge"], names)
+    file = _as_file(file)
+    other = particles_beside(file)
+    wanted = ["particle_id", *_ORIGIN, "q", "charge"]
+    own_names = replace(names, tree=None) if other else names  # the tree is the hits'
+    table = EventFile(other or file, wanted, own_names, goes_with=EventFile(file, (), names))
     charge = "q" if table.has("q") else "charge"
-    if table.has(*_PARTICLES, charge):
-        for source, event_id, rows, _, numbered in table.events(
-            _PARTICLES | {charge: float}, position=position
-        ):
-            ids, first = np.unique(rows["particle_id"], return_index=True)
-            columns = {name: rows[name] for name in _PARTICLES} | {"q": rows[charge]}
-            yield Particles(
-                source, event_id, {name: column[first[ids > 0]] for name, column in columns.items()}, numbered
+    types = {"particle_id": int} | dict.fromkeys((*_ORIGIN, charge), float)
+    if lacking := [name for name in types if not table.has(name)]:
+        if given := [name for name in (*_ORIGIN, "q") if names.theirs(name)]:
+            raise GyrotrackError(
+                f"{table.file}: has {given[0]}, but particles also need {', '.join(lacking)}"
             )
+        return
+    for event in table.events(types, position=position, finite=False):  # noise has no momentum
+        ids, first = np.unique(event.rows["particle_id"], return_index=True)
+        rows = first[ids > 0]
+        columns = {name: event.rows[name][rows] for name in ("particle_id", *_ORIGIN)}
+        columns["q"] = event.rows[charge][rows]
+        for name, values in columns.items():
+            if np.any(bad := ~np.isfinite(values)):
+                raise GyrotrackError(
+                    f"{event.source}: particle {ids[ids > 0][bad.argmax()]} has no finite {name}"
+                )
+        if names.factor("px") is None and _is_acorns_in_mev(table, columns):
+            columns |= {name: columns[name] * GEV["mev"] for name in _MOMENTUM}
+        yield Particles(event.source, event.event_id, columns, event.numbered)
 
 
-def _events(table: EventFile, types: Mapping[str, type], position: int) -> Iterator[Event]:
-    for event in table.events({"hit_id": int, **types}, ("hit_id", "weight"), position):
-        yield event._replace(rows=event.rows | {"hit_id": table.ids(event, "hit_id")})
+class _HitsFile(EventFile):
+    """A table that is open for positions, the `extra` inputs, and the columns in `more`."""
+
+    def __init__(
+        self, file: File | str, extra: Sequence[str], names: Names, more: Mapping[str, type] = {}
+    ) -> None:
+        file = _as_file(file)
+        self.extra = [extra] if isinstance(extra, str) else list(extra)
+        self.known = [*COLUMNS, *self.extra]
+        shapes = [name for name in self.extra if name in CELL_SHAPES and not names.theirs(name)]
+        self.cells = beside(file, "cells") if shapes else None
+        self.shapes = shapes if self.cells else []
+        stored = [*XYZ, *(name for name in self.extra if name not in self.shapes)]
+        self.types = {**dict.fromkeys(stored, float), **more}
+        axes = [names.theirs(axis) or axis for axis in XYZ]
+        if len(set(axes)) < len(XYZ):
+            raise GyrotrackError(f"{file}: x, y and z must be three columns, not {', '.join(axes)}")
+        super().__init__(file, ["hit_id", *self.types], names, stored)
+
+    def rows(self, position: int) -> Iterator[EventRows]:
+        for event in _with_hit_ids(self, self.types, position):
+            if self.cells:
+                shapes = read_cell_shapes(self.cells, self.file, event.rows["hit_id"])
+                event.rows.update({name: shapes[name] for name in self.shapes})
+            yield event
+
+    def hits(self, position: int) -> Iterator[Hits]:
+        return map(self.as_hits, self.rows(position))
+
+    def as_hits(self, event: EventRows) -> Hits:
+        xyz = _side_by_side(event.rows, XYZ)
+        extra = _side_by_side(event.rows, self.extra) if self.extra else None
+        return Hits(
+            event.source, event.event_id, event.rows["hit_id"], xyz, extra, event.stride, event.numbered
+        )
 
 
-def _with_hits(
-    file: File, extra: Sequence[str], more: Mapping[str, type], names: Names, position: int
-) -> Iterator[Event]:
-    cells = beside(file, "cells") if set(extra) & set(CELL_SHAPES) else None
-    stored = [*XYZ, *(name for name in extra if not (cells and name in CELL_SHAPES))]
-    table = EventFile(file, ["hit_id", *stored, *more], names, stored)
-    for event in _events(table, {**dict.fromkeys(stored, float), **more}, position):
-        if cells:
-            event.rows.update(cell_shapes(event.rows["hit_id"], read_table(cells, CELL_TYPES)))
-        yield event
+def _as_file(file: File | str) -> File:
+    return Path(file) if isinstance(file, str | os.PathLike) else file
 
 
 def _side_by_side(rows: Columns, columns: Sequence[str]) -> np.ndarray:
     return np.stack([rows[name] for name in columns], axis=1)
 
 
-def _hits(event: Event, extra: Sequence[str]) -> Hits:
-    source, event_id, rows, stride, numbered = event
-    more = _side_by_side(rows, extra) if extra else None
-    return Hits(source, event_id, rows["hit_id"], _side_by_side(rows, XYZ), more, stride, numbered)
+def _with_hit_ids(table: EventFile, types: Mapping[str, type], position: int) -> Iterator[EventRows]:
+    optional = ["hit_id", "weight"] if "particle_id" in types else ["hit_id"]
+    for event in table.events({"hit_id": int, **types}, optional, position):
+        yield event._replace(rows=event.rows | {"hit_id": table.ids(event, "hit_id")})
 
 
-def _truth(event: Event) -> Truth:
-    particle_id, weight = event.rows["particle_id"], event.rows.get("weight")
+def _truths(table: EventFile, position: int) -> Iterator[Truth]:
+    return map(_as_truth, _with_hit_ids(table, _TRUTH, position))
+
+
+def _own_truth(hits: EventFile, position: int) -> Iterator[Truth]:
+    other = beside(hits.file, "truth")
+    table = EventFile(other or hits.file, ["hit_id", *_TRUTH], hits.names, goes_with=hits)
+    return _truths(table, position) if other or table.has("particle_id") else iter(())
+
+
+def _as_truth(event: EventRows) -> Truth:
+    particle_id = event.rows["particle_id"]
+    weight = event.rows.get("weight")
     if weight is None:
         _, particle, size = np.unique(particle_id, return_inverse=True, return_counts=True)
-        weight = 1.0 * (particle_id > 0) * (size[particle] >= MIN_WEIGHTED_HITS)
+        weight = np.where((particle_id > 0) & (size[particle] >= MIN_WEIGHTED_HITS), 1.0, 0.0)
     if np.any(weight < 0):
         raise GyrotrackError(f"{event.source}: has a negative weight")
     return Truth(event.source, event.event_id, event.rows["hit_id"], particle_id, weight, event.numbered)
+
+
+def _is_acorns_in_mev(table: EventFile, columns: Columns) -> bool:
+    """acorn adds `radius` and `pt` to a collision's particles, which some of its versions give in MeV.
+
+    Those that it takes from ACTS, with `particle_eta`, are in GeV and may come from a particle gun.
+    """
+    if not table.has("radius", "pt") or table.has("particle_eta") or not len(columns["px"]):
+        return False
+    return bool(np.median(np.hypot(columns["px"], columns["py"])) > MAX_MEDIAN_PT_GEV)

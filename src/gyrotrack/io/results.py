@@ -17,8 +17,8 @@ import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import ABSENT, Hits, Truth, rows_of
-from gyrotrack.io.discovery import beside, part_of
 from gyrotrack.io.events import EventFile, EventRows
+from gyrotrack.io.experiments.siblings import beside, part_of
 from gyrotrack.io.formats.archives import DAMAGE, File
 from gyrotrack.io.hits import NO_TRACK, read_hits
 from gyrotrack.io.identity import content_id
@@ -31,7 +31,7 @@ from gyrotrack.io.table.provenance import (
     probes_agree,
     take_probes,
 )
-from gyrotrack.io.table.reading import BATCH_ROWS, open_table, without_empty_rows
+from gyrotrack.io.table.reading import BATCH_ROWS, open_table
 from gyrotrack.io.table.shards import whole_or_shards
 
 _WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_index", "entry", "label")
@@ -98,7 +98,7 @@ def result_tables(path: Path) -> Iterator[pa.Table]:
             types = {name: pa.int64() if name in _WHOLE else pa.float64() for name in table.columns if name}
             for batch in table.read(types, BATCH_ROWS):
                 empty = False
-                yield pa.table(without_empty_rows(batch))
+                yield pa.table(batch)
     if empty:
         yield pa.schema(types).empty_table()
 

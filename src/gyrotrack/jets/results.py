@@ -16,8 +16,8 @@ from gyrotrack.io.formats.archives import DAMAGE
 from gyrotrack.io.identity import content_id
 from gyrotrack.io.jets import JetSource
 from gyrotrack.io.results import OR_FORCE, checked_provenance, read_result
+from gyrotrack.io.table.columns import flat, floats
 from gyrotrack.io.table.provenance import InputRecord, Probes, probe_rows, probes_agree, take_probes
-from gyrotrack.io.table.source import flat, floats
 
 SCORE = "score_"  # before a class's name, in a table's header
 PROBED_BRANCH = "part_px"

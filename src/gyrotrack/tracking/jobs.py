@@ -148,7 +148,7 @@ def fit_tracks(
     """
     result = Path(result)
     outputs = [Path(output)]
-    files = find_files(inputs, "hits", [*outputs, result])
+    files = find_files(inputs, "hits", outputs, result)
     execution = Execution.of(workers, shard, scheduler)
     with (
         claim_outputs(outputs, [*files, *whole_or_shards(result)], execution, overwrite) as destination,

@@ -1,1 +1,1 @@
-"""One reader for each container or experiment."""
+"""One reader for each container."""

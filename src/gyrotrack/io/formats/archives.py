@@ -5,13 +5,13 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -19,9 +19,17 @@ from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.table.limits import check_unpacked
 
 MAX_DEPTH = 4  # of zips within zips; TrackML's have 2, and one can be made that holds itself
+# What the libraries raise on a file that is damaged or cannot be read.
 DAMAGE = (
-    *(OSError, EOFError, MemoryError, UnicodeError),
-    *(zlib.error, zipfile.BadZipFile, tarfile.TarError, pa.ArrowException, csv.Error),
+    OSError,
+    EOFError,
+    MemoryError,
+    UnicodeError,
+    zlib.error,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    pa.ArrowException,
+    csv.Error,
 )
 
 
@@ -46,7 +54,7 @@ class Member:
         return Member(self.archive.absolute(), self.at)
 
     def exists(self) -> bool:
-        return self.at in _contents(self.archive)[1]
+        return self.at in _contents(self.archive).entries
 
 
 File = Path | Member
@@ -61,7 +69,8 @@ def is_archive(file: File) -> bool:
 
 def members(archive: File) -> list[Member]:
     """An archive's files in name order, without links."""
-    return [Member(archive, at) for at in sorted(_contents(archive)[1], key=lambda at: at.split("/"))]
+    paths = sorted(_contents(archive).entries, key=lambda at: at.split("/"))
+    return [Member(archive, at) for at in paths]
 
 
 def fingerprint(file: File) -> tuple[str | int, ...]:
@@ -72,17 +81,27 @@ def fingerprint(file: File) -> tuple[str | int, ...]:
     return str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-stamp = fingerprint
-
-
 def packed_size(file: File) -> int:
     """At most how many bytes of the disk hold it."""
     if isinstance(file, Path):
         return file.stat().st_size
-    entry = _contents(file.archive)[1][file.at]
-    return min(
-        packed_size(file.archive), entry.size if isinstance(entry, tarfile.TarInfo) else entry.compress_size
-    )
+    entry = _entry(file)
+    stated = entry.size if isinstance(entry, tarfile.TarInfo) else entry.compress_size
+    return min(stated, packed_size(file.archive))
+
+
+def file_size(file: File) -> int:
+    """How many bytes `open_file` gives."""
+    if isinstance(file, Path):
+        return file.stat().st_size
+    entry = _entry(file)
+    return entry.size if isinstance(entry, tarfile.TarInfo) else entry.file_size
+
+
+def zip_checksum(file: File) -> int | None:
+    """The CRC that a zip lists for its member, or None for any other file."""
+    entry = _entry(file) if isinstance(file, Member) else None
+    return entry.CRC if isinstance(entry, zipfile.ZipInfo) else None
 
 
 @contextmanager
@@ -90,7 +109,7 @@ def open_file(file: File) -> Iterator[IO[bytes]]:
     if isinstance(file, Path):
         with file.open("rb") as stream:
             yield stream
-    elif isinstance(entry := _contents(file.archive)[1][file.at], tarfile.TarInfo):
+    elif isinstance(entry := _entry(file), tarfile.TarInfo):
         check_unpacked(entry.size, packed_size(file))
         with tarfile.open(str(file.archive), "r:") as tar:
             yield cast(IO[bytes], tar.extractfile(entry))
@@ -118,28 +137,39 @@ def _is_tar(archive: File) -> bool:
     return archive.name.lower().endswith(".tar")
 
 
+class _Contents(NamedTuple):
+    """An archive's files by path. A zip is kept open, so that a thousand members do not each read its list."""
+
+    entries: Mapping[str, tarfile.TarInfo | zipfile.ZipInfo]
+    opened_zip: zipfile.ZipFile | None = None
+
+
+def _entry(file: Member) -> tarfile.TarInfo | zipfile.ZipInfo:
+    return _contents(file.archive).entries[file.at]
+
+
 def _unzip(file: Member) -> IO[bytes]:
-    opened, entries = _contents(file.archive)
-    check_unpacked(entries[file.at].file_size, packed_size(file))
+    check_unpacked(file_size(file), packed_size(file))
     with error_context("cannot be unzipped", RuntimeError):  # a password, or a method that Python lacks
-        return cast(zipfile.ZipFile, opened).open(file.at)
+        return cast(zipfile.ZipFile, _contents(file.archive).opened_zip).open(file.at)
 
 
-def _contents(archive: File) -> tuple[zipfile.ZipFile | None, dict]:
-    return _listing(archive, fingerprint(archive))
+def _depth(file: File) -> int:
+    return 1 + _depth(file.archive) if isinstance(file, Member) else 0
+
+
+def _contents(archive: File) -> _Contents:
+    return _cached_contents(archive, fingerprint(archive))
 
 
 @lru_cache(2 * MAX_DEPTH)
-def _listing(archive: File, version: tuple[str | int, ...]) -> tuple[zipfile.ZipFile | None, dict]:
-    """Kept open, so that a thousand members do not each read the list of a thousand."""
-    kind, outer = "tar" if _is_tar(archive) else "zip", archive
-    for _ in range(MAX_DEPTH):
-        outer = outer.archive if isinstance(outer, Member) else outer
-    if isinstance(outer, Member):
+def _cached_contents(archive: File, version: tuple[str | int, ...]) -> _Contents:
+    """`version` is only there to tell a changed archive from the one in the cache."""
+    if _depth(archive) > MAX_DEPTH:
         raise GyrotrackError(f"lies within more than {MAX_DEPTH} zips")
-    with error_context(f"is a truncated or damaged {kind}", *DAMAGE, NotImplementedError):
-        if kind == "tar":
-            with tarfile.open(str(archive), "r:") as tar:
-                return None, {entry.name: entry for entry in tar if entry.isfile()}
+    if _is_tar(archive):
+        with error_context("is a truncated or damaged tar", *DAMAGE), tarfile.open(str(archive), "r:") as tar:
+            return _Contents({entry.name: entry for entry in tar if entry.isfile()})
+    with error_context("is a truncated or damaged zip", *DAMAGE, NotImplementedError):
         opened = zipfile.ZipFile(archive if isinstance(archive, Path) else _unzip(archive))
-        return opened, {entry.filename: entry for entry in opened.infolist() if not entry.is_dir()}
+        return _Contents({entry.filename: entry for entry in opened.infolist() if not entry.is_dir()}, opened)

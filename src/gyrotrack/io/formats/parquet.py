@@ -8,60 +8,75 @@ import pyarrow.parquet as pq
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.formats.archives import File, packed_size, seekable
+from gyrotrack.io.table.columns import as_lists, flat, is_list, list_sizes, plain_column
 from gyrotrack.io.table.limits import MAX_POINTS, check_unpacked
-from gyrotrack.io.table.source import (
-    Table,
-    Types,
-    as_lists,
-    batch_rows,
-    flat,
-    is_list,
-    list_sizes,
-    plain_column,
-)
+from gyrotrack.io.table.source import Table, Types, batch_rows
+
+BUFFER_BYTES = 1 << 20  # of each column, so that a large row group is not read whole
 
 
 def open_parquet(file: File) -> Table:
     with _opened(file) as parquet:
-        leaves = [leaf for field in parquet.schema_arrow for leaf in _leaves(field.type, (field.name,))]
-        names, rows = list(map(".".join, leaves)), parquet.metadata.num_rows
+        schema = parquet.schema_arrow
+        rows = parquet.metadata.num_rows
+    paths = [path for field in schema for path in _leaf_paths(field.type, (field.name,))]
+    names = [".".join(path) for path in paths]
 
     def read(types: Types, most: int) -> Iterator[pa.RecordBatch]:
-        places, packed = list(map(names.index, types)), packed_size(file)
+        leaves = {name: names.index(name) for name in types}
         with _opened(file) as parquet:
-            for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
-                counts = [group.column(place).num_values for place in places]
-                check_unpacked(8 * (values := sum(counts)), packed)
-                if (longest := max(counts, default=0) // max(group.num_rows, 1)) > MAX_POINTS:
-                    raise GyrotrackError(
-                        f"has a list of {longest:,} values in one row, and the limit is {MAX_POINTS:,}"
-                    )
-                most = batch_rows(values / max(group.num_rows, 1), most)
-            for batch in parquet.iter_batches(most, columns=[parquet.schema.column(p).path for p in places]):
-                yield pa.record_batch({names[p]: _leaf(batch[leaves[p][0]], leaves[p][1:]) for p in places})
+            rows = _safe_batch_rows(parquet.metadata, list(leaves.values()), packed_size(file), most)
+            stored_paths = [parquet.schema.column(leaf).path for leaf in leaves.values()]
+            for batch in parquet.iter_batches(rows, columns=stored_paths):
+                yield pa.record_batch({name: _leaf(batch, paths[leaf]) for name, leaf in leaves.items()})
 
-    return Table(names, rows, read)
+    return Table(names, rows, read, stored_types={field.name: _storage(field.type) for field in schema})
 
 
 @contextmanager
 def _opened(file: File) -> Iterator[pq.ParquetFile]:
-    with seekable(file) as stream, pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False) as parquet:
+    with (
+        seekable(file) as stream,
+        pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False) as parquet,
+    ):
         yield parquet
 
 
-def _leaves(kind: pa.DataType, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """In the order in which Parquet stores them."""
-    kind = getattr(kind, "storage_type", kind)
-    if not kind.num_fields:
+def _safe_batch_rows(metadata: pq.FileMetaData, leaves: Sequence[int], packed_bytes: int, most: int) -> int:
+    """How many rows to read at a time. What is past a limit is refused from its counts, before it is unpacked."""
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        counts = [group.column(leaf).num_values for leaf in leaves]
+        check_unpacked(8 * sum(counts), packed_bytes)
+        rows = max(group.num_rows, 1)
+        if (longest := max(counts, default=0) // rows) > MAX_POINTS:
+            raise GyrotrackError(
+                f"has a list of {longest:,} values in one row, and the limit is {MAX_POINTS:,}"
+            )
+        most = batch_rows(sum(counts) / rows, most)
+    return most
+
+
+def _storage(data_type: pa.DataType) -> pa.DataType:
+    return getattr(data_type, "storage_type", data_type)
+
+
+def _leaf_paths(data_type: pa.DataType, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """The field names that lead to each stored column, in the order in which Parquet stores them."""
+    data_type = _storage(data_type)
+    if not data_type.num_fields:
         yield path
-    for field in map(kind.field, range(kind.num_fields)):
-        yield from _leaves(field.type, (*path, field.name) if pa.types.is_struct(kind) else path)
+    for field in map(data_type.field, range(data_type.num_fields)):
+        yield from _leaf_paths(field.type, (*path, field.name) if pa.types.is_struct(data_type) else path)
 
 
-def _leaf(column: pa.Array, path: Sequence[str]) -> pa.Array:
+def _leaf(batch: pa.RecordBatch, path: Sequence[str]) -> pa.Array:
+    return _within(batch[path[0]], path[1:])
+
+
+def _within(column: pa.Array, path: Sequence[str]) -> pa.Array:
     if not path:
         return column
     if is_list(column):
-        return as_lists(list_sizes(column), _leaf(flat(column), path))
-    record = plain_column(column)
-    return _leaf(record.flatten()[record.type.get_field_index(path[0])], path[1:])
+        return as_lists(list_sizes(column), _within(flat(column), path))
+    records = plain_column(column)
+    return _within(records.flatten()[records.type.get_field_index(path[0])], path[1:])

@@ -1,41 +1,51 @@
-"""Delimited text as people save it: any usual separator or letter case, empty rows, a title on top."""
+"""Delimited text as people save it: any usual separator or letter case, empty rows, comments, a title on top.
+
+A clean block goes straight to Arrow's parser. Any other is first rid of its comments and empty rows, which are the
+only lines ever left out. If Arrow still cannot read it, its cells are taken as texts and converted here.
+"""
 
 import csv
 import gzip
+import io
 import re
 from collections.abc import Collection, Generator, Iterator
-from contextlib import closing
-from itertools import count
+from contextlib import closing, suppress
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.formats.archives import File, open_file, packed_size
-from gyrotrack.io.names import plain_name
+from gyrotrack.io.formats.text_header import TextHeader, find_header, is_number, split_cells
+from gyrotrack.io.formats.text_numbers import BadCell, parse_numbers
+from gyrotrack.io.names import PADDING, plain_name
+from gyrotrack.io.table.columns import is_missing
 from gyrotrack.io.table.limits import check_unpacked
 from gyrotrack.io.table.source import Table, Types
 
-SEPARATORS = ",;\t| "
-# Integers as pandas and NumPy write floats, with every digit. A spreadsheet's rounded 4.5036E+15 is not one.
-_WHOLE_FLOAT = re.compile(rb"-?\d+[.,]0+|-?\d\.\d{15,}e\+\d+")
-_WORD = re.compile(r"[^\W\deE]")  # a line with no letter but an exponent's holds only numbers
 HEADER_BYTES = 1 << 16  # how far down a header is looked for
 BLOCK_BYTES = 1 << 24  # parsed at a time, and so the longest line; the truth of an event at pile-up 200 fits
-MAX_SKIPPED = 1_000_000  # comments and short empty rows, each of which costs a call
+MAX_SKIPPED = (
+    1 << 20
+)  # comments and rows of empty cells, each of which costs a call; a spreadsheet has no more rows
+QUOTED_CHARACTERS = 80  # of a line or cell in a message
+
+_NO_DATA = re.compile(rb'\n(?:[ \t]*#[^\n]*|(?:[,;|\t ]|"")++(?![^\n]))')
 
 
 def open_text(file: File, wanted: Collection[str]) -> Table:
     """The header is the line that has most of the plain names in `wanted`."""
     with closing(_blocks(file, 0, HEADER_BYTES)) as blocks:
-        start, separator, names = _find_header(next(blocks, b""), wanted)
+        header = find_header(next(blocks, b""), wanted)
 
     def read(types: Types, rows: int) -> Iterator[pa.RecordBatch]:
-        parser = _Parser(separator, names, types)
-        for block in _whole_lines(_blocks(file, start, BLOCK_BYTES)):
-            yield from parser(block).combine_chunks().to_batches(rows)
+        parser = _BlockParser(header, types)
+        for block in _whole_lines(_blocks(file, header.end, BLOCK_BYTES)):
+            yield from parser.parse(block).combine_chunks().to_batches(rows)
 
-    return Table(names, None, read)
+    return Table(header.names, None, read)
 
 
 def _blocks(file: File, start: int, size: int) -> Generator[bytes, None, None]:
@@ -50,7 +60,8 @@ def _blocks(file: File, start: int, size: int) -> Generator[bytes, None, None]:
 def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for block in blocks:
-        end = len(block) if len(block) < BLOCK_BYTES else 1 + max(block.rfind(b"\n"), block.rfind(b"\r"))
+        is_last = len(block) < BLOCK_BYTES
+        end = len(block) if is_last else 1 + max(block.rfind(b"\n"), block.rfind(b"\r"))
         if not end:
             raise GyrotrackError(f"has a line of over {BLOCK_BYTES >> 20} MB, which is the limit")
         yield rest + block[:end]
@@ -58,72 +69,146 @@ def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield rest
 
 
-class _Parser:
-    """Blocks of one file. The first that shows how ids and decimals are written settles it for the rest."""
+class _BlockParser:
+    """The blocks of one file, in order."""
 
-    def __init__(self, separator: str, names: list[str], types: Types) -> None:
-        self.separator, self.names, self.types = separator, names, dict(types)
-        self.point: str | None = "." if separator == "," else None
-        self.rows, self.skipped = 0, count()
+    def __init__(self, header: TextHeader, types: Types) -> None:
+        self.header = header
+        self.types = dict(types)
+        self.decimal_comma = False
+        self.rows_before = 0
+        self.skipped = 0
 
-    def __call__(self, body: bytes) -> pa.Table:
-        if self.separator == " ":
-            body = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]{2,}|\t", b" ", body))
-        if not body or body.isspace():
-            return pa.schema(self.types).empty_table()
-        if not self.rows and (first := re.search(rb"[^\s,;|#].*", body[:HEADER_BYTES])):
-            line = body[body.rfind(b"\n", 0, first.start()) + 1 : first.end()]
-            for name, cell in zip(self.names, line.split(self.separator.encode()), strict=False):
-                kind, cell = self.types.get(name), cell.strip(b' \t\r"')
-                if kind == pa.int64() and _WHOLE_FLOAT.fullmatch(cell):
-                    self.types[name] = pa.float64()
-                elif kind in (pa.float64(), pa.float32()) and cell.lower() in (b"true", b"false"):
-                    self.types[name] = pa.bool_()
-        self.point = self.point or next((point for point in ".," if point.encode() in body), None)
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(body),
-                pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, invalid_row_handler=self._unless_blank),
-                pyarrow.csv.ConvertOptions(
-                    column_types=self.types,
-                    include_columns=list(self.types),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    decimal_point=self.point or ".",
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            text = re.sub(
-                r"In CSV column #(\d+)", lambda match: f"column {self.names[int(match[1])]}", str(error)
-            )
-            text = re.sub(r"Row #(\d+)", lambda match: f"data row {self.rows + int(match[1])}", text)
-            raise GyrotrackError(text[:400]) from error
-        self.rows += len(table)
+    def parse(self, block: bytes) -> pa.Table:
+        if self.header.separator == " ":
+            block = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]{2,}|\t", b" ", block))
+        table = None
+        if b"#" not in block:
+            table = self._if_plain(block)
+        if table is None or _has_null_row(table):
+            block = self._only_data(block)
+            table = self._if_plain(block)
+        if table is None:
+            table = self._converted(block)
+        self._refuse_second_header(table)
+        if b'"' in block and len(table) < block.count(b"\n"):
+            self._refuse_swallowed_rows(block)
+        self.rows_before += len(table)
         return table
 
-    def _unless_blank(self, row: pyarrow.csv.InvalidRow) -> str:
-        text = row.text.strip(SEPARATORS)
-        return "skip" if (not text or text.startswith("#")) and next(self.skipped) < MAX_SKIPPED else "error"
+    def _read(self, block: bytes, types: Types) -> pa.Table:
+        if not block or block.isspace():
+            return pa.schema(types).empty_table()
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(column_names=self.header.names, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=self.header.separator, newlines_in_values=b'"' in block),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=[""],
+                strings_can_be_null=True,
+                decimal_point="," if self.decimal_comma else ".",
+            ),
+        )
+
+    def _if_plain(self, block: bytes) -> pa.Table | None:
+        with suppress(pa.ArrowInvalid):
+            return self._read(block, self.types)
+        return None
+
+    def _only_data(self, block: bytes) -> bytes:
+        """Without comments, and rows in which every cell is empty."""
+        block = b"\n" + block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        first_cell: list[str] = []  # of the first row of data, once a comment has needed it
+
+        def skip(match: re.Match[bytes]) -> bytes:
+            self.skipped += 1
+            if self.skipped > MAX_SKIPPED:
+                raise GyrotrackError(f"has over {MAX_SKIPPED:,} comments and empty rows, which is the limit")
+            line = match[0].strip(b"\n ").decode(errors="replace")
+            if line.startswith("#") and self._looks_like_data(
+                cells := split_cells(line, self.header.separator)
+            ):
+                if not first_cell:
+                    first_cell.append(self._first_cell(block))
+                # Only among numbers is a # sure not to belong to the first cell, as in #N/A or #ff0000.
+                if not (is_number(first_cell[0]) and is_number(cells[0].lstrip("#"))):
+                    raise GyrotrackError(
+                        f"has a row that may be a comment or data: {line[:QUOTED_CHARACTERS]}; "
+                        "delete it, or put its first cell in quotes"
+                    )
+            return b""
+
+        return _NO_DATA.sub(skip, block)
+
+    def _looks_like_data(self, cells: list[str]) -> bool:
+        return len(cells) == len(self.header.names) and any(map(is_number, cells[1:]))
+
+    def _first_cell(self, block: bytes) -> str:
+        row = re.search(rb"\n[ \t]*([^#\s,;|][^\n]*)", block)
+        return split_cells(row[1].decode(errors="replace"), self.header.separator)[0] if row else ""
+
+    def _converted(self, block: bytes) -> pa.Table:
+        try:
+            texts = self._read(block, dict.fromkeys(self.types, pa.string())).combine_chunks()
+        except pa.ArrowInvalid as error:
+            raise GyrotrackError(self._in_our_terms(str(error))) from error
+        self._refuse_second_header(texts)
+        numeric = {name: texts[name].chunk(0) for name in self.types if self.types[name] != pa.string()}
+        if self.header.separator != ",":
+            self.decimal_comma = any(
+                pc.any(pc.match_substring(cells, ",")).as_py() for cells in numeric.values()
+            )
+        columns = {name: texts[name] for name in self.types}
+        for name, cells in numeric.items():
+            with error_context(f"column {name}", pa.ArrowInvalid):
+                try:
+                    columns[name] = parse_numbers(cells, self.types[name], self.decimal_comma)
+                except BadCell as bad:
+                    raise GyrotrackError(
+                        f"data row {self.rows_before + bad.row + 1} holds "
+                        f"{cells[bad.row].as_py()[:QUOTED_CHARACTERS]}, where {bad} is needed"
+                    ) from None
+        return pa.table(columns)
+
+    def _in_our_terms(self, message: str) -> str:
+        """Arrow counts columns from 0, and rows from the start of the block."""
+        message = re.sub(
+            r"In CSV column #(\d+)", lambda at: f"column {self.header.names[int(at[1])]}", message
+        )
+        message = re.sub(r"Row #(\d+)", lambda at: f"data row {self.rows_before + int(at[1])}", message)
+        return message[: 5 * QUOTED_CHARACTERS]
+
+    def _refuse_second_header(self, table: pa.Table) -> None:
+        """Files that were joined end to end hold different events, which nothing may tell apart."""
+        if not all(pa.types.is_string(column.type) for column in table.columns):
+            return
+        repeats = np.ones(len(table), bool)
+        for name in table.column_names:
+            cells = pc.ascii_lower(pc.utf8_trim(table[name], PADDING))
+            spellings = pa.array([name.lower(), plain_name(name)])
+            repeats &= pc.is_in(cells, spellings).to_numpy(zero_copy_only=False)
+        if repeats.any():
+            raise GyrotrackError(
+                f"repeats its header in data row {self.rows_before + repeats.argmax() + 1}; "
+                "give files that were joined one by one, or remove the line if an event_id tells them apart"
+            )
+
+    def _refuse_swallowed_rows(self, block: bytes) -> None:
+        """A quote that is never closed takes the rows after it into one cell."""
+        separator = self.header.separator
+        text = io.StringIO(block.decode(errors="replace"), newline="")
+        rows = filter(None, csv.reader(text, delimiter=separator))
+        for number, cells in enumerate(rows, self.rows_before + 1):
+            for cell in cells:
+                later_lines = cell.splitlines()[1:] if "\n" in cell else ()
+                if any(line.count(separator) >= len(self.header.names) - 1 for line in later_lines):
+                    raise GyrotrackError(f"data row {number} opens a quote that takes in the rows after it")
 
 
-def _find_header(data: bytes, wanted: Collection[str]) -> tuple[int, str, list[str]]:
-    """The line that names most wanted columns: where it ends, its separator and its names."""
-    best, found, end = (-1, 0), None, 0
-    for line in data.splitlines(keepends=True)[:100]:
-        end += len(line)
-        text = line.decode("utf-8-sig", "replace").strip("#\r\n")
-        if "\0" in text:
-            raise GyrotrackError("is not UTF-8 text; save it as UTF-8 CSV")
-        if best[0] > 0 and not _WORD.search(text):
-            continue
-        for separator in SEPARATORS if text.strip(SEPARATORS) else "":
-            cells = csv.reader([text.strip(" ")], delimiter=separator, skipinitialspace=True)
-            names = [cell.strip('#"\ufeff \t\xa0') for cell in next(cells)]
-            hits = len(set(map(plain_name, names)).intersection(wanted))
-            rank = (hits, hits and len(names) > 1 and separator != " ")
-            if rank > best or (hits and rank == best):
-                best, found = rank, (end, separator, names)
-    if found is None:
-        raise GyrotrackError("is empty")
-    return found
+def _has_null_row(table: pa.Table) -> bool:
+    """Whether a row is empty in all of the columns that were read."""
+    if not all(column.null_count for column in table.columns):
+        return False
+    return bool(np.all([is_missing(column) for column in table.columns], axis=0).any())

@@ -4,10 +4,9 @@ from gyrotrack.core.errors import GyrotrackError
 
 MAX_POINTS = 2_000_000  # in one event; pile-up 1000 has 550,000 hits
 MAX_PARTICLES = 100_000  # in one jet; JetClass's largest have under 200
-MAX_HELD_ROWS = (
-    30_000_000  # of events that are begun but not complete, in a table whose events are interleaved
-)
-MAX_RATIO, FREE_BYTES = 100, 256 << 20  # TrackML's text packs about 3 to 1
+MAX_HELD_ROWS = 30_000_000  # of unfinished events, where events are mixed; 1.2 GB of ids and positions
+MAX_RATIO = 100  # of unpacked to packed size; TrackML's text packs about 3 to 1
+FREE_BYTES = 256 << 20  # are unpacked whatever the ratio, since small files of padding pack very well
 
 
 def check_unpacked(unpacked: int, packed: int) -> None:

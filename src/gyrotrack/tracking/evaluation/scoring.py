@@ -27,7 +27,7 @@ def score_tracks(
     """
     truth = as_paths(truth)
     found = TrackResult(Path(result), force)
-    files = find_files(truth, "truth", [Path(result)])
+    files = find_files(truth, "truth", result=Path(result))
     for position, file in enumerate(files):
         found.check_truth(file, position, names)
     tallies = []

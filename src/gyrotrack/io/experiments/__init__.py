@@ -1,0 +1,1 @@
+"""Other projects' files and columns, under our names."""

@@ -1,0 +1,88 @@
+"""Data sets that spread an event over several files: what each file holds, and where the others lie."""
+
+import re
+from pathlib import Path
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.io.formats.archives import File, Member
+from gyrotrack.io.table.shards import unmarked
+
+HIT_PARTS = ("measurements", "spacepoint", "hits")  # the first that has positions is read from a folder
+MAP_PART = "measurement-simhit-map"
+_PARTICLE_PARTS = ("particles_simulated", "particles_initial", "particles")
+_PARTS = "|".join((*HIT_PARTS, MAP_PART, "truth", "cells", "particles[a-z_]*"))
+_EVENT_FILE = re.compile(rf"(event\d+)-({_PARTS})(\.csv|\.csv\.gz|\.parquet)", re.IGNORECASE)
+_NUMBER_IN_NAME = re.compile(r"event[-_]?(\d{1,18})(?!\d)|(?:^|[-_])(\d{1,18})\.", re.IGNORECASE)
+
+# ColliderML and ACTS's Parquet writer keep each collection under its name, in folders and files alike.
+HIT_COLLECTION = re.compile(r"(reco[./])?tracker_hits|simhits")
+OTHER_COLLECTION = re.compile(r"(particles|calo_hits|tracks)[^/]*(/[^/]*)?\.parquet$")
+ACTS_ROOT_HITS = ("hits.root", "simhits.root")
+_ACTS_ROOT_PARTICLES = ("particles_simulation.root", "particles_simulated.root", "particles.root")
+
+
+def part_of(file: File) -> str | None:
+    """What a file named as TrackML's and ACTS's are holds of its event: hits, truth, particles and so on."""
+    match = _EVENT_FILE.fullmatch(file.name)
+    return match[2].lower() if match else None
+
+
+def event_stem(file: File) -> File:
+    """What the files of one event share: `run/event000000007` for `run/event000000007-hits.csv`."""
+    return file.with_name(file.name.partition("-")[0])
+
+
+def event_number(file: File) -> int | None:
+    """The event that a name such as `event000021000-hits.csv` or `labels-21000.csv` speaks of."""
+    match = _NUMBER_IN_NAME.search(unmarked(file.name))
+    return int(match[1] or match[2]) if match else None
+
+
+def beside(file: File, part: str) -> File | None:
+    """Another `part` of the event of a file named as TrackML's and ACTS's are, if it is there."""
+    match = _EVENT_FILE.fullmatch(file.name)
+    if not match:
+        return None
+    suffixes = dict.fromkeys((match[3], ".csv", ".csv.gz"))
+    return _first_existing([file.with_name(f"{match[1]}-{part}{suffix}") for suffix in suffixes])
+
+
+def needed_beside(file: File, part: str) -> File:
+    if not (found := beside(file, part)):
+        raise GyrotrackError(f"has no {event_stem(file).name}-{part}.csv beside it, and this needs labels")
+    return found
+
+
+def particles_beside(file: File) -> File | None:
+    """The file of particles that goes with one of TrackML's, ACTS's or ColliderML's."""
+    if part_of(file):
+        return next(filter(None, (beside(file, part) for part in _PARTICLE_PARTS)), None)
+    if file.name in ACTS_ROOT_HITS:
+        return _first_existing([file.with_name(name) for name in _ACTS_ROOT_PARTICLES])
+    path = file.at if isinstance(file, Member) else str(file.absolute())
+    # A folder far above may have the collection's name by chance, so it is replaced from each place on in turn.
+    others = [
+        path[: match.start()] + HIT_COLLECTION.sub(_particle_collection, path[match.start() :])
+        for match in HIT_COLLECTION.finditer(path)
+    ]
+    return _first_existing(
+        [Member(file.archive, at) if isinstance(file, Member) else Path(at) for at in others]
+    )
+
+
+def companions(file: File) -> list[File]:
+    """The other files of the same events: truth, cells, particles and so on."""
+    found = [
+        *(beside(file, part) for part in (*HIT_PARTS, MAP_PART, "truth", "cells")),
+        particles_beside(file),
+    ]
+    return [other for other in found if other and other != file]
+
+
+def _particle_collection(hits: re.Match[str]) -> str:
+    """ColliderML's first layout has `reco/tracker_hits` and `truth/particles`."""
+    return (hits[1] or "").replace("reco", "truth") + "particles"
+
+
+def _first_existing(files: list[File]) -> File | None:
+    return next((file for file in files if file.exists()), None)
