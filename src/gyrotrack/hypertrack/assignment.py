@@ -80,12 +80,16 @@ def assign(
     cuts = member_cut, real_cut, smallest
     launch_in_order(_accept, len(order), winner, probability, order, found, *cuts, touches=points_wanted)
 
-    winner += 1  # so that noise has the first place
-    sizes = torch.zeros(len(order) + 1, dtype=torch.int64, device=device)
-    kept = sizes.scatter_add_(0, winner, torch.ones_like(winner)) >= max(smallest, 1)
-    kept[:1].fill_(False)
-    labels = torch.where(kept, kept.cumsum(0) - 1, NOISE).index_select(0, winner)
-    return labels, torch.where(labels == NOISE, 0, probability)
+    sizes = torch.zeros(len(order) + 1, dtype=torch.int32, device=device)  # noise has the first place
+    sizes.scatter_add_(0, winner + 1, torch.ones_like(winner, dtype=torch.int32))
+    labels = keep_clusters(winner, sizes[1:] >= max(smallest, 1))
+    return labels, probability.masked_fill_(labels == NOISE, 0)
+
+
+def keep_clusters(labels: Tensor, is_kept: Tensor) -> Tensor:
+    """The (n,) `labels` renumbered without gaps, and `NOISE` for the clusters (c,) that are not kept."""
+    new_label = is_kept.cumsum(0).masked_fill_(~is_kept, 0)
+    return torch.nn.functional.pad(new_label, (1, 0)).index_select(0, labels + 1).sub_(1)
 
 
 @kernel

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+import torch
 from torch import Tensor
 
 from gyrotrack.kernels.blocks import BLOCK, BLOCK_FLOATS, copy_floats, put_in_block
@@ -42,7 +43,7 @@ class PackedLayers(NamedTuple):
     widths: Array
 
 
-def pack(layers: Sequence[tuple[Tensor, Tensor]], lanes: int = LANES) -> PackedLayers:
+def pack(layers: Sequence[tuple[Tensor, Tensor]], _: torch.device, lanes: int = LANES) -> PackedLayers:
     """From each layer's (outputs, inputs) matrix and (outputs,) bias."""
     pieces = []
     for matrix, bias in map(on_host, layers):

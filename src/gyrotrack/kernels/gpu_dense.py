@@ -16,7 +16,7 @@ from torch import Tensor
 from gyrotrack.kernels import dense
 from gyrotrack.kernels.blocks import around
 from gyrotrack.kernels.dense import NO_FLOOR, PackedLayers
-from gyrotrack.kernels.launch import Array, Kernel, kernel, launch
+from gyrotrack.kernels.launch import HOST, Array, Kernel, kernel, launch
 from gyrotrack.kernels.simd import address, intrinsic, stack_floats
 
 OUTPUTS_AT_ONCE = 16  # sums that a thread holds in registers
@@ -28,9 +28,10 @@ _FOUR_FLOATS = ir.VectorType(ir.FloatType(), 4)  # the widest load
 item: Kernel = None  # the kernel that makes the features; see `bind`
 
 
-def pack(layers: Sequence[tuple[Tensor, Tensor]]) -> PackedLayers:
-    device = layers[0][0].device
-    return PackedLayers(*(torch.from_numpy(part).to(device) for part in dense.pack(layers, OUTPUTS_AT_ONCE)))
+def pack(layers: Sequence[tuple[Tensor, Tensor]], device: torch.device) -> PackedLayers:
+    return PackedLayers(
+        *(torch.from_numpy(part).to(device) for part in dense.pack(layers, HOST, OUTPUTS_AT_ONCE))
+    )
 
 
 def apply_to_features(net: PackedLayers, features: Kernel, arguments: tuple, out: Tensor) -> None:

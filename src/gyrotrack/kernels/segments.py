@@ -80,12 +80,32 @@ def _take(i: int, out: Array, fields: tuple, rows: Array) -> None:
         out[field, i] = fields[field][np.uint32(rows[i])]
 
 
+def argsort(keys: Tensor) -> Tensor:
+    """An order (n,) that sorts `keys`, with equal ones in any order. NumPy's is several times as fast as torch's."""
+    return torch.from_numpy(np.argsort(keys.numpy())) if keys.is_cpu else keys.argsort()
+
+
+def starts_of_keys(sorted_keys: Tensor, segments: int) -> Tensor:
+    """(segments + 1,) starts of each key, for keys below `segments`."""
+    every = torch.arange(segments + 1, dtype=sorted_keys.dtype, device=sorted_keys.device)
+    return torch.searchsorted(sorted_keys, every, out_int32=True)
+
+
+def sums_by_key(table: Tensor, sorted_keys: Tensor, segments: int) -> Tensor:
+    """(segments, k) float64 sums of the columns of `table` (k, n) that have each key."""
+    if segments == 1:
+        return table.sum(1).double()[None]
+    # As differences of one running sum, which unlike scattered adds repeat exactly on a GPU.
+    running = torch.nn.functional.pad(table.flatten().cumsum(0, dtype=torch.float64), (1, 0))
+    row_starts = table.shape[1] * torch.arange(len(table), device=table.device)
+    return running[starts_of_keys(sorted_keys, segments)[:, None] + row_starts].diff(dim=0)
+
+
 def group(keys: Tensor, segments: int) -> tuple[Tensor, Tensor]:
     """The stable order (n,) that sorts `keys`, each below `segments`, and the starts of each key in it."""
     if on_gpu(keys.device):
         keys, order = keys.sort(stable=True)
-        every = torch.arange(segments + 1, dtype=keys.dtype, device=keys.device)
-        return order.int(), torch.searchsorted(keys, every, out_int32=True)
+        return order.int(), starts_of_keys(keys, segments)
     order = empty(len(keys), torch.int32)
     starts = empty(segments + 1, torch.int32).zero_()
     run(_counting_sort, keys, order, starts)

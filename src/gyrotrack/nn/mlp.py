@@ -100,5 +100,5 @@ class MLP(nn.Module):
             self._packed.clear()
             self._packed_changes = changes
         if device not in self._packed:
-            self._packed[device] = loops.pack(self._weights())
+            self._packed[device] = loops.pack(self._weights(), device)
         return loops

@@ -1,6 +1,6 @@
 """What callers hand to a tracker, as checked arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,31 @@ import numpy as np
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
 from gyrotrack.io.table.memory import as_array, as_points, column_names
+from gyrotrack.kernels.threads import parallel
+from gyrotrack.tracking.batches import CheckedEvent
 from gyrotrack.tracking.detector.hit_table import MAX_HITS
+
+
+def checked_events(
+    events: Iterable[Any], extras: Iterable[Any] | None, extra_inputs: Sequence[str]
+) -> list[CheckedEvent | GyrotrackError]:
+    """`checked_hits` for each event, or what is wrong with it."""
+    if isinstance(events, str | Mapping) or len(getattr(events, "shape", ())) == 2:
+        raise GyrotrackError("expected a list of events, each with its own hits; `find` takes a single event")
+    checked = list(events)
+    extras = [None] * len(checked) if extras is None else list(extras)
+    if len(extras) != len(checked):
+        raise GyrotrackError(f"there are {len(checked)} events, but extra inputs for {len(extras)}")
+
+    def check(first: int, stop: int) -> None:
+        for number in range(first, stop):
+            try:
+                checked[number] = CheckedEvent(*checked_hits(checked[number], extras[number], extra_inputs))
+            except GyrotrackError as error:
+                checked[number] = error
+
+    parallel(check, len(checked), 1)
+    return checked
 
 
 def checked_hits(xyz: Any, extra: Any, extra_inputs: Sequence[str]) -> tuple[np.ndarray, np.ndarray | None]:

@@ -1,4 +1,4 @@
-"""One event through all of a tracker's rounds, and then one track for each of its points."""
+"""A batch of events through all of a tracker's rounds, and then one track for each of their points."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,34 +7,45 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.events import NOISE
-from gyrotrack.hypertrack.assignment import Candidates, assign, merge
-from gyrotrack.kernels.segments import where
+from gyrotrack.hypertrack.assignment import Candidates, assign, keep_clusters, merge
+from gyrotrack.kernels.segments import group, where
 from gyrotrack.tracking.detector.hit_table import POINT, HitTable
+from gyrotrack.tracking.detector.points import Points
 from gyrotrack.tracking.finding.micrographs import Micrographs
 from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
-from gyrotrack.tracking.guard.sums import TRACK_COLUMNS, hit_sums, track_sums
+from gyrotrack.tracking.fit.fitter import Fitter
+from gyrotrack.tracking.fit.ordering import order_hits
+from gyrotrack.tracking.guard.sums import TRACK_COLUMNS, track_sums
 from gyrotrack.tracking.settings import AssignmentSettings
 
 MIN_TRACK_HITS = 3
 
 
 class SearchResult(NamedTuple):
-    """Each point's track and its probability of belonging there, both (n,), and the guard's `sums` (1, k)."""
+    """Each point's track and its probability of belonging there, both (n,), and the guard's `track_sums`.
+
+    Tracks are numbered through the whole batch.
+    """
 
     labels: Tensor
     probability: Tensor
-    sums: Tensor
+    track_sums: Tensor
 
 
 def search(
-    rounds: Sequence[Round], cuts: AssignmentSettings, hit_table: HitTable, distance_mm: Tensor
+    rounds: Sequence[Round], cuts: AssignmentSettings, hit_table: HitTable, points: int
 ) -> SearchResult:
-    """`hit_table` and `distance_mm` (n,) are what placing the event's n points on the layers gave."""
-    of_tracks = distance_mm.new_zeros(1, TRACK_COLUMNS)
+    """`hit_table` holds those of the batch's `points` that lie near a layer."""
+    device = hit_table.hits.device
+    sums = torch.zeros(hit_table.events, TRACK_COLUMNS, dtype=torch.float64, device=device)
+    if hit_table.size < MIN_TRACK_HITS:
+        return SearchResult(
+            torch.full((points,), NOISE, device=device), torch.zeros(points, device=device), sums
+        )
 
     def observe(hit_table: HitTable, graphs: Micrographs, scored: ScoredCandidates) -> None:
-        nonlocal of_tracks
-        of_tracks = track_sums(hit_table, graphs, scored.candidates, rounds[0].layers)
+        nonlocal sums
+        sums = track_sums(hit_table, graphs, scored.candidates, rounds[0].layers)
 
     found = []
     for number, round_ in enumerate(rounds, 1):
@@ -44,13 +55,7 @@ def search(
         found.append(_over_points(scored.candidates, hit_table))
         if number < len(rounds):
             hit_table = unsettled(hit_table, scored, cuts)
-    if found:
-        labels, probability = assign(len(distance_mm), merge(found), cuts.member, cuts.real, MIN_TRACK_HITS)
-    else:
-        labels = torch.full_like(distance_mm, NOISE, dtype=torch.int64)
-        probability = torch.zeros_like(distance_mm)
-    of_hits = hit_sums(distance_mm, probability)
-    return SearchResult(labels, probability, torch.cat([of_hits, of_tracks], 1))
+    return SearchResult(*assign(points, merge(found), cuts.member, cuts.real, MIN_TRACK_HITS), sums)
 
 
 def unsettled(hit_table: HitTable, scored: ScoredCandidates, cuts: AssignmentSettings) -> HitTable:
@@ -62,6 +67,32 @@ def unsettled(hit_table: HitTable, scored: ScoredCandidates, cuts: AssignmentSet
 
 
 def _over_points(candidates: Candidates, hit_table: HitTable) -> Candidates:
-    """The same candidates with the event's points in place of this table's hits. A hole stays -1."""
+    """The same candidates with the batch's points in place of this table's hits. A hole stays -1."""
     point_of_hit = torch.nn.functional.pad(hit_table.tags[POINT], (1, 0), value=-1)
     return candidates._replace(point=point_of_hit.index_select(0, candidates.point + 1))
+
+
+def without_fakes(
+    labels: Tensor, hit_table: HitTable, fitter: Fitter, least: float, field_tesla: float | None
+) -> Tensor:
+    """The points' (n,) labels, renumbered, of the tracks that the fit finds more probable than `least`."""
+    tracks = int(labels.max()) + 1 if len(labels) else 0
+    if not tracks:
+        return labels
+    ordered_hits = order_hits(hit_table, labels.int().index_select(0, hit_table.tags[POINT]), tracks)
+    return keep_clusters(labels, fitter.probability(hit_table, ordered_hits, field_tesla) > least)
+
+
+def number_within_events(labels: Tensor, points: Points) -> Tensor:
+    """The points' (n,) labels counted from 0 in each event, in the same order."""
+    if points.events == 1:
+        return labels
+    # A slot for noise, and for as many tracks as there could be. Those left empty sort after the last event.
+    slot = labels + 1
+    event_of_slot = points.event.new_full((len(labels) // MIN_TRACK_HITS + 1,), points.events)
+    event_of_track = event_of_slot.scatter_(0, slot, points.event)[1:]
+    order, starts = group(event_of_track, points.events + 1)
+    rank = torch.arange(len(order), device=labels.device) - starts[event_of_track[order]]
+    own_label = torch.full_like(event_of_slot, NOISE, dtype=torch.int64)
+    own_label[1:].scatter_(0, order.long(), rank)
+    return own_label.index_select(0, slot)

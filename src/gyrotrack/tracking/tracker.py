@@ -12,22 +12,22 @@ import torch
 
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
-from gyrotrack.core.events import NOISE, Hits
+from gyrotrack.core.events import Hits
 from gyrotrack.core.model_folders import load_model, model_origin, save_model
 from gyrotrack.core.torch_modes import plain_torch
-from gyrotrack.kernels.launch import has_cuda_kernels
+from gyrotrack.kernels.launch import HOST, has_cuda_kernels
 from gyrotrack.kernels.threads import use_threads
-from gyrotrack.tracking.arguments import checked_hits, checked_labels
+from gyrotrack.tracking.arguments import checked_events, checked_hits, checked_labels
+from gyrotrack.tracking.batches import CheckedEvent, FoundTracks, find_in_batches
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.hit_table import POINT, HitTable, distinct_points, single_precision
+from gyrotrack.tracking.detector.hit_table import POINT, HitTable
+from gyrotrack.tracking.detector.points import Points
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
 from gyrotrack.tracking.guard.figures import EventFigures
-from gyrotrack.tracking.guard.inputs import check_extra_inputs, check_positions, misreading
-from gyrotrack.tracking.guard.rules import fit_refusal, refusal, refused
-from gyrotrack.tracking.guard.sums import EventSums
-from gyrotrack.tracking.search import MIN_TRACK_HITS, search
+from gyrotrack.tracking.guard.inputs import check_positions
+from gyrotrack.tracking.guard.rules import fit_refusal, refused
 from gyrotrack.tracking.settings import TrackerSettings
 from gyrotrack.tracking.weights import from_tensors, to_tensors
 
@@ -129,6 +129,11 @@ class Tracker:
         )
 
     @property
+    def device(self) -> torch.device:
+        """Where it finds and fits."""
+        return self.detector.device
+
+    @property
     def extra_inputs(self) -> tuple[str, ...]:
         """The columns beside x, y and z that the model was trained on, and needs."""
         return self.card.inputs[len(POSITION) :]
@@ -183,13 +188,76 @@ class Tracker:
         -------
         >>> labels, probability = tracker.find_with_probability(xyz)
         """
+        (found,) = self.find_each([xyz], [extra], field_tesla=field_tesla, force=force)
+        if isinstance(found, GyrotrackError):
+            raise found
+        return found.labels, found.probability
+
+    def find_many(
+        self,
+        events: Iterable[Any],
+        extras: Iterable[Any] | None = None,
+        *,
+        field_tesla: float | None = None,
+        force: bool = False,
+    ) -> list[np.ndarray]:
+        """Find the tracks of many events, as `find` would one by one, but sooner.
+
+        Small events share a pass, threads take whole events, and a GPU is kept full.
+
+        Parameters
+        ----------
+        events, extras
+            For each event, `find`'s `xyz` and `extra`.
+        field_tesla, force
+            As for `find`. The `GyrotrackError` for a refused event gives its place in the list, from 0.
+
+        Returns
+        -------
+        For each event, its (n,) track labels from 0, with -1 for a hit on no track.
+
+        Example
+        -------
+        >>> labels = tracker.find_many([xyz, xyz * [1, 1, -1]])
+        """
+        labels = []
+        for number, found in enumerate(self.find_each(events, extras, field_tesla=field_tesla, force=force)):
+            if isinstance(found, GyrotrackError):
+                raise GyrotrackError(f"event {number}: {found}")
+            labels.append(found.labels)
+        return labels
+
+    def find_each(
+        self,
+        events: Iterable[Any],
+        extras: Iterable[Any] | None = None,
+        *,
+        field_tesla: float | None = None,
+        force: bool = False,
+    ) -> list[FoundTracks | GyrotrackError]:
+        """`find_many` with probabilities, where a refused event does not stop the others.
+
+        Parameters
+        ----------
+        events, extras, field_tesla, force
+            As for `find_many`.
+
+        Returns
+        -------
+        For each event, its `labels` and `probability` as from `find_with_probability`, or the error that refuses it.
+
+        Example
+        -------
+        >>> in_mm, in_metres = tracker.find_each([xyz, xyz / 1000])
+        >>> in_mm.probability.mean(), str(in_metres)
+        """
         if self.fitter is not None:
             check_field(field_tesla)
-        xyz, extra = checked_hits(xyz, extra, self.extra_inputs)
         with self._inference():
-            labels, probability, _ = self._search(xyz, extra, force)
-            labels = self._without_fakes(xyz, labels, field_tesla)
-        return labels, np.where(labels == NOISE, np.float32(0), probability)
+            checked = checked_events(events, extras, self.extra_inputs)
+            sound = [event for event in checked if isinstance(event, CheckedEvent)]
+            found = iter(find_in_batches(self, sound, field_tesla, force))
+        return [next(found) if isinstance(event, CheckedEvent) else event for event in checked]
 
     def fit(
         self, xyz: Any, labels: Any, *, field_tesla: float | None = None, force: bool = False
@@ -219,7 +287,7 @@ class Tracker:
         """
         fitter = self.require_fit(field_tesla)
         with self._inference():
-            track_id, hit_table, ordered_hits = self.ordered_hits(xyz, labels, force=force)
+            track_id, hit_table, ordered_hits = self._ordered_hits(xyz, labels, force, self.device)
             tracks = {"track_id": track_id} | fitter(hit_table, ordered_hits, field_tesla)
         reference = self.card.reference
         if reference and not force and (cause := fit_refusal(tracks["chi2"], tracks["ndf"], reference)):
@@ -246,14 +314,15 @@ class Tracker:
         chi2_per_ndf = []
         for event in events:
             given = (event.xyz, event.extra) if isinstance(event, Hits) else (event, None)
-            xyz, extra = checked_hits(*given, self.extra_inputs)
+            (found,) = self.find_each([given[0]], [given[1]], force=True)
+            if isinstance(found, GyrotrackError):
+                raise found
             with self._inference():
-                labels, _, event_sums = self._search(xyz, extra, force=True)
                 if self.fitter is not None:
-                    tracks = self.fitter(*self.ordered_hits(xyz, labels)[1:])
+                    tracks = self.fitter(*self.ordered_hits(given[0], found.labels)[1:])
                     fitted = np.isfinite(tracks["chi2"])
                     chi2_per_ndf.append(tracks["chi2"][fitted] / tracks["ndf"][fitted])
-            sums.append(event_sums)
+            sums.append(found.sums)
         if not any(event.tracks for event in sums):
             raise GyrotrackError("the model finds no track in these events, so they cannot be its reference")
         median = float(np.median(np.concatenate(chi2_per_ndf))) if chi2_per_ndf else None
@@ -278,17 +347,20 @@ class Tracker:
             )
         return self.fitter
 
-    def ordered_hits(
-        self, xyz: Any, labels: Any, force: bool = True
+    def ordered_hits(self, xyz: Any, labels: Any) -> tuple[np.ndarray, HitTable, OrderedHits]:
+        """The labels that are in use, and their hits as the fit takes them, on the CPU where it is trained."""
+        return self._ordered_hits(xyz, labels, True, HOST)
+
+    def _ordered_hits(
+        self, xyz: Any, labels: Any, force: bool, device: torch.device
     ) -> tuple[np.ndarray, HitTable, OrderedHits]:
-        """The labels that are in use, and their hits as the fit takes them."""
-        points = single_precision(checked_hits(xyz, None, ())[0])
-        track_id, track = checked_labels(labels, len(points))
-        placed, distance_mm = self.detector.place(points)
+        rows = Points.of([checked_hits(xyz, None, ())[0]], self.device)
+        track_id, track = checked_labels(labels, len(rows.xyz))
+        placed, distance_mm = self.detector.place(rows)
         if not force and len(track_id):
-            check_positions(self.detector, points, distance_mm)
-        hit_table = HitTable(placed.hits.cpu(), placed.tags.cpu())
-        track_of_hit = torch.from_numpy(track).int().index_select(0, hit_table.tags[POINT])
+            check_positions(self.detector, rows, distance_mm)
+        hit_table = HitTable(placed.hits.to(device), placed.tags.to(device))
+        track_of_hit = torch.from_numpy(track).to(device, torch.int32).index_select(0, hit_table.tags[POINT])
         return track_id, hit_table, order_hits(hit_table, track_of_hit, len(track_id))
 
     @contextmanager
@@ -296,32 +368,6 @@ class Tracker:
         # Torch gets one thread: its idle ones would spin on the cores that our loops need.
         with plain_torch(), torch.no_grad(), use_threads(self.threads, torch_count=1):
             yield
-
-    def _search(
-        self, xyz: np.ndarray, extra: np.ndarray | None, force: bool
-    ) -> tuple[np.ndarray, np.ndarray, EventSums]:
-        """Each row's label and probability, and the guard's sums."""
-        points, point = distinct_points(xyz)
-        hit_table, distance_mm = self.detector.place(points)
-        is_guarded = not force and len(points) >= MIN_TRACK_HITS
-        if is_guarded:
-            check_positions(self.detector, points, distance_mm)
-            check_extra_inputs(self.detector, extra, self.extra_inputs)
-        hit_table = self.detector.with_inputs(hit_table, point, extra)
-        found = search(self.rounds, self.card.settings.assignment, hit_table, distance_mm)
-        sums = EventSums(*found.sums[0].tolist())
-        if is_guarded and self.card.reference and (cause := refusal(sums, self.card.reference)):
-            raise refused(misreading(self.detector, points) or cause)
-        return found.labels.numpy(force=True)[point], found.probability.numpy(force=True)[point], sums
-
-    def _without_fakes(self, xyz: np.ndarray, labels: np.ndarray, field_tesla: float | None) -> np.ndarray:
-        """The (n,) labels, renumbered, of the tracks that the fit finds probable enough."""
-        least = self.card.settings.assignment.fitted_real
-        if not least or self.fitter is None or labels.max(initial=NOISE) == NOISE:
-            return labels
-        is_kept = self.fitter(*self.ordered_hits(xyz, labels)[1:], field_tesla)["probability"] > least
-        new_label = np.where(is_kept, is_kept.cumsum() - 1, NOISE)
-        return np.append(new_label, NOISE)[labels]
 
 
 def tracking_device(name: str) -> torch.device:

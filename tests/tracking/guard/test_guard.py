@@ -3,18 +3,13 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.hypertrack.score import tally
 from gyrotrack.io.hits import read_hits, read_labelled
-from gyrotrack.kernels.segments import where
 from gyrotrack.tracking.demo import EVENT
-from gyrotrack.tracking.detector.hit_table import EVENT as EVENT_ROW
-from gyrotrack.tracking.detector.hit_table import distinct_points
 from gyrotrack.tracking.guard.rules import refusal
-from gyrotrack.tracking.guard.sums import EventSums, hit_sums, track_sums
-from gyrotrack.tracking.helix import Z
+from gyrotrack.tracking.guard.sums import EventSums
 
 ((HITS, TRUTH),) = read_labelled(EVENT)
 XYZ = HITS.xyz
@@ -156,27 +151,13 @@ def test_a_reference_is_stored_and_says_what_is_usual(tmp_path):
         shipped().with_reference([XYZ[:2]])
 
 
-def first_trial_sums(hit_table):
-    sums = []
-
-    def observe(hit_table, graphs, scored):
-        sums.append(track_sums(hit_table, graphs, scored.candidates, shipped().detector.layers))
-
-    with torch.no_grad():
-        shipped().rounds[0](hit_table, observe)
-    return sums[0]
-
-
 def test_the_sums_of_a_batch_are_those_of_its_events():
-    hit_table, distance_mm = shipped().detector.place(distinct_points(XYZ)[0])
-    side = (hit_table.hits[Z] > 0).int()
-    alone = torch.cat([first_trial_sums(hit_table.take(where(side == event))) for event in (0, 1)])
-    hit_table.tags[EVENT_ROW] = side
-    torch.testing.assert_close(first_trial_sums(hit_table._replace(events=2)), alone, rtol=1e-3, atol=1e-2)
-    assert alone[:, 0].min() > 100
-    count = int(side.sum())
-    expected = [[len(side) - count, 0, 0, 0], [count, 0, count, count / 2]]
-    assert hit_sums(distance_mm, 0.5 * side, side, 2).tolist() == expected
+    halves = [XYZ[XYZ[:, 2] > 0], XYZ[:0], XYZ[XYZ[:, 2] < 0]]
+    together = [found.sums for found in shipped().find_each(halves, force=True)]
+    alone = [shipped().find_each([half], force=True)[0].sums for half in halves]
+    np.testing.assert_allclose(together, alone, rtol=1e-3, atol=1e-2)
+    assert [sums.hits for sums in together] == [len(half) for half in halves]
+    assert min(together[0].tracks, together[2].tracks) > 100
 
 
 @pytest.mark.parametrize("file", ["velo/test-hits.parquet", "mpd-tpc/test-hits.parquet", "odd/tracker_hits"])

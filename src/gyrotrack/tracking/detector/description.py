@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT, HitTable, place_points
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
+from gyrotrack.tracking.detector.points import Points
 
 MAX_SCALED_INPUT = 1e3  # in standard deviations, so that one wild value cannot overflow a network
 
@@ -32,32 +33,30 @@ class Detector(NamedTuple):
         std = np.where(extra.std(0) > 0, extra.std(0), 1.0)
         return cls(layers, shifts, torch.tensor(extra.mean(0)), torch.tensor(std))
 
-    def place(self, points: np.ndarray) -> tuple[HitTable, Tensor]:
-        """`place_points` for (n, 3) float32 points, each moved to where it really is."""
+    @property
+    def device(self) -> torch.device:
+        return self.layers.place.device
+
+    def place(self, points: Points) -> tuple[HitTable, Tensor]:
+        """`place_points`, with each point moved to where it really is."""
         hit_table, distance_mm = place_points(points, self.layers)
         if not self.shifts.any():
             return hit_table, distance_mm
-        layer = hit_table.tags[LAYER_BIN] // BINS_PER_LAYER
-        moved = points.copy()
-        moved[hit_table.tags[POINT].numpy(force=True)] -= self.shifts.index_select(0, layer).numpy(force=True)
-        return place_points(moved, self.layers)
+        shifts = self.shifts.index_select(0, hit_table.tags[LAYER_BIN] // BINS_PER_LAYER)
+        moved = points.xyz.index_add(0, hit_table.tags[POINT], shifts.to(points.xyz), alpha=-1)
+        return place_points(points._replace(xyz=moved), self.layers)
 
     def scaled(self, extra: np.ndarray) -> Tensor:
         """(n, k) extra inputs in standard deviations from their mean in training."""
-        return (torch.tensor(extra) - self.centre.cpu()) / self.std.cpu()
+        return (torch.tensor(extra, device=self.centre.device) - self.centre) / self.std
 
-    def with_inputs(self, hit_table: HitTable, point: np.ndarray, extra: np.ndarray | None) -> HitTable:
-        """The table with the `extra` (n, k) inputs of the event's rows, each of which is at a `point` (n,)."""
+    def with_inputs(self, hit_table: HitTable, point_of_row: Tensor, extra: np.ndarray | None) -> HitTable:
+        """The table with the `extra` (n, k) inputs of the rows that `distinct_points` was given."""
         if extra is None or not len(self.centre):
             return hit_table
-        of_rows = self.scaled(extra)
+        of_rows = self.scaled(extra).to(hit_table.hits)
         # Rows at one point share the greatest of their values, which does not depend on their order.
         of_points = torch.full_like(of_rows, -np.inf)
-        of_points.scatter_reduce_(0, torch.from_numpy(point)[:, None].expand_as(of_rows), of_rows, "amax")
-        of_points = of_points.clamp(-MAX_SCALED_INPUT, MAX_SCALED_INPUT)
-        of_hits = of_points.T.to(hit_table.hits)[:, hit_table.tags[POINT]]
+        of_points.scatter_reduce_(0, point_of_row.long()[:, None].expand_as(of_rows), of_rows, "amax")
+        of_hits = of_points.clamp(-MAX_SCALED_INPUT, MAX_SCALED_INPUT).T[:, hit_table.tags[POINT]]
         return hit_table._replace(hits=torch.cat([hit_table.hits, of_hits]))
-
-    def hit_table(self, points: np.ndarray, point: np.ndarray, extra: np.ndarray | None) -> HitTable:
-        """The table of what `distinct_points` gave for an event, with its rows' `extra` (n, k) inputs."""
-        return self.with_inputs(self.place(points)[0], point, extra)

@@ -64,19 +64,21 @@ def filter_tracks(
 ) -> FilteredTracks:
     """`surfaces` (layer bins, 7) has a `Surface` in each row."""
     tracks = len(ordered.sizes)
+    features = surfaces.new_empty(tracks, FEATURES)
     out = FilteredTracks(
-        parameters=torch.full((tracks, 5), math.nan, dtype=torch.float64),
-        covariance=torch.full((tracks, 5, 5), math.nan, dtype=torch.float64),
-        chi2=torch.full((tracks,), math.nan, dtype=torch.float64),
-        features=torch.empty(tracks, FEATURES),
+        parameters=features.new_full((tracks, 5), math.nan, dtype=torch.float64),
+        covariance=features.new_full((tracks, 5, 5), math.nan, dtype=torch.float64),
+        chi2=features.new_full((tracks,), math.nan, dtype=torch.float64),
+        features=features,
     )
     launch(_filter_track, tracks, out, ordered, hit_table, surfaces, bend_at_1_gev, grain=TRACKS_PER_THREAD)
     bounded = out.parameters.abs().amax(1) < DIVERGED
     positive = out.covariance.diagonal(dim1=1, dim2=2).amin(1) > 0
     failed = ~(bounded & positive)
-    for table in (out.parameters, out.covariance, out.chi2):
-        table[failed] = math.nan
-    out.features[failed] = 0
+    out.parameters.masked_fill_(failed[:, None], math.nan)
+    out.covariance.masked_fill_(failed[:, None, None], math.nan)
+    out.chi2.masked_fill_(failed, math.nan)
+    out.features.masked_fill_(failed[:, None], 0)
     return out
 
 

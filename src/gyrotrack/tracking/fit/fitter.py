@@ -1,7 +1,7 @@
 """The track fit: a Kalman filter whose field, material and resolutions are learned, and two networks after it.
 
 One network rescales each error, for what the filter leaves out. The other says whether the track is real.
-The fit is brief and needs float64, so it runs on the CPU for either device.
+Its parameters stay on the CPU, where they are trained; tracks are fitted on the device where their hits are.
 """
 
 import math
@@ -76,7 +76,7 @@ class Fitter(nn.Module):
         self.energy_loss = nn.Parameter(torch.zeros(1))  # one for all layers, or it would mimic the field
         self.errors = MLP(ERROR_FEATURES, *HIDDEN, len(PARAMETERS))
         self.scorer = MLP(FEATURES, *HIDDEN, 1)
-        self._tabulated: tuple[Tensor, Tensor] | None = None
+        self._tabulated: dict[torch.device, tuple[Tensor, Tensor]] = {}
         self.register_load_state_dict_pre_hook(_rename_format_1)
 
     @property
@@ -118,15 +118,24 @@ class Fitter(nn.Module):
     ) -> FilteredTracks:
         """The Kalman filter alone, without the networks."""
         bend_at_1_gev = abs(self.curvature_at_1_gev(field_tesla))
-        return filter_tracks(hit_table, ordered_hits, self._cached_surfaces(), bend_at_1_gev)
+        return filter_tracks(
+            hit_table, ordered_hits, self._cached_surfaces(hit_table.hits.device), bend_at_1_gev
+        )
 
     @torch.no_grad()
-    def _cached_surfaces(self) -> Tensor:
+    def _cached_surfaces(self, device: torch.device) -> Tensor:
         """Making the table takes longer than fitting a small event, so it is kept until the parameters change."""
         parameters = torch.cat([self.profiles.flatten(), self.energy_loss])
-        if self._tabulated is None or not torch.equal(self._tabulated[0], parameters):
-            self._tabulated = parameters, self.surfaces()
-        return self._tabulated[1]
+        if device not in self._tabulated or not torch.equal(self._tabulated[device][0], parameters):
+            self._tabulated[device] = parameters, self.surfaces().to(device)
+        return self._tabulated[device][1]
+
+    def probability(
+        self, hit_table: HitTable, ordered_hits: OrderedHits, field_tesla: float | None
+    ) -> Tensor:
+        """(t,) that each track is real, or 0 if it cannot be fitted."""
+        filtered = self.filter(hit_table, ordered_hits, field_tesla)
+        return self.scorer(filtered.features)[:, 0].sigmoid().masked_fill(filtered.chi2.isnan(), 0)
 
     def networks(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The logarithm (t, 5) of the factor on each error, and the logit (t,) that each track is real."""
@@ -169,7 +178,8 @@ class Fitter(nn.Module):
             "probability": logit.sigmoid().where(fitted, math.nan),
             **{name: covariance[:, a, b] for name, (a, b) in _COVARIANCES.items()},
         }
-        return {name: column.numpy().astype(COLUMNS[name]) for name, column in columns.items()}
+        table = torch.stack(list(columns.values())).numpy(force=True)  # one copy from a GPU
+        return {name: row.astype(COLUMNS[name], copy=False) for name, row in zip(columns, table, strict=True)}
 
 
 def _rename_format_1(_: nn.Module, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:

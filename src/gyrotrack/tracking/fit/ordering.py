@@ -66,12 +66,12 @@ def order_hits(hit_table: HitTable, track: Tensor, tracks: int) -> OrderedHits:
     order, starts = group(track.index_select(0, used), tracks)
     ordered = OrderedHits(
         starts=starts,
-        sizes=empty(tracks, torch.int32),
+        sizes=empty(tracks, torch.int32, track.device),
         rows=used.index_select(0, order),
-        helix=empty((tracks, 4), torch.float32),
-        middle=empty(tracks, torch.int32),
+        helix=empty((tracks, 4), torch.float32, track.device),
+        middle=empty(tracks, torch.int32, track.device),
     )
-    distance2 = empty(len(used), torch.float32)
+    distance2 = empty(len(used), torch.float32, track.device)
     launch(_order_and_seed, tracks, ordered, distance2, hit_table.hits, grain=TRACKS_PER_THREAD)
     return ordered
 

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.names import MM
+from gyrotrack.kernels.segments import sums_by_key
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.hit_table import single_precision
+from gyrotrack.tracking.detector.points import Points
 from gyrotrack.tracking.guard.rules import refused
 from gyrotrack.tracking.guard.sums import OFF_LAYER_MM
 
@@ -19,18 +21,25 @@ TRIED_HITS = 2000  # enough to tell whether another reading of the coordinates p
 ON_LAYERS = 0.9  # the share of them that it must put there
 
 
-def check_positions(detector: Detector, points: np.ndarray, distance_mm: Tensor) -> None:
-    """Refuse (n, 3) points from another detector or in another unit, given their (n,) distances to the layers."""
-    far = int(torch.count_nonzero(distance_mm > FAR_MM))
-    if 2 * far <= len(points):
-        return
+def check_positions(detector: Detector, points: Points, distance_mm: Tensor, fewest: int = 0) -> None:
+    """Refuse an event from another detector or in another unit, given all points' (n,) distances to the layers.
+
+    Events with fewer than `fewest` points pass.
+    """
+    counted = torch.stack([torch.ones_like(distance_mm), distance_mm > FAR_MM])
+    for event, (size, far) in enumerate(sums_by_key(counted, points.event, points.events).tolist()):
+        if 2 * far > size >= fewest:
+            raise _far_from_layers(detector, points.of_event(event), far)
+
+
+def _far_from_layers(detector: Detector, points: np.ndarray, far: float) -> GyrotrackError:
     layers = detector.layers
     reach_mm = float(torch.where(layers.barrel > 0, layers.place, layers.high).max())
     remedy = (
         misreading(detector, points)
         or "give x, y and z in mm from the detector's centre, or train a model for this detector"
     )
-    raise refused(
+    return refused(
         f"{far / len(points):.0%} of the hits lie over {FAR_MM:g} mm from anything that the model has seen (they "
         f"reach r = {np.hypot(points[:, 0], points[:, 1]).max():.4g}, its detector {reach_mm:.4g} mm): {remedy}"
     )
@@ -38,10 +47,11 @@ def check_positions(detector: Detector, points: np.ndarray, distance_mm: Tensor)
 
 def misreading(detector: Detector, points: np.ndarray) -> str | None:
     """What to do about (n, 3) points that were refused, if they lie on the layers in another unit or order."""
+    points = points[np.lexsort(points.T)]  # so that the rows' order plays no part
     some = points[:: 1 + len(points) // TRIED_HITS].astype(float)
 
     def lie_on_layers(xyz: np.ndarray) -> bool:
-        distance_mm = detector.place(single_precision(xyz))[1]
+        distance_mm = detector.place(Points.of([xyz], detector.device))[1]
         return int((distance_mm <= OFF_LAYER_MM).sum()) >= ON_LAYERS * len(xyz)
 
     return next((remedy for xyz, remedy in _other_readings(some) if lie_on_layers(xyz)), None)

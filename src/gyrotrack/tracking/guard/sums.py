@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gyrotrack.hypertrack.assignment import Candidates
 from gyrotrack.kernels.launch import Array, kernel, launch
+from gyrotrack.kernels.segments import sums_by_key
 from gyrotrack.tracking.detector.hit_table import EVENT, HitTable
 from gyrotrack.tracking.detector.layers import Layers
 from gyrotrack.tracking.finding.extrapolation import ANCHOR, LAYER, PARTNER, THIRD, state_of
@@ -49,15 +50,10 @@ class EventSums(NamedTuple):
 TRACK_COLUMNS = len(EventSums._fields) - EventSums._fields.index("tracks")
 
 
-def hit_sums(
-    distance_mm: Tensor, probability: Tensor, event: Tensor | None = None, events: int = 1
-) -> Tensor:
-    """(events, 4) from each point's (n,) distance to the layers and its final probability, 0 if on no track.
-
-    In a batch, `event` (n,) gives each point's event.
-    """
+def hit_sums(distance_mm: Tensor, probability: Tensor, event: Tensor, events: int) -> Tensor:
+    """(events, 4) from each point's (n,) distance to the layers, final probability (0 if on no track) and event."""
     columns = torch.ones_like(probability), distance_mm > OFF_LAYER_MM, probability > 0, probability
-    return _by_event(torch.stack(columns), event, events)
+    return sums_by_key(torch.stack(columns), event, events)
 
 
 def track_sums(hit_table: HitTable, graphs: Micrographs, found: Candidates, layers: Layers) -> Tensor:
@@ -67,15 +63,8 @@ def track_sums(hit_table: HitTable, graphs: Micrographs, found: Candidates, laye
     """
     table = found.real.new_zeros(TRACK_COLUMNS, len(found.real))
     launch(_describe_track, len(found.real), table, hit_table.hits, graphs, found, layers)
-    event = hit_table.tags[EVENT].index_select(0, graphs.pivots.paths[:, 0]) if hit_table.events > 1 else None
-    return _by_event(table, event, hit_table.events)
-
-
-def _by_event(table: Tensor, event: Tensor | None, events: int) -> Tensor:
-    """(events, k) sums of the columns of (k, n)."""
-    if event is None:
-        return table.sum(1)[None]
-    return table.new_zeros(len(table), events).index_add_(1, event, table).T
+    event = hit_table.tags[EVENT].index_select(0, graphs.pivots.paths[:, 0])
+    return sums_by_key(table, event, hit_table.events)
 
 
 @kernel

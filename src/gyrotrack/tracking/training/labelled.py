@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gyrotrack.core.events import NOISE, Hits, Truth
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.hit_table import POINT, HitTable, distinct_points
+from gyrotrack.tracking.detector.hit_table import POINT, HitTable
+from gyrotrack.tracking.detector.points import Points, distinct_points
 
 WORTH_CAP = 4.0  # a true hit's worth is its weight over the mean, up to this, plus a floor
 
@@ -28,8 +29,10 @@ class LabelledHits:
 
     @classmethod
     def of(cls, hits: Hits, truth: Truth, detector: Detector, worth_floor: float) -> "LabelledHits":
-        points, point = distinct_points(hits.xyz)
-        hit_table = detector.hit_table(points, point, hits.extra)
+        distinct, point_of_row = distinct_points(Points.of([hits.xyz], detector.device))
+        hit_table = detector.with_inputs(detector.place(distinct)[0], point_of_row, hits.extra)
+        points = distinct.xyz.numpy(force=True)
+        point = point_of_row.numpy(force=True)
         particle, weight = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
         number = np.unique(truth.particle_id, return_inverse=True)[1]
         particle[point], weight[point] = np.where(truth.particle_id > 0, number, NOISE), truth.weight
