@@ -14,10 +14,12 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
 from gyrotrack.hypertrack.score import summarise
 
-TUNING_PASSES = 4
+TUNING_PASSES = 4  # over all parameters; scores are cached, so a pass that moves nothing is free
 
 
 class Application(NamedTuple):
+    """`baseline(values, *parameters)` is tuned on the `grid`. `needs` are modules of the `simulate` extra."""
+
     name: str
     simulate: Callable[[int, np.random.Generator], list[LabelledCloud]]
     baseline: Callable[..., np.ndarray]
@@ -48,11 +50,11 @@ def tune_baseline(
     chosen: Application, clouds: Sequence[LabelledCloud], progress: Progress = SILENT
 ) -> dict[str, Any]:
     """The baseline's best parameters for `clouds`."""
+    clouds = [cloud._replace(values=cloud.values.astype(float)) for cloud in clouds if len(cloud.label)]
 
-    def score(*values: Any) -> float:
-        return summarise(
-            [c.tally(chosen.baseline(c.values.astype(float), *values)) for c in clouds if len(c.label)]
-        )["score"]
+    def score(*parameters: Any) -> float:
+        tallies = [cloud.tally(chosen.baseline(cloud.values, *parameters)) for cloud in clouds]
+        return summarise(tallies)["score"]
 
     return best_on_grid(score, chosen.grid, progress)
 
@@ -61,7 +63,9 @@ def best_on_grid(
     score: Callable[..., float], grid: Mapping[str, Sequence[Any]], progress: Progress = SILENT
 ) -> dict[str, Any]:
     """From the grid's middle, each of `score`'s parameters in turn moves to its best value."""
-    known, best = cache(score), {name: values[(len(values) - 1) // 2] for name, values in grid.items()}
+    cached_score = cache(score)
+    best = {name: values[(len(values) - 1) // 2] for name, values in grid.items()}
     for name in progress.track(list(best) * TUNING_PASSES, "tuning the baseline"):
-        best = max((best | {name: value} for value in grid[name]), key=lambda tried: known(*tried.values()))
+        tried = [best | {name: value} for value in grid[name]]
+        best = max(tried, key=lambda parameters: cached_score(*parameters.values()))
     return best

@@ -101,6 +101,3 @@ class LabelledCloud(NamedTuple):
 def cluster_sizes(label: np.ndarray) -> np.ndarray:
     """(clusters,) how many points have each label from 0."""
     return np.bincount(label[label != NOISE])
-
-
-Labelled = LabelledCloud

@@ -6,6 +6,7 @@ import msgspec
 
 from gyrotrack.clustering.graph.graphs import GraphMaker
 from gyrotrack.clustering.graph.inputs import ColumnScaling
+from gyrotrack.clustering.guard import CloudGuard
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
 
@@ -14,12 +15,14 @@ class ClustererCard(msgspec.Struct, frozen=True):
     """`settings` name the input columns, and hold what training chose.
 
     `training` has the sizes of the splits and the validation figures, and `history` the learning curve.
+    Folders of format 1 have no `guard`.
     """
 
     settings: ClustererSettings
     scaling: ColumnScaling
     training: dict[str, Any]
     history: dict[str, list[float]]
+    guard: CloudGuard | None = None
 
 
 class ClustererParts(NamedTuple):

@@ -78,6 +78,7 @@ class TrainingSettings(Settings, frozen=True):
     validation_edges: Count = 500_000
     records: Count = 20
     tune_cuts: bool = True
+    guard: bool = True
     reduction: Reduction | None = None
 
     def rate(self, done: float) -> float:

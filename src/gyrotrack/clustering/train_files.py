@@ -97,7 +97,7 @@ def _read_and_train(
     progress: Progress,
     **options: Any,
 ) -> Clusterer:
-    clouds = read_examples(paths, settings.inputs.columns, layout, progress)
+    clouds = read_examples(paths, settings.inputs.columns, layout, progress, settings.inputs.coordinates)
     with error_context(", ".join(map(str, paths[:NAMED_INPUTS]))):
         return train_into(folder, clouds, settings, progress=progress, **options)
 

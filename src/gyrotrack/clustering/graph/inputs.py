@@ -11,7 +11,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.settings import Settings
 from gyrotrack.io.table.memory import as_points
 
-# A cloud is refused if many of its points lie far outside a column's range in training.
+# A model with no guard refuses a cloud if many of its points lie far outside a column's range in training.
 FAR_MARGIN = 0.25  # of that range; an ordinary cloud's tails reach less far
 FAR_SHARE = 0.1  # of the cloud's points
 FAR_POINTS = 20  # so that one stray cluster does not condemn a small cloud

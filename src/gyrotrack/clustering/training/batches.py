@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.clustering.graph.graphs import CloudGraph, GraphMaker, join
-from gyrotrack.clustering.graph.inputs import canonical_order
+from gyrotrack.clustering.graph.inputs import ColumnRoles, canonical_order
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.events import NOISE
@@ -27,6 +27,10 @@ class CloudBatch(NamedTuple):
 
     def to(self, device: torch.device) -> "CloudBatch":
         return CloudBatch(self.clouds, self.graph.to(device), self.label.to(device), self.weight.to(device))
+
+    def by_cloud(self, values: np.ndarray) -> list[np.ndarray]:
+        """(n,) `values` of all the points, split into each cloud's."""
+        return np.split(values, np.cumsum([len(cloud.label) for cloud in self.clouds[:-1]], dtype=int))
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,12 @@ class CloudSplit:
         reduction = self.settings.training.reduction
         if reduction and pileup:
             cloud = cloud.reduced(pileup / reduction.source, reduction.noise_share, rng)
-        cloud = cloud._replace(values=cloud.values * rng.choice(roles.reflections()))
-        return cloud.take(canonical_order(roles, cloud.values))
+        mirrored = cloud._replace(values=cloud.values * rng.choice(roles.reflections()))
+        return in_canonical_order(roles, mirrored)
+
+
+def in_canonical_order(roles: ColumnRoles, scaled: LabelledCloud) -> LabelledCloud:
+    return scaled.take(canonical_order(roles, scaled.values))
 
 
 def gather(clouds: Iterable[LabelledCloud], maker: GraphMaker, edges: int) -> CloudBatch:

@@ -15,6 +15,7 @@ from gyrotrack.clustering.model import ClustererCard, ClustererParts
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
+from gyrotrack.clustering.training.guard import fit_guard
 from gyrotrack.clustering.training.trainer import ClustererTrainer
 from gyrotrack.clustering.training.two_point import fit_two_point
 from gyrotrack.clustering.training.validation import refuse_useless, tune_cuts, validate
@@ -28,6 +29,7 @@ FULL_POINTS = 400  # up to here a fully connected graph costs less than it would
 SAMPLE_POINTS = 80_000  # measure a graph's efficiency to about 0.002
 SCALING_POINTS = 2_000_000  # more would only take memory
 MEMBER_ROOM = 2  # a micro-graph holds this many times the largest cluster
+GUARD_VALIDATIONS = 4  # measuring the confidence for the guard costs as much as this many validations
 DENSITY_SHARE = 0.2  # of the graph's split, kept from its fit to choose its density on
 
 
@@ -70,7 +72,13 @@ def train(
     )
     with seeded(seed):
         maker = fit_graph(splits.graph, seed, progress)
-        return train_networks(maker, splits, scaling, seed, device, checkpoint, force, progress)
+        model = train_networks(maker, splits, scaling, seed, device, checkpoint, force, progress)
+    if not settings.training.guard:
+        return model
+    ordinary = list(CloudSplit(clouds, splits.networks.settings).sample())
+    edges = GUARD_VALIDATIONS * settings.training.validation_edges
+    guard = fit_guard(model, ordinary, list(splits.validation.sample()), edges)
+    return model._replace(card=replace(model.card, guard=guard))
 
 
 def _resolved(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> ClustererSettings:

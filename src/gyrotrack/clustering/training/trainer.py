@@ -117,8 +117,6 @@ class ClustererTrainer:
                 progress=self.progress,
                 open_ended=self.plan.steps == ENDLESS,
             )
-        # Loading makes the layers forget the last step's weights, which they had packed for inference.
-        self.network.load_state_dict(self.network.state_dict())
 
     def _loss(self, step: int, generator: torch.Generator) -> Tensor:
         batch = self._batch(step)

@@ -36,8 +36,7 @@ class ValidationFigures(NamedTuple):
 
 def _mean_score(batch: CloudBatch, found: np.ndarray) -> float:
     """Of the labels `found` (n,) for all of the batch's points."""
-    each_clouds = np.split(found, np.cumsum([len(cloud.label) for cloud in batch.clouds[:-1]], dtype=int))
-    tallies = [cloud.tally(labels) for cloud, labels in zip(batch.clouds, each_clouds, strict=True)]
+    tallies = [cloud.tally(labels) for cloud, labels in zip(batch.clouds, batch.by_cloud(found), strict=True)]
     return summarise(tallies)["score"]
 
 

@@ -1,0 +1,177 @@
+"""Refusing a cloud that the model does not suit, by figures that need no labels.
+
+Networks answer confidently about anything. So a model remembers what its training clouds looked like: the range,
+level and spread of each column, the spacing of the points, how many there were, and how confident it was about
+them. A small cloud's figures scatter widely, so there are bounds for each *size class*: class k holds the clouds of
+2^k to 2^(k+1) - 1 points. `training/guard.py` chooses the bounds.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+from scipy.spatial import KDTree
+
+from gyrotrack.clustering.graph.cells import fold
+from gyrotrack.clustering.graph.inputs import ColumnRoles, ColumnScaling
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.events import NOISE
+
+T = TypeVar("T")
+
+# Stored bounds depend on these.
+LEAST_SPREAD = 0.02  # keeps the logarithm of a constant column's spread finite
+LEAST_SPACING = 1e-5  # the same, for points with equal coordinates
+SPACING_POINTS = 256  # whose nearest neighbours give the spacing to about 5%
+FEW_POINTS = 20  # up to here only ranges are checked: any few rows of an ordinary cloud must pass
+
+# Chosen on simulated clouds of the shipped models' four tasks, as docs/clusters-benchmarks.md describes.
+STRAY_SHARE = 0.25  # of a cloud's points may lie outside a range
+STRAY_POINTS = 2  # and this many in any case
+UNLUCKY_CLUSTERS = 2  # in any cloud, this many may get no confidence at all
+HOPELESS_CROWDING = 2  # times `crowded_points`, from which the networks are not even asked
+
+_REMEDY = "or train a model on such clouds; --force, or force=True, answers anyway"
+
+
+def quantities(roles: ColumnRoles, scaled: np.ndarray) -> np.ndarray:
+    """(quantities, n): what the symmetries leave of the (n, columns) points, in the order of `_describe`."""
+    rows = [*fold(roles, scaled).position.T, *scaled.T[roles.indices(roles.features)]]
+    if roles.momentum:
+        *vector, energy = scaled.T[roles.indices(roles.momentum)]
+        mass_shell_angle = np.arctan2(np.linalg.norm(vector, axis=0), energy)  # π/4 for a massless particle
+        rows += [energy, mass_shell_angle]
+    return np.array(rows, np.float64)
+
+
+def compressed_quantities(roles: ColumnRoles, scaled: np.ndarray, knees: tuple[float, ...]) -> np.ndarray:
+    """asinh(quantity / knee), a logarithm above the knee: a wrong unit shifts it, and a long tail matters little."""
+    return np.arcsinh(quantities(roles, scaled) / np.array(knees)[:, None])
+
+
+def cloud_figures(compressed: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    """Each compressed quantity's mean, then each one's log standard deviation, then the points' log spacing."""
+    tree = KDTree(coordinates, balanced_tree=False, compact_nodes=False)
+    to_nearest, _ = tree.query(coordinates[:: 1 + len(coordinates) // SPACING_POINTS], [2])
+    spacing = np.log(to_nearest + LEAST_SPACING).mean()
+    return np.r_[compressed.mean(1), np.log(compressed.std(1) + LEAST_SPREAD), spacing]
+
+
+class Confidence(NamedTuple):
+    """The `mean` probability of the `clustered` points, which make that many `clusters`."""
+
+    mean: float
+    clustered: int
+    clusters: int
+
+    @classmethod
+    def of(cls, labels: np.ndarray, probability: np.ndarray) -> "Confidence":
+        rows = np.flatnonzero(labels != NOISE)
+        mean = float(probability[rows].sum()) / max(len(rows), 1)
+        return cls(mean, len(rows), len(np.unique(labels[rows])))
+
+    def is_clearly_below(self, bound: float) -> bool:
+        """By more than a few hard clusters could explain."""
+        return (bound - self.mean) * self.clusters > UNLUCKY_CLUSTERS
+
+
+class Interval(msgspec.Struct, frozen=True):
+    """Bounds on several numbers."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+
+class CloudGuard(msgspec.Struct, frozen=True):
+    """What a model knows of ordinary clouds. Lists by size class begin at class 0, and their last entry goes on."""
+
+    knees: tuple[float, ...]
+    ranges: Interval  # of single points' `compressed_quantities`
+    figures: tuple[Interval, ...]  # of `cloud_figures`, by size class; none if training had only few points
+    least_confidence: tuple[float, ...]  # by the size class of the clustered points
+    crowded_points: int  # more than any cloud had in training
+    usual_confidence: float  # about the largest clouds
+
+    def check_input(self, roles: ColumnRoles, scaling: ColumnScaling, scaled: np.ndarray) -> None:
+        """Refuse the distinct `scaled` (n, columns) points if they are unlike those of training."""
+        if len(scaled) > HOPELESS_CROWDING * self.crowded_points:
+            raise self._too_dense(len(scaled))
+        compressed = compressed_quantities(roles, scaled, self.knees)
+        finding = self._out_of_range(roles, scaling, compressed)
+        if not finding and self.figures and len(scaled) > FEW_POINTS:
+            figures = cloud_figures(compressed, roles.coordinates_of(scaled))
+            finding = self._unusual_figure(roles, scaling, figures, _for_size(self.figures, len(scaled)))
+        if finding:
+            raise GyrotrackError(
+                f"is unlike the model's training clouds: {finding}. "
+                f"Check the units, the origin and the order of {', '.join(roles.columns)}, {_REMEDY}"
+            )
+
+    def check_answer(self, labels: np.ndarray, probability: np.ndarray) -> None:
+        """Refuse the (n,) answer for a cloud's distinct points if the model itself doubts it unusually.
+
+        A crowded cloud passes only if the model is as confident as usual, as it is where clusters lie well apart.
+        """
+        confidence = Confidence.of(labels, probability)
+        is_crowded = len(labels) > self.crowded_points
+        if is_crowded and confidence.is_clearly_below(self.usual_confidence):
+            raise self._too_dense(len(labels))
+        least = _for_size(self.least_confidence, confidence.clustered)
+        if confidence.is_clearly_below(least):
+            raise GyrotrackError(
+                f"is unlike the model's training clouds: its clusters have a mean probability of "
+                f"{confidence.mean:.2f}, and theirs about {least:.2f} or more. "
+                f"Check its units, origin, resolution and density, {_REMEDY}"
+            )
+
+    def _too_dense(self, points: int) -> GyrotrackError:
+        return GyrotrackError(
+            f"is too dense for the model: it has {points:,} points, and the model knows clouds of up to about "
+            f"{self.crowded_points:,}. Check that it is one event, {_REMEDY}"
+        )
+
+    def _out_of_range(self, roles: ColumnRoles, scaling: ColumnScaling, compressed: np.ndarray) -> str | None:
+        points = compressed.shape[1]
+        strays = np.sum(compressed.T.clip(self.ranges.low, self.ranges.high) != compressed.T, axis=0)
+        worst = strays.argmax()
+        if strays[worst] <= max(STRAY_SHARE * points, STRAY_POINTS):
+            return None
+        ends = [self.ranges.low[worst], self.ranges.high[worst]]
+        name, (low, high) = self._describe(roles, scaling, worst, ends)
+        return f"{name} is outside {low:.3g} to {high:.3g} in {strays[worst]:,} of {points:,} points"
+
+    def _unusual_figure(
+        self, roles: ColumnRoles, scaling: ColumnScaling, figures: np.ndarray, bounds: Interval
+    ) -> str | None:
+        """A level says most about the cause, so those come first."""
+        excess = figures - figures.clip(bounds.low, bounds.high)
+        levels, spreads, (spacing,) = np.split(excess, [len(self.knees), 2 * len(self.knees)])
+        if levels.any():
+            worst = np.abs(levels).argmax()
+            shown = [figures[worst], bounds.low[worst], bounds.high[worst]]
+            name, (found, low, high) = self._describe(roles, scaling, worst, shown)
+            return f"{name} is typically {found:.3g}, where {low:.3g} to {high:.3g} would be ordinary"
+        if spacing:
+            return f"its points lie much {'further apart' if spacing > 0 else 'closer together'}"
+        if spreads.any():
+            worst = np.abs(spreads).argmax()
+            name, _ = self._describe(roles, scaling, worst, [])
+            return f"{name} varies much {'more' if spreads[worst] > 0 else 'less'}"
+        return None
+
+    def _describe(
+        self, roles: ColumnRoles, scaling: ColumnScaling, quantity: np.intp, compressed: list[float]
+    ) -> tuple[str, np.ndarray]:
+        """A quantity's name, and `compressed` values of it in the user's own unit."""
+        values = np.sinh(compressed) * self.knees[quantity]
+        energy = roles.momentum[-1:]
+        names = [*roles.folded_names, *roles.features, *energy]
+        if quantity == len(names):
+            return f"atan(|momentum| / {energy[0]})", values
+        column = roles.indices([*roles.rotation[:1], *roles.unrotated, *roles.features, *energy])[quantity]
+        return names[quantity], values * scaling.unit[column] + scaling.centre[column]
+
+
+def _for_size(by_class: Sequence[T], points: int) -> T:
+    return by_class[min(max(points, 1).bit_length(), len(by_class)) - 1]
