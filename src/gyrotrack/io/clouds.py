@@ -1,6 +1,7 @@
 """Point clouds in any table, or in TrackML's or ACTS's files."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -177,8 +178,11 @@ class _LabelNumbers:
 
 
 def _label_texts(labels: pa.Array) -> list[str]:
-    """Each whole number is spelt in one way, and an unsigned −1 as −1."""
+    """Each whole number and each accent is spelt in one way, and an unsigned −1 as −1."""
     texts = pc.utf8_trim_whitespace(labels.cast(pa.string()))
     texts = pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0*$", r"\1")
     texts = pc.replace_substring_regex(texts, f"^{NO_ID}$", "-1")
-    return [f"{float(text):.0f}" if _SCIENTIFIC.fullmatch(text) else text for text in texts.to_pylist()]
+    return [
+        f"{float(text):.0f}" if _SCIENTIFIC.fullmatch(text) else unicodedata.normalize("NFC", text)
+        for text in texts.to_pylist()
+    ]

@@ -84,6 +84,8 @@ class EventFile:
         One set of names serves all commands on the same files, so a name may be for a column that is not read now.
         It must then be true of this file, of those beside it, or of the `others` that are read with it.
         """
+        if self.names == AS_GIVEN:
+            return
         with error_context(self.file, *DAMAGE):
             self.names.check(known)
             check_tree(self.names, [self.file, *others])

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from gyrotrack.core.errors import GyrotrackError
 
@@ -19,6 +20,7 @@ _ANGLE_OR_TIME = re.compile(r"(.*_)?d?(eta|phi|theta|rapidity|angle|t|time)(_.*)
 _UNITS = "um, mm, cm, m, keV, MeV, GeV or TeV"
 
 
+@lru_cache(4096)  # each step of opening a table asks again
 def plain_name(name: str) -> str:
     """The spelling under which columns are compared: `" Hit ID"` is `hit_id`."""
     return re.sub(r"[\s-]+", "_", name.strip(PADDING)).lower()

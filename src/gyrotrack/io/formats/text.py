@@ -76,12 +76,14 @@ class _BlockParser:
         self.header = header
         self.types = dict(types)
         self.decimal_comma = False
+        self.has_quotes = False
         self.rows_before = 0
         self.skipped = 0
 
     def parse(self, block: bytes) -> pa.Table:
         if self.header.separator == " ":
             block = re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb"[ \t]{2,}|\t", b" ", block))
+        self.has_quotes = b'"' in block
         table = None
         if b"#" not in block:
             table = self._if_plain(block)
@@ -91,7 +93,7 @@ class _BlockParser:
         if table is None:
             table = self._converted(block)
         self._refuse_second_header(table)
-        if b'"' in block and len(table) < block.count(b"\n"):
+        if self.has_quotes and len(table) < block.count(b"\n"):
             self._refuse_swallowed_rows(block)
         self.rows_before += len(table)
         return table
@@ -102,7 +104,7 @@ class _BlockParser:
         return pyarrow.csv.read_csv(
             pa.BufferReader(block),
             pyarrow.csv.ReadOptions(column_names=self.header.names, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=self.header.separator, newlines_in_values=b'"' in block),
+            pyarrow.csv.ParseOptions(delimiter=self.header.separator, newlines_in_values=self.has_quotes),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),

@@ -26,7 +26,6 @@ TEXT_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz")
 ROOT_SUFFIXES = (".root",)
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 NUMPY_SUFFIXES = (".npy", ".npz")
-TABLE_SUFFIXES = (*TEXT_SUFFIXES, *PARQUET_SUFFIXES, *ROOT_SUFFIXES, *HDF5_SUFFIXES, *NUMPY_SUFFIXES)
 BATCH_ROWS = 1 << 20  # 8 MB a column, and the hits of several events at pile-up 200
 _ARROW_TYPES: dict[Kind, pa.DataType] = {int: pa.int64(), float: pa.float64()}
 
@@ -49,20 +48,33 @@ def has_suffix(file: File, suffixes: tuple[str, ...]) -> bool:
     return file.name.lower().endswith(suffixes)
 
 
+def _open_root(file: File, names: Names) -> Table:
+    from gyrotrack.io.formats.root import open_root  # uproot is slow to import, as is h5py
+
+    return open_root(file, names.tree)
+
+
+def _open_hdf5(file: File, names: Names) -> Table:
+    from gyrotrack.io.formats.hdf5 import open_hdf5
+
+    return open_hdf5(file, names.tree)
+
+
+# Every format but text, by its suffixes.
+OPENERS: dict[tuple[str, ...], Callable[[File, Names], Table]] = {
+    PARQUET_SUFFIXES: lambda file, names: open_parquet(file),
+    ROOT_SUFFIXES: _open_root,
+    HDF5_SUFFIXES: _open_hdf5,
+    NUMPY_SUFFIXES: lambda file, names: open_numpy(file),
+}
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, *(suffix for suffixes in OPENERS for suffix in suffixes))
+
+
 def open_table(file: File, wanted: Iterable[str] = (), names: Names = AS_GIVEN) -> Table:
     """By its suffix; any other than ours is text, whose header `wanted` helps to find. Errors do not name the file."""
-    if has_suffix(file, PARQUET_SUFFIXES):
-        return open_parquet(file)
-    if has_suffix(file, NUMPY_SUFFIXES):
-        return open_numpy(file)
-    if has_suffix(file, ROOT_SUFFIXES):
-        from gyrotrack.io.formats.root import open_root  # uproot and h5py are slow to import
-
-        return open_root(file, names.tree)
-    if has_suffix(file, HDF5_SUFFIXES):
-        from gyrotrack.io.formats.hdf5 import open_hdf5
-
-        return open_hdf5(file, names.tree)
+    for suffixes, opener in OPENERS.items():
+        if has_suffix(file, suffixes):
+            return opener(file, names)
     if is_archive(file):
         raise GyrotrackError(f"is an archive of {len(members(file))} files, where one table is expected")
     return open_text(file, set(map(plain_name, (*wanted, *names.columns.values()))))
