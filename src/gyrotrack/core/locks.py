@@ -36,6 +36,8 @@ def lock_output(output: Path, shared_by: str = "") -> Iterator[None]:
         yield
         return
     with error_context(f"cannot write {output}", OSError):
+        if blocking := next(filter(Path.is_file, output.parents), None):
+            raise GyrotrackError(f"{blocking} is a file, where a folder is needed")
         file.parent.mkdir(parents=True, exist_ok=True)
         descriptor = _acquire(file, shared_by.encode())
     if descriptor is None:

@@ -3,14 +3,12 @@
 import multiprocessing
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 A = TypeVar("A")
-B = TypeVar("B")
 
 _places = [(0, 1)]  # rank and world size; the last holds
 
@@ -56,27 +54,10 @@ def _follow_parent() -> None:
         os._exit(1)
 
 
-def map_processes(function: Callable[[A], B], jobs: Iterable[A], workers: int) -> Iterator[B]:
-    """Results in the order of `jobs`. Only a few wait at a time, so memory does not grow with their number."""
-    if workers <= 1:
-        yield from map(function, jobs)
-        return
-    pool = process_pool(workers)
-    pending: deque[Future[B]] = deque()
-    try:
-        for job in jobs:
-            pending.append(pool.submit(function, job))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def ahead(items: Iterable[A]) -> Iterator[A]:
     """`items`, none of which is None, each made on another thread while the last is used. The first starts now."""
-    reader, coming = ThreadPoolExecutor(1), iter(items)
+    reader = ThreadPoolExecutor(1)
+    coming = iter(items)
 
     def follow(future: Future[A | None]) -> Iterator[A]:
         with reader:

@@ -133,6 +133,9 @@ class EventResult:
         self.force = force
         self._read = partial(_file_events, types=types, ids=ids, finite=finite)
         self._id = ids[0]
+        # Only another tool may leave the ids to the order of the rows.
+        if self.provenance and not EventFile(self.files[0], [self._id]).has(self._id):
+            raise GyrotrackError(f"{path}: has no column {self._id}; give the job's other table")
         inputs = self.provenance.inputs if self.provenance else []
         self._probes = {number: probes for each in inputs for number, probes in each.probes.items()}
         self._copies = {(each.position, each.name, each.content_id) for each in inputs}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -164,7 +164,7 @@ class _JetJob(TableJob):
     names: Names
     force: bool
 
-    in_memory = None
+    in_memory: JetSource | None = field(default=None, kw_only=True)
 
     def batches(self, source: JetSource) -> Iterator[_Batch]:
         raise NotImplementedError

@@ -25,7 +25,7 @@ from gyrotrack.io.hits import SUBMISSION, WITH_PROBABILITY, read_hits
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.results import TrackResult, read_provenance
 from gyrotrack.io.table.shards import marked, whole_or_shards
-from gyrotrack.io.table.writers import check_table_name, is_csv
+from gyrotrack.io.table.writers import PARQUET_SUFFIXES, check_table_name, is_csv
 
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
     from gyrotrack.tracking.tracker import Tracker
@@ -41,6 +41,7 @@ def find_tracks(
     output: str | Path,
     *,
     fit: bool = False,
+    colliderml: str | Path | None = None,
     field_tesla: float | None = None,
     force: bool = False,
     names: Names = AS_GIVEN,
@@ -64,6 +65,8 @@ def find_tracks(
         A .csv, .csv.gz, .parquet or .root file. CSV is a TrackML submission; the others add `probability`.
     fit
         Also write a row for each track, to the output's name with `-fits`.
+    colliderml
+        Also write the fitted tracks to this .parquet file, as ColliderML's table of tracks.
     field_tesla
         The central field along z, with its sign, if it is not the one that the model learned.
     force
@@ -86,23 +89,28 @@ def find_tracks(
     -------
     >>> gyrotrack.find_tracks("fast", "events", "found.parquet", fit=True)
     """
-    outputs = track_outputs(Path(output), fit)
+    outputs = track_outputs(Path(output), fit, colliderml)
     files = find_files(inputs, "hits", outputs)
     with claim_outputs(outputs, files, Execution.of(workers, shard, scheduler), overwrite) as destination:
         from gyrotrack.tracking.tracker import Tracker
 
         tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
         schemas = [SUBMISSION if is_csv(outputs[0]) else WITH_PROBABILITY]
-        if fit:
-            tracker.load().require_fit(field_tesla)
-            schemas.append(_fit_schema())
+        schemas += _fit_schemas(tracker.load(), field_tesla, fit, bool(colliderml))
         return run_job(FindTracks(tracker, schemas, names, field_tesla, force), files, destination, progress)
 
 
-def track_outputs(output: Path, fit: bool) -> list[Path]:
-    """The tables that `find_tracks` writes."""
+def track_outputs(output: Path, fit: bool, colliderml: str | Path | None) -> list[Path]:
+    """The tables that `find_tracks` writes, and without `fit` those of `fit_tracks`."""
     check_table_name(output)
-    return [output, marked(output, FITS_MARK)] if fit else [output]
+    outputs = [output, marked(output, FITS_MARK)] if fit else [output]
+    if colliderml:
+        if not str(colliderml).lower().endswith(PARQUET_SUFFIXES):
+            raise GyrotrackError(
+                f"{colliderml}: end the name with .parquet, which can hold ColliderML's lists"
+            )
+        outputs.append(Path(colliderml))
+    return outputs
 
 
 def fit_tracks(
@@ -111,6 +119,7 @@ def fit_tracks(
     output: str | Path,
     model: "str | Path | Tracker | None" = None,
     *,
+    colliderml: str | Path | None = None,
     field_tesla: float | None = None,
     force: bool = False,
     names: Names = AS_GIVEN,
@@ -135,7 +144,7 @@ def fit_tracks(
         By default those with which the tracks were found, or `accurate` and its field for another tool's.
     force
         Also fit events that the model does not suit, or whose hits are not those that the result came from.
-    names, workers, shard, scheduler, threads, overwrite, progress
+    colliderml, names, workers, shard, scheduler, threads, overwrite, progress
         As `find_tracks` takes them.
 
     Returns
@@ -147,7 +156,7 @@ def fit_tracks(
     >>> gyrotrack.fit_tracks("events", "tracks.csv", "fitted.parquet")
     """
     result = Path(result)
-    outputs = [Path(output)]
+    outputs = track_outputs(Path(output), False, colliderml)
     files = find_files(inputs, "hits", outputs, result)
     execution = Execution.of(workers, shard, scheduler)
     with (
@@ -158,8 +167,8 @@ def fit_tracks(
 
         model, field_tesla = fit_settings(result, model, field_tesla, progress)
         tracker = JobModel.of(model, Tracker, JOB, "cpu", threads, destination.staging)
-        tracker.load().require_fit(field_tesla)
-        job = FitTracks(tracker, [_fit_schema()], names, field_tesla, force, found)
+        schemas = _fit_schemas(tracker.load(), field_tesla, True, bool(colliderml))
+        job = FitTracks(tracker, schemas, names, field_tesla, force, found)
         return run_job(job, files, destination, progress)
 
 
@@ -187,11 +196,21 @@ def fit_settings(
     raise GyrotrackError(f"{result}: was found by {which}; name the model with --model (model=)")
 
 
-def _fit_schema() -> pa.Schema:
-    from gyrotrack.tracking.fit.fitter import COLUMNS
+def _fit_schemas(tracker: "Tracker", field_tesla: float | None, flat: bool, lists: bool) -> list[pa.Schema]:
+    """Those that are wanted of our table of fits and ColliderML's, once it is known that they can be made."""
+    from gyrotrack.tracking.fit import colliderml
+    from gyrotrack.tracking.fit.fitter import COLUMNS, check_field
 
-    columns = [(name, pa.from_numpy_dtype(kind)) for name, kind in COLUMNS.items()]
-    return pa.schema([("event_id", pa.int64()), *columns])
+    check_field(field_tesla)
+    schemas = []
+    if flat:
+        columns = [(name, pa.from_numpy_dtype(kind)) for name, kind in COLUMNS.items()]
+        schemas.append(pa.schema([("event_id", pa.int64()), *columns]))
+    if lists:
+        schemas.append(colliderml.SCHEMA)
+    if schemas:
+        tracker.require_fit(field_tesla)
+    return schemas
 
 
 @dataclass
@@ -216,13 +235,18 @@ class _TrackerJob(EventJob):
             return self.model.load().field_tesla if self.given_tesla is None else self.given_tesla
         return None
 
-    def _fits(self, hits: Hits, labels: np.ndarray) -> dict[str, np.ndarray]:
+    def _fit(self, hits: Hits, labels: np.ndarray, schemas: Sequence[pa.Schema]) -> tuple[list[Any], int]:
+        """The event's rows for each of `schemas`, and its number of tracks."""
+        from gyrotrack.tracking.fit.colliderml import SCHEMA, event_row
+
         fits = self.model.load().fit(hits.xyz, labels, field_tesla=self.given_tesla, force=self.force)
-        return fits | {"track_id": fits["track_id"] - NOISE}
+        fits["track_id"] = fits["track_id"] - NOISE
+        tables = [event_row(hits, labels, fits) if schema == SCHEMA else fits for schema in schemas]
+        return tables, len(fits["track_id"])
 
 
 class FindTracks(_TrackerJob):
-    """A second schema asks for the tracks' fits."""
+    """Further schemas ask for the tracks' fits."""
 
     command = "tracks find"
     counted = ("events", "hits", "tracks")
@@ -239,7 +263,7 @@ class FindTracks(_TrackerJob):
         )
         tables = [{"hit_id": event.hit_id, "track_id": labels - NOISE, "probability": probability}]
         if len(self.schemas) > 1:
-            tables.append(self._fits(event, labels))
+            tables += self._fit(event, labels, self.schemas[1:])[0]
         return EventAnswer(tables, {"hits": len(labels), "tracks": int(labels.max(initial=NOISE)) + 1})
 
 
@@ -264,5 +288,5 @@ class FitTracks(_TrackerJob):
         return event, self.found.opened().labels(event) + NOISE
 
     def answer(self, event: tuple[Hits, np.ndarray]) -> EventAnswer:
-        fits = self._fits(*event)
-        return EventAnswer([fits], {"tracks": len(fits["track_id"])})
+        tables, tracks = self._fit(*event, self.schemas)
+        return EventAnswer(tables, {"tracks": tracks})

@@ -34,6 +34,10 @@ Inputs = Annotated[
     list[Path], typer.Argument(help="TrackML, ACTS or ColliderML files, or any tables; folders or archives.")
 ]
 Result = Annotated[Path, typer.Argument(help="A table with hit_id and track_id, such as find writes.")]
+ColliderML = Annotated[
+    Path | None,
+    typer.Option(help="Also write the fitted tracks to this .parquet file, as ColliderML's table."),
+]
 
 
 @app.command()
@@ -43,6 +47,7 @@ def find(
     output: Table,
     model: TrackerModel = "accurate",
     fit: Annotated[bool, typer.Option("--fit", help="Also write a row per track, to <name>-fits.")] = False,
+    colliderml: ColliderML = None,
     field: Field = None,
     force: Force = False,
     names: Names = AS_GIVEN,
@@ -59,6 +64,7 @@ def find(
         inputs,
         output,
         fit=fit,
+        colliderml=colliderml,
         field_tesla=field,
         force=force,
         names=names,
@@ -68,7 +74,8 @@ def find(
         progress=Bars(),
         **execution.keywords(),
     )
-    say_totals(" and ".join(str(execution.file(table)) for table in track_outputs(output, fit)), totals)
+    tables = map(execution.file, track_outputs(output, fit, colliderml))
+    say_totals(" and ".join(map(str, tables)), totals)
 
 
 @app.command()
@@ -83,6 +90,7 @@ def fit(
             help="fast, accurate, thorough, or a model folder.", show_default="the one that found them"
         ),
     ] = None,
+    colliderml: ColliderML = None,
     field: Annotated[
         float | None,
         typer.Option(
@@ -105,6 +113,7 @@ def fit(
         result,
         output,
         model,
+        colliderml=colliderml,
         field_tesla=field,
         force=force,
         names=names,

@@ -4,7 +4,7 @@ Each event appears there as soon as it is whole. A hidden record beside it says 
 and under which conditions, so that no file from elsewhere is ever replaced.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,11 +58,12 @@ def simulate_events(
     >>> simulate_events("simulated", 1, Conditions(pileup=2))
     """
     require_extra("simulate", "acts", "pythia8mc")
-    folder = Path(folder)
+    if (folder := Path(folder)).is_file():
+        raise GyrotrackError(f"{folder}: is a file; name a folder")
     execution = Execution.of(workers, shard, scheduler)
     share = execution.share(range(numbers) if isinstance(numbers, int) else numbers)
     conditions = conditions or Conditions()
-    with unfinished_work(folder / f".events-{digest(share)}", conditions) as unfinished:
+    with unfinished_work(folder / f".events-{digest(share)[:8]}", conditions) as unfinished:
         sample = _Sample(folder.absolute(), unfinished.folder, conditions, overwrite)
         hits = {number: sample.hits_if_done(number) for number in share}
         waiting = [number for number, count in hits.items() if count is None]
@@ -77,7 +78,7 @@ def simulate_events(
     return {"events": len(share), "hits": total}
 
 
-def _count_hits(outcomes: Any, numbers: Sequence[int], progress: Progress) -> int:
+def _count_hits(outcomes: Iterable[int | Failure], numbers: Sequence[int], progress: Progress) -> int:
     hits = 0
     failed = 0
     for outcome in progress.track(outcomes, "simulating", len(numbers)):
