@@ -72,3 +72,32 @@ def test_a_copy_of_model_and_optimiser_goes_on_in_the_same_way():
     descend(optimizer, lambda: layer(x).sum(), 3)
     descend(twin_optimizer, lambda: twin(x).sum(), 3)
     assert_close(twin.state_dict(), layer.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("made", ["built", "copied", "loaded"])
+def test_parameters_alone_are_moved_as_the_model_is(made):
+    torch.manual_seed(0)
+    layer, x = g.ManifoldLinear(g.Space(-1.0), 3, 2), 0.2 * torch.randn(9, 3)
+    reference, straight = copy.deepcopy(layer), copy.deepcopy(layer)
+    if made == "copied":
+        layer = copy.deepcopy(layer)
+    elif made == "loaded":
+        layer.load_state_dict(copy.deepcopy(layer.state_dict()), assign=True)
+    descend(g.RiemannianAdam(layer.parameters(), lr=0.05), lambda: layer(x).sum(), 3)
+    descend(g.RiemannianAdam(reference, lr=0.05), lambda: reference(x).sum(), 3)
+    descend(torch.optim.Adam(straight.parameters(), lr=0.05), lambda: straight(x).sum(), 3)
+    assert_close(layer.state_dict(), reference.state_dict(), rtol=0, atol=0)
+    assert (layer.bias.coordinates - straight.bias.coordinates).norm() > 0.01
+
+
+def test_each_group_of_parameters_has_its_own_options():
+    """Adam's first step is as long as its rate, which for a point is measured along the geodesic."""
+    space = g.Space(-1.0, learnable=False)
+    start = torch.tensor([0.6, 0.3])
+    tables = [g.Points(space, start.clone()) for _ in range(3)]
+    groups = [{"params": tables[0].named_parameters(), "lr": 0.2}, {"params": tables[1].named_parameters()}]
+    optimizer = g.RiemannianAdam(groups, lr=0.1)
+    optimizer.add_param_group({"params": tables[2].named_parameters(), "lr": 0.05})
+    descend(optimizer, lambda: sum(table.coordinates[0] for table in tables), 1)
+    moved = [g.distance(start, table.coordinates, -1.0).item() for table in tables]
+    assert moved == pytest.approx([0.2, 0.1, 0.05], rel=1e-4)

@@ -3,6 +3,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
+from gyrotrack import GyrotrackError
 from gyrotrack.geometry import gromov_delta, suggested_curvature
 from gyrotrack.geometry.hyperbolicity import EXACT_POINTS
 
@@ -42,3 +43,12 @@ def test_large_clouds_get_a_close_lower_bound():
 def test_curvature_goes_as_the_inverse_square():
     assert suggested_curvature(0.144) == pytest.approx(-1)
     assert suggested_curvature(0.072) == pytest.approx(-4)
+
+
+def test_points_must_be_finite_but_padding_need_not():
+    points = torch.tensor([[[0.0], [3.0], [torch.nan]]])
+    assert gromov_delta(points, torch.tensor([2]))[1].item() == 3
+    with pytest.raises(GyrotrackError, match="NaN or infinite"):
+        gromov_delta(points)
+    with pytest.raises(GyrotrackError, match="none negative"):
+        gromov_delta(points, torch.tensor([-1]))

@@ -2,6 +2,7 @@ import copy
 
 import geoopt
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.testing import assert_close
@@ -77,3 +78,24 @@ def test_a_copy_has_its_own_curvature_shared_by_its_layers():
     twin = copy.deepcopy(nn.Sequential(g.ManifoldLinear(space, 2, 2), g.ManifoldReLU(space)))
     assert twin[0].space is twin[1].space is twin[0].bias.space is not space
     assert twin[0].space.curvature == -1
+
+
+def test_a_model_whose_layers_share_spaces_goes_through_safetensors():
+    def build():
+        product = g.Product("H3xS2xR2")
+        return nn.Sequential(g.InterManifoldAttention(product), g.Prototypes(product, 3))
+
+    model, twin, x = build(), build(), 0.2 * torch.randn(5, 7)
+    model[0].product.spaces[0].curvature.data.fill_(-0.3)
+    twin.load_state_dict(safetensors.torch.load(safetensors.torch.save(model.state_dict())))
+    assert_close(twin(x), model(x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_refused(dtype):
+    with pytest.raises(GyrotrackError, match="float32 or float64"):
+        g.exp0(torch.ones(2, dtype=dtype), -1.0)
+
+
+def test_the_package_imports_no_numba(python):
+    assert python("import sys, gyrotrack.geometry; sys.exit('numba' in sys.modules)").returncode == 0

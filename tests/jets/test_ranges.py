@@ -130,6 +130,8 @@ def test_jets_that_cannot_be_are_not_trained_on():
     check_training_jets(figures_of(tagger, demo_jets()))
     with pytest.raises(GyrotrackError, match=r"300 of 300 jets have a pT above.*in GeV"):
         check_training_jets(figures_of(tagger, with_particles(demo_jets(), lambda values: 1000 * values)))
+    with pytest.raises(GyrotrackError, match="most jets have a pT below 2 GeV"):
+        check_training_jets(figures_of(tagger, with_particles(demo_jets(), lambda values: values / 1000)))
     with pytest.raises(GyrotrackError, match="less energy than momentum"):
         check_training_jets(figures_of(tagger, UNSUITED["energy first"][1](demo_jets())))
 

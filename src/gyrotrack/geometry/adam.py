@@ -6,31 +6,52 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.optimizer import ParamsT
 
 from gyrotrack.geometry import stereographic
-from gyrotrack.geometry.spaces import Points
+from gyrotrack.geometry.spaces import Space, curved_spaces_of
 from gyrotrack.geometry.stereographic import dot
 
 
 class RiemannianAdam(torch.optim.Optimizer):
-    """Adam for a whole `model`: its `Points` follow geodesics, and all other parameters straight lines.
+    """Adam whose steps move the coordinates of `Points` along geodesics, and all other parameters straight.
 
-    Weight decay is added to the gradient, as in geoopt. With a tensor `lr`, a CUDA graph can hold the step.
+    Parameters
+    ----------
+    model
+        A module; or, as for torch's optimisers, parameters or groups of them with options of their own.
+    lr
+        The learning rate. If it is a tensor, a CUDA graph can hold the step.
+    betas, eps
+        As for `torch.optim.Adam`.
+    weight_decay
+        This times a parameter is added to its gradient, as in geoopt.
+
+    Example
+    -------
+    >>> layer = ManifoldLinear(Space(-1.0), 3, 2)
+    >>> optimizer = RiemannianAdam(layer.parameters(), lr=1e-2)
+    >>> layer(0.1 * torch.randn(8, 3)).sum().backward()
+    >>> optimizer.step()
     """
 
     def __init__(
         self,
-        model: nn.Module,
+        model: nn.Module | ParamsT,
         lr: float | Tensor = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
-        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "fused": True}
-        super().__init__(model.parameters(), defaults)
-        curved = [part for part in model.modules() if isinstance(part, Points) and not part.space.flat]
-        self.spaces = {points.coordinates: points.space for points in curved}
+        self.spaces: dict[Tensor, Space] = {}  # of the parameters that are points
         self.move: Callable[..., None] = _move
+        # With `fused`, torch puts the step counts on the parameters' device when it loads a state.
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "fused": True}
+        super().__init__(model.parameters() if isinstance(model, nn.Module) else model, defaults)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        self.spaces |= curved_spaces_of(self.param_groups[-1]["params"])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"spaces": self.spaces, "move": _move}
@@ -45,28 +66,41 @@ class RiemannianAdam(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group in self.param_groups:
             live = [parameter for parameter in group["params"] if parameter.grad is not None]
-            (beta1, beta2), shared = (
-                group["betas"],
-                {key: group[key] for key in ("lr", "eps", "weight_decay")},
-            )
+            options = {name: group[name] for name in ("lr", "eps", "weight_decay")}
+            options["beta1"], options["beta2"] = group["betas"]
             if flat := [parameter for parameter in live if parameter not in self.spaces]:
-                grads, means, squares, steps = self._gather(flat)
-                options: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False}
-                adam(flat, grads, means, squares, [], steps, beta1=beta1, beta2=beta2, **shared, **options)
+                grads, means, squares, steps = self._state_of(flat)
+                adam(
+                    flat,
+                    grads,
+                    means,
+                    squares,
+                    [],
+                    steps,
+                    fused=True,
+                    amsgrad=False,
+                    maximize=False,
+                    **options,
+                )
             if curved := [parameter for parameter in live if parameter in self.spaces]:
                 curvatures = [self.spaces[points].curvature for points in curved]
-                self.move(curved, *self._gather(curved), curvatures, beta1, beta2, **shared)
+                self.move(curved, *self._state_of(curved), curvatures, **options)
         return loss
 
-    def _gather(self, parameters: list[Tensor]) -> list[list[Any]]:
-        """The gradients, first moments, second moments and step counts."""
-        for p in parameters:
-            if not self.state[p]:
-                square = torch.zeros_like(p[..., :1] if p in self.spaces else p)
-                step = torch.zeros((), dtype=torch.float32, device=p.device)
-                self.state[p].update(exp_avg=torch.zeros_like(p), exp_avg_sq=square, step=step)
-        moments = [[self.state[p][name] for p in parameters] for name in ("exp_avg", "exp_avg_sq", "step")]
-        return [[p.grad for p in parameters], *moments]
+    def _state_of(self, parameters: list[Tensor]) -> list[list[Any]]:
+        """The gradients, first moments, second moments and step counts. A point has a single second moment."""
+        for parameter in parameters:
+            if not self.state[parameter]:
+                self.state[parameter].update(
+                    exp_avg=torch.zeros_like(parameter),
+                    exp_avg_sq=torch.zeros_like(
+                        parameter[..., :1] if parameter in self.spaces else parameter
+                    ),
+                    step=torch.zeros((), dtype=torch.float32, device=parameter.device),
+                )
+        states = [self.state[parameter] for parameter in parameters]
+        kept = [[state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step")]
+        return [[parameter.grad for parameter in parameters], *kept]
 
 
 def _move(
@@ -82,14 +116,27 @@ def _move(
     eps: float,
     weight_decay: float,
 ) -> None:
-    """Update every point in place. They are the rows of one table, since trailing zeros change nothing."""
+    """Update every point in place.
+
+    This is Adam with the gradient and its square taken in the metric at the point, a step by the exponential map,
+    and the mean gradient carried along. To keep the operations few, all points are the rows of one table: padding
+    them with zeros to one width changes nothing.
+    """
 
     def table(tensors: list[Tensor]) -> Tensor:
         width = max(tensor.shape[-1] for tensor in tensors)
-        return torch.cat([nn.functional.pad(t, (0, width - t.shape[-1])).view(-1, width) for t in tensors])
+        padded = [nn.functional.pad(tensor, (0, width - tensor.shape[-1])) for tensor in tensors]
+        return torch.cat([tensor.reshape(-1, width) for tensor in padded])
 
     def column(values: list[Tensor]) -> Tensor:
-        return torch.cat([v.expand_as(s).reshape(-1, 1) for v, s in zip(values, squares, strict=True)])
+        """A value for each point."""
+        pairs = zip(values, squares, strict=True)
+        return torch.cat([value.expand_as(square).reshape(-1, 1) for value, square in pairs])
+
+    def write(targets: list[Tensor], result: Tensor) -> None:
+        rows = [square.numel() for square in squares]
+        for target, part in zip(targets, result.split(rows), strict=True):
+            target.copy_(part[:, : target.shape[-1]].view_as(target))
 
     torch._foreach_add_(steps, 1)
     k = column(curvatures)
@@ -101,12 +148,6 @@ def _move(
     square = beta2 * column(squares) + (1 - beta2) * metric * dot(gradient, gradient)
     direction = mean / (1 - beta1**step) / ((square / (1 - beta2**step)).sqrt() + eps)
     moved = stereographic.exp(x, -lr * direction, k)
-
-    rows = [s.numel() for s in squares]
-    for targets, result in (
-        (points, moved),
-        (means, stereographic.transport(x, moved, mean, k)),
-        (squares, square),
-    ):
-        for target, part in zip(targets, result.split(rows), strict=True):
-            target.copy_(part[:, : target.shape[-1]].view_as(target))
+    write(points, moved)
+    write(means, stereographic.transport(x, moved, mean, k))
+    write(squares, square)

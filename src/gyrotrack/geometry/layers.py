@@ -11,15 +11,32 @@ from gyrotrack.geometry import scales
 from gyrotrack.geometry.spaces import Points, Product, Space, vector_shape
 from gyrotrack.geometry.stereographic import dot
 
-HE_GAIN = 6**0.5  # weights are uniform within ±gain / √inputs; this keeps the variance through a ReLU
+HE_GAIN = 6**0.5  # keeps the variance through a ReLU (He et al. 2015)
+PROTOTYPE_RANGE = 0.3  # the classes' points start within this of the origin, well inside a ball's rim
 
 
 class ManifoldLinear(nn.Module):
-    """W ⊗ x ⊕ b (the paper's equation 6): (..., inputs) → (..., outputs)."""
+    """W ⊗ x ⊕ b (the paper's equation 6): points (..., inputs) → points (..., outputs).
+
+    Parameters
+    ----------
+    space
+        Where the points and the bias lie.
+    inputs, outputs
+        The dimensions.
+    gain
+        The weights start uniform within ±gain / √inputs.
+
+    Example
+    -------
+    >>> space = Space(-1.0)
+    >>> points = ManifoldLinear(space, 10, 4)(space.exp0(0.1 * torch.randn(32, 10)))
+    """
 
     def __init__(self, space: Space, inputs: int, outputs: int, gain: float = HE_GAIN) -> None:
         super().__init__()
-        bound, self.space = inputs**-0.5, space
+        self.space = space
+        bound = inputs**-0.5
         self.weight = nn.Parameter(torch.empty(*space.stack, outputs, inputs).uniform_(-1, 1) * gain * bound)
         self.bias = Points(space, torch.empty(vector_shape(space.stack, outputs)).uniform_(-bound, bound))
 
@@ -27,9 +44,10 @@ class ManifoldLinear(nn.Module):
         """The output points, and their κ‖·‖²."""
         # Stacks keep the points along the fastest axis, so that a few features do not waste vector lanes.
         z = (self.weight @ v.mT).mT if self.space.stack else v @ self.weight.mT
-        b, k = self.bias.coordinates, self.space.curvature
+        b = self.bias.coordinates
+        k = self.space.curvature
         if self.space.flat:
-            return z + b, k
+            return z + b, k  # which is 0
         alpha, beta, t = scales.affine_scales(dot(z, z), dot(z, b), dot(b, b), k)
         return alpha * z + beta * b, t
 
@@ -45,7 +63,17 @@ class ManifoldLinear(nn.Module):
 
 
 class ManifoldReLU(nn.Module):
-    """ReLU on a ball's coordinates, or in a sphere's tangent space, as in the paper's code."""
+    """ReLU on a ball's coordinates, or in a sphere's tangent space, as in the paper's code.
+
+    Parameters
+    ----------
+    space
+        Where the points lie.
+
+    Example
+    -------
+    >>> ManifoldReLU(Space(-1.0))(torch.tensor([0.5, -0.5]))
+    """
 
     def __init__(self, space: Space) -> None:
         super().__init__()
@@ -56,12 +84,13 @@ class ManifoldReLU(nn.Module):
 
 
 def _relu_log(x: Tensor, t: Tensor, space: Space) -> Tensor:
+    """log₀ of the ReLU of the points `x`, whose κ‖x‖² is `t`."""
     cut = x.relu()
-    return (
-        cut
-        if space.flat
-        else cut * scales.log_scale(t if space.spherical else space.curvature * dot(cut, cut))
-    )
+    if space.flat:
+        return cut
+    if not space.spherical:
+        t = space.curvature * dot(cut, cut)
+    return cut * scales.log_scale(t)
 
 
 class TangentLayerNorm(nn.Module):
@@ -69,11 +98,26 @@ class TangentLayerNorm(nn.Module):
 
     Over one or two dimensions the usual form leaves little more than a sign. Without `centre`, and with an
     `epsilon` near 1, it only limits the length of long vectors.
+
+    Parameters
+    ----------
+    space, dimension
+        Where the points lie.
+    centre
+        Whether to subtract the mean of a vector's components.
+    epsilon
+        What is added to their variance.
+
+    Example
+    -------
+    >>> points = TangentLayerNorm(Space(-1.0), 4)(0.1 * torch.randn(32, 4))
     """
 
     def __init__(self, space: Space, dimension: int, centre: bool = True, epsilon: float = 1e-5) -> None:
         super().__init__()
-        self.space, self.centre, self.epsilon = space, centre, epsilon
+        self.space = space
+        self.centre = centre
+        self.epsilon = epsilon
         self.gain = nn.Parameter(torch.ones(vector_shape(space.stack, dimension)))
         self.shift = nn.Parameter(torch.zeros(vector_shape(space.stack, dimension)))
 
@@ -91,21 +135,34 @@ class InterManifoldAttention(nn.Module):
     """Scales each factor of a point by its share of a softmax over the factors: (..., d) → (..., d).
 
     After Sun et al. 2022. The factors are compared in tangent spaces as wide as the widest of them.
+
+    Parameters
+    ----------
+    product
+        Where the points lie.
+
+    Example
+    -------
+    >>> product = Product("H4xS2")
+    >>> points = InterManifoldAttention(product)(product.exp0(0.3 * torch.randn(32, 6)))
     """
 
     def __init__(self, product: Product) -> None:
         super().__init__()
-        self.product, dimensions = product, product.signature.dimensions
+        self.product = product
+        dimensions = product.signature.dimensions
         width = max(dimensions)
         self.maps = nn.ModuleList(
-            ManifoldLinear(s, d, width) for s, d in zip(product, dimensions, strict=True)
+            ManifoldLinear(space, d, width) for space, d in zip(product, dimensions, strict=True)
         )
         self.scores = nn.ModuleList(
-            ManifoldLinear(Space(0, False, s.stack), width, 1, gain=1) for s in product
+            ManifoldLinear(Space(0, learnable=False, stack=space.stack), width, 1, gain=1)
+            for space in product
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.product.exp0(torch.cat(self.tangent(self.product.split(self.product.log0(x))), -1))
+        vectors = self.product.split(self.product.log0(x))
+        return self.product.exp0(torch.cat(self.tangent(vectors), -1))
 
     def tangent(self, vectors: list[Tensor]) -> list[Tensor]:
         """One (..., dᵢ) for each factor, in and out."""
@@ -121,13 +178,29 @@ class Prototypes(nn.Module):
 
     Each class owns a point, and its logit is a bias less the squared distance to it. In flat space that is a
     linear classifier.
+
+    Parameters
+    ----------
+    product
+        Where the points lie.
+    classes
+        How many.
+
+    Example
+    -------
+    >>> product = Product("H4xR2")
+    >>> logits = Prototypes(product, 3)(product.exp0(0.3 * torch.randn(32, 6)))
     """
 
     def __init__(self, product: Product, classes: int) -> None:
         super().__init__()
-        self.product, spaces = product, list(product)
+        self.product = product
+        spaces = list(product)
         self.points = nn.ModuleList(
-            Points(space, torch.empty(*space.stack, classes, d).uniform_(-0.3, 0.3) / d**0.5)
+            Points(
+                space,
+                torch.empty(*space.stack, classes, d).uniform_(-PROTOTYPE_RANGE, PROTOTYPE_RANGE) / d**0.5,
+            )
             for space, d in zip(spaces, product.signature.dimensions, strict=True)
         )
         self.bias = nn.Parameter(torch.zeros(vector_shape(spaces[0].stack, classes)))
@@ -136,10 +209,11 @@ class Prototypes(nn.Module):
         logits: Tensor = self.bias
         owned: list[Points] = list(self.points)  # type: ignore[arg-type]
         for part, points in zip(self.product.split(x), owned, strict=True):
-            centres, k = points.coordinates, points.space.curvature
-            xx, cc = dot(part, part), dot(centres, centres).mT
+            centres = points.coordinates
+            k = points.space.curvature
+            xx = dot(part, part)
+            cc = dot(centres, centres).mT
             gap = (xx + cc - 2 * part @ centres.mT).clamp_min(0)
-            logits = logits - (
-                4 * gap if points.space.flat else scales.squared_distance(gap, k * xx, k * cc, k)
-            )
+            distance = 4 * gap if points.space.flat else scales.squared_distance(gap, k * xx, k * cc, k)
+            logits = logits - distance
         return logits

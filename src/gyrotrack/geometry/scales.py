@@ -3,6 +3,7 @@
 Every map at the origin rescales a vector by a function of t = κ‖x‖² alone. Each function here is one smooth
 expression for all signs of κ, so values and gradients pass through κ = 0 and ‖x‖ = 0 with no special case.
 They use arithmetic and a few tensor methods only, which lets the fused loops run the same source.
+A name such as `zb` is the dot product z · b.
 """
 
 import math
@@ -12,6 +13,8 @@ import torch
 from numpy.polynomial import Polynomial
 from torch import Tensor
 
+from gyrotrack.core.errors import GyrotrackError
+
 Rational = tuple[tuple[float, ...], tuple[float, ...]]  # coefficients, highest power first
 
 
@@ -20,7 +23,8 @@ def _convergent(numerators: list[int]) -> Rational:
 
     With each a = −1 it is Lambert's fraction for tan(√t) / √t, and with aₙ = n² Gauss's for arctan(√t) / √t.
     """
-    top, bottom = Polynomial([1.0]), Polynomial([2.0 * len(numerators) + 1])
+    top = Polynomial([1.0])
+    bottom = Polynomial([2.0 * len(numerators) + 1])
     for n in range(len(numerators), 0, -1):
         top, bottom = bottom, (2 * n - 1) * bottom + Polynomial([0, numerators[n - 1]]) * top
     return tuple((top.coef[::-1] / top.coef[0]).tolist()), tuple((bottom.coef[::-1] / top.coef[0]).tolist())
@@ -41,11 +45,16 @@ def _precision(margin: float, rounding: float, halvings: int, depth: int) -> _Pr
 
 
 # The margins are geoopt's. The depths are the least that reach the type's rounding error within them.
-_SINGLE, _DOUBLE = _precision(4e-3, 2e-7, 2, 8), _precision(1e-5, 1e-15, 4, 18)
+_PRECISIONS = {
+    torch.float32: _precision(margin=4e-3, rounding=2e-7, halvings=2, depth=8),
+    torch.float64: _precision(margin=1e-5, rounding=1e-15, halvings=4, depth=18),
+}
 
 
 def _precision_of(t: Tensor) -> _Precision:
-    return _DOUBLE if t.dtype == torch.float64 else _SINGLE
+    if t.dtype not in _PRECISIONS:  # half precision cannot tell the margin from the rim
+        raise GyrotrackError(f"curved spaces need float32 or float64, not {t.dtype}")
+    return _PRECISIONS[t.dtype]
 
 
 def polynomial(coefficients: tuple[float, ...], t: Tensor) -> Tensor:
@@ -59,8 +68,9 @@ def polynomial(coefficients: tuple[float, ...], t: Tensor) -> Tensor:
 def fold_scale(t: Tensor) -> Tensor:
     """log₀(exp₀ v) / v. It is 1, until v stops at the ball's rim or wraps at the sphere's far pole."""
     margin = _precision_of(t).margin
-    rim, pole = 0.5 * math.log(2 / margin - 1), math.pi / 2 - margin
-    angle = t.abs().clamp_min(1.0).sqrt()
+    rim = 0.5 * math.log(2 / margin - 1)  # artanh(1 − margin)
+    pole = math.pi / 2 - margin
+    angle = t.abs().clamp_min(1.0).sqrt()  # nothing folds below 1, and the root stays smooth at 0
     wrapped = (angle - math.pi * (angle * (1 / math.pi)).round()).clamp_min(-pole).clamp_max(pole)
     return wrapped.where(t > 0, angle.clamp_max(rim)) / angle
 

@@ -11,7 +11,20 @@ _FACTOR = re.compile(r"([HRS])([1-9][0-9]{0,3})")
 
 @dataclass(frozen=True)
 class Factor:
-    """One space of constant curvature: hyperbolic (H), flat (R) or spherical (S)."""
+    """One space of constant curvature in a `Signature`.
+
+    Parameters
+    ----------
+    kind
+        H for hyperbolic, R for flat, or S for spherical.
+    dimension
+        The number of its coordinates.
+
+    Example
+    -------
+    >>> Signature.parse("H4xS2").factors[0]
+    Factor(kind='H', dimension=4)
+    """
 
     kind: str
     dimension: int
@@ -19,14 +32,26 @@ class Factor:
 
 @dataclass(frozen=True)
 class Signature:
-    """The factors of a product, in order."""
+    """The name of a product of spaces.
+
+    Parameters
+    ----------
+    factors
+        In the order of their coordinates.
+
+    Example
+    -------
+    >>> Signature.parse("H4xS2xR2").dimensions
+    [4, 2, 2]
+    """
 
     factors: tuple[Factor, ...]
 
     @classmethod
     def parse(cls, text: str) -> "Signature":
         """Read `H4xS2xR2`. Letter case and spaces do not matter, and × may stand for x."""
-        parts = [_FACTOR.fullmatch(part) for part in re.split("[X×]", "".join(text.upper().split()))]
+        plain = "".join(text.upper().split())
+        parts = [_FACTOR.fullmatch(part) for part in re.split("[X×]", plain)]
         if not all(parts):
             raise GyrotrackError(
                 f"{text!r} is not a geometry; give H, R or S with a dimension, as in H4 or H4xS2xR2"

@@ -90,6 +90,7 @@ MIN_RADIUS_JETS = 30  # fewer could be narrow by chance
 RADIUS_JETS = 128  # of a batch are measured, evenly spaced; all would slow tagging by several percent
 
 WRONG_UNIT = 100  # jets this many times harder or softer than any in training are in MeV or TeV
+MIN_PT_GEV = 2  # too little to make a jet
 MAX_PT_GEV = 50_000  # half the energy of the largest collider that anyone plans
 MAX_OFF_SHELL = 0.02  # Σ|p| exceeds ΣE by more only if the columns are mixed up, and not by rounding
 
@@ -154,6 +155,8 @@ def check_training_jets(figures: np.ndarray) -> None:
         if impossible.sum() > TAIL * len(figures):
             advice = FIGURES[name].advice.split(", or ")[0]
             raise GyrotrackError(f"{impossible.sum()} of {len(figures)} jets have {fault}; {advice}")
+    if np.mean(named["pt"] < MIN_PT_GEV) > 0.5:
+        raise GyrotrackError(f"most jets have a pT below {MIN_PT_GEV} GeV; give momenta in GeV")
 
 
 def ranges_of_format_1(jet_pt_gev: tuple[float, float], inputs: TaggerInputs) -> tuple[Ranges, Ranges]:
