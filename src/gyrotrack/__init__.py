@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gyrotrack.jets.tagger import Tagger
     from gyrotrack.reports.tracks.report import report_tracks
     from gyrotrack.tracking.adaptation.adapt import adapt_tracker
+    from gyrotrack.tracking.evaluation.rules import ScoringRules
+    from gyrotrack.tracking.evaluation.scoring import score_tracks
     from gyrotrack.tracking.jobs import find_tracks, fit_tracks
     from gyrotrack.tracking.tracker import Tracker
     from gyrotrack.tracking.training.train import train_tracker
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Clusterer": "gyrotrack.clustering.clusterer",
     "GyrotrackError": "gyrotrack.core.errors",
+    "ScoringRules": "gyrotrack.tracking.evaluation.rules",
     "Tagger": "gyrotrack.jets.tagger",
     "Tracker": "gyrotrack.tracking.tracker",
     "Vertexer": "gyrotrack.tracking.vertices.vertexer",
@@ -39,6 +42,7 @@ _HOMES = {
     "merge_shards": "gyrotrack.batch.merge",
     "read_provenance": "gyrotrack.io.results",
     "report_tracks": "gyrotrack.reports.tracks.report",
+    "score_tracks": "gyrotrack.tracking.evaluation.scoring",
     "simulate_clouds": "gyrotrack.applications.jobs",
     "train_clusterer": "gyrotrack.clustering.train_files",
     "train_tracker": "gyrotrack.tracking.training.train",
@@ -47,6 +51,7 @@ _HOMES = {
 __all__ = [
     "Clusterer",
     "GyrotrackError",
+    "ScoringRules",
     "Tagger",
     "Tracker",
     "Vertexer",
@@ -59,6 +64,7 @@ __all__ = [
     "merge_shards",
     "read_provenance",
     "report_tracks",
+    "score_tracks",
     "simulate_clouds",
     "train_clusterer",
     "train_tracker",

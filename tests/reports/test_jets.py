@@ -57,7 +57,7 @@ def test_overwrite_replaces_a_report_and_nothing_else(tmp_path):
     assert "second" in (tmp_path / "report" / "index.html").read_text()
     (tmp_path / "report" / "index.html").write_text("my own page")
     with (
-        pytest.raises(GyrotrackError, match="something other than a report"),
+        pytest.raises(GyrotrackError, match="is not as gyrotrack wrote it"),
         report_folder(tmp_path / "report", "", True),
     ):
         pass

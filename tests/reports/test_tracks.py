@@ -4,17 +4,19 @@ from html import escape
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.stats import binomtest
+from matplotlib.figure import Figure
 
-from gyrotrack import GyrotrackError, Tracker
+from gyrotrack import GyrotrackError, ScoringRules, Tracker
+from gyrotrack.core.progress import SILENT
 from gyrotrack.io.names import AS_GIVEN
-from gyrotrack.io.table.reading import read_table, write_table
+from gyrotrack.io.table.reading import read_table
+from gyrotrack.io.table.writers import write_table
 from gyrotrack.reports import page
 from gyrotrack.reports.tracks import event_display
-from gyrotrack.reports.tracks.inputs import read_events
-from gyrotrack.reports.tracks.plots import wilson_errors
 from gyrotrack.reports.tracks.report import report_tracks
+from gyrotrack.tracking.evaluation.survey import survey_tracks
 from gyrotrack.tracking.jobs import find_tracks
 
 NASTY = "<img src=x onerror=document.title=1>$x^{&\"'"
@@ -51,6 +53,11 @@ def plots(monkeypatch):
     return made
 
 
+def surveyed(hits, result, truth=(), tracker=None):
+    usual = {"field_tesla": None, "shown_event": None, "names": AS_GIVEN, "force": False, "progress": SILENT}
+    return survey_tracks([hits], result, truth, (), tracker=tracker, rules=ScoringRules(), **usual)
+
+
 def test_the_command_writes_one_offline_page_in_which_names_stay_text(command, files, tmp_path):
     write_table(files[0], {name: helices()[0][name] for name in "xyz"})
     done = command("tracks", "report", *files, "-o", tmp_path / "report", "--no-fit")
@@ -62,17 +69,51 @@ def test_the_command_writes_one_offline_page_in_which_names_stay_text(command, f
     assert NASTY not in html and escape(NASTY) in html and "No truth" in html
     assert all(tag.get("src", "data:").startswith("data:") and "href" not in tag for tag in tags)
     names = {file.stem for file in (tmp_path / "report").iterdir()}
-    assert names == {"index", "event", "tracks-hits", "tracks-per-event"}
+    assert names == {".gyrotrack-report", "index", "histograms", "event", "tracks-hits", "tracks-per-event"}
     assert "already exists" in command("tracks", "report", *files, "-o", tmp_path / "report").err
 
 
 def test_full_truth_gives_every_kind_of_plot_and_the_right_efficiency(files, tmp_path, plots):
     html = report_tracks(*files, tmp_path / "report", "fast").read_text()
     assert "83.33%" in html and "The charge is right for 100.00%" in html
-    wanted = {"score", "hit multiplicity", "efficiency eta", "fakes hits", "resolution pt by pt", "pull qop"}
+    wanted = {"score", "hit-multiplicity", "efficiency-eta", "fakes-hits", "bias-pt-by-pt", "pull-qop"}
     assert wanted <= set(plots)
-    assert plots["efficiency pt"].axes[0].containers[0][0].get_ydata() == pytest.approx([100 * 100 / 120])
-    assert plots["resolution pt by pt"].axes[0].containers[0][0].get_ydata()[0] < 2
+    assert plots["efficiency-pt"].axes[0].containers[0][0].get_ydata() == pytest.approx([100 * 100 / 120])
+    assert plots["resolution-pt-by-pt"].axes[0].containers[0][0].get_ydata()[0] < 2
+    table = pd.read_csv(tmp_path / "report/histograms.csv")
+    assert set(table["histogram"]) >= set(plots) - {"event", "track-multiplicity"}
+    assert table.query("histogram == 'efficiency-pt'")["value"].dropna().tolist() == pytest.approx(
+        [100 / 120]
+    )
+
+
+def test_categories_get_their_own_rows_and_points(files, tmp_path, plots):
+    rules = ScoringRules(purity=0.7, select="particle_id > 60", categories={"a<b>$x^{": "particle_id <= 110"})
+    html = report_tracks(*files, tmp_path / "report", None, rules=rules).read_text()
+    assert "<td>a&lt;b&gt;$x^{</td><td>50</td><td>80.00 ± " in html
+    points = [each[0].get_ydata()[0] for each in plots["efficiency-pt"].axes[0].containers]
+    assert points == pytest.approx([100 * 40 / 60, 100 * 40 / 50])
+
+
+def test_the_fit_is_by_the_model_and_in_the_field_that_the_result_records(files, tmp_path, plots):
+    find_tracks("fast", files[0], result := tmp_path / "found.csv", field_tesla=-2, force=True)
+    html = report_tracks(files[0], result, tmp_path / "report").read_text()
+    assert "fitted by the model fast in a field of -2 T" in html and "The charge is right for 0.00%" in html
+    other = helices()[0]
+    write_table(tmp_path / "other.csv", other | {"z": -other["z"]})
+    with pytest.raises(GyrotrackError, match="other points"):
+        report_tracks(tmp_path / "other.csv", result, tmp_path / "second")
+
+
+def test_overwrite_leaves_the_users_own_pictures_even_in_a_report_without_a_record(tmp_path):
+    folder = tmp_path / "report"
+    with page.report_folder(folder, "old", False) as old:
+        old.plot("ours", Figure((1, 1)))
+    (folder / ".gyrotrack-report.json").unlink()
+    (folder / "theirs.png").write_bytes(b"a picture")
+    with page.report_folder(folder, "new", True):
+        pass
+    assert {file.name for file in folder.glob("[!.]*")} == {"index.html", "theirs.png"}
 
 
 def test_partial_labels_give_no_fake_rates_and_say_so_on_each_plot(files, tmp_path, plots):
@@ -82,7 +123,7 @@ def test_partial_labels_give_no_fake_rates_and_say_so_on_each_plot(files, tmp_pa
     html = report_tracks(*files, tmp_path / "report", None, truth=tmp_path / "labels.csv").read_text()
     assert "66.7% of hits" in html and "<th>fake rate" not in html
     judged = [name for name in plots if not name.startswith(("tracks", "event"))]
-    assert "partial efficiency eta" in judged
+    assert "partial-efficiency-eta" in judged
     assert not [name for name in judged if "fakes" in name or "multiplicity" in name]
     assert all("labelled hits only" in plots[name].axes[0].get_title("right") for name in judged)
 
@@ -96,10 +137,10 @@ def test_labels_go_to_their_own_event_whatever_the_order(tmp_path):
     ):
         columns = {column: np.tile(values, len(numbers)) for column, values in table.items()}
         write_table(tmp_path / f"{name}.csv", columns | {"event_id": np.repeat(numbers, len(hits["x"]))})
-    found = read_events(
-        [tmp_path / "hits.csv"], tmp_path / "result.csv", [tmp_path / "labels.csv"], None, AS_GIVEN
-    )
-    assert [(event.number, event.complete) for event in found] == [(3, True), (4, False), (5, True)]
+    survey = surveyed(tmp_path / "hits.csv", tmp_path / "result.csv", [tmp_path / "labels.csv"])
+    (sample,) = survey.samples
+    assert len(survey.tracks.tracks) == 3 and sample.counts.complete
+    assert [tally.found for tally in sample.counts.tallies] == [100, 100]
 
 
 @pytest.mark.parametrize(
@@ -120,26 +161,19 @@ def test_inputs_that_do_not_belong_together_leave_no_report(files, tmp_path, lab
 def test_a_result_with_no_tracks_still_gets_its_page(files, tmp_path, plots):
     write_table(files[1], helices()[1] | {"track_id": np.zeros(720, int)})
     assert "0.00%" in report_tracks(*files, tmp_path / "report", "fast").read_text()
-    assert plots["efficiency pt"].axes[0].containers[0][0].get_ydata() == [0]
+    assert plots["efficiency-pt"].axes[0].containers[0][0].get_ydata() == [0]
 
 
 def test_lines_run_outwards_under_the_results_ids_and_are_thinned_by_whole_tracks(files, monkeypatch):
-    event = next(read_events(files[:1], files[1], [], Tracker.load("fast", "cpu"), AS_GIVEN))
     shuffled = np.random.default_rng(0).permutation(720)
-    event = event._replace(xyz=event.xyz[shuffled], labels=event.labels[shuffled], truth=None)
+    write_table(files[0], {name: helices()[0][name][shuffled] for name in ("hit_id", "x", "y", "z")})
+    event = surveyed(*files, tracker=Tracker.load("fast", "cpu")).shown
     monkeypatch.setattr(event_display, "MAX_POINTS", 250)
     for lines in event_display.track_lines(event):
         radii = np.hypot(*lines.points.T[:2]).reshape(-1, 8)
         np.testing.assert_allclose(radii, np.broadcast_to([0, *RADII_MM, np.nan], radii.shape), atol=0.5)
         assert len(lines.points) <= 250 and not np.any(lines.about[:, 0] % 7)
     assert " of " in lines.name
-
-
-def test_error_bars_are_wilson_intervals():
-    for passed, total in ((0, 7), (3, 10), (40, 40)):
-        down, up = wilson_errors(np.array([passed]), np.array([total]))[:, 0]
-        interval = binomtest(passed, total).proportion_ci(0.682689, "wilson")
-        assert [passed / total - down, passed / total + up] == pytest.approx(interval, abs=1e-5)
 
 
 @pytest.mark.slow

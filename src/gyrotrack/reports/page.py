@@ -9,10 +9,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gyrotrack.core.atomic import atomic, refuse_existing
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.outputs import FolderKind, output_folder
 
-PAGE, DPI, SLIDE_DPI = "index.html", 100, 180
+PAGE = "index.html"
+DPI = 100
+SLIDE_DPI = 180
+MAX_STEM = 100  # characters of a plot's file name, well within what file systems allow
 _MARK = '<meta name="generator" content="gyrotrack">'
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
@@ -34,7 +36,7 @@ class Page:
         self.parts.append(f"<h2>{escape(heading)}</h2>\n<p>{escape(text)}</p>")
 
     def plot(self, name: str, figure: Figure, dpi: int = DPI) -> None:
-        stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:100]
+        stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:MAX_STEM]
         file = self.folder / f"{stem}.png"
         if file.exists():
             file = file.with_stem(f"{stem}-{len(self.parts)}")
@@ -51,41 +53,50 @@ class Page:
         self.parts.append("</div>")
 
     def table(self, rows: Sequence[Mapping[str, object]]) -> None:
-        def line(tag: str, cells: Sequence[object]) -> str:
-            texts = (
-                f"{cell:.4g}" if isinstance(cell, float) else "–" if cell is None else str(cell)
-                for cell in cells
-            )
-            return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
-
+        """With a column for each name that any row has."""
         names = list(dict.fromkeys(name for row in rows for name in row))
-        lines = [line("th", [name.replace("_", " ") for name in names])]
-        lines += [line("td", [row.get(name) for name in names]) for row in rows]
+        lines = [_table_row("th", [name.replace("_", " ") for name in names])]
+        lines += [_table_row("td", [row.get(name) for name in names]) for row in rows]
         self.parts.append('<div class="table"><table>\n' + "\n".join(lines) + "\n</table></div>")
+
+    def html(self, title: str) -> str:
+        head = [
+            "<!doctype html>",
+            '<html lang="en">',
+            '<meta charset="utf-8">',
+            _MARK,
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{escape(title)}</title>",
+            f"<style>{_STYLE}</style>",
+            f"<h1>{escape(title)}</h1>",
+        ]
+        return "\n".join([*head, *self.parts, "</html>\n"])
 
 
 @contextmanager
-def report_folder(folder: Path, title: str, overwrite: bool) -> Iterator[Page]:
-    """Yield a page to fill; `folder` appears on success. `overwrite` replaces nothing but a report."""
-    if not overwrite:
-        refuse_existing(folder)
-    elif folder.exists() and not _is_report(folder):
-        raise GyrotrackError(f"{folder}: holds something other than a report; choose another name")
-    with atomic(folder, replace_folder=overwrite) as draft:
-        draft.mkdir()
+def report_folder(folder: Path, title: str, overwrite: bool, inputs: Iterable[object] = ()) -> Iterator[Page]:
+    """Yield a page to fill; `folder` appears on success. `overwrite` replaces nothing but a report's own files."""
+    with output_folder(folder, FolderKind("report", [PAGE], _embedded_files), overwrite, inputs) as draft:
         page = Page(draft)
         yield page
-        head = f'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n{_MARK}'
-        head += '\n<meta name="viewport" content="width=device-width, initial-scale=1">'
-        head += f"\n<title>{escape(title)}</title>"
-        body = "\n".join(
-            [head, f"<style>{_STYLE}</style>", f"<h1>{escape(title)}</h1>", *page.parts, "</html>\n"]
-        )
-        (draft / PAGE).write_text(body, "utf-8", "backslashreplace")
+        (draft / PAGE).write_text(page.html(title), "utf-8", "backslashreplace")
 
 
-def _is_report(folder: Path) -> bool:
-    if not folder.is_dir():
-        return False
-    others = {file.name for file in folder.iterdir() if file.suffix != ".png"}
-    return not any(folder.iterdir()) or (others == {PAGE} and _MARK.encode() in (folder / PAGE).read_bytes())
+def _table_row(tag: str, cells: Sequence[object]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(_cell_text(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _cell_text(cell: object) -> str:
+    if cell is None:
+        return "–"
+    return f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+
+
+def _embedded_files(folder: Path) -> list[Path]:
+    """The files of a report that has no record: its page, and the plots whose bytes the page holds."""
+    html = (folder / PAGE).read_bytes() if (folder / PAGE).is_file() else b""
+    if _MARK.encode() not in html:
+        return []
+    embedded = set(re.findall(rb'"data:image/png;base64,([^"]*)"', html))
+    plots = [file for file in folder.glob("*.png") if file.is_file()]
+    return [folder / PAGE, *(file for file in plots if base64.b64encode(file.read_bytes()) in embedded)]

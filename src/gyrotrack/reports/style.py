@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 import matplotlib.style
 import mplhep
-from cycler import cycler
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#000000", "#009E73", "#E69F00", "#0072B2", "#D55E00", "#CC79A7", "#56B4E9", "#999999")

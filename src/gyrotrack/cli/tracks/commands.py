@@ -26,6 +26,15 @@ from gyrotrack.cli.options import (
 from gyrotrack.cli.tracks import adapt as tracks_adapt
 from gyrotrack.cli.tracks import report as tracks_report
 from gyrotrack.cli.tracks import vertices as tracks_vertices
+from gyrotrack.cli.tracks.rules import (
+    Categories,
+    MinHits,
+    MinTrackHits,
+    ParticleFiles,
+    Purity,
+    Select,
+    scoring_rules,
+)
 from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(no_args_is_help=True)
@@ -132,14 +141,38 @@ def score(
         Path, typer.Argument(help="Events with truth, or a table that labels some or all hits.")
     ],
     result: Result,
+    purity: Purity = None,
+    min_hits: MinHits = None,
+    min_track_hits: MinTrackHits = None,
+    select: Select = None,
+    categories: Categories = None,
+    particles: ParticleFiles = None,
+    histograms: Annotated[
+        Path | None, typer.Option(help="Write the rates in bins to this .csv or .parquet file.")
+    ] = None,
+    overwrite: Overwrite = False,
     force: Unchecked = False,
     names: Names = AS_GIVEN,
     as_json: AsJson = False,
 ) -> None:
-    """Print the TrackML score, efficiency, fake rate and duplicate rate."""
+    """Print the TrackML score, efficiency, fake rate and duplicate rate, or an experiment's own figures."""
     from gyrotrack.tracking.evaluation.scoring import score_tracks
 
-    show(score_tracks([truth], result, Bars(), names, force=force), as_json)
+    figures = score_tracks(
+        truth,
+        result,
+        Bars(),
+        names,
+        rules=scoring_rules(purity, min_hits, min_track_hits, select, categories),
+        particles=particles or (),
+        histograms=histograms,
+        overwrite=overwrite,
+        force=force,
+    )
+    if not as_json:
+        for category, own in figures.pop("categories", {}).items():
+            figures |= {f"{category}: {name}": value for name, value in own.items()}
+    show(figures, as_json)
 
 
 @app.command()

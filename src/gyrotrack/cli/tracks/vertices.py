@@ -73,10 +73,8 @@ def train_vertices(
     force: Annotated[bool, typer.Option("--force", help="Write the model even if it is useless.")] = False,
 ) -> None:
     """Train a vertex finder for your detector and beam. After a kill, the same command carries on."""
-    from gyrotrack.io.hits import COLUMNS
     from gyrotrack.tracking.training.vertices import train_vertexer
 
-    names.check(COLUMNS)
     train_vertexer(
         data,
         output,

@@ -82,7 +82,7 @@ def report_jets(
     folders = _by_short_name(models)
     sources = jet_sources(files, names) if files else []
 
-    with report_folder(Path(output), TITLE, overwrite) as page, plot_style():
+    with report_folder(Path(output), TITLE, overwrite, [*paths, *folders.values()]) as page, plot_style():
         for scan in scans:
             with error_context(scan.folder, KeyError, IndexError, TypeError):
                 sections.add_scan(page, scan)

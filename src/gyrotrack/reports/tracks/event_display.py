@@ -1,5 +1,6 @@
 """One event's tracks: in 3D with Plotly, and as two flat views for where there is no WebGL."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,65 +8,77 @@ import plotly.graph_objects as go
 from matplotlib.figure import Figure
 
 from gyrotrack.core.events import NOISE
-from gyrotrack.reports.tracks.inputs import Event
-from gyrotrack.tracking.matching import match_tracks
+from gyrotrack.tracking.evaluation.survey import ShownEvent
 
-BACKGROUND, INK, HIT_COLOUR = "#0a0e1a", "#d5dbe8", "#9aa7bd"
-# From the lowest pT of each class in GeV: its colour, opacity and width. Soft tracks are most, so they are faintest.
-# None is opaque, or Plotly would draw it first, beneath the others.
-CLASSES = {
-    0.0: ("#4a72f0", 0.3, 1.0),
-    0.5: ("#22b8e6", 0.3, 1.0),
-    1.0: ("#6fe8b0", 0.45, 1.2),
-    2.0: ("#ffd23f", 0.75, 2.0),
-    5.0: ("#ff5c4d", 0.99, 4.0),
+
+class LineStyle(NamedTuple):
+    colour: str
+    opacity: float  # never 1, or Plotly would draw the lines first, beneath the others
+    width: float
+
+
+BACKGROUND = "#0a0e1a"
+INK = "#d5dbe8"
+HIT_COLOUR = "#9aa7bd"
+# Each class of pT, with its limits in GeV. Soft tracks are most, so they are faintest.
+PT_CLASSES = {
+    "pT under 0.5 GeV": (0, 0.5, LineStyle("#4a72f0", 0.3, 1.0)),
+    "pT 0.5 to 1 GeV": (0.5, 1, LineStyle("#22b8e6", 0.3, 1.0)),
+    "pT 1 to 2 GeV": (1, 2, LineStyle("#6fe8b0", 0.45, 1.2)),
+    "pT 2 to 5 GeV": (2, 5, LineStyle("#ffd23f", 0.75, 2.0)),
+    "pT over 5 GeV": (5, np.inf, LineStyle("#ff5c4d", 0.99, 4.0)),
 }
-PLAIN_STYLE, FAKE_STYLE = ("#22b8e6", 0.4, 1.0), ("#ff4fd8", 0.99, 2.5)
+PLAIN_STYLE = LineStyle("#22b8e6", 0.4, 1.0)
+FAKE_STYLE = LineStyle("#ff4fd8", 0.99, 2.5)
 MAX_POINTS = 200_000  # in one trace; it bounds the page's size and the browser's work
 BEAM_MM = 3.0  # a track that passes this close to the beam is drawn from there
 # The beam runs along the scene's x, so that the scene's vertical is the detector's y.
 VIEWS = {"3D": (1.15, -1.85, 0.6), "Along the beam": (2.7, 0, 0), "From the side": (0, -2.2, 0)}
+SCENE_LENGTH = 2.6  # in Plotly's units, which fills the frame from those views
 
 
-class Lines(NamedTuple):
+class TrackLines(NamedTuple):
     """Tracks in one style. `points` (n, 3) has a row of NaN after each, and `about` (n, 3) its id, pT and η."""
 
     name: str
-    style: tuple[str, float, float]
+    style: LineStyle
     points: np.ndarray
     about: np.ndarray
 
 
-def track_lines(event: Event) -> list[Lines]:
-    """The tracks by class of pT, each through its hits outwards from the beam; and last the fakes, if known."""
-    on_track = event.labels != NOISE
-    track_id, track = np.unique(event.labels[on_track], return_inverse=True)
-    fits = event.fits or dict.fromkeys(("pt", "eta", "phi", "d0", "z0"), np.full(len(track_id), np.nan))
-    perigee = np.c_[-fits["d0"] * np.sin(fits["phi"]), fits["d0"] * np.cos(fits["phi"]), fits["z0"]]
-    prompt, hits = np.abs(fits["d0"]) < BEAM_MM, event.xyz[on_track]
-    points = np.r_[perigee[prompt], hits, np.full_like(perigee, np.nan)]
-    owner = np.r_[np.flatnonzero(prompt), track, : len(track_id)]
-    outwards = np.linalg.norm(points - np.where(prompt[:, None], perigee, 0)[owner], axis=1)  # NaN sorts last
-    order = np.lexsort((outwards, owner))
-    points, owner = points[order].astype(np.float32), owner[order]
-    about = np.c_[track_id - NOISE, fits["pt"], fits["eta"]].astype(np.float32)
+def track_lines(event: ShownEvent) -> list[TrackLines]:
+    """The tracks by class of pT, each through its hits in the order of its flight; and last the fakes, if known."""
+    label, track = np.unique(event.labels[event.flight], return_inverse=True)
+    fits = event.fits or dict.fromkeys(("pt", "eta", "phi", "d0", "z0"), np.full(len(label), np.nan))
+    perigee = np.column_stack(
+        [-fits["d0"] * np.sin(fits["phi"]), fits["d0"] * np.cos(fits["phi"]), fits["z0"]]
+    )
+    prompt = np.flatnonzero(np.abs(fits["d0"]) < BEAM_MM)
+    points = np.concatenate([perigee[prompt], event.xyz[event.flight], np.full_like(perigee, np.nan)])
+    owner = np.concatenate([prompt, track, np.arange(len(label))])
+    order = np.argsort(owner, kind="stable")
+    points = points[order].astype(np.float32)
+    owner = owner[order]
+    about = np.column_stack([label - NOISE, fits["pt"], fits["eta"]]).astype(np.float32)
 
     groups = [("Not fitted" if event.fits else "Tracks", PLAIN_STYLE, np.isnan(fits["pt"]))]
-    for (low, style), high in zip(CLASSES.items(), [*list(CLASSES)[1:], np.inf], strict=True):
-        name = f"over {low:g}" if high == np.inf else f"{low:g} to {high:g}" if low else f"under {high:g}"
-        groups.append((f"pT {name} GeV", style, (fits["pt"] >= low) & (fits["pt"] < high)))
-    if event.truth and event.complete:
-        fake = match_tracks(event.labels[event.truth.rows], event.truth.particle_id).majority == 0
-        groups.append(("Fakes", FAKE_STYLE, fake))
+    for name, (low, high, style) in PT_CLASSES.items():
+        groups.append((name, style, (fits["pt"] >= low) & (fits["pt"] < high)))
+    if event.fakes is not None:
+        groups.append(("Fakes", FAKE_STYLE, np.isin(label, event.fakes)))
     lines = []
     for name, style, chosen in groups:
-        if len(rows := np.flatnonzero(chosen[owner])):
-            shown = chosen & (chosen.cumsum() % -(-len(rows) // MAX_POINTS) == 0)
-            rows = rows[shown[owner[rows]]]
-            lines.append(
-                Lines(_counted(name, shown.sum(), chosen.sum()), style, points[rows], about[owner[rows]])
-            )
+        if chosen.any():
+            shown = chosen & (chosen.cumsum() % _stride(chosen[owner].sum()) == 0)
+            rows = shown[owner]
+            name = _counted(name, shown.sum(), chosen.sum())
+            lines.append(TrackLines(name, style, points[rows], about[owner[rows]]))
     return lines
+
+
+def _stride(points: int) -> int:
+    """One in so many is drawn."""
+    return math.ceil(points / MAX_POINTS)
 
 
 def _counted(name: str, shown: int, total: int) -> str:
@@ -76,40 +89,15 @@ def _scene(points: np.ndarray) -> dict[str, np.ndarray]:
     return dict(zip("yzx", points.astype(np.float32).T, strict=True))
 
 
-def interactive(event: Event, lines: list[Lines]) -> str:
+def interactive(event: ShownEvent, lines: list[TrackLines]) -> str:
     """HTML with Plotly's script in it. Each class is one trace, since a trace for each track would crawl.
 
     No text of the user's may go in here: Plotly reads its labels as markup.
     """
-    traces = []
-    for name, (colour, opacity, width), points, about in lines:
-        fitted = "<br>pT %{customdata[1]:.2f} GeV<br>η %{customdata[2]:.2f}" * bool(np.isfinite(about).all())
-        traces.append(
-            go.Scatter3d(
-                **_scene(points),
-                name=name,
-                mode="lines",
-                line={"color": colour, "width": width},
-                opacity=opacity,
-                visible="legendonly" if (colour, opacity, width) == FAKE_STYLE else True,
-                customdata=about,
-                hovertemplate=f"track %{{customdata[0]:d}}{fitted}<extra></extra>",
-            )
-        )
+    traces = [_line_trace(each) for each in lines]
     for name, rows in (("Hits on tracks", event.labels != NOISE), ("Other hits", event.labels == NOISE)):
-        if total := int(rows.sum()):
-            hits = event.xyz[rows][:: -(-total // MAX_POINTS)]
-            traces.append(
-                go.Scatter3d(
-                    **_scene(hits),
-                    name=_counted(name, len(hits), total),
-                    mode="markers",
-                    marker={"symbol": "square", "size": 1, "color": HIT_COLOUR},  # a circle is many triangles
-                    visible="legendonly" if lines else True,
-                    opacity=0.7,
-                    hoverinfo="skip",
-                )
-            )
+        if rows.any():
+            traces.append(_hit_trace(name, event.xyz[rows], visible=not lines))
     buttons = [["orbitRotation", "pan3d", "zoom3d", "resetCameraDefault3d", "toImage"]]
     config = {
         "displaylogo": False,
@@ -123,6 +111,35 @@ def interactive(event: Event, lines: list[Lines]) -> str:
     )
 
 
+def _line_trace(lines: TrackLines) -> go.Scatter3d:
+    hover = "track %{customdata[0]:d}"
+    if np.isfinite(lines.about).all():
+        hover += "<br>pT %{customdata[1]:.2f} GeV<br>η %{customdata[2]:.2f}"
+    return go.Scatter3d(
+        **_scene(lines.points),
+        name=lines.name,
+        mode="lines",
+        line={"color": lines.style.colour, "width": lines.style.width},
+        opacity=lines.style.opacity,
+        visible="legendonly" if lines.style == FAKE_STYLE else True,
+        customdata=lines.about,
+        hovertemplate=f"{hover}<extra></extra>",
+    )
+
+
+def _hit_trace(name: str, xyz: np.ndarray, visible: bool) -> go.Scatter3d:
+    shown = xyz[:: _stride(len(xyz))]
+    return go.Scatter3d(
+        **_scene(shown),
+        name=_counted(name, len(shown), len(xyz)),
+        mode="markers",
+        marker={"symbol": "square", "size": 1, "color": HIT_COLOUR},  # a circle is many triangles
+        visible=True if visible else "legendonly",
+        opacity=0.7,
+        hoverinfo="skip",
+    )
+
+
 def _reach(xyz: np.ndarray) -> tuple[float, float]:
     """The largest radius and |z|, with a margin."""
     return 1.03 * np.hypot(*xyz.T[:2]).max(initial=1), 1.03 * np.abs(xyz[:, 2]).max(initial=1)
@@ -130,7 +147,9 @@ def _reach(xyz: np.ndarray) -> tuple[float, float]:
 
 def _layout(xyz: np.ndarray) -> dict[str, Any]:
     radius, length = _reach(xyz)
-    sizes, cameras = {"x": length, "y": radius, "z": radius}, {}
+    sizes = {"x": length, "y": radius, "z": radius}
+    scale = SCENE_LENGTH / max(length, SCENE_LENGTH * radius)
+    cameras = {}
     for name, eye in VIEWS.items():
         cameras[name] = {
             "eye": dict(zip("xyz", eye, strict=True)),
@@ -153,12 +172,15 @@ def _layout(xyz: np.ndarray) -> dict[str, Any]:
                 for axis, size in sizes.items()
             },
             "aspectmode": "manual",
-            "aspectratio": {axis: 2.6 * size / max(length, 2.6 * radius) for axis, size in sizes.items()},
+            "aspectratio": {axis: scale * size for axis, size in sizes.items()},
             "camera": cameras["3D"],
         },
         "updatemenus": [
-            {"type": "buttons", "direction": "right", "buttons": views, "showactive": False}
-            | {
+            {
+                "type": "buttons",
+                "direction": "right",
+                "buttons": views,
+                "showactive": False,
                 "x": 0.01,
                 "y": 0.02,
                 "xanchor": "left",
@@ -170,23 +192,17 @@ def _layout(xyz: np.ndarray) -> dict[str, Any]:
     }
 
 
-def projections(event: Event, lines: list[Lines]) -> Figure:
+def projections(event: ShownEvent, lines: list[TrackLines]) -> Figure:
     """The event along the beam and from the side, on one scale."""
     radius, length = _reach(event.xyz)
     length = float(np.clip(length, radius, 4 * radius))
     figure = Figure((13, 13 * radius / (radius + length) + 0.75), facecolor=BACKGROUND)
     panels = figure.subplots(1, 2, sharey=True, width_ratios=(radius, length))
     for axes, across, reach in zip(panels, (0, 2), (radius, length), strict=True):
-        for name, (colour, opacity, width), points, _ in lines:
-            if (colour, opacity, width) != FAKE_STYLE:
-                axes.plot(
-                    *points.T[[across, 1]],
-                    "-",
-                    color=colour,
-                    alpha=opacity,
-                    linewidth=0.25 * width,
-                    label=name,
-                )
+        for name, style, points, _ in lines:
+            if style != FAKE_STYLE:
+                look = {"color": style.colour, "alpha": style.opacity, "linewidth": 0.25 * style.width}
+                axes.plot(points[:, across], points[:, 1], "-", label=name, **look)
         axes.set(xlim=(-reach, reach), ylim=(-radius, radius), aspect="equal", facecolor=BACKGROUND)
         axes.set_xlabel(f"${'xyz'[across]}$ [mm]", color=INK)
         axes.tick_params(which="both", colors=INK, labelsize=9)

@@ -5,73 +5,141 @@ from pathlib import Path
 
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.discovery import find_files
+from gyrotrack.io.discovery import Paths, as_paths, find_files
 from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.table.writers import write_table
 from gyrotrack.kernels.launch import announcing_compilation
 from gyrotrack.reports.page import PAGE, report_folder
 from gyrotrack.reports.style import plot_style
-from gyrotrack.reports.tracks import sections as track_page
-from gyrotrack.reports.tracks.counts import Found, Judged
-from gyrotrack.reports.tracks.inputs import read_events
+from gyrotrack.reports.tracks import sections
+from gyrotrack.tracking.evaluation.histograms import as_table
+from gyrotrack.tracking.evaluation.rules import ScoringRules
+from gyrotrack.tracking.evaluation.survey import survey_tracks
+from gyrotrack.tracking.jobs import fit_settings
 from gyrotrack.tracking.tracker import Tracker
 
-Paths = str | Path | Sequence[str | Path]
+FINDER = "auto"  # in place of a model: the one that found the tracks
+HISTOGRAMS = "histograms.csv"
+MAX_LISTED = 3  # paths in a message
 
 
 def report_tracks(
     inputs: Paths,
     result: str | Path,
     output: str | Path,
-    model: str | Path | None = "accurate",
+    model: str | Path | None = FINDER,
     *,
     truth: Paths = (),
+    particles: Paths = (),
+    rules: ScoringRules | None = None,
     event: int | None = None,
+    field_tesla: float | None = None,
     names: Names = AS_GIVEN,
     threads: int | None = None,
     overwrite: bool = False,
+    force: bool = False,
     progress: Progress = SILENT,
 ) -> Path:
-    """Write a page and its plots to the folder `output`, on the tracks that `result` has in `inputs`. Returns the page.
+    """Write a page with efficiencies, fake rates, resolutions and an event display, with its plots and their table.
 
-    `model` fits the tracks, unless it is None. `truth` replaces the labels that come with the hits, and may cover
-    only some hits or events. `event` is the one to display; by default, the first that has hits.
+    Parameters
+    ----------
+    inputs
+        Files or folders of the events, as they were given to the finder.
+    result
+        Any finder's table with `hit_id` and `track_id`.
+    output
+        The folder for the page.
+    model
+        What fits the tracks. By default it is the model that found them, and with None there is no fit.
+    truth
+        Labels for some or all hits or events, in place of those that come with the hits.
+    particles
+        Tables with a row for each particle, for the cuts, if they do not lie beside the hits under a usual name.
+    rules
+        An experiment's matching rule, cuts and categories.
+    event
+        The one to display; by default, the first that has hits.
+    field_tesla
+        The central field along z; by default, that which the result records, or else the model's.
+    names
+        Other names or units of the columns.
+    threads
+        How many cores the fit may use; by default, all that are allowed.
+    overwrite
+        Replace an earlier report's files.
+    force
+        Go on even if the result says that it came from other hits, or the events do not suit the model.
+    progress
+        What is told of each step.
+
+    Returns
+    -------
+    The page's path.
+
+    Example
+    -------
+    >>> page = gyrotrack.report_tracks("events", "tracks.csv", "report")
     """
-    inputs, truth = _paths(inputs), _paths(truth)
-    files, labels = find_files(inputs, "hits"), find_files(truth, "truth")
-    with report_folder(Path(output), "Tracks", overwrite) as page, plot_style():
-        tracker = None if model is None else Tracker.load(model, "cpu", threads)
-        with error_context(f"{model} (--no-fit does without it)"):
-            tesla = tracker.field_tesla if tracker else 0.0
-        found, judged, shown = Found(), {complete: Judged(complete) for complete in (True, False)}, None
+    inputs, truth, particles = map(as_paths, (inputs, truth, particles))
+    result = Path(result)
+    files = find_files(inputs, "hits", result=result)
+    truth_files = find_files(truth, "truth", result=result) if truth else []
+    everything = [*inputs, *files, *truth, *truth_files, *particles, result, model]
+    with report_folder(Path(output), "Tracks", overwrite, everything) as page, plot_style():
+        tracker, field_tesla, fitted_by = _fitter(result, model, field_tesla, threads, progress)
         with announcing_compilation(progress):
-            for each in progress.track(read_events(files, Path(result), labels, tracker, names), "events"):
-                found.add(each)
-                if each.truth:
-                    judged[each.complete].add(each, tesla)
-                if shown is None and len(each.labels) and event in (None, each.number):
-                    shown = each
-        samples = [sample for sample in judged.values() if sample.tallies]
-        if shown is None:
-            raise GyrotrackError(
-                f"{_listed(inputs)}: has no hits" + f" in event {event}" * (event is not None)
+            survey = survey_tracks(
+                files,
+                result,
+                truth_files,
+                particles,
+                tracker=tracker,
+                field_tesla=field_tesla,
+                rules=rules or ScoringRules(),
+                shown_event=event,
+                names=names,
+                force=force,
+                progress=progress,
             )
-        if labels and not samples:
+        if survey.shown is None:
+            which = "" if event is None else f" in event {event}"
+            raise GyrotrackError(f"{_listed(inputs)}: has no hits{which}")
+        if truth_files and not survey.samples:
             raise GyrotrackError(f"{_listed(truth)}: labels none of the events of {_listed(inputs)}")
+        if (rules or particles) and not survey.samples:
+            raise GyrotrackError(f"{_listed(inputs)}: has no labels, so there is nothing to match or cut")
 
-        about = f"The tracks of {result} in {_listed(inputs)}, "
-        about += "with no fit." if model is None else f"fitted by the model {model}."
-        about += "" if samples else " No truth came with the hits; --truth names a file of labels."
-        track_page.add_summary(page, found, samples, about)
-        track_page.add_display(page, shown)
-        for sample in samples:
-            track_page.add_judged(page, sample)
-        track_page.add_found(page, found)
+        about = f"The tracks of {result} in {_listed(inputs)}, {fitted_by}."
+        if not survey.samples:
+            about += " No truth came with the hits; --truth (truth=) names a file of labels."
+        sections.add_summary(page, survey, about)
+        sections.add_display(page, survey.shown)
+        for sample in survey.samples:
+            sections.TruthSections(page, sample).add()
+        sections.add_tracks(page, survey.tracks)
+        write_table(page.folder / HISTOGRAMS, as_table(survey.histograms()))
     return Path(output) / PAGE
 
 
-def _paths(given: Paths) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | Path) else list(map(Path, given))
+def _fitter(
+    result: Path, model: str | Path | None, field_tesla: float | None, threads: int | None, progress: Progress
+) -> tuple[Tracker | None, float | None, str]:
+    """The tracker that fits, the field, and the page's words for them."""
+    if model is None:
+        if field_tesla is not None:
+            raise GyrotrackError("a field was given, but without a fit it has no use")
+        return None, None, "with no fit"
+    name, field_tesla = fit_settings(result, None if model == FINDER else model, field_tesla, progress)
+    tracker = Tracker.load(name, "cpu", threads)
+    if model == FINDER and not (tracker.fitter and tracker.fitter.measures_momenta):
+        return None, None, f"with no fit, since the model {name} measures no momenta"
+    with error_context(f"{name} (--no-fit, or model=None, does without it)"):
+        tracker.require_fit(field_tesla)
+    tesla = field_tesla or tracker.field_tesla
+    return tracker, field_tesla, f"fitted by the model {name} in a field of {tesla:.3g} T"
 
 
 def _listed(paths: Sequence[Path]) -> str:
-    return ", ".join(map(str, paths[:3])) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
+    text = ", ".join(map(str, paths[:MAX_LISTED]))
+    return f"{text} and {len(paths) - MAX_LISTED:,} more" if len(paths) > MAX_LISTED else text

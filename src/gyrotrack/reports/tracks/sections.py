@@ -1,18 +1,19 @@
 """The sections of the tracks' report. Each shows what its inputs allow, and says what it leaves out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from gyrotrack.hypertrack.score import summarise
-from gyrotrack.io.hits import MIN_WEIGHTED_HITS
-from gyrotrack.io.table.reading import Columns
 from gyrotrack.reports.page import SLIDE_DPI, Page
 from gyrotrack.reports.tracks import event_display, plots
-from gyrotrack.reports.tracks.counts import ETA, HARD_GEV, HITS, PROMPT_MM, PT, Found, Judged
-from gyrotrack.reports.tracks.inputs import Event
-from gyrotrack.tracking.matching import JET_PT_GEV, JET_RADIUS
+from gyrotrack.tracking.evaluation.counts import TrackCounts, TruthCounts
+from gyrotrack.tracking.evaluation.histograms import Histogram
+from gyrotrack.tracking.evaluation.kinematics import JET_PT_GEV, JET_RADIUS
+from gyrotrack.tracking.evaluation.resolutions import PROMPT_MM
+from gyrotrack.tracking.evaluation.rules import ALL, ScoringRules
+from gyrotrack.tracking.evaluation.survey import LabelledSample, ShownEvent, Survey
 
 Gallery = Iterator[tuple[str, Figure | None]]
 SYMBOLS = {"d0": "$d_0$", "z0": "$z_0$", "phi": "φ", "theta": "θ", "qop": "$q/p$"}
@@ -24,47 +25,37 @@ RESOLUTIONS = {
     "phi": ("σ(φ) [mrad]", 1000),
     "theta": ("σ(θ) [mrad]", 1000),
 }
-ABS_ETA = ETA._replace(column="abs_eta", label="|η|", edges=np.linspace(0, 4, 17))
+STEEP_SPECTRA = ("pt", "d0", "probability")  # these get a logarithmic scale
 
 
-def _events(count: int) -> str:
-    return f"{count:,} event{'s' * (count != 1)}"
-
-
-def _note(judged: Judged, events: int = 0) -> str:
-    return _events(events or len(judged.tallies)) + ("" if judged.complete else ", labelled hits only")
-
-
-def add_summary(page: Page, found: Found, samples: list[Judged], about: str) -> None:
+def add_summary(page: Page, survey: Survey, about: str) -> None:
     page.section("Summary", about)
-    page.table(
-        [
-            {
-                "events": f"{len(found.hits):,}",
-                "hits": f"{sum(found.hits):,}",
-                "tracks": f"{sum(found.tracks):,}",
-                "hits on tracks": f"{sum(found.used) / max(sum(found.hits), 1):.1%}",
-            }
-        ]
-    )
-    rows = []
-    for judged in samples:
-        figures = summarise(judged.tallies)
-        rates = ("efficiency", "fake_rate", "duplicate_rate") if judged.complete else ("efficiency",)
-        rows.append(
-            {
-                "truth": "all hits" if judged.complete else f"{judged.labelled / judged.hits:.1%} of hits",
-                "events": f"{len(judged.tallies):,}",
-                "TrackML score": f"{figures['score']:.4f}" if figures["particles"] else None,
-                "particles with weight": f"{figures['particles']:,}",
-            }
-            | {name: f"{figures[name]:.2%}" if figures["particles"] else None for name in rates}
-        )
-    if rows:
-        page.table(rows)
+    tracks = survey.tracks
+    totals = {
+        "events": f"{len(tracks.tracks):,}",
+        "hits": f"{tracks.hits:,}",
+        "tracks": f"{sum(tracks.tracks):,}",
+        "hits on tracks": f"{tracks.hits_on_tracks / tracks.hits:.1%}",
+    }
+    page.table([totals])
+    if survey.samples:
+        page.table([_summary_row(sample) for sample in survey.samples])
 
 
-def add_display(page: Page, event: Event) -> None:
+def _summary_row(sample: LabelledSample) -> dict[str, str | None]:
+    figures = summarise(sample.counts.tallies)
+    complete = sample.counts.complete
+    rates = ("efficiency", "fake_rate", "duplicate_rate") if complete else ("efficiency",)
+    return {
+        "truth": "all hits" if complete else f"{sample.labelled_hits / sample.hits:.1%} of hits",
+        "events": f"{figures['events']:,}",
+        "TrackML score": f"{figures['score']:.4f}" if figures["particles"] else None,
+        "particles with weight": f"{figures['particles']:,}",
+        **{name: f"{figures[name]:.2%}" if figures["particles"] else None for name in rates},
+    }
+
+
+def add_display(page: Page, event: ShownEvent) -> None:
     page.section(
         "Event display",
         f"{event.source}. Drag to turn, scroll to zoom, and point at a track for its id. "
@@ -75,118 +66,150 @@ def add_display(page: Page, event: Event) -> None:
     page.plot("event", event_display.projections(event, lines), SLIDE_DPI)
 
 
-def add_found(page: Page, found: Found) -> None:
+def add_tracks(page: Page, tracks: TrackCounts) -> None:
     page.section("Tracks", "All tracks that were found, real or not. These plots use no truth.")
-    page.gallery(_spectra(found))
+    page.gallery(_spectra(tracks.histograms(), _events(len(tracks.tracks))))
 
 
-def _spectra(found: Found) -> Gallery:
-    note = _events(len(found.hits))
-    yield "tracks per event", plots.per_event("tracks in the event", found.tracks, note, 10)
-    for name, share in found.spectra.items():
-        if share.total.any():
-            log = name in ("pt", "d0", "probability")
-            yield f"tracks {name}", plots.spectrum(share.axis, {"": share.total}, "tracks", note, log)
+def _spectra(histograms: dict[str, Histogram], note: str) -> Gallery:
+    yield "tracks-per-event", plots.per_event(histograms.pop("tracks-per-event"), note)
+    for name, histogram in histograms.items():
+        yield name, plots.spectrum(histogram, "tracks", note, histogram.bins.column in STEEP_SPECTRA)
 
 
-def add_judged(page: Page, judged: Judged) -> None:
+def _events(count: int) -> str:
+    return "1 event" if count == 1 else f"{count:,} events"
+
+
+class TruthSections:
     """The sections that need truth. With partial labels, their headings, plots and files all say so."""
-    suffix, prefix = ("", "") if judged.complete else (", on partial labels", "partial ")
 
-    def section(heading: str, text: str, gallery: Gallery) -> None:
-        page.section(heading + suffix, text)
-        page.gallery((prefix + name, figure) for name, figure in gallery)
+    def __init__(self, page: Page, sample: LabelledSample) -> None:
+        self.page = page
+        self.sample = sample
+        self.counts: TruthCounts = sample.counts
+        self.histograms = sample.histograms()
+        self.note = self._note(len(self.counts.tallies))
 
-    text = (
-        "A track matches a particle when each has over half of the other's hits. "
-        "The score is the weight of the hits that they share."
-    )
-    if not judged.complete:
-        text += (
-            " Only labelled hits count here, in tracks and particles alike, so the figures describe the labelled "
-            "particles and no others. Fake rates, calibration and true multiplicities need every hit's label, "
-            "and are left out."
-        )
-    section("Score", text, _scores(judged))
-    text = (
-        f"The share of particles with {MIN_WEIGHTED_HITS} or more{'' if judged.complete else ' labelled'} hits that "
-        "a track matches. Unlike the summary, it counts particles with no weight, such as secondaries. Bars are 68% "
-        f"Wilson intervals, and bins with under {plots.MIN_ENTRIES} particles are left out. "
-    )
-    if judged.efficiency["eta"].total.any():
-        text += f"Jets are cones of ΔR = {JET_RADIUS} with over {JET_PT_GEV:g} GeV of charged pT from one point in z."
-    else:
-        text += "The data does not give the particles' momenta and vertices, which the other plots need."
-    section("Efficiency", text, _efficiencies(judged))
-    if judged.complete:
+    def add(self) -> None:
+        self._add_score()
+        self._add_efficiency()
+        if self.counts.complete:
+            self._add_fakes()
+        if self._named("pull"):
+            self._add_resolutions()
+
+    def _note(self, events: int) -> str:
+        return _events(events) + ("" if self.counts.complete else ", labelled hits only")
+
+    def _named(self, kind: str) -> dict[str, Histogram]:
+        return {name: each for name, each in self.histograms.items() if name.startswith(f"{kind}-")}
+
+    def _section(self, heading: str, text: str) -> None:
+        self.page.section(heading if self.counts.complete else f"{heading}, on partial labels", text)
+
+    def _plots(self, figures: Mapping[str, Figure | None]) -> None:
+        self.page.gallery((self.sample.prefix + name, figure) for name, figure in figures.items())
+
+    def _add_score(self) -> None:
         text = (
-            "A fake is a track in which no particle has over half of the hits. Here η, φ and pT are the fitted ones. "
-            "The probability is calibrated for the tracks that the fitting model itself finds."
+            "The TrackML score is the weight of the hits that a track and a particle share, "
+            "where each has over half of the other's hits."
         )
-        section("Fakes", text, _fakes(judged))
-    if sum(len(each["pt"]) for each in judged.residuals) >= plots.MIN_FOR_WIDTH:
-        table = {
-            name: np.concatenate([each[name] for each in judged.residuals]) for name in judged.residuals[0]
-        }
-        text = (
-            f"{len(table['pt']):,} matched tracks of particles that start within {PROMPT_MM:g} mm of the beam. "
-            f"The charge is right for {table['right_charge'].mean():.2%}. A resolution, or a core width, is half of "
-            "the central interval that holds 68.3% of the tracks."
-        )
-        note = _note(judged, len(judged.residuals))
-        section("Resolutions", text, _resolutions(table, note))
-        text = (
-            "A pull is the fitted value minus the true one, over the fit's own error. Its width should be 1."
-        )
-        section("Pulls", text, _pulls(table, note))
-
-
-def _scores(judged: Judged) -> Gallery:
-    note = _note(judged)
-    if scores := [event.score for event in judged.tallies if event.particles]:
-        yield "score", plots.per_event(f"TrackML score (mean {np.mean(scores):.4f})", scores, note, 0.01)
-    if judged.complete:
-        true = f"particles, ≥ {MIN_WEIGHTED_HITS} hits"
-        tracks = [event.tracks for event in judged.tallies]
-        yield "track multiplicity", plots.multiplicity(judged.particles, tracks, true, note)
-        sizes = {true: judged.efficiency["hits"].total, "tracks": judged.fakes["hits"].total}
-        yield "hit multiplicity", plots.spectrum(HITS, sizes, "tracks or particles", note)
-
-
-def _efficiencies(judged: Judged) -> Gallery:
-    for name, share in judged.efficiency.items():
-        if share.total.max() >= plots.MIN_ENTRIES:
-            series = {"all": share}
-            if name not in ("pt", "p"):
-                series[f"$p_T$ > {HARD_GEV:g} GeV"] = judged.hard_efficiency[name]
-            figure = plots.rate(series, "efficiency", "particles", _note(judged), 100)
-            if name == "hits" and not judged.complete:
-                figure.axes[0].set_xlabel("labelled hits")
-            yield f"efficiency {name}", figure
-
-
-def _fakes(judged: Judged) -> Gallery:
-    for name in ("hits", "eta", "phi", "pt"):
-        if (share := judged.fakes[name]).total.max() >= plots.MIN_FOR_FAKES:
-            yield (
-                f"fakes {name}",
-                plots.rate({"all": share}, "fake rate", "tracks", _note(judged), least=plots.MIN_FOR_FAKES),
+        if not self.counts.complete:
+            text += (
+                " Only labelled hits count here, in tracks and particles alike, so the figures describe the labelled "
+                "particles and no others. Fake rates, calibration and true multiplicities need every hit's label, "
+                "and are left out."
             )
-    if judged.predicted.total.max() >= plots.MIN_ENTRIES:
-        yield "calibration", plots.calibration(judged.fakes["doubt"], judged.predicted, _note(judged))
+        self._section("Score", text)
+        figures = {}
+        if "score" in self.histograms:
+            figures["score"] = plots.per_event(self.histograms["score"], self.note)
+        if self.counts.complete:
+            per_event = (self.counts.particles_per_event, self.counts.tracks_per_event)
+            figures["track-multiplicity"] = plots.multiplicity(*per_event, self.note)
+        if sizes := self.histograms.get("hit-multiplicity"):
+            figures["hit-multiplicity"] = plots.spectrum(sizes, "tracks or particles", self.note)
+        self._plots(figures)
+
+    def _add_efficiency(self) -> None:
+        text = (
+            f"{_rules_in_words(self.counts.rules)} Unlike the summary, this counts particles with no weight, such as "
+            f"secondaries. Errors are 68% intervals, and bins with under {plots.MIN_ENTRIES} particles are left out. "
+        )
+        if "efficiency-jet-core" in self.histograms:
+            text += f"Jets are cones of ΔR = {JET_RADIUS} with over {JET_PT_GEV:g} GeV of charged pT."
+        if "efficiency-pt" not in self.histograms:
+            text += "The data does not give the particles' momenta and vertices, which the other plots need."
+        self._section("Efficiency", text)
+        figures = self.counts.figures()
+        cuts = self.counts.rules.categories
+        self.page.table(
+            [
+                {"category": name, "particles": f"{own['particles']:,}"}
+                | {rate: _percent(own, rate) for rate in ("efficiency", "clone_rate", "hit_efficiency")}
+                | ({"cut": cuts.get(name)} if cuts else {})
+                for name, own in {ALL: figures, **figures["categories"]}.items()
+            ]
+        )
+        self._plots(
+            {name: plots.efficiency(each, self.note) for name, each in self._named("efficiency").items()}
+        )
+
+    def _add_fakes(self) -> None:
+        figures = self.counts.figures()
+        self._section(
+            "Fakes",
+            f"A fake, or ghost, is a track in which no particle has over {self.counts.rules.purity or 0.5:.0%} of the "
+            "hits. Here η, φ and pT are the fitted ones. The probability is that of a particle with over half of the "
+            "hits, and is calibrated for the tracks that the fitting model itself finds.",
+        )
+        self.page.table([{"tracks": f"{figures['tracks']:,}", "fake rate": _percent(figures, "ghost_rate")}])
+        rates = {name: plots.fake_rate(each, self.note) for name, each in self._named("fakes").items()}
+        if calibration := self.histograms.get("calibration"):
+            rates["calibration"] = plots.calibration(calibration, self.note)
+        self._plots(rates)
+
+    def _add_resolutions(self) -> None:
+        residuals = self.sample.residuals
+        note = self._note(len(residuals.events))
+        self._section(
+            "Resolutions",
+            f"{residuals.tracks:,} matched tracks of particles that start within {PROMPT_MM:g} mm of the beam. "
+            f"The charge is right for {residuals.right_charge():.2%}. A resolution, or a core width, is half of "
+            "the central interval that holds 68.3% of the tracks. A bias is the median of fitted minus true.",
+        )
+        figures = {}
+        for name, histogram in self._named("resolution").items():
+            figures[name] = plots.resolution(histogram, *RESOLUTIONS[name.split("-")[1]], note)
+        for name, histogram in self._named("bias").items():
+            figures[name] = plots.bias(histogram, "bias of $p_T$ [%]", 100, note)
+        self._plots(figures)
+
+        self._section(
+            "Pulls", "A pull is the fitted value minus the true one, over its error. Its width should be 1."
+        )
+        figures = {}
+        for name, symbol in SYMBOLS.items():
+            histogram = self.histograms[f"pull-{name}"]
+            figures[f"pull-{name}"] = plots.pull(
+                histogram, symbol, residuals.tracks, *residuals.pull_figures(name), note
+            )
+        self._plots(figures)
 
 
-def _resolutions(table: Columns, note: str) -> Gallery:
-    eta, pt = np.abs(table["eta"]), table["pt"]
-    by_eta = {"|η| < 1": eta < 1, "1 to 2.5": (eta >= 1) & (eta < 2.5), "over 2.5": eta >= 2.5}
-    by_pt = {"$p_T$ < 1 GeV": pt < 1, "1 to 3 GeV": (pt >= 1) & (pt < 3), "over 3 GeV": pt >= 3}
-    for along, axis, groups in (("pt", PT, by_eta), ("eta", ABS_ETA, by_pt)):
-        for name, (label, factor) in RESOLUTIONS.items():
-            errors = factor * table[f"error_{name}"]
-            figure = plots.resolution(table | {"abs_eta": eta}, errors, axis, groups, label, note)
-            yield f"resolution {name} by {along}", figure
+def _rules_in_words(rules: ScoringRules) -> str:
+    text = f"The share of the particles with {rules.min_hits} or more labelled hits"
+    if rules.select:
+        text += f" and {rules.select}"
+    text += " that a track matches"
+    if rules.purity is not None:
+        text += f", by having over {rules.purity:.0%} of its hits from that particle"
+    if rules.min_track_hits > 1:
+        text += f". Tracks with under {rules.min_track_hits} labelled hits are left out"
+    return f"{text}."
 
 
-def _pulls(table: Columns, note: str) -> Gallery:
-    for name, symbol in SYMBOLS.items():
-        yield f"pull {name}", plots.pull(table[f"pull_{name}"], symbol, note)
+def _percent(figures: Mapping[str, Any], name: str) -> str | None:
+    return None if figures[name] is None else f"{100 * figures[name]:.2f} ± {figures[f'{name}_error']:.2%}"

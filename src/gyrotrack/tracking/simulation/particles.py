@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gyrotrack.io.formats.acts import ID_FIELDS
+from gyrotrack.io.experiments.acts import ID_FIELDS
 from gyrotrack.io.table.reading import Columns
 
 KINEMATICS = ("vx", "vy", "vz", "px", "py", "pz", "m", "q")

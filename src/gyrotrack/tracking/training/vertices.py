@@ -14,7 +14,7 @@ from gyrotrack.core.model_folders import check_model_output
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
 from gyrotrack.io.discovery import as_paths, find_files
-from gyrotrack.io.formats.acts import ID_FIELDS
+from gyrotrack.io.experiments.acts import ID_FIELDS
 from gyrotrack.io.hits import read_labelled
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.table.reading import Columns, File

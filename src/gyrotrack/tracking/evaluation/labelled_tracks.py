@@ -1,0 +1,116 @@
+"""An event's tracks beside its truth, and the reading of what the cuts need to know of its particles."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.events import ABSENT, Particles, Truth, rows_of
+from gyrotrack.io.events import XYZ, EventFile, EventRows
+from gyrotrack.io.experiments.siblings import beside, particles_beside
+from gyrotrack.io.formats.archives import File
+from gyrotrack.io.names import Names
+from gyrotrack.io.numbering import EventLookup, events_of
+from gyrotrack.io.table.reading import Columns
+from gyrotrack.tracking.evaluation.kinematics import distance_to_jet, kinematics
+from gyrotrack.tracking.evaluation.matches import HitOwners
+
+HIT_LISTS = "hit_ids"  # a column of the particles' file that lists each one's hits
+
+
+class LabelledTracks(NamedTuple):
+    """The `labels` (n,) of the hits that the `truth` lists.
+
+    Each table of `descriptions` has `particle_id` and some columns for the cuts and plots. There are `owners` if
+    the particles' file lists their hits.
+    """
+
+    labels: np.ndarray
+    truth: Truth
+    descriptions: Sequence[Columns]
+    owners: HitOwners | None
+
+    def particle_table(self, particle_id: np.ndarray) -> Columns:
+        """All descriptions of these particles, with NaN where there is none."""
+        table = {}
+        for description in self.descriptions:
+            rows = rows_of(particle_id, description["particle_id"])
+            table |= {name: np.append(column, np.nan)[rows] for name, column in description.items()}
+        return table
+
+
+class ParticleReader:
+    """Reads the `columns` that cuts need, from wherever they are: with the labels, or with the particles.
+
+    Without `truth_files` or `particle_files`, those are looked for in and beside `files`.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[File],
+        truth_files: Sequence[File],
+        particle_files: Sequence[File],
+        columns: Collection[str],
+        names: Names,
+    ) -> None:
+        self._main = EventFile(files[0], XYZ, names)
+        truth_files = truth_files or [beside(file, "truth") or file for file in files]
+        particle_files = particle_files or [other for file in files if (other := particles_beside(file))]
+        self._columns = [
+            EventLookup(events_of(own_files, partial(self._read_columns, columns=present)))
+            for own_files in (truth_files, particle_files)
+            if own_files and (present := self._present(own_files[0], columns))
+        ]
+        self._hit_lists = None
+        if particle_files and self._present(particle_files[0], [HIT_LISTS]):
+            self._hit_lists = EventLookup(events_of(particle_files, self._read_hit_lists))
+
+    def labelled_tracks(
+        self, labels: np.ndarray, truth: Truth, particles: Particles | None
+    ) -> LabelledTracks:
+        descriptions = [event.rows for lookup in self._columns if (event := lookup.take(truth))]
+        if particles:
+            derived = kinematics(particles.columns)
+            descriptions.append(particles.columns | derived | {"jet": distance_to_jet(derived)})
+        return LabelledTracks(labels, truth, descriptions, self._owners(truth))
+
+    def _owners(self, truth: Truth) -> HitOwners | None:
+        if self._hit_lists is None:
+            return None
+        event = self._hit_lists.take(truth)
+        if event is None:
+            if np.any(truth.particle_id > 0):
+                raise GyrotrackError(f"{truth.source}: its particles are not in the particles' file")
+            return None
+        row = rows_of(event.rows[HIT_LISTS], truth.hit_id)
+        return HitOwners(row[row != ABSENT], event.rows["particle_id"][row != ABSENT])
+
+    def _open(self, file: File, columns: Collection[str]) -> EventFile:
+        names = self._main.names if file == self._main.file else replace(self._main.names, tree=None)
+        return EventFile(file, ["particle_id", *columns], names, goes_with=self._main)
+
+    def _present(self, file: File, columns: Collection[str]) -> list[str]:
+        table = self._open(file, columns)
+        return [name for name in sorted(columns) if table.has("particle_id", name)]
+
+    def _read_columns(self, file: File, position: int, columns: Sequence[str]) -> Iterator[EventRows]:
+        """A row for each particle. In a table of hits, that is its first."""
+        types = dict.fromkeys(columns, float) | {"particle_id": int}
+        for event in self._open(file, columns).events(types, position=position, finite=False):
+            _, first = np.unique(event.rows["particle_id"], return_index=True)
+            yield event._replace(rows={name: event.rows[name][first] for name in types})
+
+    def _read_hit_lists(self, file: File, position: int) -> Iterator[EventRows]:
+        """A row for each hit of each particle. The reader hands over one particle at a time."""
+        types = {"particle_id": int, HIT_LISTS: int}
+        table = self._open(file, [HIT_LISTS])
+        if not table.has("event_id"):
+            raise GyrotrackError(f"{file}: lists each particle's {HIT_LISTS}, so it needs an event_id column")
+        for _, group in groupby(table.events(types, position=position), lambda particle: particle.event_id):
+            particles = list(group)
+            rows = {name: np.concatenate([each.rows[name] for each in particles]) for name in types}
+            yield particles[0]._replace(rows=rows)
