@@ -2,6 +2,8 @@
 
 Each side is a process that stays warm and does one piece of work whenever it is asked (see `release_work.py`).
 They alternate, so a machine that speeds up or slows down affects both alike.
+
+Both run in this environment, so install what the earlier commit needs too: for 0.1.0's trainings, lightning-fabric.
 """
 
 import argparse
