@@ -1,5 +1,7 @@
 """Small stand-ins for the files and variables that the examples in the manual and in the docstrings name."""
 
+import inspect
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -20,6 +22,14 @@ from gyrotrack.tracking.demo import EVENT
 from gyrotrack.training import loop
 
 STEPS = 25  # of each training, spread over its whole schedule
+TRAINERS = (
+    "Clusterer.fit",
+    "Tracker.train",
+    "jets.train_tagger",
+    "train_clusterer",
+    "train_tracker",
+    "train_vertexer",
+)
 CLOUDS = [rays(np.random.default_rng(seed)) for seed in range(12)]
 
 
@@ -58,11 +68,14 @@ def example_files(tmp_path_factory):
 def stand_ins(example_files, tmp_path, monkeypatch):
     """A function that copies the named files to the working folder, and returns the examples' variables.
 
-    Each training is cut to a few steps.
+    Each training is cut to a few steps, and forced to hand over what little it has learned.
     """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that scans stay in this process
     monkeypatch.setattr(loop, "range", lambda a, b, c: range(a, b, max(c, b // STEPS)), raising=False)
+    for name in TRAINERS:
+        trainer = inspect.unwrap(pkgutil.resolve_name(f"gyrotrack.{name}"))
+        monkeypatch.setitem(trainer.__kwdefaults__, "force", True)
 
     def provide(names):
         for name in names:

@@ -7,6 +7,7 @@ import re
 import runpy
 import shlex
 import string
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -34,8 +35,10 @@ def command_lines(code):
 
 
 def smaller(words):
-    """The command, asking for no more than `LARGEST`."""
+    """The command, asking for no more than `LARGEST`, and content with what a few steps can learn."""
     words = list(words)
+    if words[1:2] in (["train"], ["train-vertices"]):
+        words.append("--force")
     if words[:2] == ["tracks", "simulate"] and "--pileup" not in words:
         words += ["--pileup", LARGEST["--pileup"]]
     for option, largest in LARGEST.items():
@@ -95,3 +98,10 @@ def test_every_page_and_picture_is_linked_from_another_page():
 def test_the_figures_of_the_trackers_stages_can_still_be_drawn():
     drawn = dict(runpy.run_path(ROOT / "docs/draw_stages.py")["figures"]())
     assert list(drawn) == re.findall(r"images/(\S+)\)", (ROOT / "docs/how-it-works.md").read_text())
+
+
+def test_every_module_that_the_page_on_the_papers_names_exists():
+    rows = [line.split(" | ") for line in (ROOT / "docs/papers.md").read_text().splitlines() if " | " in line]
+    modules = [name for row in rows for name in re.findall(r"`(.+?)`", row[1])]
+    assert modules
+    assert [name for name in modules if not find_spec(f"gyrotrack.{name}")] == []
