@@ -17,10 +17,11 @@ from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import TaggerSettings, score_jets
 from gyrotrack.jets.analysis.metrics import signal_ratio
 from gyrotrack.jets.features import PaddedJets
+from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.scan.comparison import SeedResults, gap_and_margin
 from gyrotrack.jets.settings import Split
-from gyrotrack.jets.training.gathering import gather_sample
+from gyrotrack.jets.training.gathering import LabelledFiles, gather_sample
 from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.reports.style import plot_style
@@ -45,7 +46,7 @@ TIMED_JETS = 1024  # of each class
 def compare(file, folder, peer_seeds):
     """Train what `folder` does not hold yet, print the tables, and draw the learning curves there."""
     preset, paper = (TaggerSettings.choose(name, seeds=SEEDS) for name in ("transformer", "paper"))
-    split, sources = Split(max_training=TRAINING_JETS), jet_sources(file)
+    split, sources = Split(max_training=TRAINING_JETS), LabelledFiles(jet_sources(file))
     sample = gather_sample(sources, CLASSES, preset.inputs, split, folder / "jets")
     ours = {(each := preset.on(*names)).architecture.name: each for names in TRANSFORMERS}
 
@@ -97,7 +98,11 @@ def _quality(runs):
     for kind, digits in (
         (("auc_", 4), ("rejection", 0)) if len(runs[0]["classes"]) > 2 else (("auc", 4), ("rej", 0))
     ):
-        for values in ([each[name] for each in found] for name in found[0] if name.startswith(kind)):
+        for values in (
+            [each[name] for each in found]
+            for name in found[0]
+            if name.startswith(kind) and "error" not in name
+        ):
             spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
             yield f"{np.mean(values):.{digits}f}{spread}"
 
@@ -139,7 +144,7 @@ def _microseconds(sample, ours):
 
     networks = {name: build_network(s.architecture, sample.inputs, len(CLASSES)) for name, s in ours.items()}
     peers = {name: partial(peer_scores, kind(sample.inputs, len(CLASSES))) for name, kind in PEERS.items()}
-    found = {name: timed(partial(our_scores, network)) for name, network in networks.items()}
+    found = {name: timed(partial(our_scores, fuse(network))) for name, network in networks.items()}
     return found | {name: min(timed(predict), timed(predict, True)) for name, predict in peers.items()}
 
 

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from benchmarks.jets_peer_models import PEERS
 from gyrotrack.core.atomic import atomic
 from gyrotrack.jets.features import PaddedJets
+from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION
 from gyrotrack.jets.training.shuffle_buffer import ShuffleBuffer
-from gyrotrack.jets.training.stack import stack_scores, train_stack
+from gyrotrack.jets.training.stack import TrainingRun, stack_scores, train_stack
+from gyrotrack.jets.training.training_set import TrainingSet
 from gyrotrack.training.hooks import Hook
 from gyrotrack.training.loop import Schedule, fit
 
@@ -50,9 +52,9 @@ class Curves(Hook):
         return False
 
 
-def our_scores(network, jets):
+def our_scores(runner, jets):
     """(copies, jets, classes)."""
-    return torch.from_numpy(next(stack_scores(network, [jets])))
+    return torch.from_numpy(stack_scores(runner, jets))
 
 
 def keep(folder, name, first_seed, curves, sample, classes, about):
@@ -82,7 +84,10 @@ def train_peer(folder, name, seed, sample, epochs):
     model, start = PEERS[name](sample.inputs, len(CLASSES)), time.process_time()
     steps = steps_for(sample, CLASSES, epochs, PEER_BATCH)
     schedule = Schedule(steps=steps, batch=PEER_BATCH, learning_rate=model.learning_rate, weight_decay=0.01)
-    buffer, compiled = ShuffleBuffer(sample, CLASSES, PEER_BATCH, seed, CPU), torch.compile(model)
+    buffer, compiled = (
+        ShuffleBuffer(TrainingSet(sample, CLASSES), PEER_BATCH, seed, CPU),
+        torch.compile(model),
+    )
 
     def loss(step, generator):
         with torch.autocast("cpu"):
@@ -100,8 +105,9 @@ def train_ours(folder, name, settings, sample, classes, epochs):
     steps = steps_for(sample, classes, epochs, settings.schedule.batch)
     settings, start = replace(settings, schedule=replace(settings.schedule, steps=steps)), time.process_time()
     model = build_network(settings.architecture, sample.inputs, len(classes), range(settings.seeds))
-    curves = Curves(partial(our_scores, model), sample, classes, steps, CURVE_POINTS)
-    train_stack(model, sample, classes, settings.schedule, hooks=[curves])
+    runner = fuse(model)
+    curves = Curves(partial(our_scores, runner), sample, classes, steps, CURVE_POINTS)
+    train_stack(runner, TrainingSet(sample, classes), settings.schedule, TrainingRun(), [curves])
     about = {"parameters": model.size, "seconds": (time.process_time() - start) / settings.seeds}
     about["curvatures"] = [space.curvature.mean().item() for space in model.spaces if not space.flat]
     keep(folder, name, 0, curves, sample, classes, about)

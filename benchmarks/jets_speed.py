@@ -18,11 +18,13 @@ from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import Tagger, TaggerSettings, measure_delta, simulate_jets, tag_files
 from gyrotrack.jets.networks.fused.blocks import pack
 from gyrotrack.jets.networks.fused.mlp import FusedPMMLP
+from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.simulation.samples import ROW_GROUP_JETS, parquet_encoding
-from gyrotrack.jets.training.gathering import gather_sample
+from gyrotrack.jets.training.gathering import LabelledFiles, gather_sample
 from gyrotrack.jets.training.sample import TRAINING
-from gyrotrack.jets.training.stack import train_stack
+from gyrotrack.jets.training.stack import TrainingRun, train_stack
+from gyrotrack.jets.training.training_set import TrainingSet
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.training.hooks import Hook
 
@@ -74,10 +76,12 @@ def against_geoopt(file, geometry, device):
     """Our seconds and geoopt's, per model and in float32: for a "training step", and on a CPU for "inference"."""
     paper, clock = TaggerSettings.choose("paper", geometry=geometry, seeds=SEEDS), StepClock(device)
     with TemporaryDirectory() as scratch:
-        sample = gather_sample(jet_sources(file), CLASSES, paper.inputs, paper.split, Path(scratch, "sample"))
+        sample = gather_sample(
+            LabelledFiles(jet_sources(file)), CLASSES, paper.inputs, paper.split, Path(scratch, "sample")
+        )
         clouds = sample.read(CLASSES[1], TRAINING, 0, BATCH)
         model = build_network(paper.architecture, paper.inputs, len(CLASSES), range(SEEDS)).to(device)
-        train_stack(model, sample, CLASSES, paper.schedule, hooks=[clock])
+        train_stack(fuse(model), TrainingSet(sample, CLASSES), paper.schedule, TrainingRun(), [clock])
     features, labels = clouds.features.to(device), torch.arange(BATCH, device=device) % 2
     peer = GeooptPMMLP(model).to(device)
     optimizer = geoopt.optim.RiemannianAdam(peer.parameters(), 1e-3, (0.9, 0.98), weight_decay=5e-4)

@@ -8,12 +8,21 @@ import pytest
 import torch
 
 from gyrotrack.core import processes
+from gyrotrack.core.progress import Progress
 from gyrotrack.jets import TaggerSettings, train_tagger
 from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.jets.features import IMPACT, PARTICLE_ID
 from gyrotrack.jets.training import stack
 
 QUICK = ("--steps", 30, "--seeds", 2)
+
+
+class Log(Progress):
+    def __init__(self):
+        self.lines = []
+
+    def say(self, text):
+        self.lines.append(text)
 
 
 @cache

@@ -23,9 +23,10 @@ def test_train_tag_and_score(command, tmp_path, name):
     )
     assert json.loads(trained.out)["accuracy"] > 0.7
     assert command("jets", "tag", DEMO_JETS, "-o", scores, "--model", model).status == 0
-    figures = json.loads(command("jets", "score", DEMO_JETS, scores, "--efficiency", 0.9, "--json").out)
+    scoring = "jets", "score", DEMO_JETS, scores, "--all-jets", "--efficiency", 0.9, "--json"
+    figures = json.loads(command(*scoring).out)
     assert figures["auc"] > 0.85 and figures["rejection_90"] > 2
-    assert (figures["jets"], figures["jets_of_other_classes"]) == (200, 100)
+    assert (figures["jets"] + figures["jets_without_scores"], figures["jets_of_other_classes"]) == (200, 100)
 
 
 def test_tag_keeps_every_row_in_input_order_and_counts_empty_jets(command, tmp_path):
@@ -50,7 +51,7 @@ def test_tag_keeps_every_row_in_input_order_and_counts_empty_jets(command, tmp_p
 def test_tag_warns_of_jets_unlike_those_it_was_trained_on(command, tmp_path):
     soft = written(with_particles(demo_jets(), lambda branch: branch / 4), tmp_path / "soft.parquet")
     outcome = command("jets", "tag", soft, "-o", tmp_path / "scores.csv", "--model", "top-kin")
-    assert outcome.status == 0 and "300 of 300 jets lie outside" in outcome.err
+    assert outcome.status == 0 and "300 of 300 jets have a pT in GeV outside" in outcome.err
 
 
 def test_finished_output_and_inputs_are_kept(command, tmp_path):

@@ -51,7 +51,8 @@ def test_the_command_keeps_rows_and_names_each_particle(command, tmp_path):
     hardest = ak.argsort(np.hypot(jets.part_px, jets.part_py), ascending=False)[:, :20]
     assert found.part_index.to_list() == hardest.to_list() and found.entry.to_list() == list(range(9))
     assert np.isnan(found.jet_x0.to_list()).tolist() == [i == 3 for i in range(9)]
-    vectors = embed_jets(tagger, jets, tangent=True)
+    with pytest.warns(UserWarning, match="1 of 9 jets are empty"):
+        vectors = embed_jets(tagger, jets, tangent=True)
     for level in ("jet", "part"):
         points, tangent = (
             np.stack([ak.ravel(x).to_list() for x in columns(t, level)], 1) for t in (found, vectors)

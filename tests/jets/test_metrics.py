@@ -6,7 +6,7 @@ from scipy import stats
 
 from gyrotrack import GyrotrackError
 from gyrotrack.jets import score_jets
-from gyrotrack.jets.scan.comparison import SeedResults, compare_with_leader, gap_and_margin
+from gyrotrack.jets.scan.comparison import SeedResults, compare_with_leader, gap_and_margin, live_seeds
 
 
 def binary(signal_scores):
@@ -29,20 +29,46 @@ def test_figures_of_a_worked_example():
     assert (figures["jets"], figures["jets_without_scores"], figures["jets_of_other_classes"]) == (9, 1, 1)
 
 
-def test_the_accuracys_error_is_its_spread_over_independent_samples():
-    rng = np.random.default_rng(0)
-    labels = np.arange(400) % 2
-    samples = [binary(np.where(rng.random(400) < 0.9, labels, 1.0 - labels)) for _ in range(300)]
-    found = [score_jets(scores, labels, ["QCD", "H4q"]) for scores in samples]
-    spread = np.std([figures["accuracy"] for figures in found])
-    assert np.mean([figures["accuracy_error"] for figures in found]) == pytest.approx(spread, rel=0.1)
-
-
 def test_the_balanced_accuracys_error_is_that_of_the_small_class():
     labels = np.r_[np.zeros(10_000, int), np.ones(100, int)]
     figures = score_jets(binary(np.r_[np.zeros(10_020), np.ones(80)]), labels, ["QCD", "H4q"])
     assert figures["balanced_accuracy"] == pytest.approx(0.9)
     assert figures["balanced_accuracy_error"] == pytest.approx((0.8 * 0.2 / 100) ** 0.5 / 2)
+
+
+@given(st.integers(0, 1000))
+def test_whole_weights_count_like_repeated_jets_and_negative_ones_take_jets_away(seed):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(60) % 3
+    scores = rng.dirichlet(np.ones(3), 60)
+    counts = rng.integers(1, 4, 60)
+    classes = ["QCD", "H4q", "Tbqq"]
+    repeated = score_jets(scores.repeat(counts, 0), labels.repeat(counts), classes, [0.7])
+    weights = np.r_[counts + 2, np.full(60, -2)]
+    weighted = score_jets(np.r_[scores, scores], np.r_[labels, labels], classes, [0.7], weights=weights)
+    names = [name for name in repeated if "error" not in name and "jets" not in name]
+    assert [weighted[name] for name in names] == pytest.approx([repeated[name] for name in names])
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_errors_are_the_standard_deviations_over_independent_samples(is_weighted):
+    rng = np.random.default_rng(0)
+    labels = np.r_[np.zeros(3000, int), np.ones(600, int)]
+    found = []
+    for _ in range(200):
+        weights = rng.normal(1, 1, len(labels)) if is_weighted else None
+        scores = binary(stats.logistic.cdf(rng.normal(1.5 * labels - 0.75)))
+        found.append(score_jets(scores, labels, ["QCD", "H4q"], weights=weights))
+    for name in ("accuracy", "balanced_accuracy", "rejection_50"):
+        deviation = np.std([figures[name] for figures in found])
+        assert np.mean([figures[f"{name}_error"] for figures in found]) == pytest.approx(deviation, rel=0.15)
+
+
+def test_weights_that_cancel_and_logits_are_refused():
+    with pytest.raises(GyrotrackError, match="weights of the H4q jets sum to 0"):
+        score_jets(binary([0.1, 0.2, 0.3]), [0, 1, 1], ["QCD", "H4q"], weights=[1, 2, -2])
+    with pytest.raises(GyrotrackError, match="not logits"):
+        score_jets([[-1.0, -2.0], [-3.0, -1.0]], [0, 1], ["QCD", "H4q"])
 
 
 def test_the_named_background_is_the_one_that_is_rejected():
@@ -93,6 +119,12 @@ def test_clear_gaps_are_called_but_never_from_one_seed():
     assert verdicts(0.85, 0.9, 0.87) == ["behind", "best", "behind"]
     assert verdicts(0.85, 0.9, 0.9) == ["behind", "tie", "tie"]
     assert verdicts(0.85, 0.9, seeds=1) == ["tie", "tie"]
+
+
+def test_dead_seeds_are_told_from_live_ones_whatever_the_best_reaches():
+    assert live_seeds(np.array([0.90, 0.5, 0.88, 0.53])).tolist() == [True, False, True, False]
+    assert live_seeds(np.array([0.54, 0.535, 0.5])).tolist() == [True, True, False]
+    assert live_seeds(np.array([0.49, 0.47])).tolist() == [True, False]
 
 
 def test_the_margin_is_welchs_and_grows_when_few_jets_decide():

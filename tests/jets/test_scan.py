@@ -9,10 +9,12 @@ from toy_jets import demo_jets, written
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.core.progress import Progress
 from gyrotrack.jets import TaggerSettings, scan_geometries
+from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.scan import trials
 from gyrotrack.jets.scan.candidates import better_half, candidates, count_parameters, expand, halvings
 from gyrotrack.jets.scan.folders import TABLES, StoredScan, read_rows, write_rows
 from gyrotrack.jets.settings import TaggerSchedule
+from gyrotrack.jets.training import seeds as seeds_module
 
 SETTINGS = TaggerSettings(seeds=3, schedule=TaggerSchedule(steps=10, batch=64))
 
@@ -125,6 +127,29 @@ def test_signals_keep_their_own_models_and_one_at_chance_is_called_so(tmp_path):
         assert Tagger.load(tmp_path / "scan" / row["model"]).classes == ["QCD", row["signal"]]
 
 
+def test_a_dead_seed_is_counted_and_changes_no_comparison(tmp_path, monkeypatch):
+    def with_a_dead_seed(*arguments):
+        network = build_network(*arguments)
+        for weight in network.weights(3).values() if network.copies == 4 else ():
+            weight.zero_()  # no gradient then reaches any layer but the last
+        return network
+
+    monkeypatch.setattr(seeds_module, "build_network", with_a_dead_seed)
+    file = written(demo_jets(), tmp_path / "jets.parquet")
+    found = {}
+    for seeds in (3, 4):
+        settings = TaggerSettings(seeds=seeds, schedule=TaggerSchedule(steps=40, batch=64))
+        found[seeds] = scan_geometries(
+            file, tmp_path / f"{seeds}", "Tbqq", "R4,R2xR2", None, settings, workers=1
+        )
+    for live, with_dead in zip(found[3], found[4], strict=True):
+        assert with_dead["seeds_at_chance"] == live["seeds_at_chance"] + 1 and with_dead[
+            "lowest"
+        ] == pytest.approx(0.5)
+        for name in ("mean", "gap", "margin", "verdict"):
+            assert with_dead[name] == pytest.approx(live[name])
+
+
 def test_halving_keeps_the_front_before_models_that_are_merely_accurate():
     assert better_half(accuracy=[0.90, 0.89, 0.88, 0.70], size=[500, 600, 700, 10]) == [0, 3]
     assert [halvings(n) for n in (1, 4, 5, 16, 17, 1000)] == [0, 0, 1, 2, 3, 3]
@@ -192,9 +217,7 @@ def test_a_failed_model_is_named_and_the_others_are_kept(command, tmp_path, monk
         2,
     )
     with monkeypatch.context() as patch:
-        patch.setattr(
-            trials, "train_seeds", lambda *a, **k: real(*a, **k) if a[2].architecture.name == "R2" else 1 / 0
-        )
+        patch.setattr(trials, "train_seeds", lambda *a: real(*a) if a[1].architecture.name == "R2" else 1 / 0)
         outcome = command(*arguments, "--workers", 1)
     assert outcome.status == 1 and "H2 for H4q: ZeroDivisionError" in outcome.err
     assert (

@@ -29,7 +29,7 @@ def test_a_cut_on_mass_sculpts_and_a_cut_on_noise_does_not():
     rng, labels = np.random.default_rng(0), np.arange(40_000) % 2
     mass = rng.uniform(0, 200, len(labels))
     for score, divergence in ((mass / 200, 1), (rng.random(len(mass)), 0)):
-        found = measure_sculpting(np.c_[1 - score, score], labels, mass, 1, 0)
+        found = measure_sculpting(np.c_[1 - score, score], labels, np.ones(len(mass)), mass, 1, 0)
         assert found.divergence(0.5) == pytest.approx(divergence, abs=0.05)
         assert found.after[0.7].sum() / found.before.sum() == pytest.approx(0.7, abs=0.02)
 

@@ -6,19 +6,22 @@ import msgspec
 import numpy as np
 import pytest
 import torch
-from toy_jets import demo_jets, quick_tagger, train_and_keep, without_particle_id, written
+from toy_jets import UNSUITED, Log, demo_jets, quick_tagger, train_and_keep, without_particle_id, written
 
 from gyrotrack import GyrotrackError
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.jets import jet_sources
 from gyrotrack.jets import TaggerSettings, train_tagger
-from gyrotrack.jets.features import TaggerInputs
+from gyrotrack.jets.analysis.training_jets import TaggerPast
+from gyrotrack.jets.features import MOMENTA, TaggerInputs
+from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.settings import Split, TaggerSchedule
 from gyrotrack.jets.training import shuffle_buffer
-from gyrotrack.jets.training.gathering import gather_sample
+from gyrotrack.jets.training.gathering import LabelledFiles, gather_sample
 from gyrotrack.jets.training.sample import PARTS, TEST, TRAINING, VALIDATION
-from gyrotrack.jets.training.stack import stack_scores, train_stack
+from gyrotrack.jets.training.stack import TrainingRun, stack_scores, train_stack
+from gyrotrack.jets.training.training_set import TrainingSet
 from gyrotrack.training import distributed, loop
 from gyrotrack.training.hooks import Hook
 
@@ -28,7 +31,7 @@ QUICK = TaggerSettings(seeds=2, schedule=SCHEDULE).on("H2xR2")
 
 
 def gathered(jets, folder, **split):
-    return gather_sample(jet_sources(jets), CLASSES, TaggerInputs(), Split(**split), folder)
+    return gather_sample(LabelledFiles(jet_sources(jets)), CLASSES, TaggerInputs(), Split(**split), folder)
 
 
 @pytest.fixture
@@ -52,6 +55,12 @@ def with_random_labels(jets):
     return ak.with_field(ak.with_field(jets, is_signal, "label_Tbqq"), ~is_signal, "label_QCD")
 
 
+def in_mev(jets, chosen):
+    for name in MOMENTA:
+        jets = ak.with_field(jets, jets[name] * np.where(chosen, 1000, 1), name)
+    return jets
+
+
 def test_parts_share_no_jet_and_the_test_is_not_cut_to_the_smallest_class(sample, tmp_path):
     own = parts(sample, "QCD")
     assert list(map(len, own)) == pytest.approx([15, 15, 70], abs=9)  # two binomial deviations
@@ -72,7 +81,7 @@ def test_a_jets_part_depends_neither_on_the_order_nor_on_its_copies(tmp_path):
 def test_a_small_buffer_draws_balanced_batches_from_all_training_jets(sample, monkeypatch):
     monkeypatch.setattr(shuffle_buffer, "PIECES", 4)
     monkeypatch.setattr(shuffle_buffer, "BUFFER_BYTES", 800 * 24)
-    buffer = shuffle_buffer.ShuffleBuffer(sample, CLASSES, 16, 0, torch.device("cpu"))
+    buffer = shuffle_buffer.ShuffleBuffer(TrainingSet(sample, CLASSES), 16, 0, torch.device("cpu"))
     seen = [set(), set()]
     assert len(buffer.jets) == 24
     for step in range(200):
@@ -96,10 +105,11 @@ def test_training_learns_and_keeps_the_best_seed_on_validation():
 
 
 def test_each_seed_ends_at_its_own_lowest_validation_loss(sample):
-    network = build_network(QUICK.on("R8").architecture, sample.inputs, 2, range(3))
+    runner = fuse(build_network(QUICK.on("R8").architecture, sample.inputs, 2, range(3)))
+    jets = TrainingSet(sample, CLASSES)
 
     def validation_loss():
-        by_class = [next(stack_scores(network, sample.batches([name], VALIDATION))) for name in CLASSES]
+        by_class = [stack_scores(runner, batch) for _, batch in jets.batches(VALIDATION)]
         return np.mean([-np.log(scores[..., label]).mean(1) for label, scores in enumerate(by_class)], 0)
 
     class Watcher(Hook):
@@ -108,10 +118,13 @@ def test_each_seed_ends_at_its_own_lowest_validation_loss(sample):
                 losses.append(validation_loss())
 
     losses = []
-    kept = train_stack(network, sample, CLASSES, TaggerSchedule(steps=200, batch=64), hooks=[Watcher()])
+    kept = train_stack(runner, jets, TaggerSchedule(steps=200, batch=64), TrainingRun(), [Watcher()])
     np.testing.assert_allclose(validation_loss(), np.min(losses, 0), rtol=1e-3)
-    np.testing.assert_array_equal(kept.step, 20 * (1 + np.argmin(losses, 0)))
-    assert kept.step.min() < 200  # so few jets are overfitted
+    np.testing.assert_array_equal(kept.best_step, 20 * (1 + np.argmin(losses, 0)))
+    assert kept.best_step.min() < 200  # so few jets are overfitted
+    curves = kept.curves.of_copy(1, kept.best_step[1])
+    assert curves["step"] == list(range(20, 201, 20))
+    np.testing.assert_allclose(curves["validation_loss"], np.array(losses)[:, 1], rtol=1e-2)
 
 
 def test_a_tagger_at_chance_is_refused_unless_forced(tmp_path):
@@ -120,6 +133,48 @@ def test_a_tagger_at_chance_is_refused_unless_forced(tmp_path):
         train_tagger(file, CLASSES, QUICK, output=tmp_path / "model")
     assert list(tmp_path.iterdir()) == [file]
     assert train_tagger(file, CLASSES, QUICK, force=True).card.training["test"]["auc"] < 0.65
+
+
+def test_a_trained_tagger_knows_its_own_jets_and_refuses_others():
+    tagger = quick_tagger()
+    jets = demo_jets()[~demo_jets().label_H4q]
+    assert np.isnan(tagger.predict_with_counts(jets).scores).mean() < 0.02
+    assert np.isnan(tagger.predict_with_counts(UNSUITED["60 GeV"][1](jets)).scores).all()
+
+
+def test_patience_ends_a_training_that_no_longer_gains():
+    schedule = TaggerSchedule(steps=2000, batch=64, patience=40)
+    record = train_tagger(
+        demo_jets(), CLASSES, TaggerSettings(seeds=1, schedule=schedule).on("R8")
+    ).card.training
+    assert record["steps_taken"] == record["chosen_step"] + 40 < 1000
+
+
+def test_the_log_and_tensorboard_get_the_models_curves(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    log = Log()
+    record = train_tagger(demo_jets(), CLASSES, QUICK, tensorboard=tmp_path, progress=log).card.training
+    written = events.EventAccumulator(str(tmp_path)).Reload()
+    for part in ("training", "validation"):
+        points = written.Scalars(f"{part}_loss/copy_{record['chosen_seed']}")
+        assert [point.step for point in points] == record["curves"]["step"] == [20, 30]
+        assert [point.value for point in points] == pytest.approx(record["curves"][f"{part}_loss"], abs=1e-5)
+    assert any(line.startswith("step 30: the loss is") for line in log.lines)
+
+
+def test_given_files_fill_their_parts_and_no_jet_of_theirs_is_learned():
+    jets = demo_jets()[~demo_jets().label_H4q]
+    log = Log()
+    tagger = train_tagger(
+        jets, CLASSES, QUICK, validation=jets[:30], test=jets[20:70], progress=log, force=True
+    )
+    sizes = tagger.card.training["jets"].values()
+    assert [sum(own[part] for own in sizes) for part in PARTS] == [20, 50, 130]
+    assert any("80 jets are left out" in line for line in log.lines)
+    seen = TaggerPast.of(tagger).has_seen(jet_sources(jets))
+    assert np.flatnonzero(~seen).tolist() == list(range(20, 70))
+    with pytest.raises(GyrotrackError, match="both learned and held out"):
+        train_tagger(jets, CLASSES, QUICK, test=jets)
 
 
 def test_the_named_background_is_stored_and_rejected():
@@ -152,6 +207,7 @@ def test_an_interrupted_training_resumes_to_the_same_tagger(tmp_path, monkeypatc
     assert watcher.steps == [25, 26, 27, 28, 29]
     in_memory = train_tagger(demo_jets(), CLASSES, QUICK)
     np.testing.assert_array_equal(resumed.predict(file), in_memory.predict(file))
+    assert resumed.card.training["curves"] == in_memory.card.training["curves"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["jets.parquet", "model"]
 
 
@@ -161,6 +217,8 @@ def test_an_interrupted_training_resumes_to_the_same_tagger(tmp_path, monkeypatc
         (lambda jets: jets[jets.label_QCD], None, "two or more different classes; found QCD"),
         (lambda jets: jets[jets.label_QCD], CLASSES, "0 jets of class Tbqq.*its classes are QCD"),
         (lambda jets: jets, ["QCD", "QCD"], "two or more different classes"),
+        (lambda jets: in_mev(jets, np.arange(len(jets)) % 20 == 0), CLASSES, "give momenta in GeV"),
+        (UNSUITED["energy first"][1], CLASSES, "px, py, pz and energy in that order"),
         (without_particle_id, CLASSES, "no branch part_charge.*--no-particle-id"),
         (lambda jets: jets[[n for n in jets.fields if "label" not in n]], CLASSES, "no label_<class>"),
         (

@@ -40,6 +40,7 @@ def test_a_report_holds_every_plot_and_keeps_names_as_text(command, tmp_path):
         "corner",
         "corner",
         "delta",
+        "learning",
         "roc",
         "roc",
         "sculpting",

@@ -7,14 +7,17 @@ import msgspec
 from msgspec.structs import replace
 
 from gyrotrack.core.errors import error_context
+from gyrotrack.core.model_folders import load_model, model_origin
 from gyrotrack.core.settings import Count, NotNegative, Positive, Schedule, Settings, load_preset
 from gyrotrack.geometry import Signature
 from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.network import Architecture
+from gyrotrack.jets.tagger import TaggerCard
 
 # The schedule of Woodward et al. 2024, section 5.
 PLATEAU = 0.3  # the share of the steps at the full rate
 FINAL_RATE = 0.01  # the share of that rate at the end
+FINE_TUNING_RATE = 0.1  # times the preset's rate; chosen on simulated validation jets among 0.03, 0.1 and 0.3
 
 Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 
@@ -29,6 +32,7 @@ class TaggerSchedule(Schedule, frozen=True):
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
     decay: Literal["cosine", "plateau"] = "cosine"
     clip: bool = True
+    patience: Annotated[int, msgspec.Meta(ge=0)] = 0
     decorrelate: Literal["", "mass"] = ""
     decorrelation: NotNegative = 0.3
 
@@ -62,6 +66,8 @@ class TaggerSettings(Settings, frozen=True):
         The steps, the batch and the optimiser.
     split
         The shares of the jets for validation and for the test.
+    start_from
+        A tagger, by name or folder, whose weights the training starts from. Its architecture must be this one.
 
     Example
     -------
@@ -74,6 +80,7 @@ class TaggerSettings(Settings, frozen=True):
     architecture: Architecture = Architecture()
     schedule: TaggerSchedule = TaggerSchedule()
     split: Split = Split()
+    start_from: str = ""
 
     @classmethod
     def choose(
@@ -85,8 +92,10 @@ class TaggerSettings(Settings, frozen=True):
         decorrelate: str | None = None,
         seeds: int | None = None,
         steps: int | None = None,
+        patience: int | None = None,
         particles: int | None = None,
         particle_id: bool = True,
+        start_from: str | Path | None = None,
     ) -> "TaggerSettings":
         """A preset, with whichever of its settings are given here replaced.
 
@@ -104,10 +113,15 @@ class TaggerSettings(Settings, frozen=True):
             How many networks train at once.
         steps
             How many batches they train on.
+        patience
+            Stop once no seed's validation loss has fallen for this many steps.
         particles
             The most that are used of each jet.
         particle_id
             False leaves out every feature that four-momenta alone do not give.
+        start_from
+            A tagger to fine-tune, by name or folder. Its network and inputs take the place of the preset's, with
+            one seed and a tenth of the learning rate.
 
         Returns
         -------
@@ -119,12 +133,14 @@ class TaggerSettings(Settings, frozen=True):
         'H8'
         """
         base = load_preset("jets", preset, cls)
+        if start_from := start_from or base.start_from:
+            base = _fine_tuning(base, start_from)
         inputs = base.inputs if particle_id else base.inputs.without_particle_id()
         chosen = _replace_given(
             base.on(geometry or base.architecture.geometry, jet_geometry),
             seeds=seeds,
             inputs=_replace_given(inputs, particles=particles),
-            schedule=_replace_given(base.schedule, steps=steps, decorrelate=decorrelate),
+            schedule=_replace_given(base.schedule, steps=steps, patience=patience, decorrelate=decorrelate),
         )
         return checked_settings(chosen)
 
@@ -162,6 +178,19 @@ def checked_settings(settings: TaggerSettings | str | Path | None) -> TaggerSett
         return TaggerSettings.choose(settings or "default")
     with error_context("settings", msgspec.ValidationError, TypeError):
         return msgspec.convert(msgspec.to_builtins(settings), TaggerSettings)
+
+
+def _fine_tuning(base: TaggerSettings, model: str | Path) -> TaggerSettings:
+    """Copies that start from the same weights and see the same batches would all end the same, so one is enough."""
+    card, _ = load_model(model, "jets", TaggerCard)
+    return replace(
+        base,
+        seeds=1,
+        inputs=card.inputs,
+        architecture=card.architecture,
+        schedule=replace(base.schedule, learning_rate=FINE_TUNING_RATE * base.schedule.learning_rate),
+        start_from=model_origin(model, "jets"),
+    )
 
 
 def _replace_given(settings: Any, **changes: object) -> Any:

@@ -11,14 +11,17 @@ from gyrotrack.cli.jets.files import embed, simulate, tag
 from gyrotrack.cli.jets.options import (
     Classes,
     Data,
+    Label,
     ParticleId,
     Particles,
     Preset,
+    Select,
+    Weight,
     show_table,
 )
 from gyrotrack.cli.jets.scoring import report, score
 from gyrotrack.cli.jets.training import scan, train
-from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped, listed
+from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(help="Tag jets, and find the geometry that suits them.", no_args_is_help=True)
@@ -40,6 +43,9 @@ def delta(
     preset: Preset = "default",
     particles: Particles = None,
     particle_id: ParticleId = False,
+    label: Label = None,
+    weight: Weight = None,
+    select: Select = None,
     names: Names = AS_GIVEN,
     seed: Seed = 0,
     as_json: AsJson = False,
@@ -47,19 +53,23 @@ def delta(
     """Measure how tree-like each class is, by Gromov's δ."""
     from dataclasses import asdict
 
-    from gyrotrack.io.jets import jet_sources
     from gyrotrack.jets.analysis.delta import describe_scaling, measure_delta
     from gyrotrack.jets.settings import TaggerSettings
 
     inputs = TaggerSettings.choose(preset, particles=particles, particle_id=particle_id).inputs
-    rows = list(
-        map(
-            asdict,
-            measure_delta(
-                jet_sources(data, names), listed(classes), inputs, jets=jets, seed=seed, progress=Bars()
-            ),
-        )
+    deltas = measure_delta(
+        data,
+        classes,
+        inputs,
+        jets=jets,
+        label=label,
+        weight=weight,
+        select=select,
+        names=names,
+        seed=seed,
+        progress=Bars(),
     )
+    rows = [asdict(each) for each in deltas]
     say(f"δ of {describe_scaling(inputs)}")
     if as_json:
         print(json.dumps({row.pop("name"): row for row in rows}))

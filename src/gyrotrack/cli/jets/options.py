@@ -13,7 +13,16 @@ Preset = Annotated[
     str, typer.Option(help="default, paper, quick, large, transformer, jetclass, or a TOML file.")
 ]
 Background = Annotated[str, typer.Option(help="The class that signals are told from.")]
-Classes = Annotated[str | None, typer.Option(help="Classes, with commas.", show_default="all that have jets")]
+Classes = Annotated[
+    str | None,
+    typer.Option(help="Such as QCD,H4q, or with --label QCD=0,top=1.", show_default="all that have jets"),
+]
+Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that holds each jet's class.")]
+Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="Event weights, which may be negative.")]
+Select = Annotated[str | None, typer.Option(metavar="CUT", help="Such as 'pt > 500 and abs(eta) < 2'.")]
+Reweight = Annotated[
+    str | None, typer.Option(metavar="COLUMNS", help="Give all classes one spectrum, as in pt,mass.")
+]
 Seeds = Annotated[
     int | None, typer.Option(min=1, help="Models to train at once.", show_default="the preset's")
 ]

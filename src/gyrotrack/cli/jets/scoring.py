@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gyrotrack.cli.display import Bars, say, show
-from gyrotrack.cli.jets.options import Data, Efficiency, Folder
+from gyrotrack.cli.jets.options import Classes, Data, Efficiency, Folder, Label, Reweight, Select, Weight
 from gyrotrack.cli.options import AsJson, Overwrite, Unchecked, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
 
@@ -22,6 +22,11 @@ def score(
     result: Annotated[Path, typer.Argument(help="What `jets tag` wrote for these jets.")],
     efficiency: Efficiency = None,
     background: Rejected = None,
+    classes: Classes = None,
+    label: Label = None,
+    weight: Weight = None,
+    select: Select = None,
+    reweight: Reweight = None,
     model: Annotated[
         str | None, typer.Option(help="The tagger's folder, if it has moved.", show_default="the result's")
     ] = None,
@@ -39,6 +44,11 @@ def score(
         result,
         efficiency or EFFICIENCIES,
         background=background,
+        classes=classes,
+        label=label,
+        weight=weight,
+        select=select,
+        reweight=reweight,
         model=model,
         force=force,
         all_jets=all_jets,
@@ -55,6 +65,11 @@ def report(
         list[str] | None, typer.Option(help="A tagger to apply to the jets; repeatable.")
     ] = None,
     background: Rejected = None,
+    classes: Classes = None,
+    label: Label = None,
+    weight: Weight = None,
+    select: Select = None,
+    reweight: Reweight = None,
     all_jets: AllJets = False,
     names: Names = AS_GIVEN,
     force: Annotated[bool, typer.Option("--force", help="Score jets outside a tagger's range too.")] = False,
@@ -68,6 +83,11 @@ def report(
         output,
         model or (),
         background=background,
+        classes=classes,
+        label=label,
+        weight=weight,
+        select=select,
+        reweight=reweight,
         all_jets=all_jets,
         names=names,
         force=force,

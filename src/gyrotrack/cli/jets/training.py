@@ -1,6 +1,7 @@
 """`gyrotrack jets train` and `gyrotrack jets scan`."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,16 +14,30 @@ from gyrotrack.cli.jets.options import (
     Data,
     Decorrelate,
     Folder,
+    Label,
     ParticleId,
     Particles,
     Preset,
+    Reweight,
     Seeds,
+    Select,
     Steps,
+    Weight,
     show_table,
 )
 from gyrotrack.cli.options import AsJson, Device, Overwrite, Processes, Seed, Threads, grouped, listed
-from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.names import AS_GIVEN, Names
+
+HeldOut = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILES", help="A file or folder for this part; repeatable.", show_default="15% of the jets"
+    ),
+]
+Patience = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="STEPS", help="Stop after so long without a lower validation loss."),
+]
 
 _SUMMARY_COLUMNS = ("accuracy", "lowest", "median", "highest")
 _FRONT_COLUMNS = (
@@ -54,11 +69,24 @@ def train(
     preset: Preset = "default",
     seeds: Seeds = None,
     steps: Steps = None,
+    patience: Patience = None,
     particles: Particles = None,
     particle_id: ParticleId = True,
     decorrelate: Decorrelate = None,
+    label: Label = None,
+    weight: Weight = None,
+    select: Select = None,
+    reweight: Reweight = None,
+    validation: HeldOut = None,
+    test: HeldOut = None,
     names: Names = AS_GIVEN,
     seed: Seed = 0,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this tagger, by name or folder.")
+    ] = None,
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write the learning curves here as training goes.")
+    ] = None,
     device: Device = "auto",
     processes: Processes = 1,
     threads: Threads = None,
@@ -69,9 +97,8 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a tagger on labelled jets. Run it again to resume."""
-    if signal and classes:
-        raise GyrotrackError("give --signal or --classes, not both")
     from gyrotrack.jets.analysis.metrics import BACKGROUND
+    from gyrotrack.jets.analysis.truth import ClassValues, JetTruth
     from gyrotrack.jets.settings import TaggerSettings
     from gyrotrack.jets.training.train import train_tagger
     from gyrotrack.kernels.launch import announcing_compilation
@@ -81,19 +108,33 @@ def train(
         preset,
         geometry=geometry,
         jet_geometry=jet_geometry,
+        start_from=start_from,
         seeds=seeds,
         steps=steps,
+        patience=patience,
         particles=particles,
         particle_id=particle_id,
         decorrelate=decorrelate,
     )
+    chosen: ClassValues = classes
+    if signal:
+        truth, named = JetTruth.parse_pairs(background or BACKGROUND, signal, classes, label)
+        chosen = {name: truth.values[name] for name in named} if truth.values else named
+        background = named[0]
     trainer = partial(
         train_tagger,
         data,
-        [background or BACKGROUND, *listed(signal)] if signal else listed(classes),
+        chosen,
         settings,
         output=output,
+        tensorboard=tensorboard,
         background=background,
+        label=label,
+        weight=weight,
+        select=select,
+        reweight=reweight,
+        validation=validation or None,
+        test=test or None,
         names=names,
         seed=seed,
         force=force,
@@ -114,6 +155,9 @@ def scan(
     output: Folder,
     signal: Annotated[str, typer.Option(help="A class, or several with commas to scan each in turn.")],
     background: Background = "QCD",
+    classes: Annotated[
+        str | None, typer.Option(help="With --label, their values, as in QCD=0,top=1.")
+    ] = None,
     geometries: Annotated[
         str, typer.Option(help="Families such as RxH, or signatures such as R2xH6.")
     ] = "R,H,RxR,HxH,RxH,RxS,HxS",
@@ -130,9 +174,16 @@ def scan(
     preset: Preset = "default",
     seeds: Seeds = None,
     steps: Steps = None,
+    patience: Patience = None,
     particles: Particles = None,
     particle_id: ParticleId = True,
     decorrelate: Decorrelate = None,
+    label: Label = None,
+    weight: Weight = None,
+    select: Select = None,
+    reweight: Reweight = None,
+    validation: HeldOut = None,
+    test: HeldOut = None,
     names: Names = AS_GIVEN,
     seed: Seed = 0,
     device: Device = "auto",
@@ -148,6 +199,7 @@ def scan(
         preset,
         seeds=seeds,
         steps=steps,
+        patience=patience,
         particles=particles,
         particle_id=particle_id,
         decorrelate=decorrelate,
@@ -161,13 +213,18 @@ def scan(
         settings,
         jet_geometries=listed(jet_geometry),
         budget=budget,
+        classes=classes,
         background=background,
+        label=label,
+        weight=weight,
+        select=select,
+        reweight=reweight,
+        validation=validation or None,
+        test=test or None,
         names=names,
         seed=seed,
         device=device,
-        workers=execution.workers,
-        shard=execution.shard and f"{execution.shard.number}/{execution.shard.total}",
-        scheduler=execution.scheduler,
+        **execution.keywords(),
         force=force,
         overwrite=overwrite,
         progress=Bars(),

@@ -10,11 +10,12 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.geometry.hyperbolicity import EXACT_POINTS, gromov_delta, suggested_curvature
-from gyrotrack.io.jet_labels import classes_present
-from gyrotrack.io.jets import jet_sources
+from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.jets.analysis.arguments import as_list, check_seed
+from gyrotrack.jets.analysis.arguments import check_seed
 from gyrotrack.jets.analysis.labelled import first_jets
+from gyrotrack.jets.analysis.metrics import mean_and_error
+from gyrotrack.jets.analysis.truth import ClassValues, JetTruth
 from gyrotrack.jets.features import MOMENTA, TaggerInputs
 
 JETS_PER_CLASS = 10_000  # the mean is then known to about 0.3%
@@ -39,10 +40,13 @@ class ClassDelta:
 @plain_torch()
 def measure_delta(
     data: Any,
-    classes: Sequence[str] | None = None,
+    classes: ClassValues = None,
     inputs: TaggerInputs | None = None,
     *,
     jets: int = JETS_PER_CLASS,
+    label: str | None = None,
+    weight: str | None = None,
+    select: str | None = None,
     names: Names = AS_GIVEN,
     seed: int = 0,
     progress: Progress = SILENT,
@@ -61,6 +65,8 @@ def measure_delta(
         The particles and their scaled features. By default the kinematic ones of the default preset.
     jets
         How many of each class are measured, from its first on.
+    label, weight, select
+        As for `train_tagger`.
     names
         The data's own names and units for branches.
     seed
@@ -78,31 +84,47 @@ def measure_delta(
     ['QCD', 'Tbqq']
     """
     check_seed(seed)
-    sources = jet_sources(data, names)
+    truth, asked = JetTruth.parse(classes, label, weight, select)
     inputs = inputs or TaggerInputs().without_particle_id()
+    return class_deltas(jet_sources(data, names), truth, asked, inputs, jets, seed, progress)
+
+
+def class_deltas(
+    sources: Sequence[JetSource],
+    truth: JetTruth,
+    asked: Sequence[str],
+    inputs: TaggerInputs,
+    jets: int = JETS_PER_CLASS,
+    seed: int = 0,
+    progress: Progress = SILENT,
+) -> list[ClassDelta]:
+    """For the classes `asked`, or else for all that have enough jets."""
     for source in sources:
         source.require(MOMENTA, "δ needs each particle's four-momentum")
         source.require(inputs.branches, "measure δ without particle id")
-    asked = list(dict.fromkeys(as_list(classes)))
-    classes = asked or classes_present(sources)
+    classes = list(dict.fromkeys(asked)) or truth.classes_in(sources)
 
-    found = {name: [np.empty((3, 0))] for name in classes}  # rows: δ, diameter and number of particles
-    for batch in progress.track(first_jets(sources, classes, inputs, jets), "measuring δ"):
+    found = {name: [np.empty((4, 0))] for name in classes}  # rows: δ, diameter, particles and weight
+    for batch in progress.track(first_jets(sources, classes, inputs, truth, jets), "measuring δ"):
         counts = batch.jets.counts
         delta, diameter = gromov_delta(batch.jets.features, counts, seed)
         has_delta = ((counts >= MIN_PARTICLES) & (diameter > 0)).numpy()
-        found[classes[batch.label]].append(np.stack([delta, diameter, counts])[:, has_delta])
+        found[classes[batch.label]].append(
+            np.stack([delta, diameter, counts, batch.facts.weight])[:, has_delta]
+        )
     joined = {name: np.concatenate(parts, 1) for name, parts in found.items()}
-    lacking = [name for name in classes if joined[name].shape[1] < 2]
+    lacking = [name for name in classes if joined[name].shape[1] < 2 or joined[name][-1].sum() <= 0]
     if len(lacking) == len(classes) or (asked and lacking):
         which = ", ".join(lacking) or "any class"
         raise GyrotrackError(f"{sources[0].name}: too few jets of {which} have four usable particles")
     return [_summarise(name, *joined[name]) for name in classes if name not in lacking]
 
 
-def _summarise(name: str, delta: np.ndarray, diameter: np.ndarray, counts: np.ndarray) -> ClassDelta:
-    mean, error = _mean_and_error(delta)
-    relative, relative_error = _mean_and_error(2 * delta / diameter)
+def _summarise(
+    name: str, delta: np.ndarray, diameter: np.ndarray, counts: np.ndarray, weights: np.ndarray
+) -> ClassDelta:
+    mean, error = mean_and_error(delta, weights)
+    relative, relative_error = mean_and_error(2 * delta / diameter, weights)
     curvature = suggested_curvature(relative)
     return ClassDelta(
         name=name,
@@ -115,10 +137,6 @@ def _summarise(name: str, delta: np.ndarray, diameter: np.ndarray, counts: np.nd
         curvature=curvature,
         curvature_error=2 * abs(curvature) * relative_error / relative if relative else 0.0,  # it is ∝ δ⁻²
     )
-
-
-def _mean_and_error(values: np.ndarray) -> tuple[float, float]:
-    return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def describe_scaling(inputs: TaggerInputs) -> str:

@@ -1,6 +1,7 @@
 """Where a tagger puts particles and jets."""
 
 import json
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,11 +16,12 @@ from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.geometry import Product
 from gyrotrack.io.jets import JetSource
 from gyrotrack.jets.analysis.labelled import first_jets
+from gyrotrack.jets.analysis.truth import JetTruth
 from gyrotrack.jets.features import PARTICLE_ID, FeatureScaling, PaddedJets
 from gyrotrack.jets.networks.fused.blocks import JetBlocks, pack
 from gyrotrack.jets.networks.fused.featurise import FeaturisedJets
-from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.network import TaggerNetwork
+from gyrotrack.jets.ranges import RangeCheck
 from gyrotrack.jets.tagger import Tagger
 from gyrotrack.kernels.threads import use_threads
 
@@ -58,7 +60,14 @@ def embed_jets(tagger: Tagger, jets: Any, tangent: bool = False, *, force: bool 
     import awkward as ak
 
     batches = embedding_batches(tagger, tagger.open(jets), tangent, force)
-    return ak.from_arrow(pa.Table.from_batches(batches, embedding_schema(tagger, tangent)))
+    table = pa.Table.from_batches(batches, embedding_schema(tagger, tangent))
+    if refused := int(np.isnan(table["jet_x0"].to_numpy()).sum()):
+        warnings.warn(
+            f"{refused} of {len(table)} jets are empty or outside the tagger's ranges, and get NaN; "
+            "Tagger.predict says which ranges",
+            stacklevel=3,
+        )
+    return ak.from_arrow(table)
 
 
 def _jet_space(network: TaggerNetwork) -> Product:
@@ -84,7 +93,7 @@ def embedding_batches(
 ) -> Iterator[pa.RecordBatch]:
     """A row for each jet of `sources`, in their order and with the columns of `embedding_schema`."""
     schema = embedding_schema(tagger, tangent)
-    embedder = _Embedder(tagger.on_cpu().network)
+    embedder = _Embedder(tagger)
     for file_index, source in enumerate(sources):
         entry = 0
         for found in tagger.describe(source, force):
@@ -97,10 +106,12 @@ def embedding_batches(
 class _Embedder:
     """Applies a network up to its head."""
 
-    def __init__(self, network: TaggerNetwork) -> None:
-        self.network = network
-        self.fused = fuse(network)
+    def __init__(self, tagger: Tagger) -> None:
+        self.runner = tagger.on_cpu().runner
+        self.network = self.runner.network
+        self.threads = tagger.threads
 
+    @plain_torch()
     def vectors(self, blocks: JetBlocks) -> tuple[np.ndarray, Tensor, Tensor]:
         """In the order in which the jets came: their counts, their vectors (jets, d) and their particles' (n, d)."""
         counts = blocks.unsort(blocks.counts.flatten()).long()
@@ -109,16 +120,17 @@ class _Embedder:
         pooled = torch.zeros(1, len(counts), width)
         particles = torch.empty(int(counts.sum()), width)
         done = 0
-        with use_threads(None, torch_count=1):
+        with use_threads(self.threads, self.runner.torch_threads):
             for piece in blocks.pieces():
                 jets = blocks.order[done : done + len(piece)]  # the last piece has more lanes than jets
-                factors = self.fused.factors(piece)
+                factors = self.runner.factors(piece)
                 pooled[:, jets] = self.network.pool(factors, piece.counts)[:, : len(jets)]
                 slot, lane = (torch.arange(factors[0].shape[1])[:, None] < piece.counts).nonzero().T
                 particles[starts[jets[lane]] + slot] = torch.cat([own[0, slot, lane] for own in factors], -1)
                 done += len(piece)
             return counts.numpy(), self.network.place(pooled)[0], particles
 
+    @plain_torch()
     def columns(self, found: FeaturisedJets, tangent: bool) -> list[Any]:
         """The jets' coordinates, their particles' coordinates and the particles' places. Refused jets get NaN."""
         counts, jets, particles = self.vectors(found.blocks)
@@ -147,16 +159,18 @@ class ParticleEmbedding:
 
 
 def embed_particles(
-    tagger: Tagger, sources: Sequence[JetSource], jets: int, force: bool = False
+    tagger: Tagger, sources: Sequence[JetSource], truth: JetTruth, jets: int, force: bool = False
 ) -> ParticleEmbedding:
-    """The particles of the first `jets` jets of each of the tagger's classes."""
+    """The particles of the first `jets` jets of each of the tagger's classes, but for those outside its ranges."""
     own = tagger.card.inputs
     with_pt = replace(own, features=own.features | {"log_pt": own.features.get("log_pt", FeatureScaling())})
-    embedder = _Embedder(tagger.network)
+    embedder = _Embedder(tagger)
     features = []
     vectors = []
-    for batch in first_jets(sources, tagger.classes, with_pt, jets):
-        padded = batch.jets
+    outside = RangeCheck({} if force else tagger.enforced_ranges)
+    truth = truth.with_labels_of(tagger.card.training, sources)
+    for batch in first_jets(sources, tagger.classes, with_pt, truth, jets):
+        padded = batch.jets[torch.from_numpy(~outside(batch.facts.figures).any(0))]
         features.append(padded.features[torch.arange(padded.features.shape[1]) < padded.counts[:, None]])
         seen = PaddedJets(padded.features[..., : len(own.features)].contiguous(), padded.counts)
         _, _, particles = embedder.vectors(pack(seen, torch.arange(len(seen))))

@@ -1,23 +1,21 @@
 """A tagger on labelled jets: its figures, its ROC curves, and what its cuts do to the background's mass."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gyrotrack.io.jet_labels import UNLABELLED, read_labels
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.io.jet_labels import UNLABELLED
 from gyrotrack.io.jets import JetSource
-from gyrotrack.jets.analysis.metrics import (
-    ROC_EFFICIENCIES,
-    Figures,
-    RocCurve,
-    background_of,
-    roc_curve,
-    score_jets,
-)
+from gyrotrack.jets.analysis.metrics import EFFICIENCIES, ROC_EFFICIENCIES, Figures, background_of, roc_curve
+from gyrotrack.jets.analysis.scoring import measure_scores
 from gyrotrack.jets.analysis.sculpting import Sculpting, measure_sculpting
-from gyrotrack.jets.analysis.training_jets import trained_on
+from gyrotrack.jets.analysis.training_jets import TaggerPast
+from gyrotrack.jets.analysis.truth import JetTruth
+from gyrotrack.jets.ranges import RangeCheck, count_outside
 from gyrotrack.jets.tagger import Tagger
 
 
@@ -27,44 +25,59 @@ class TaggerEvaluation:
 
     figures: Figures
     background: str
-    curves: dict[str, RocCurve]
+    curves: dict[str, tuple[np.ndarray, np.ndarray]]  # the efficiencies of signal and background
     sculpting: dict[str, Sculpting]
+    remarks: list[str]  # on the jets that got no scores
+    training: dict[str, Any]  # the tagger's record
 
 
 def evaluate_tagger(
     tagger: Tagger,
-    model_folder: Path,
     sources: Sequence[JetSource],
+    truth: JetTruth,
     background: str | None = None,
     all_jets: bool = False,
     force: bool = False,
 ) -> TaggerEvaluation:
     """On the jets that have scores, and unless `all_jets` only on those that the tagger has not seen."""
     classes = tagger.classes
-    rejected = background_of(classes, background or tagger.card.training.get("background"))
-    scores, mass_gev = _scores_and_masses(tagger, sources, force)
-    labels = np.concatenate([read_labels(source, classes) for source in sources])
-    seen = np.zeros(len(labels), bool) if all_jets else trained_on(model_folder, sources)
-    figures = score_jets(scores, labels, classes, background=classes[rejected], trained_on=seen)
+    past = TaggerPast.of(tagger)
+    rejected = background_of(classes, background or past.record.get("background"))
+    scores, mass_gev, remarks = _tag(tagger, sources, force)
+    try:
+        measured = measure_scores(
+            scores, classes, sources, truth, past, EFFICIENCIES, classes[rejected], all_jets
+        )
+    except GyrotrackError as error:
+        raise GyrotrackError("; ".join([str(error), *remarks])) from error
 
-    labels[seen | np.isnan(scores[:, 0])] = UNLABELLED
+    labels, weights = measured.labels, measured.weights
     present = set(np.unique(labels).tolist()) - {UNLABELLED}
     curves = {}
     sculpting = {}
     for signal in sorted(present - {rejected}) if rejected in present else ():
-        passing = roc_curve(scores, labels, signal, rejected).background_at(ROC_EFFICIENCIES)
-        curves[classes[signal]] = RocCurve(ROC_EFFICIENCIES, passing)
-        sculpting[classes[signal]] = measure_sculpting(scores, labels, mass_gev, signal, rejected)
-    return TaggerEvaluation(figures, classes[rejected], curves, sculpting)
+        curve = roc_curve(scores, labels, weights, signal, rejected)
+        curves[classes[signal]] = ROC_EFFICIENCIES, curve.background_at(ROC_EFFICIENCIES)
+        sculpting[classes[signal]] = measure_sculpting(scores, labels, weights, mass_gev, signal, rejected)
+    return TaggerEvaluation(measured.figures, classes[rejected], curves, sculpting, remarks, past.record)
 
 
-def _scores_and_masses(
+def _tag(
     tagger: Tagger, sources: Sequence[JetSource], force: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The jets' scores and masses, and lines that say which were outside the tagger's ranges."""
     scores = [np.empty((0, len(tagger.classes)), np.float32)]
     masses = [np.empty(0, np.float32)]
+    counts: Counter[str] = Counter()
     for source in tagger.open(sources):
+        outside = RangeCheck(tagger.known_ranges)
         for found in tagger.describe(source, force):
             scores.append(tagger.score(found))
             masses.append(found.mass_gev)
-    return np.concatenate(scores), np.concatenate(masses)
+            counts.update(
+                count_outside(outside(found.figures)),
+                jets=len(found.counts),
+                jets_without_scores=int(found.refused.sum()),
+                jets_without_particles=int(np.sum(found.counts == 0)),
+            )
+    return np.concatenate(scores), np.concatenate(masses), tagger.explain(counts)

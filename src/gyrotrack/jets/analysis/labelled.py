@@ -5,12 +5,11 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 import torch
 
-from gyrotrack.io.jet_labels import Labeller, read_labels
-from gyrotrack.io.jets import Jets, JetSource, particles_of
+from gyrotrack.io.jets import JetSource, particles_of
 from gyrotrack.jets.analysis.training_jets import jet_fingerprints
+from gyrotrack.jets.analysis.truth import JetTruth
 from gyrotrack.jets.features import PaddedJets, TaggerInputs
 from gyrotrack.jets.networks.fused.featurise import featurise
 
@@ -22,9 +21,16 @@ class JetFacts:
     fingerprint: np.ndarray
     pt_gev: np.ndarray
     mass_gev: np.ndarray
+    figures: np.ndarray  # those of `jets.ranges`
+    weight: np.ndarray
+    spectra: np.ndarray  # the columns to reweight in
 
     def __getitem__(self, rows: np.ndarray | slice) -> "JetFacts":
         return JetFacts(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["JetFacts"]) -> "JetFacts":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -42,39 +48,45 @@ def class_batches(
     sources: Iterable[JetSource],
     classes: Sequence[str],
     inputs: TaggerInputs,
+    truth: JetTruth,
     wanted: Callable[[], np.ndarray],
 ) -> Iterator[ClassBatch]:
     """`wanted()` says (classes,) which classes still need jets. A file with none of them costs only its labels."""
     for source in sources:
         if not wanted().any():
             return
-        if not np.isin(read_labels(source, classes), np.flatnonzero(wanted())).any():
+        known = truth.read([source], classes)
+        if not np.isin(known.labels, np.flatnonzero(wanted())).any():
             continue
-        labeller = Labeller(source, classes)
-        columns = [*inputs.branches, *labeller.columns]
-        for particles, labels in source.batches(columns, partial(_parse, inputs, labeller)):
+        start = 0
+        for particles in source.batches(inputs.branches, partial(particles_of, branches=inputs.branches)):
+            own = slice(start, start + len(particles))
+            start = own.stop
             found = featurise(particles, inputs)
             jets = found.blocks.clouds()
-            facts = JetFacts(jet_fingerprints(particles), found.pt_gev, found.mass_gev)
-            usable = jets.counts.numpy() > 0
+            facts = JetFacts(
+                fingerprint=jet_fingerprints(particles),
+                pt_gev=found.pt_gev,
+                mass_gev=found.mass_gev,
+                figures=found.figures,
+                weight=known.weights[own],
+                spectra=known.spectra[own],
+            )
             for label in np.flatnonzero(wanted()).tolist():
-                rows = np.flatnonzero((labels == label) & usable)
-                empty = int(np.sum(labels == label)) - len(rows)
+                is_member = known.labels[own] == label
+                rows = np.flatnonzero(is_member & ~found.refused)
+                empty = int(is_member.sum()) - len(rows)
                 yield ClassBatch(source.name, label, jets[torch.from_numpy(rows)], facts[rows], empty)
             if not wanted().any():
                 return
 
 
-def _parse(inputs: TaggerInputs, labeller: Labeller, batch: pa.RecordBatch) -> tuple[Jets, np.ndarray]:
-    return particles_of(batch, inputs.branches), labeller(batch)
-
-
 def first_jets(
-    sources: Iterable[JetSource], classes: Sequence[str], inputs: TaggerInputs, limit: int
+    sources: Iterable[JetSource], classes: Sequence[str], inputs: TaggerInputs, truth: JetTruth, limit: int
 ) -> Iterator[ClassBatch]:
     """Batches that are not empty, until each class has given `limit` usable jets."""
     room = np.full(len(classes), limit)
-    for batch in class_batches(sources, classes, inputs, lambda: room > 0):
+    for batch in class_batches(sources, classes, inputs, truth, lambda: room > 0):
         taken = min(len(batch.jets), int(room[batch.label]))
         room[batch.label] -= taken
         if taken:

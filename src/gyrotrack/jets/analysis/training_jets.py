@@ -7,15 +7,20 @@ This module needs no torch, so that `jets score` starts quickly.
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from gyrotrack.core.errors import error_context
+from gyrotrack.core.model_folders import CARD
 from gyrotrack.io.jet_labels import read_labels
 from gyrotrack.io.jets import Jets, JetSource, particles_of
+
+if TYPE_CHECKING:
+    from gyrotrack.jets.tagger import Tagger
 
 TRAINING_JETS_FILE = "training_jets.npy"
 MAX_NAMED_SOURCES = 20  # in a model's record; keeps that of a thousand-file training readable
@@ -51,21 +56,37 @@ def split_positions(fingerprints: np.ndarray) -> np.ndarray:
     return mixed / 2.0**64
 
 
-def training_record(model_folder: Path) -> dict[str, Any]:
-    """How the tagger in `model_folder` was trained: the `training` of its card."""
-    with error_context(model_folder, OSError, ValueError, KeyError):
-        return json.loads((model_folder / "model.json").read_bytes())["model"]["training"]
+def is_among(fingerprints: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """(jets,), for `known` fingerprints that are sorted."""
+    if not len(known):
+        return np.zeros(len(fingerprints), bool)
+    return known.take(known.searchsorted(fingerprints), mode="clip") == fingerprints
 
 
-def trained_on(model_folder: Path, sources: Sequence[JetSource]) -> np.ndarray:
-    """(jets,): whether the tagger in `model_folder` was trained or validated on each jet of `sources`."""
-    file = model_folder / TRAINING_JETS_FILE
-    if not file.exists():
-        return _trained_on_by_record(training_record(model_folder), sources)
-    with error_context(file, OSError, ValueError, EOFError):
-        seen = np.load(file)
-    fingerprints = _read_fingerprints(sources)
-    return seen.take(seen.searchsorted(fingerprints), mode="clip") == fingerprints
+@dataclass(frozen=True)
+class TaggerPast:
+    """What a tagger knows of its training: the `training` of its card, and in format 2 its jets' fingerprints."""
+
+    record: dict[str, Any]
+    fingerprints: np.ndarray | None
+
+    @classmethod
+    def read(cls, folder: Path) -> "TaggerPast":
+        with error_context(folder / CARD, OSError, ValueError, KeyError):
+            record = json.loads((folder / CARD).read_bytes())["model"]["training"]
+        file = folder / TRAINING_JETS_FILE
+        with error_context(file, OSError, ValueError, EOFError):
+            return cls(record, np.load(file) if file.exists() else None)
+
+    @classmethod
+    def of(cls, tagger: "Tagger") -> "TaggerPast":
+        return cls(tagger.card.training, tagger.training_jets)
+
+    def has_seen(self, sources: Sequence[JetSource]) -> np.ndarray:
+        """(jets,): whether the tagger was trained or validated on each jet of `sources`."""
+        if self.fingerprints is None:
+            return _trained_on_by_record(self.record, sources)
+        return is_among(_read_fingerprints(sources), self.fingerprints)
 
 
 def _read_fingerprints(sources: Sequence[JetSource]) -> np.ndarray:

@@ -9,6 +9,9 @@ from scipy import stats
 
 FALSE_ALARM = 0.05  # the probability that a group of equal geometries gets any verdict but a tie
 SMALLEST_VARIANCE = 1e-30  # keeps the degrees of freedom defined when all seeds agree exactly
+# A seed is dead if it gained less than this share of what the best one gained over chance. Dead seeds stay near 0
+# and live ones above 0.8, so the value matters little.
+LIVE_GAIN = 0.5
 
 # The verdicts.
 BEST = "best"
@@ -39,6 +42,16 @@ class Comparison(NamedTuple):
     gap: float
     margin: float
     verdict: str
+
+
+def live_seeds(validation: np.ndarray) -> np.ndarray:
+    """(seeds,): which have learned, by their accuracies on validation jets of two classes that weigh the same.
+
+    A dead seed says that a start was unlucky, and nothing of what the geometry can do. One among ten would widen a
+    margin from 0.004 to 0.12, and hide every difference.
+    """
+    gain = validation - 0.5
+    return gain >= min(LIVE_GAIN * gain.max(), gain.max())
 
 
 def gap_and_margin(

@@ -75,9 +75,13 @@ def _measure(trial: Trial) -> Row:
 
 def _latency_us(trial: Trial) -> float:
     """The network's processor time for each jet of a batch, on one thread."""
-    jets = next(trial.sample.batches([trial.signal], VALIDATION))[:TIMED_JETS]
-    network = Tagger.load(trial.model_folder).network
+    _, jets = next(trial.jets().batches(VALIDATION))
+    jets = jets[:TIMED_JETS]
+    runner = Tagger.load(trial.model_folder, device="cpu").runner
+    seconds = []
     with use_threads(1):
-        # The first batch also pays for setting up, so the clock is read after each.
-        ends = [time.thread_time() for _ in stack_scores(network, [jets] * (1 + TIMINGS))]
-    return 1e6 * float(np.diff(ends).min()) / len(jets)
+        for _ in range(TIMINGS):
+            start = time.thread_time()
+            stack_scores(runner, jets)
+            seconds.append(time.thread_time() - start)
+    return 1e6 * min(seconds) / len(jets)

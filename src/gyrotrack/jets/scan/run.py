@@ -13,11 +13,10 @@ from gyrotrack.core.outputs import check_folder, output_folder
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.core.unfinished import unfinished_work
-from gyrotrack.io.jets import jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.io.table.shards import Shard
 from gyrotrack.jets.analysis.arguments import as_list, check_seed
 from gyrotrack.jets.analysis.metrics import BACKGROUND
+from gyrotrack.jets.analysis.truth import ClassValues, JetTruth
 from gyrotrack.jets.scan.candidates import FAMILIES, candidates, flat_twin, halvings
 from gyrotrack.jets.scan.folders import (
     DESCRIPTION,
@@ -33,8 +32,10 @@ from gyrotrack.jets.scan.rounds import claim_tables, run_round
 from gyrotrack.jets.scan.tables import write_tables
 from gyrotrack.jets.scan.trials import Trial
 from gyrotrack.jets.settings import TaggerSettings, checked_settings
-from gyrotrack.jets.training.gathering import gather_sample
+from gyrotrack.jets.training.diagnosis import warn_of_spectra
+from gyrotrack.jets.training.gathering import LabelledFiles, gather_sample
 from gyrotrack.jets.training.train import discarding_on_refusal
+from gyrotrack.jets.training.training_set import TrainingSet
 
 
 @plain_torch()
@@ -49,6 +50,13 @@ def scan_geometries(
     jet_geometries: Sequence[str] = (),
     budget: int | None = None,
     background: str = BACKGROUND,
+    label: str | None = None,
+    classes: ClassValues = None,
+    weight: str | None = None,
+    select: str | None = None,
+    reweight: Sequence[str] | None = None,
+    validation: Any = None,
+    test: Any = None,
     names: Names = AS_GIVEN,
     seed: int = 0,
     device: str = "auto",
@@ -81,6 +89,10 @@ def scan_geometries(
         Search among models of at most this many parameters, by halving their number in rounds.
     background
         The class that the signals are told from.
+    label, classes
+        A column of labels, and the classes' values in it, as in `{"QCD": 0, "top": 1}`.
+    weight, select, reweight, validation, test
+        As for `train_tagger`. Each signal is reweighted against the background on its own.
     names
         The files' own names and units for branches.
     seed
@@ -112,29 +124,34 @@ def scan_geometries(
     ['R2', 'H2']
     """
     output = Path(output)
-    execution = Execution(workers, None if shard is None else Shard.parse(shard), scheduler)
+    execution = Execution.of(workers, shard, scheduler)
     settings = checked_settings(settings)
     check_seed(seed)
-    signals = as_list(signals)
+    if settings.start_from:
+        raise GyrotrackError("a scan builds a new network for each geometry, so it cannot start from a model")
+    truth, (background, *signals) = JetTruth.parse_pairs(
+        background, signals, classes, label, weight, select, reweight
+    )
     models = candidates(
         settings, as_list(geometries), _whole_numbers(dimensions), as_list(jet_geometries) or [None], budget
     )
-    sources = jet_sources(data, names)
-    stamps = [source.stamp for source in sources]
-    if not all(stamps):
+    files = LabelledFiles.open(data, truth, validation, test, names)
+    if files.identity is None:
         raise GyrotrackError(
             "a scan reads files, so that it can resume; write the jets with ak.to_parquet first"
         )
-    classes = [background, *signals]
-    inputs = [source.name for source in sources]
-    job = (stamps, classes, models, budget, seed, force)
+    named = [background, *signals]
+    inputs = [source.name for source in files.sources]
+    job = (files.identity, named, models, budget, seed, force)
 
     with unfinished_work(output, job, shared=execution.shard is not None) as work:
         check_folder(output, SCAN_FOLDER, overwrite, inputs)
         with discarding_on_refusal(work):
             sample = gather_sample(
-                sources, classes, settings.inputs, settings.split, work.folder / "jets", progress, force
+                files, named, settings.inputs, settings.split, work.folder / "jets", progress, force
             )
+            for signal in signals:
+                warn_of_spectra(TrainingSet(sample, [background, signal]), progress)
         trials = [
             Trial(sample, background, signal, model, seed, device, work)
             for model in models
@@ -158,6 +175,7 @@ def scan_geometries(
             "sources": sample.sources,
             "jets": sample.sizes,
             "background": background,
+            "truth": truth,
             "seed": seed,
             "budget": budget,
             "settings": settings,

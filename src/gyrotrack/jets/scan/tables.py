@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from gyrotrack.jets.analysis.metrics import ROC_EFFICIENCIES
-from gyrotrack.jets.scan.comparison import CHANCE, compare_with_leader
+from gyrotrack.jets.scan.comparison import CHANCE, SeedResults, compare_with_leader
 from gyrotrack.jets.scan.folders import MODELS, ROC, SEEDS, SUMMARY, TABLES, Row, write_rows
-from gyrotrack.jets.scan.trials import Trial
+from gyrotrack.jets.scan.trials import Trial, TrialRecord
 
-CHANCE_ACCURACY = 0.55  # a seed at or below this, with two classes that weigh the same, has learned nothing
 _QUANTILES = {"lowest": 0, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "highest": 1}
 
 
@@ -30,7 +29,7 @@ def write_tables(trials: Sequence[Trial], output: Path) -> list[Row]:
                 comparison = comparison._replace(verdict=CHANCE)
             model = model_name(trial)
             shutil.copytree(trial.model_folder, output / model)
-            figures = record.chosen | _over_seeds(own.test) | comparison._asdict()
+            figures = record.chosen | _over_seeds(record, own) | comparison._asdict()
             tables[SUMMARY].append(record.key | figures | {"model": model})
             tables[SEEDS] += [record.key | seed for seed in record.seeds]
             for signal, background in zip(
@@ -55,10 +54,12 @@ def model_name(trial: Trial) -> str:
     return f"{MODELS}/{signal}-{trial.settings.architecture.name}"
 
 
-def _over_seeds(accuracies: np.ndarray) -> Row:
+def _over_seeds(record: TrialRecord, live: SeedResults) -> Row:
+    """The quantiles show all seeds. The mean, which is what is compared, is that of the live ones."""
+    accuracies = [seed["test_accuracy"] for seed in record.seeds]
     return {
         "seeds": len(accuracies),
-        "seeds_at_chance": int((accuracies <= CHANCE_ACCURACY).sum()),
+        "seeds_at_chance": len(accuracies) - len(live.test) if record.is_useful else len(accuracies),
         **{name: float(np.quantile(accuracies, quantile)) for name, quantile in _QUANTILES.items()},
-        "mean": float(accuracies.mean()),
+        "mean": float(live.test.mean()),
     }

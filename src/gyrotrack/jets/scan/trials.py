@@ -12,12 +12,14 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.core.unfinished import Unfinished
 from gyrotrack.geometry import Signature
-from gyrotrack.jets.analysis.metrics import ROC_EFFICIENCIES, balanced_mean, jet_influence, roc_curve
-from gyrotrack.jets.scan.comparison import SeedResults
+from gyrotrack.jets.analysis.metrics import ROC_EFFICIENCIES, jet_influence, roc_curve
+from gyrotrack.jets.scan.comparison import SeedResults, live_seeds
 from gyrotrack.jets.scan.folders import Row
 from gyrotrack.jets.settings import TaggerSettings
 from gyrotrack.jets.training.sample import TEST, JetSample
 from gyrotrack.jets.training.seeds import TrainedSeeds, train_seeds
+from gyrotrack.jets.training.stack import TrainingRun
+from gyrotrack.jets.training.training_set import TrainingSet
 
 _RECORD = "record.json"
 _CORRECT = "correct.npy"  # (seeds, test jets)
@@ -48,9 +50,8 @@ class Trial:
     def __str__(self) -> str:
         return f"{self.settings.architecture.name} for {self.signal}"
 
-    @property
-    def classes(self) -> list[str]:
-        return [self.background, self.signal]
+    def jets(self) -> TrainingSet:
+        return TrainingSet(self.sample, [self.background, self.signal])
 
     @property
     def folder(self) -> Path:
@@ -82,35 +83,30 @@ class Trial:
     def run(self, progress: Progress = SILENT) -> None:
         if self.done:
             return
-        trained = train_seeds(
-            self.sample,
-            self.classes,
-            self.settings,
-            background=0,
-            seed=self.seed,
-            device=pick_device(self.device),
-            checkpoint=self.work.checkpoint(self.folder.name),
-            progress=progress,
-        )
+        jets = self.jets()
+        run = TrainingRun(self.seed, self.work.checkpoint(self.folder.name), progress)
+        trained = train_seeds(jets, self.settings, pick_device(self.device), run)
         with atomic(self.folder) as draft:
             trained.tagger.save(draft / self.model_folder.name)
-            (draft / _RECORD).write_bytes(msgspec.json.encode(_record(trained)))
+            (draft / _RECORD).write_bytes(msgspec.json.encode(_record(trained, jets)))
             np.save(draft / _CORRECT, trained.test_correct)
 
     def record(self) -> TrialRecord:
         return msgspec.json.decode((self.folder / _RECORD).read_bytes(), type=TrialRecord)
 
     def results(self) -> SeedResults:
+        """Of the seeds that have learned."""
         seeds = self.record().seeds
-        share_correct = np.load(self.folder / _CORRECT).mean(0)
-        return SeedResults(
-            validation=np.array([seed["validation_accuracy"] for seed in seeds]),
-            test=np.array([seed["test_accuracy"] for seed in seeds]),
-            influence=jet_influence(share_correct, self.sample.labels(self.classes, TEST)),
-        )
+        validation = np.array([seed["validation_accuracy"] for seed in seeds])
+        test = np.array([seed["test_accuracy"] for seed in seeds])
+        live = live_seeds(validation)
+        share_correct = np.load(self.folder / _CORRECT)[live].mean(0)
+        jets = self.jets()
+        influence = jet_influence(share_correct, jets.labels(TEST), jets.weights(TEST))
+        return SeedResults(validation[live], test[live], influence)
 
 
-def _record(trained: TrainedSeeds) -> TrialRecord:
+def _record(trained: TrainedSeeds, jets: TrainingSet) -> TrialRecord:
     network = trained.network
     training = trained.tagger.card.training
     signature = network.product.signature
@@ -121,12 +117,11 @@ def _record(trained: TrainedSeeds) -> TrialRecord:
         "geometry": network.settings.name,
     }
     curvatures = np.nan_to_num([space.curvature.flatten().tolist() for space in network.spaces]).T
-    test_accuracy = balanced_mean(trained.test_correct, trained.test_labels)
     seeds = [
         {
             "seed": training["first_seed"] + copy,
             "validation_accuracy": float(trained.validation_accuracy[copy]),
-            "test_accuracy": float(test_accuracy[copy]),
+            "test_accuracy": float(trained.test_accuracy[copy]),
             "validation_loss": training["validation_loss_by_seed"][copy],
             "best_step": training["best_step_by_seed"][copy],
             **{f"curvature_{factor}": value for factor, value in enumerate(curvatures[copy].tolist(), 1)},
@@ -141,6 +136,7 @@ def _record(trained: TrainedSeeds) -> TrialRecord:
         "accuracy_error": figures["balanced_accuracy_error"],
         "auc": figures["auc"],
         "rejection_50": figures["rejection_50"],
+        "rejection_50_error": figures["rejection_50_error"],
     }
-    curve = roc_curve(trained.test_scores, trained.test_labels, signal=1, background=0)
+    curve = roc_curve(trained.test_scores, jets.labels(TEST), jets.weights(TEST), signal=1, background=0)
     return TrialRecord(key, seeds, chosen, trained.is_useful, curve.background_at(ROC_EFFICIENCIES).tolist())

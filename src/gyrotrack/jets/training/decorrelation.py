@@ -1,15 +1,12 @@
 """Training that keeps the background's score independent of its jet mass."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.jets.training.sample import TRAINING, JetSample
+from gyrotrack.jets.training.training_set import TrainingSet
 
 MASS_BINS = 48  # of equal numbers of jets, so that they are narrow under a signal's peak
-SPECTRUM_JETS = 20_000  # of each class, from which its spectrum is taken: about 400 to a bin
 CORRELATED_JETS = 256  # of the background at a time; the penalty costs their number squared
 
 
@@ -19,17 +16,15 @@ class MassDecorrelation:
     The penalty alone leaves tight cuts sculpted, or at a weight that cures them, can stop all learning.
     """
 
-    def __init__(
-        self, sample: JetSample, classes: Sequence[str], background: int, device: torch.device
-    ) -> None:
-        masses = [
-            sample.facts(name, TRAINING).mass_gev[sample.spaced_rows(name, TRAINING, SPECTRUM_JETS)]
-            for name in classes
-        ]
-        edges = np.quantile(np.concatenate(masses), np.arange(1, MASS_BINS) / MASS_BINS).astype(np.float32)
-        counts = np.stack([np.bincount(edges.searchsorted(own), minlength=MASS_BINS) for own in masses], 1)
-        counts += 1  # no mass rules a class out
-        self.background = background
+    def __init__(self, jets: TrainingSet, device: torch.device) -> None:
+        labels, facts = jets.typical
+        edges = np.quantile(facts.mass_gev, np.arange(1, MASS_BINS) / MASS_BINS).astype(np.float32)
+        counts = np.ones((MASS_BINS, len(jets.classes)))  # so that no mass rules a class out
+        for label in range(len(jets.classes)):
+            own = facts[labels == label]
+            weights = own.weight / np.abs(own.weight).mean()
+            counts[:, label] += np.bincount(edges.searchsorted(own.mass_gev), weights, MASS_BINS).clip(min=0)
+        self.background = jets.background
         self._edges_gev = torch.tensor(edges, device=device)
         self._log_spectra = torch.tensor(np.log(counts / counts.sum(0)), dtype=torch.float32, device=device)
 

@@ -3,16 +3,16 @@
 Training then draws balanced batches from there, in bounded memory, however the classes were spread over files.
 """
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import torch
 
-from gyrotrack.io.jets import BATCH_JETS
 from gyrotrack.jets.analysis.labelled import JetFacts
+from gyrotrack.jets.analysis.truth import JetTruth
 from gyrotrack.jets.features import PaddedJets, TaggerInputs
+from gyrotrack.jets.ranges import FIGURES
 
 VALIDATION = "validation"
 TEST = "test"
@@ -25,6 +25,7 @@ class JetSample(msgspec.Struct, frozen=True):
 
     folder: str
     inputs: TaggerInputs
+    truth: JetTruth
     sizes: dict[str, dict[str, int]]
     sources: list[str]
 
@@ -55,22 +56,6 @@ class JetSample(msgspec.Struct, frozen=True):
         known = np.memmap(self._file(name, part, "facts"), self._facts_type, "r")
         return JetFacts(**{field: known[field] for field in known.dtype.fields or ()})
 
-    def batches(self, classes: Sequence[str], part: str) -> Iterator[PaddedJets]:
-        """All jets of a part, class after class."""
-        for name in classes:
-            size = self.sizes[name][part]
-            for start in range(0, size, BATCH_JETS):
-                yield self.read(name, part, start, min(start + BATCH_JETS, size))
-
-    def labels(self, classes: Sequence[str], part: str) -> np.ndarray:
-        """(jets,): the place in `classes` of each jet of `batches`."""
-        return np.repeat(np.arange(len(classes)), [self.sizes[name][part] for name in classes])
-
-    def spaced_rows(self, name: str, part: str, most: int) -> np.ndarray:
-        """At most `most` of a class's jets, taken evenly from all of its files."""
-        size = self.sizes[name][part]
-        return np.linspace(0, size, min(size, most), endpoint=False).astype(np.int64)
-
     @property
     def _features_type(self) -> np.dtype:
         shape = (self.inputs.particles, len(self.inputs.features))
@@ -83,6 +68,9 @@ class JetSample(msgspec.Struct, frozen=True):
                 ("fingerprint", np.uint64),
                 ("pt_gev", np.float32),
                 ("mass_gev", np.float32),
+                ("figures", np.float32, (len(FIGURES),)),
+                ("weight", np.float64),
+                ("spectra", np.float64, (len(self.truth.reweight),)),
             ]
         )
 

@@ -1,131 +1,147 @@
 """From a sample to a tagger: the best seed on validation jets, measured on test jets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import combinations
-from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import torch
 
-from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.jets.analysis.metrics import balanced_mean, chance_auc_error, is_correct, score_jets
+from gyrotrack.jets.analysis.metrics import (
+    balanced_shares,
+    chance_auc_error,
+    effective_jets,
+    is_correct,
+    score_jets,
+)
 from gyrotrack.jets.analysis.training_jets import MAX_NAMED_SOURCES
+from gyrotrack.jets.networks.fused.model import fuse
+from gyrotrack.jets.networks.fused.runner import NetworkRunner
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.networks.network import TaggerNetwork
+from gyrotrack.jets.ranges import measure_ranges
 from gyrotrack.jets.settings import TaggerSettings
 from gyrotrack.jets.tagger import Tagger, TaggerCard
-from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION, JetSample
-from gyrotrack.jets.training.stack import stack_scores, train_stack
+from gyrotrack.jets.training.fine_tuning import start_from
+from gyrotrack.jets.training.sample import TEST, TRAINING, VALIDATION
+from gyrotrack.jets.training.stack import TrainingRun, stack_scores, train_stack
+from gyrotrack.jets.training.training_set import TrainingSet
 
 PT_QUANTILES = (0.001, 0.999)  # the range of jet pT that a tagger is said to know
-RANGE_JETS = 20_000  # of each class, from which the ranges are measured: 20 lie beyond each quantile
-# A tagger must beat an AUC of 0.5 by this many of chance's standard deviations, which one in 700 does by luck.
+# An AUC must pass 0.5 by this many of chance's standard deviations, which one in 700 does by luck.
 CHANCE_DEVIATIONS = 3
-MIN_AUC_GAIN = 0.02  # and by this much, however many test jets there are: less is of no use for a cut
+MIN_AUC_GAIN = 0.02  # and by this much, however many jets there are: less is of no use for a cut
 MAX_AUC_GAIN = 0.15  # but by no more: a few dozen test jets could otherwise pass no tagger
 
 
 @dataclass(frozen=True)
 class TrainedSeeds:
-    """A trained stack, and the `tagger` of its `best` copy."""
+    """A trained stack, and the `tagger` of its `best` copy. Accuracies have all classes weighing the same."""
 
     network: TaggerNetwork
     tagger: Tagger
     best: int
-    validation_accuracy: np.ndarray  # (copies,), with all classes weighing the same
+    validation_accuracy: np.ndarray  # (copies,)
+    test_accuracy: np.ndarray  # (copies,)
     test_correct: np.ndarray  # (copies, jets)
     test_scores: np.ndarray  # (jets, classes), the best copy's
-    test_labels: np.ndarray  # (jets,)
+    is_useful: bool  # whether it is better than chance
 
-    @property
-    def least_useful_auc(self) -> float:
-        """The AUC on these test jets below which a tagger is no better than chance."""
-        sizes = np.bincount(self.test_labels).tolist()
-        deviation = np.mean([chance_auc_error(*pair) for pair in combinations(sizes, 2)])
-        return 0.5 + float(np.clip(CHANCE_DEVIATIONS * deviation, MIN_AUC_GAIN, MAX_AUC_GAIN))
 
-    @property
-    def is_useful(self) -> bool:
-        return self.tagger.card.training["test"]["auc"] >= self.least_useful_auc
+def least_useful_auc(labels: np.ndarray, weights: np.ndarray) -> float:
+    """The AUC on these jets below which scores are no better than chance."""
+    sizes = [effective_jets(weights[labels == label]) for label in range(labels.max() + 1)]
+    deviation = np.mean([chance_auc_error(*pair) for pair in combinations(sizes, 2)])
+    return 0.5 + float(np.clip(CHANCE_DEVIATIONS * deviation, MIN_AUC_GAIN, MAX_AUC_GAIN))
 
 
 def train_seeds(
-    sample: JetSample,
-    classes: Sequence[str],
+    jets: TrainingSet,
     settings: TaggerSettings,
-    *,
-    background: int,
-    seed: int,
     device: torch.device,
-    checkpoint: Path | None = None,
-    progress: Progress = SILENT,
+    run: TrainingRun,
+    parent: Tagger | None = None,
 ) -> TrainedSeeds:
-    """Copy i of the stack starts from the seed `seed` + i."""
-    seeds = range(seed, seed + settings.seeds)
-    network = build_network(settings.architecture, sample.inputs, len(classes), seeds).to(device)
-    kept = train_stack(
-        network,
-        sample,
-        classes,
-        settings.schedule,
-        background=background,
-        seed=seed,
-        checkpoint=checkpoint,
-        progress=progress,
-    )
-    best = int(kept.loss.argmin())
-    validation_correct, _ = _apply(network, best, sample, classes, VALIDATION)
-    validation_accuracy = balanced_mean(validation_correct, sample.labels(classes, VALIDATION))
-    test_correct, test_scores = _apply(network, best, sample, classes, TEST)
-    test_labels = sample.labels(classes, TEST)
-    record = {
+    """Copy i of the stack starts from the seed `run.seed` + i, and then takes what it can of `parent`'s weights."""
+    classes = jets.classes
+    inputs = jets.sample.inputs
+    test_labels = jets.labels(TEST)
+    test_weights = jets.weights(TEST)
+    seeds = range(run.seed, run.seed + settings.seeds)
+    network = build_network(settings.architecture, inputs, len(classes), seeds).to(device)
+    if parent is not None:
+        start_from(network, parent, classes, inputs)
+    runner = fuse(network)
+    history = train_stack(runner, jets, settings.schedule, run, is_pretrained=parent is not None)
+
+    best = int(history.best_loss.argmin())
+    validation_accuracy, _, _ = _apply(runner, best, jets, VALIDATION)
+    test_accuracy, test_correct, test_scores = _apply(runner, best, jets, TEST)
+    background = classes[jets.background]
+    figures = score_jets(test_scores, test_labels, classes, background=background, weights=test_weights)
+    record: dict[str, Any] = {
         "gyrotrack": version("gyrotrack"),
-        "sources": sample.sources[:MAX_NAMED_SOURCES],
-        "jets": {name: sample.sizes[name] for name in classes},
-        "background": classes[background],
+        "sources": jets.sample.sources[:MAX_NAMED_SOURCES],
+        "jets": {name: jets.sample.sizes[name] for name in classes},
+        "background": background,
+        "truth": msgspec.to_builtins(jets.sample.truth),
+        "auc_of_spectra": jets.spectrum_aucs,
+        "started_from": None if parent is None else parent.origin,
         "schedule": msgspec.to_builtins(settings.schedule),
-        "first_seed": seed,
+        "steps_taken": history.steps,
+        "first_seed": run.seed,
         "chosen_seed": seeds[best],
-        "chosen_step": int(kept.step[best]),
-        "best_step_by_seed": kept.step.tolist(),
-        "validation_loss_by_seed": kept.loss.round(5).tolist(),
+        "chosen_step": int(history.best_step[best]),
+        "best_step_by_seed": history.best_step.tolist(),
+        "validation_loss_by_seed": history.best_loss.round(5).tolist(),
         "validation_accuracy_by_seed": validation_accuracy.round(5).tolist(),
-        "test": score_jets(test_scores, test_labels, classes, background=classes[background]),
+        "test": figures,
+        "curves": history.curves.of_copy(best, int(history.best_step[best])),
     }
-    card = _card(sample, classes, settings, record)
-    tagger = Tagger(card, network.weights(best))
-    return TrainedSeeds(network, tagger, best, validation_accuracy, test_correct, test_scores, test_labels)
+    tagger = Tagger(_card(jets, settings, record), network.weights(best), _seen_jets(jets, parent))
+    is_useful = record["test"]["auc"] >= least_useful_auc(test_labels, test_weights)
+    return TrainedSeeds(
+        network, tagger, best, validation_accuracy, test_accuracy, test_correct, test_scores, is_useful
+    )
 
 
 def _apply(
-    network: TaggerNetwork, best: int, sample: JetSample, classes: Sequence[str], part: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each copy gets each jet of a part right (copies, jets), and the `best` one's scores."""
+    runner: NetworkRunner, best: int, jets: TrainingSet, part: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """On one part: each copy's accuracy, whether it gets each jet right (copies, jets), and the best's scores."""
     correct = []
     scores = []
-    for label, name in enumerate(classes):
-        for found in stack_scores(network, sample.batches([name], part)):
-            correct.append(is_correct(found, np.array(label)))
-            scores.append(found[best].copy())
-    return np.concatenate(correct, 1), np.concatenate(scores)
+    for label, batch in jets.batches(part):
+        found = stack_scores(runner, batch)
+        correct.append(is_correct(found, np.array(label)))
+        scores.append(found[best].copy())
+    all_correct = np.concatenate(correct, 1)
+    shares = balanced_shares(jets.labels(part), jets.weights(part))
+    return np.array([own @ shares for own in all_correct]), all_correct, np.concatenate(scores)
 
 
-def _card(sample: JetSample, classes: Sequence[str], settings: TaggerSettings, record: dict) -> TaggerCard:
-    facts = [sample.facts(name, TRAINING)[sample.spaced_rows(name, TRAINING, RANGE_JETS)] for name in classes]
-    pt_ranges = np.array([np.quantile(own.pt_gev.astype(float), PT_QUANTILES) for own in facts])
+def _card(jets: TrainingSet, settings: TaggerSettings, record: dict[str, Any]) -> TaggerCard:
+    labels, facts = jets.typical
+    by_class = [facts.pt_gev[labels == label].astype(float) for label in range(len(jets.classes))]
+    pt_ranges = np.array([np.quantile(pt_gev, PT_QUANTILES) for pt_gev in by_class])
     return TaggerCard(
-        classes=tuple(classes),
-        inputs=sample.inputs,
+        classes=tuple(jets.classes),
+        inputs=jets.sample.inputs,
         architecture=settings.architecture,
         jet_pt_gev=(round(float(pt_ranges.min()), 3), round(float(pt_ranges.max()), 3)),
+        ranges=measure_ranges(facts.figures, jets.sample.inputs),
         training=record,
     )
 
 
-def _seen_jets(sample: JetSample, classes: Sequence[str]) -> np.ndarray:
-    """The sorted fingerprints of the training and validation jets."""
-    parts = [sample.facts(name, part).fingerprint for name in classes for part in (TRAINING, VALIDATION)]
-    return np.sort(np.concatenate(parts))
+def _seen_jets(jets: TrainingSet, parent: Tagger | None) -> np.ndarray:
+    """The sorted fingerprints of the training and validation jets, the parent's included."""
+    seen = [
+        jets.sample.facts(name, part).fingerprint for name in jets.classes for part in (TRAINING, VALIDATION)
+    ]
+    if parent is not None and parent.training_jets is not None:
+        seen.append(parent.training_jets)
+    ordered = np.sort(np.concatenate(seen))
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]]

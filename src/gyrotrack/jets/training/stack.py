@@ -1,6 +1,7 @@
 """All seeds of one geometry, trained as one stacked network on shared batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +11,12 @@ import torch
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.geometry import RiemannianAdam
 from gyrotrack.jets.features import PaddedJets
-from gyrotrack.jets.networks.fused.model import fuse
-from gyrotrack.jets.networks.network import TaggerNetwork
+from gyrotrack.jets.networks.fused.runner import NetworkRunner
 from gyrotrack.jets.settings import TaggerSchedule
+from gyrotrack.jets.training.curves import LearningCurves
 from gyrotrack.jets.training.objective import TaggerObjective
-from gyrotrack.jets.training.sample import JetSample
 from gyrotrack.jets.training.shuffle_buffer import ShuffleBuffer
+from gyrotrack.jets.training.training_set import TrainingSet
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.training.hooks import Hook, KeepBest
 from gyrotrack.training.loop import fit
@@ -27,62 +28,82 @@ MIN_VALIDATION_INTERVAL = 20  # steps; on a thousand jets the loss is near its l
 
 
 @dataclass(frozen=True)
-class BestSteps:
-    """For each copy (copies,), the step whose weights it was left with, and its validation loss there."""
+class TrainingRun:
+    """What belongs to one run of a training, and not to its settings. `log` hears of the losses."""
 
-    step: np.ndarray
-    loss: np.ndarray
+    seed: int = 0
+    checkpoint: Path | None = None
+    progress: Progress = SILENT
+    log: Progress = SILENT
+    tensorboard: Path | None = None
+
+
+@dataclass(frozen=True)
+class StackHistory:
+    """The `steps` taken, and for each copy (copies,) the step that it was left at and its validation loss there."""
+
+    steps: int
+    best_step: np.ndarray
+    best_loss: np.ndarray
+    curves: LearningCurves
 
 
 def train_stack(
-    network: TaggerNetwork,
-    sample: JetSample,
-    classes: Sequence[str],
+    runner: NetworkRunner,
+    jets: TrainingSet,
     schedule: TaggerSchedule,
-    *,
-    background: int = 0,
-    seed: int = 0,
-    checkpoint: Path | None = None,
-    progress: Progress = SILENT,
+    run: TrainingRun,
     hooks: Sequence[Hook] = (),
-) -> BestSteps:
-    """Train `network` in place, on its device. Each copy ends with the weights of its best validation."""
-    device = next(network.parameters()).device
+    is_pretrained: bool = False,
+) -> StackHistory:
+    """Train the runner's network in place. Each copy ends with the weights of its best validation.
+
+    Those that it came with compete too, if it `is_pretrained`.
+    """
+    network = runner.network
     optimizer = RiemannianAdam(network, betas=schedule.betas, weight_decay=schedule.weight_decay)
-    if device.type == "cuda" and schedule.steps >= COMPILED_STEPS:
+    if network.device.type == "cuda" and schedule.steps >= COMPILED_STEPS:
         optimizer.compile()
-    buffer = ShuffleBuffer(sample, classes, schedule.batch, seed, device)
-    objective = TaggerObjective(network, sample, classes, background, schedule)
+    buffer = ShuffleBuffer(jets, schedule.batch, run.seed, network.device)
+    objective = TaggerObjective(runner, jets, schedule)
     interval = max(
         MIN_VALIDATION_INTERVAL, TRAINED_PER_VALIDATED * len(objective.monitored) // schedule.batch
     )
-    best = KeepBest(network, lambda step: -objective.on_validation(), interval, copies=network.copies)
-
-    # Torch's own threads would only spin beside ours: what is left to it on the CPU is tiny.
-    with use_threads(None, torch_count=1):
-        fit(
+    curves = LearningCurves(
+        objective.on_validation,
+        schedule.steps,
+        interval,
+        network.copies,
+        network.device,
+        run.log,
+        run.tensorboard,
+    )
+    patience = -(-schedule.patience // interval) if schedule.patience else None
+    best = KeepBest(
+        network, curves.score, interval, copies=network.copies, patience=patience, include_start=is_pretrained
+    )
+    with closing(curves), use_threads(None, runner.torch_threads):
+        steps = fit(
             network,
             lambda step, generator: objective.on_batch(buffer),
             schedule,
-            seed=seed,
+            seed=run.seed,
             label=f"training {network.settings.name}",
-            hooks=[best, *hooks],
-            checkpoint=checkpoint,
-            progress=progress,
+            hooks=[curves, best, *hooks],
+            checkpoint=run.checkpoint,
+            progress=run.progress,
             optimizer=optimizer,
             max_norm=1.0 if schedule.clip else None,
             draw=buffer.draw,
         )
-    return BestSteps(best.best_step.numpy(), -best.best_score.numpy())
+    return StackHistory(steps, best.best_step.numpy(), -best.best_score.numpy(), curves)
 
 
-def stack_scores(network: TaggerNetwork, batches: Iterable[PaddedJets]) -> Iterator[np.ndarray]:
-    """Each copy's scores (copies, jets, classes), for each of `batches`."""
-    device = next(network.parameters()).device
-    forward = fuse(network).on_chosen
-    for jets in batches:
-        on_device = PaddedJets(jets.features.to(device), jets.counts.to(device))
-        with torch.no_grad(), use_threads(None, torch_count=1):
-            logits, order = forward(on_device, torch.arange(len(jets), device=device))
-            scores = logits.mT.softmax(1).mT[:, order.argsort()]
-        yield scores.cpu().numpy()
+@torch.no_grad()
+def stack_scores(runner: NetworkRunner, jets: PaddedJets) -> np.ndarray:
+    """Each copy's scores (copies, jets, classes)."""
+    device = runner.network.device
+    on_device = PaddedJets(jets.features.to(device), jets.counts.to(device))
+    with use_threads(None, runner.torch_threads):
+        logits, order = runner.on_chosen(on_device, torch.arange(len(jets), device=device))
+        return logits.mT.softmax(1).mT[:, order.argsort()].cpu().numpy()

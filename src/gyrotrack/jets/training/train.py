@@ -6,38 +6,45 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from gyrotrack.batch.models import model_record
 from gyrotrack.core.devices import pick_device
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.locks import lock_output
-from gyrotrack.core.model_folders import check_model_output
+from gyrotrack.core.model_folders import check_model_output, model_origin
+from gyrotrack.core.processes import is_rank_zero
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.core.unfinished import Unfinished, unfinished_work
-from gyrotrack.io.jet_labels import classes_present
-from gyrotrack.io.jets import jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.jets.analysis.arguments import as_list, check_seed
+from gyrotrack.jets.analysis.arguments import check_seed
 from gyrotrack.jets.analysis.metrics import background_of
+from gyrotrack.jets.analysis.truth import ClassValues, JetTruth
 from gyrotrack.jets.settings import TaggerSettings, checked_settings
-from gyrotrack.jets.tagger import Tagger
-from gyrotrack.jets.training.gathering import gather_sample
-from gyrotrack.jets.training.sample import TRAINING
-from gyrotrack.jets.training.seeds import TrainedSeeds, train_seeds
+from gyrotrack.jets.tagger import JOB, Tagger
+from gyrotrack.jets.training.diagnosis import refuse_useless, warn_of_spectra
+from gyrotrack.jets.training.gathering import LabelledFiles, gather_sample
+from gyrotrack.jets.training.seeds import train_seeds
+from gyrotrack.jets.training.stack import TrainingRun
+from gyrotrack.jets.training.training_set import TrainingSet
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.training.collectives import rank_zero_first
-
-FEW_STEPS = 100  # with the default preset, a signal as clear as H→4q has not been learned much before this
-FEW_JETS = 200  # of a class: below this, the test cannot tell a weak tagger from chance
 
 
 @plain_torch()
 def train_tagger(
     data: Any,
-    classes: Sequence[str] | None = None,
+    classes: ClassValues = None,
     settings: TaggerSettings | str | Path | None = None,
     *,
     output: str | Path | None = None,
     background: str | None = None,
+    label: str | None = None,
+    weight: str | None = None,
+    select: str | None = None,
+    reweight: Sequence[str] | None = None,
+    validation: Any = None,
+    test: Any = None,
+    tensorboard: str | Path | None = None,
     names: Names = AS_GIVEN,
     seed: int = 0,
     device: str = "auto",
@@ -56,14 +63,27 @@ def train_tagger(
     data
         Files, folders or archives of jets, or an array or table of them, with JetClass's branches in GeV.
     classes
-        The classes to tell apart. By default all that have jets.
+        The classes to tell apart. By default all that have jets. With a `label`, they may be given their values,
+        as in `{"QCD": 0, "top": [1, 2]}` or `"QCD=0,top=1"`.
     settings
-        From `TaggerSettings.choose`, or a preset's name or file.
+        From `TaggerSettings.choose`, or a preset's name or file. Fine-tuning and early stopping are settings.
     output
         A folder to save the tagger in. With one, an interrupted training on files resumes.
     background
         The class that rejections are given for and that `decorrelate` acts on. By default QCD if it is a
         class, and otherwise the first.
+    label
+        The column that holds each jet's class. By default the classes come from the flags `label_<class>`.
+    weight
+        The column of event weights, which may be negative. They hold in the loss and in every figure.
+    select
+        A cut, such as "pt > 500 and abs(eta) < 2".
+    reweight
+        Columns, such as `["pt", "mass"]`, in which weights are to give all classes one spectrum.
+    validation, test
+        Jets for these parts, given like `data`. By default each part is a share of `data`.
+    tensorboard
+        A folder to write the learning curves to, as training goes. It needs the `tensorboard` extra.
     names
         The data's own names and units for branches.
     seed
@@ -77,7 +97,7 @@ def train_tagger(
     overwrite
         Replace a tagger in `output`.
     progress
-        Hears of the reading and of the steps.
+        Hears of the reading, the steps and the losses, and gets the warnings.
 
     Returns
     -------
@@ -93,43 +113,47 @@ def train_tagger(
     settings = checked_settings(settings)
     check_seed(seed)
     where = pick_device(device)
-    sources = jet_sources(data, names)
-    classes = as_list(classes) or classes_present(sources)
-    rejected = background_of(classes, background)
-    stamps = [source.stamp for source in sources]
-    job = (stamps, classes, rejected, settings, seed, force)
+    if tensorboard is not None:
+        require_extra("tensorboard", "tensorboard")
+    truth, named = JetTruth.parse(classes, label, weight, select, reweight)
+    files = LabelledFiles.open(data, truth, validation, test, names)
+    named = named or truth.classes_in(files.data)
+    rejected = background_of(named, background)
+    parent = Tagger.load(settings.start_from) if settings.start_from else None
+    parent_weights = parent and model_record(settings.start_from, JOB).weights
+    job = files.identity and (files.identity, named, rejected, settings, parent_weights, seed, force)
     folder = None if output is None else Path(output)
 
-    with _work_for(folder, job, resumable=all(stamps)) as work, use_threads(threads):
+    with _work_for(folder, job) as work, use_threads(threads):
         if folder is not None:
-            check_model_output(folder, "jets", overwrite, [source.name for source in sources])
+            read = [source.name for source in files.sources] + ([parent.origin] if parent else [])
+            check_model_output(folder, JOB, overwrite, read)
         with discarding_on_refusal(work):
             with rank_zero_first():
+                seen = parent.training_jets if parent else None
                 sample = gather_sample(
-                    sources, classes, settings.inputs, settings.split, work.folder / "jets", progress, force
+                    files, named, settings.inputs, settings.split, work.folder / "jets", progress, force, seen
                 )
-            trained = train_seeds(
-                sample,
-                classes,
-                settings,
-                background=rejected,
-                seed=seed,
-                device=where,
-                checkpoint=work.checkpoint("stack"),
-                progress=progress,
-            )
+            jets = TrainingSet(sample, named, rejected)
+            warn_of_spectra(jets, progress)
+            board = None if tensorboard is None else Path(tensorboard)
+            run = TrainingRun(seed, work.checkpoint("stack"), progress, progress, board)
+            trained = train_seeds(jets, settings, where, run, parent)
+            tagger = trained.tagger
             if not trained.is_useful and not force:
-                raise GyrotrackError(f"{sources[0].name}: {_why_useless(trained, settings)}")
-        if folder is not None:
-            trained.tagger.save(folder, overwrite)
+                with error_context(files.data[0].name):
+                    refuse_useless(tagger.card.training["test"]["auc"], jets, settings.schedule, progress)
+        if folder is not None and is_rank_zero():
+            tagger.save(folder, overwrite)
+            tagger.origin = model_origin(folder, JOB)
         work.discard()
-    return trained.tagger
+    return tagger
 
 
 @contextmanager
-def _work_for(output: Path | None, job: object, resumable: bool) -> Iterator[Unfinished]:
-    """Jets in memory have no identity by which a later run could know them, so their work is temporary."""
-    if output is not None and resumable:
+def _work_for(output: Path | None, job: object) -> Iterator[Unfinished]:
+    """Without an output or a `job` no later run could find the work, so it is temporary."""
+    if output is not None and job is not None:
         with unfinished_work(output, job) as work:
             yield work
         return
@@ -145,22 +169,3 @@ def discarding_on_refusal(work: Unfinished) -> Iterator[None]:
     except GyrotrackError:
         work.discard()
         raise
-
-
-def _why_useless(trained: TrainedSeeds, settings: TaggerSettings) -> str:
-    record = trained.tagger.card.training
-    fewest = min(sizes[TRAINING] for sizes in record["jets"].values())
-    causes = ["check that the labels belong to these jets, and that the classes differ in their particles"]
-    if settings.schedule.steps < FEW_STEPS:
-        causes.insert(0, f"{settings.schedule.steps} steps are too few")
-    if fewest < FEW_JETS:
-        causes.append(f"a class has only {fewest} training jets")
-    if settings.schedule.learning_rate > TaggerSettings().schedule.learning_rate:
-        causes.append(f"the learning rate of {settings.schedule.learning_rate:g} may be too high")
-    if settings.schedule.decorrelate:
-        causes.append("the classes may differ in nothing but their mass")
-    return (
-        f"the tagger is no better than chance: its AUC on {record['test']['jets']:,} test jets is "
-        f"{record['test']['auc']:.3f}, below {trained.least_useful_auc:.3f}; {'; '.join(causes)}. "
-        "--force (force=True) keeps it anyway"
-    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -59,6 +60,19 @@ def roc_curves(panels: Mapping[str, Mapping[str, Efficiencies]]) -> Figure:
         axes.set(xlim=(0, 1), yscale="log", xlabel="signal efficiency", ylabel="background rejection")
         axes.legend()
         axes.grid()
+    return figure
+
+
+def learning_curves(records: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """The losses in each tagger's training record."""
+    figure, grid = _panels(list(records))
+    for axes, record in zip(grid, records.values(), strict=True):
+        curves = record["curves"]
+        for part in ("training", "validation"):
+            axes.plot(curves["step"], np.array(curves[f"{part}_loss"], float), ".-", markersize=3, label=part)
+        axes.axvline(record["chosen_step"], color="grey", linestyle=":")
+        axes.set(xlabel="step", ylabel="loss")
+        axes.legend()
     return figure
 
 

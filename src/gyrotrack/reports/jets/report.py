@@ -10,9 +10,10 @@ from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.jets.analysis.arguments import as_paths
-from gyrotrack.jets.analysis.delta import describe_scaling, measure_delta
+from gyrotrack.jets.analysis.delta import class_deltas, describe_scaling
 from gyrotrack.jets.analysis.embedding import embed_particles
 from gyrotrack.jets.analysis.evaluation import evaluate_tagger
+from gyrotrack.jets.analysis.truth import USUAL_TRUTH, ClassValues, JetTruth
 from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.scan.folders import StoredScan, is_scan
 from gyrotrack.jets.tagger import Tagger
@@ -31,6 +32,11 @@ def report_jets(
     models: str | Path | Sequence[str | Path] = (),
     *,
     background: str | None = None,
+    label: str | None = None,
+    classes: ClassValues = None,
+    weight: str | None = None,
+    select: str | None = None,
+    reweight: Sequence[str] | None = None,
     all_jets: bool = False,
     names: Names = AS_GIVEN,
     force: bool = False,
@@ -49,6 +55,8 @@ def report_jets(
         Taggers to apply to the jets, by name or folder. By default a scan's R4 and H4, or else its leaders.
     background
         The class that is rejected. By default the one that each tagger was trained against.
+    label, classes, weight, select, reweight
+        As for `score_files`.
     all_jets
         Measure each tagger on its own training jets too.
     names
@@ -73,14 +81,22 @@ def report_jets(
     models = as_paths(models)
     scans = [StoredScan.read(path) for path in paths if is_scan(path)]
     files = [path for path in paths if not is_scan(path)]
-    if not files and (not scans or models or background or names != AS_GIVEN):
+    truth, named = JetTruth.parse(classes, label, weight, select, reweight)
+    if named and not truth.values:
+        raise GyrotrackError(
+            "a report shows all classes; give them only with their values, as in QCD=0,top=1"
+        )
+    if not files and (not scans or models or background or names != AS_GIVEN or truth != USUAL_TRUTH):
         raise GyrotrackError(
             "a report needs a scan's folder or labelled jets, and models, a background and columns need the jets"
         )
     if files and not models:
         models = [folder for scan in scans for folder in scan.typical_models()]
     folders = _by_short_name(models)
+    taggers = {name: Tagger.load(folder) for name, folder in folders.items()}
     sources = jet_sources(files, names) if files else []
+    for tagger in taggers.values():
+        tagger.open(sources)
 
     with report_folder(Path(output), TITLE, overwrite, [*paths, *folders.values()]) as page, plot_style():
         for scan in scans:
@@ -88,10 +104,13 @@ def report_jets(
                 sections.add_scan(page, scan)
         if sources:
             features = TaggerInputs().without_particle_id()
-            deltas = measure_delta(sources, inputs=features, progress=progress)
+            record = next(iter(taggers.values())).card.training if taggers else {}
+            deltas = class_deltas(
+                sources, truth.with_labels_of(record, sources), [], features, progress=progress
+            )
             sections.add_delta(page, deltas, describe_scaling(features))
-        if folders:
-            _add_taggers(page, folders, sources, background, all_jets, force, progress)
+        if taggers:
+            _add_taggers(page, taggers, sources, truth, background, all_jets, force, progress)
     return Path(output) / PAGE
 
 
@@ -105,8 +124,9 @@ def _by_short_name(models: Sequence[str | Path]) -> dict[str, Path]:
 
 def _add_taggers(
     page: Page,
-    folders: Mapping[str, Path],
+    taggers: Mapping[str, Tagger],
     sources: Sequence[JetSource],
+    truth: JetTruth,
     background: str | None,
     all_jets: bool,
     force: bool,
@@ -114,11 +134,11 @@ def _add_taggers(
 ) -> None:
     evaluations = {}
     embeddings = {}
-    for name, folder in progress.track(folders.items(), "tagging", len(folders)):
-        tagger = Tagger.load(folder)
+    for name, tagger in progress.track(taggers.items(), "tagging", len(taggers)):
         with error_context(name):
-            evaluations[name] = evaluate_tagger(tagger, folder, sources, background, all_jets, force)
-        embeddings[name] = embed_particles(tagger, sources, EMBEDDED_JETS, force)
-    sections.add_taggers(page, evaluations, [Path(source.name).name for source in sources], all_jets)
+            evaluations[name] = evaluate_tagger(tagger, sources, truth, background, all_jets, force)
+        embeddings[name] = embed_particles(tagger, sources, truth, EMBEDDED_JETS, force)
+    sections.add_taggers(page, evaluations, [Path(source.name).name for source in sources], truth, all_jets)
+    sections.add_learning_curves(page, evaluations)
     sections.add_sculpting(page, evaluations)
     sections.add_embeddings(page, embeddings, progress)

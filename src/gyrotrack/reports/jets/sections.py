@@ -7,6 +7,7 @@ from gyrotrack.core.progress import Progress
 from gyrotrack.jets.analysis.delta import ClassDelta
 from gyrotrack.jets.analysis.embedding import ParticleEmbedding
 from gyrotrack.jets.analysis.evaluation import TaggerEvaluation
+from gyrotrack.jets.analysis.truth import JetTruth
 from gyrotrack.jets.scan.folders import Row, StoredScan
 from gyrotrack.reports.jets import plots, scan_plots
 from gyrotrack.reports.page import Page
@@ -34,7 +35,7 @@ def add_scan(page: Page, scan: StoredScan) -> None:
         "The best seed is chosen on validation jets and measured on test jets. Within a dimension, the "
         "geometry with the best mean validation accuracy leads. Another is behind only if its mean test "
         "accuracy trails by a gap beyond the margin, which allows for the seeds' variance and the test's size "
-        "at 95% confidence.",
+        "at 95% confidence. Seeds that learned nothing are counted, and left out of the means.",
     )
     page.plot("accuracy by dimension", scan_plots.accuracy_by_dimension(scan.summary))
     panels = {
@@ -61,16 +62,29 @@ def add_delta(page: Page, deltas: Sequence[ClassDelta], scaling: str) -> None:
 
 
 def add_taggers(
-    page: Page, evaluations: Mapping[str, TaggerEvaluation], files: Sequence[str], all_jets: bool
+    page: Page,
+    evaluations: Mapping[str, TaggerEvaluation],
+    files: Sequence[str],
+    truth: JetTruth,
+    all_jets: bool,
 ) -> None:
     if all_jets:
         which = "Any that a tagger was trained on are included, and flatter it."
     else:
         which = "Those that a tagger was trained or validated on are left out for it, and counted."
+    if truth.select:
+        which += f" Only jets with {truth.select} count."
+    if truth.weight:
+        which += f" They are weighted by {truth.weight}."
+    if truth.reweight:
+        which += f" The classes are reweighted to one spectrum in {', '.join(truth.reweight)}."
+    remarks = "".join(
+        f" For {name}, {line}." for name, found in evaluations.items() for line in found.remarks
+    )
     page.section(
         "Taggers",
         f"On the jets in {', '.join(files)}. {which} Jets that are empty or outside a tagger's range have no "
-        "scores, and enter no figure or plot. Errors are one standard error.",
+        f"scores, and enter no figure or plot. Errors are one standard error.{remarks}",
     )
     panels: dict[str, dict[str, plots.Efficiencies]] = {}
     for name, found in evaluations.items():
@@ -79,6 +93,15 @@ def add_taggers(
     if panels:
         page.plot("ROC of the taggers", plots.roc_curves(panels))
     page.table([{"model": name, **found.figures} for name, found in evaluations.items()])
+
+
+def add_learning_curves(page: Page, evaluations: Mapping[str, TaggerEvaluation]) -> None:
+    records = {name: found.training for name, found in evaluations.items() if "curves" in found.training}
+    if records:
+        page.section(
+            "Learning curves", "Of the seed that was kept. The dotted line is the step that was kept."
+        )
+        page.plot("learning curves", plots.learning_curves(records))
 
 
 def add_sculpting(page: Page, evaluations: Mapping[str, TaggerEvaluation]) -> None:
@@ -99,7 +122,7 @@ def add_sculpting(page: Page, evaluations: Mapping[str, TaggerEvaluation]) -> No
         for title, sculpting in panels.items():
             row: Row = {"model": name, "classes": title}
             for efficiency, after in sculpting.after.items():
-                row[f"passing at {efficiency:.0%}"] = int(after.sum())
+                row[f"passing at {efficiency:.0%}"] = round(after.sum())
                 row[f"divergence at {efficiency:.0%}"] = sculpting.divergence(efficiency)
             rows.append(row)
     page.table(rows)
@@ -107,7 +130,8 @@ def add_sculpting(page: Page, evaluations: Mapping[str, TaggerEvaluation]) -> No
 
 def add_embeddings(page: Page, embeddings: Mapping[str, ParticleEmbedding], progress: Progress) -> None:
     page.section(
-        "Particles in the tangent space", "Where each tagger puts particles before it pools them over a jet."
+        "Particles in the tangent space",
+        "Where each tagger puts particles before it pools them. Weights play no part.",
     )
     for name, embedding in progress.track(embeddings.items(), "drawing", len(embeddings)):
         title = f"{name} ({embedding.geometry})"
