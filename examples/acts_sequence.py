@@ -15,13 +15,15 @@ from acts.examples import simulation
 from gyrotrack import Tracker
 from gyrotrack.tracking.acts_finder import TrackFinder
 
-GEV, QUIET = acts.UnitConstants.GeV, acts.logging.ERROR
+GEV = acts.UnitConstants.GeV
+QUIET = acts.logging.ERROR
 
 
 def run(folder: Path, events: int = 2, muons: int = 100) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     detector = acts.examples.GenericDetector(logLevel=QUIET)
-    geometry, random = detector.trackingGeometry(), acts.examples.RandomNumbers(seed=1)
+    geometry = detector.trackingGeometry()
+    random = acts.examples.RandomNumbers(seed=1)
     field = acts.ConstantBField(acts.Vector3(0, 0, 2 * acts.UnitConstants.T))
     sequence = acts.examples.Sequencer(
         events=events,

@@ -239,12 +239,17 @@ def _own_truth(hits: EventFile, position: int) -> Iterator[Truth]:
     return _truths(table, position) if other or table.has("particle_id") else iter(())
 
 
+def default_weights(particle_id: np.ndarray) -> np.ndarray:
+    """(n,) 1 for a hit of a particle that has enough hits, and else 0."""
+    _, particle, size = np.unique(particle_id, return_inverse=True, return_counts=True)
+    return np.where((particle_id > 0) & (size[particle] >= MIN_WEIGHTED_HITS), 1.0, 0.0)
+
+
 def _as_truth(event: EventRows) -> Truth:
     particle_id = event.rows["particle_id"]
     weight = event.rows.get("weight")
     if weight is None:
-        _, particle, size = np.unique(particle_id, return_inverse=True, return_counts=True)
-        weight = np.where((particle_id > 0) & (size[particle] >= MIN_WEIGHTED_HITS), 1.0, 0.0)
+        weight = default_weights(particle_id)
     if np.any(weight < 0):
         raise GyrotrackError(f"{event.source}: has a negative weight")
     return Truth(event.source, event.event_id, event.rows["hit_id"], particle_id, weight, event.numbered)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.events import NOISE
+from gyrotrack.tracking.fit.ordering import flight_order
 from gyrotrack.tracking.tracker import Tracker
 
 require_extra("simulate", "acts")
@@ -16,9 +17,22 @@ import acts.examples  # noqa: E402
 
 
 class TrackFinder(acts.examples.IAlgorithm):
-    """Each proto track lists the measurements of one track's space points, by distance from its innermost.
+    """Each proto track lists the measurements of one track's space points, in the order of its flight.
 
-    >>> sequence.addAlgorithm(TrackFinder(Tracker.load("fast"), "spacepoints", "prototracks"))
+    Parameters
+    ----------
+    tracker
+        One that needs no extra inputs.
+    space_points, proto_tracks
+        The names in ACTS's event store of what is read, and of what is written.
+    level
+        Of ACTS's logging.
+    field_tesla, force
+        As for `Tracker.find`. Without `force`, an event that the tracker does not suit ends the sequence.
+
+    Example
+    -------
+    >>> sequence.addAlgorithm(TrackFinder(Tracker.load("fast")))  # doctest: +SKIP
     """
 
     def __init__(
@@ -27,6 +41,9 @@ class TrackFinder(acts.examples.IAlgorithm):
         space_points: str = "spacepoints",
         proto_tracks: str = "prototracks",
         level: Any = acts.logging.INFO,
+        *,
+        field_tesla: float | None = None,
+        force: bool = False,
     ) -> None:
         if tracker.extra_inputs:
             raise GyrotrackError(
@@ -34,9 +51,10 @@ class TrackFinder(acts.examples.IAlgorithm):
             )
         super().__init__("gyrotrack", level)
         self.tracker = tracker
-        self._alone = (
-            threading.Lock()
-        )  # ACTS runs events side by side, and the tracker has threads of its own
+        self.field_tesla = field_tesla
+        self.force = force
+        # ACTS runs events side by side, and the tracker has threads of its own.
+        self._one_at_a_time = threading.Lock()
         self._points = acts.examples.ReadDataHandle(self, acts.SpacePointContainer, "InputSpacePoints")
         self._tracks = acts.examples.WriteDataHandle(
             self, acts.examples.ProtoTrackContainer, "OutputProtoTracks"
@@ -45,22 +63,20 @@ class TrackFinder(acts.examples.IAlgorithm):
         self._tracks.initialize(proto_tracks)
 
     def execute(self, context: Any) -> Any:
-        points, tracks = self._points(context.eventStore), acts.examples.ProtoTrackContainer()
+        points = self._points(context.eventStore)
         xyz = np.stack([points.x, points.y, points.z], 1) if points.size else np.empty((0, 3))
-        with self._alone, error_context(f"event {context.eventNumber}"):
-            labels = self.tracker.find(xyz)
+        with self._one_at_a_time, error_context(f"event {context.eventNumber}"):
+            labels = self.tracker.find(xyz, field_tesla=self.field_tesla, force=self.force)
+        tracks = acts.examples.ProtoTrackContainer()
         index = acts.examples.IndexSourceLink.fromSourceLink
-        for rows in _outwards(xyz, labels):
+        for rows in _rows_of_tracks(xyz, labels):
             measurements = (index(link).index() for row in rows for link in points[row].sourceLinks)
             tracks.append(acts.examples.ProtoTrack(list(dict.fromkeys(measurements))))
         self._tracks(context, tracks)
         return acts.examples.ProcessCode.SUCCESS
 
 
-def _outwards(xyz: np.ndarray, labels: np.ndarray) -> list[list[int]]:
-    """The rows of each track. Unlike the radius, the distance from its first hit keeps rising where it curls."""
-    rows = np.flatnonzero(labels != NOISE)
-    rows = rows[np.lexsort((np.hypot(*xyz[rows, :2].T), labels[rows]))]
-    _, starts, track = np.unique(labels[rows], return_index=True, return_inverse=True)
-    rows = rows[np.lexsort((np.linalg.norm(xyz[rows] - xyz[rows[starts]][track], axis=1), track))]
+def _rows_of_tracks(xyz: np.ndarray, labels: np.ndarray) -> list[list[int]]:
+    rows = flight_order(xyz, labels)
+    starts = np.flatnonzero(np.diff(labels[rows], prepend=NOISE))
     return [part.tolist() for part in np.split(rows, starts)[1:]]

@@ -4,17 +4,15 @@ from typing import Annotated
 
 import msgspec
 
-from gyrotrack.core.settings import Schedule, Settings
+from gyrotrack.core.settings import Count, Positive, Schedule, Settings, Share
 from gyrotrack.nn.set_transformer import SetTransformerSettings
 from gyrotrack.tracking.finding.gnn import GNNSettings
 
-Count = Annotated[int, msgspec.Meta(ge=1)]
-Positive = Annotated[float, msgspec.Meta(gt=0)]
-Chance = Annotated[float, msgspec.Meta(ge=0, le=1)]
+MIN_EVENTS = 3  # one each for the voxels, the networks and validation
 
 
 class RoundSettings(Settings, frozen=True):
-    """A price is the least expected worth for which a stage keeps a candidate; a usual true one is worth 1."""
+    """A price is the least expected weight for which a stage keeps a candidate; a usual true one weighs 1."""
 
     cells: Count = 2000
     overlaps: bool = False
@@ -31,24 +29,24 @@ class RoundSettings(Settings, frozen=True):
     reach: Count = 2
     road_width: Positive = 6.0
     trials: Count = 2
-    retry_below: Chance = 0.9
+    retry_below: Share = 0.9
 
 
 class AssignmentSettings(Settings, frozen=True):
-    """The `settled` cuts choose the tracks that leave the pool after a round; the others, the final tracks."""
+    """The `settled` cuts choose the tracks whose hits later rounds do not see; the others, the final tracks."""
 
-    settled_member: Chance = 0.5
-    settled_real: Chance = 0.8
-    settled_whole: Chance = 0.6
-    member: Chance = 0.3
-    real: Chance = 0.3
-    fitted_real: Chance = 0.0
+    settled_member: Share = 0.5
+    settled_real: Share = 0.8
+    settled_whole: Share = 0.6
+    member: Share = 0.3
+    real: Share = 0.3
+    fitted_real: Share = 0.0
 
 
 class TrackerTrainingSettings(Settings, frozen=True):
-    max_events: Annotated[int, msgspec.Meta(ge=3)] = 1000
-    validation_share: Chance = 0.05
-    voxel_share: Chance = 0.5
+    max_events: Annotated[int, msgspec.Meta(ge=MIN_EVENTS)] = 1000
+    validation_share: Share = 0.05
+    voxel_share: Share = 0.5
     worth_floor: Positive = 0.15  # keeps particles that the score ignores, such as secondaries, worth finding
     samples: Count = 4_000_000
     filters: Schedule = Schedule(steps=2000, batch=4096, learning_rate=1e-2)

@@ -1,6 +1,6 @@
 """The helix tracker: hits in, track labels out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.events import Hits
 from gyrotrack.core.model_folders import load_model, model_origin, save_model
+from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.kernels.launch import HOST, has_cuda_kernels
 from gyrotrack.kernels.threads import use_threads
@@ -109,6 +110,63 @@ class Tracker:
             tracker = cls(card, *from_tensors(tensors, card.settings, extra_inputs, torch_device), threads)
         tracker.origin = model_origin(model, JOB)
         return tracker
+
+    @classmethod
+    def train(
+        cls,
+        events: Sequence[Any],
+        particle_ids: Sequence[Any],
+        weights: Sequence[Any] | None = None,
+        *,
+        particles: Sequence[Any] | None = None,
+        preset: str | Path = "accurate",
+        inputs: str | Sequence[str] = (),
+        seed: int = 0,
+        device: str = "auto",
+        threads: int | None = None,
+        force: bool = False,
+        progress: Progress = SILENT,
+    ) -> "Tracker":
+        """Train on events in memory. `train_tracker` does the same from files.
+
+        Parameters
+        ----------
+        events
+            Three or more, each a table with x, y, z in mm and the `inputs`, or an array of those columns.
+        particle_ids
+            For each event, the (n,) integer id of each hit's particle. As in TrackML, 0 or less is noise.
+        weights
+            For each event, each hit's (n,) weight in the score. By default 1, in particles of 4 hits or more.
+        particles
+            For each event, a table with particle_id, vx, vy, vz in mm, px, py, pz in GeV, and q. Without them the
+            model finds tracks, but cannot fit them.
+        preset
+            `fast`, `accurate`, `thorough`, or a TOML file.
+        inputs
+            The names of further columns for the networks to see, such as a time.
+        seed
+            Decides the splits, the first weights and the batches.
+        device, threads
+            As for `load`.
+        force
+            Train on a detector that is beyond the tracker's reach, and keep a model that validates badly.
+        progress
+            Hears of each stage, and of each validation.
+
+        Returns
+        -------
+        The tracker.
+
+        Example
+        -------
+        >>> Tracker.train(events, particle_ids, preset="fast").save("my-model")  # doctest: +SKIP
+        """
+        from gyrotrack.tracking.training.train import (
+            train_on_arrays,  # inference does without all of training
+        )
+
+        given = events, particle_ids, weights, particles
+        return train_on_arrays(*given, preset, inputs, seed, device, threads, force, progress)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the model as a folder that `load` reads.

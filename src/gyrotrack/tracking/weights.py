@@ -1,4 +1,4 @@
-"""A tracker's parts as named tensors, and back."""
+"""A tracker's parts as the named tensors of its `weights.safetensors`, and back."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.hypertrack.voxels import Links
+from gyrotrack.hypertrack.voxels import pack_links, unpack_links
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
+from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, MAX_LAYERS, Layers
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import Fitter
-from gyrotrack.tracking.settings import TrackerSettings
+from gyrotrack.tracking.settings import RoundSettings, TrackerSettings
+
+Tensors = Mapping[str, Tensor]
 
 
 def to_tensors(detector: Detector, rounds: Sequence[Round], fitter: Fitter | None) -> dict[str, Tensor]:
@@ -20,67 +22,64 @@ def to_tensors(detector: Detector, rounds: Sequence[Round], fitter: Fitter | Non
         "detector": {"shifts": detector.shifts, "centre": detector.centre, "spread": detector.std},
         "fit": fitter.state_dict() if fitter else {},
     }
-    for i, stage in enumerate(rounds):
-        voxels = {"cells": stage.cells, **stage.links._asdict()}
-        if len(stage.links.starts) <= torch.iinfo(torch.int16).max:
-            voxels |= {name: voxels[name].short() for name in ("cells", "target")}
-        parts |= {f"voxels.{i}": voxels, f"networks.{i}": stage.state_dict()}
+    for i, round_ in enumerate(rounds):
+        parts[f"voxels.{i}"] = {"cells": round_.cells, **pack_links(round_.links)}
+        parts[f"networks.{i}"] = round_.state_dict()
     return {f"{prefix}.{name}": tensor for prefix, part in parts.items() for name, tensor in part.items()}
 
 
 def from_tensors(
-    tensors: Mapping[str, Tensor], settings: TrackerSettings, extra_inputs: int, device: torch.device
+    tensors: Tensors, settings: TrackerSettings, extra_inputs: int, device: torch.device
 ) -> tuple[Detector, list[Round], Fitter | None]:
-    """Raises `TypeError`, `KeyError` or `RuntimeError` if they do not fit the settings."""
+    """Raises `TypeError`, `KeyError` or `RuntimeError` if they do not fit the settings.
 
-    def part(prefix: str) -> dict[str, Tensor]:
-        return {
-            name.removeprefix(prefix).replace("judges.", "scorers."): (
-                t if t.is_floating_point() else t.int()
-            ).to(device)
-            for name, t in tensors.items()
-            if name.startswith(prefix)
-        }
-
-    layers, rest, rounds = Layers(**part("layers.")), part("detector."), []
-    detector = (
-        Detector(layers, rest["shifts"], rest["centre"], rest["spread"]) if rest else Detector.aligned(layers)
-    )
-    _check_detector(detector, extra_inputs)
-    with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
-        for i, round_settings in enumerate(settings.rounds):
-            voxels = part(f"voxels.{i}.")
-            rounds.append(Round(round_settings, detector, voxels.pop("cells"), Links(**voxels)))
-            rounds[-1].load_state_dict(part(f"networks.{i}."))
-            _check_voxels(rounds[-1])
-        fitter = Fitter(detector.layers) if part("fit.") else None
-    if fitter:
-        fitter.load_state_dict(part("fit."))
+    Kernels check no bounds, so whatever they index by is checked here.
+    """
+    detector = _detector(tensors, extra_inputs, device)
+    # New networks draw their first weights, which must not disturb the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        rounds = [_round(tensors, i, each, detector) for i, each in enumerate(settings.rounds)]
+        fitter = None
+        if stored := _part(tensors, "fit"):
+            fitter = Fitter(detector.layers)
+            fitter.load_state_dict(stored)
     return detector, rounds, fitter
 
 
-def _check_detector(detector: Detector, extra_inputs: int) -> None:
-    layers, shifts, centre, spread = detector
-    sound = (
-        all(field.shape == layers.place.shape for field in layers)
-        and shifts.shape == (len(layers.place), 3)
-        and centre.shape == spread.shape == (extra_inputs,)
-        and all(field.isfinite().all() for field in (*layers, shifts, centre, 1 / spread))
+def _part(tensors: Tensors, name: str) -> dict[str, Tensor]:
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+
+
+def _detector(tensors: Tensors, extra_inputs: int, device: torch.device) -> Detector:
+    barrel, *sizes = Layers(**_part(tensors, "layers"))
+    layers = Layers(barrel.to(device, torch.int32), *(size.to(device, torch.float32) for size in sizes))
+    shifts, centre, std = (tensors[f"detector.{name}"].to(device) for name in ("shifts", "centre", "spread"))
+    count = len(layers.place)
+    is_sound = (
+        0 < count <= MAX_LAYERS
+        and all(field.shape == (count,) for field in layers)
+        and shifts.shape == (count, 3)
+        and centre.shape == std.shape == (extra_inputs,)
+        and all(field.isfinite().all() for field in (*layers, shifts, centre, 1 / std))
     )
-    if not sound:
+    if not is_sound:
         raise GyrotrackError("its layers or inputs are damaged")
+    return Detector(layers, shifts, centre, std)
 
 
-def _check_voxels(stage: Round) -> None:
-    """Compiled loops do not check bounds, so a damaged model must not reach them."""
-    links, cells = stage.links, len(stage.links.starts) - 1
-    sound = (
-        stage.cells.shape == (len(stage.layers.place) * BINS_PER_LAYER,)
-        and all(((ids >= 0) & (ids < cells)).all() for ids in (stage.cells, links.target))
-        and links.starts[0] == 0
-        and (links.starts.diff() >= 0).all()
-        and all(field.shape == (int(links.starts[-1]),) for field in links[1:])
-        and ((links.window_rad >= 0) & (links.window_rad < 2)).all()
-    )
-    if not sound:
-        raise GyrotrackError("its layers or voxels are damaged")
+def _round(tensors: Tensors, i: int, settings: RoundSettings, detector: Detector) -> Round:
+    device = detector.layers.place.device
+    voxels = _part(tensors, f"voxels.{i}")
+    links = unpack_links(voxels, len(voxels["starts"]) - 1)
+    cells = voxels["cells"].int()
+    layer_bins = len(detector.layers.place) * BINS_PER_LAYER
+    if cells.shape != (layer_bins,) or cells.min() < 0 or cells.max() >= links.cells:
+        raise GyrotrackError("its voxels are damaged")
+    round_ = Round(settings, detector, cells.to(device), links._make(field.to(device) for field in links))
+    networks = _part(tensors, f"networks.{i}")
+    if not all(weight.isfinite().all() for weight in networks.values()):
+        raise GyrotrackError("its networks are damaged")
+    # Format 1 has another name for the scorers.
+    round_.load_state_dict({name.replace("judges.", "scorers."): weight for name, weight in networks.items()})
+    return round_

@@ -1,14 +1,23 @@
+import re
+
 import numpy as np
 import pytest
-from toy_detector import toy_event, toy_particles
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from toy_detector import helix_points, toy_event, toy_particles
 
 from gyrotrack import Tracker, train_tracker
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import Progress
+from gyrotrack.core.settings import Schedule
 from gyrotrack.hypertrack.score import tally
-from gyrotrack.io.table.reading import write_table
+from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.fit.fitter import PARAMETERS
 from gyrotrack.tracking.matching import core_width, match_tracks, residuals
+from gyrotrack.tracking.settings import TrackerTrainingSettings
+from gyrotrack.tracking.training.checks import check_validation, circle_to_origin
+from gyrotrack.tracking.training.context import StageContext
 from gyrotrack.training import loop
 
 PRESET = """
@@ -17,6 +26,8 @@ samples = 60000
 filters = {steps = 120, batch = 256}
 gnn = {steps = 80, batch = 1000}
 transformer = {steps = 120, batch = 32}
+detector = {steps = 2, batch = 16}
+errors = {steps = 2, batch = 16}
 [[rounds]]
 cells = 80
 transformer = {width = 16, hidden = 16, blocks = 1}
@@ -36,7 +47,12 @@ def folder(tmp_path_factory):
 
 def train(folder, name, **options):
     train_tracker(
-        [folder / "events.parquet"], folder / name, folder / "tiny.toml", device="cpu", threads=1, **options
+        str(folder / "events.parquet"),
+        folder / name,
+        folder / "tiny.toml",
+        device="cpu",
+        threads=1,
+        **options,
     )
     return (folder / name / "weights.safetensors").read_bytes()
 
@@ -69,6 +85,10 @@ def test_one_command_learns_another_detector_without_layer_ids_or_weights(folder
     assert tally(particle, 1.0 * (particle > 0), tracker.find(xyz)).score > 0.95
     with pytest.raises(GyrotrackError, match="cannot fit tracks"):
         tracker.fit(xyz, particle - 1)
+    with pytest.raises(GyrotrackError, match="misaligned"):
+        tracker.find(xyz + np.random.default_rng(0).normal(0, 0.2, xyz.shape))
+    for seed, particles in enumerate([1, 3, 10, 30, 150] * 4):
+        assert tracker.find(toy_event(2000 + seed, particles)[0]).max() >= 0.7 * particles - 2
 
 
 def timed_event(seed):
@@ -87,7 +107,7 @@ def timed(tmp_path_factory):
         truth = {name: column[event["particle_id"]] for name, column in toy_particles(seed, -3.0).items()}
         write_table(folder / f"event{seed}.csv", event | truth)
     fit = "detector = {steps = 50, batch = 64, learning_rate = 0.3}\nerrors = {steps = 200, batch = 256}\n"
-    (folder / "tiny.toml").write_text(PRESET.replace("samples", fit + "samples"))
+    (folder / "tiny.toml").write_text(re.sub("detector.*\n.*\n", fit, PRESET))
     train_tracker([folder], folder / "model", folder / "tiny.toml", inputs=["time"], device="cpu", threads=1)
     return Tracker.load(folder / "model")
 
@@ -134,8 +154,126 @@ def test_rounds_with_nothing_left_to_find_are_dropped(tmp_path, command):
     assert len(Tracker.load(tmp_path / "model").rounds) == 1
 
 
-def test_a_killed_training_resumes_to_the_very_model_of_an_unbroken_one(folder, monkeypatch):
-    unbroken = train(folder, "unbroken", seed=1)
+def train_on_arrays(folder, events, **options):
+    return Tracker.train(*zip(*events, strict=True), preset=folder / "tiny.toml", device="cpu", **options)
+
+
+@pytest.fixture(scope="module")
+def unbroken(folder):
+    return train(folder, "unbroken", seed=1)
+
+
+def test_arrays_give_the_very_model_that_files_give_under_any_of_torchs_modes(folder, unbroken):
+    threads = torch.get_num_threads()
+    with torch.inference_mode(), torch.autocast("cpu"):
+        train_on_arrays(folder, map(toy_event, range(24)), seed=1, threads=1).save(folder / "arrays")
+        assert torch.is_inference_mode_enabled() and torch.get_num_threads() == threads
+    assert (folder / "arrays" / "weights.safetensors").read_bytes() == unbroken
+
+
+def test_a_useless_model_is_refused_with_its_cause_and_force_keeps_it(folder, command):
+    (folder / "bad.toml").write_text(
+        "[assignment]\nreal = 1\n" + re.sub(r"steps = \d+", "steps = 20", PRESET)
+    )
+    arguments = (
+        "tracks",
+        "train",
+        folder / "events.parquet",
+        "-o",
+        folder / "bad",
+        "--preset",
+        folder / "bad.toml",
+    )
+    done = command(*arguments)
+    assert done.status == 1 and not (folder / "bad").exists()
+    assert "validation score is 0.00" in done.err and "--force" in done.err
+    assert command(*arguments, "--force").status == 0
+    assert Tracker.load(folder / "bad").card.training["validation"]["score"] < 0.6
+
+
+def test_the_cause_is_the_stage_that_loses_most():
+    ceilings = {"hits": 1.0, "voxel pairs": 0.9, "doublets": 0.85, "gated triplets": 0.4, "triplets": 0.35}
+    with pytest.raises(GyrotrackError, match=r"0\.45, is at the gated triplets.*gate_price"):
+        check_validation({"score": 0.3, "fake_rate": 0.1}, ceilings)
+    with pytest.raises(GyrotrackError, match="70% of its tracks are fake"):
+        check_validation({"score": 0.9, "fake_rate": 0.7}, {})
+
+
+def pad_rows(seed):
+    rng = np.random.default_rng(seed)
+    k, phi, slope = rng.uniform([2e-4, -3, -1], [1e-3, 3, 1], (40, 1, 3)).transpose(2, 0, 1)
+    return helix_points(np.linspace(300, 780, 48), k, phi, 0, slope).reshape(-1, 3), np.repeat(
+        np.arange(1, 41), 48
+    )
+
+
+def parallel_beam(seed):
+    xy = np.random.default_rng(seed).uniform(-10, 10, (60, 2))
+    xyz = np.c_[
+        np.repeat(xy, 6, 0) + np.tile(np.arange(6), 60)[:, None] * 0.1, np.tile(np.arange(1, 7) * 150, 60)
+    ]
+    return xyz, np.repeat(np.arange(1, 61), 6)
+
+
+def shuffled_ids(seed):
+    xyz, particle = toy_event(seed)
+    return xyz, np.random.default_rng(seed).permutation(particle)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [(pad_rows, "48 hits on .* TPC"), (parallel_beam, "narrow beam"), (shuffled_ids, "particle ids")],
+)
+def test_a_detector_out_of_reach_is_refused_before_any_training(folder, make, cause):
+    steps = Killer(deadly=False)
+    with pytest.raises(GyrotrackError, match=cause):
+        train_on_arrays(folder, map(make, range(6)), progress=steps)
+    assert list(steps.steps) == ["placing hits"]
+
+
+@given(st.floats(-50, 50), st.floats(-50, 50), st.floats(1, 1000))
+def test_the_distance_to_a_circle_is_that_to_its_centre_less_its_radius(x, y, radius):
+    points = complex(x, y) + radius * np.exp(1j * np.array([0.3, 0.5, 1.4]))
+    assert circle_to_origin(*points) == pytest.approx(abs(np.hypot(x, y) - radius), abs=1e-4)
+    assert circle_to_origin(x - 1j, x + 2j, x + 5j) == pytest.approx(abs(x), abs=1e-9)
+
+
+def test_a_stage_keeps_the_step_that_is_best_on_the_held_out_events():
+    network = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(network.weight)
+    context = StageContext("stage", (), TrackerTrainingSettings(), 0, None, Progress())
+    schedule = Schedule(steps=256, learning_rate=0.02)
+    # Training pulls the weight all the way to 9, and on its way it passes the held-out events' 1.
+    context.fit_best(network, lambda goal, *_: (network.weight.sum() - goal) ** 2, 9.0, 1.0, schedule)
+    assert network.weight.item() == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"events": "events.parquet"}, "train_tracker takes files"),
+        ({"particle_ids": [np.ones(780, int)] * 2}, "3 events, but particle_ids for 2"),
+        ({"particle_ids": [np.ones(780)] * 3}, "event 0: needs 780 integer"),
+        ({"weights": [-np.ones(780)] * 3}, "0 or more"),
+        ({"inputs": "time"}, r"shape \(n, 4\)"),
+        ({"inputs": "particle_id"}, "no measurement"),
+        ({"particles": [{"particle_id": [1]}] * 3}, "has no column vx"),
+    ],
+)
+def test_arrays_that_cannot_be_trained_on_are_refused(change, cause):
+    events, particle_ids = zip(*map(toy_event, range(3)), strict=True)
+    with pytest.raises(GyrotrackError, match=cause):
+        Tracker.train(**{"events": events, "particle_ids": particle_ids} | change)
+
+
+@pytest.mark.slow
+def test_processes_need_not_divide_the_steps(folder):
+    train(folder, "seven", processes=7)
+    assert Tracker.load(folder / "seven").card.training["validation"]["score"] > 0.6
+
+
+@pytest.mark.slow
+def test_a_killed_training_resumes_to_the_very_model_of_an_unbroken_one(folder, unbroken, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0.0)
         train(folder, "killed", seed=1, progress=Killer(deadly=True))

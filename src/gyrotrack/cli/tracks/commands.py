@@ -1,6 +1,5 @@
 """`gyrotrack tracks ...`"""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +20,6 @@ from gyrotrack.cli.options import (
     TrackerModel,
     Unchecked,
     grouped,
-    listed,
 )
 from gyrotrack.cli.tracks import adapt as tracks_adapt
 from gyrotrack.cli.tracks import report as tracks_report
@@ -188,19 +186,46 @@ def train(
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Try a detector that is out of reach, and keep a useless model.")
+    ] = False,
 ) -> None:
     """Train a tracker for your detector. After a kill, the same command carries on."""
-    from gyrotrack.io.hits import COLUMNS
-    from gyrotrack.tracking.tracker import tracking_device
     from gyrotrack.tracking.training.train import train_tracker
-    from gyrotrack.training.distributed import run_distributed
 
-    extra = listed(inputs)
-    names.check([*COLUMNS, *extra])
-    trainer = partial(
-        train_tracker, data, output, preset, inputs=extra, names=names, seed=seed, overwrite=overwrite
+    train_tracker(
+        data,
+        output,
+        preset,
+        inputs=inputs,
+        names=names,
+        seed=seed,
+        processes=processes,
+        device=device,
+        threads=threads,
+        overwrite=overwrite,
+        force=force,
+        progress=Bars(),
     )
-    run_distributed(trainer, processes, str(tracking_device(device)), threads, Bars())
+    say(f"{output}: model written")
+
+
+@app.command()
+@grouped
+def reference(
+    inputs: Inputs,
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
+    model: TrackerModel = "accurate",
+    names: Names = AS_GIVEN,
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Show a model events that it tracks well, so that it can refuse others. Its weights stay as they are."""
+    from gyrotrack.tracking.guard.jobs import save_with_reference
+    from gyrotrack.tracking.tracker import Tracker
+
+    save_with_reference(Tracker.load(model, device, threads), inputs, output, names, overwrite, Bars())
     say(f"{output}: model written")
 
 

@@ -29,12 +29,11 @@ from gyrotrack.tracking.training.likelihood import (
     student,
     usable_tracks,
 )
-from gyrotrack.tracking.training.samples import TrainingEvent
+from gyrotrack.tracking.training.samples import PARTICLE_COLUMNS, TrainingEvent
 from gyrotrack.training.loop import seeded
 
 PHI = PARAMETERS.index("phi")
 QOP = PARAMETERS.index("qop")
-PARTICLE_COLUMNS = ("vx", "vy", "vz", "px", "py", "pz", "q")
 PROMPT_MM = 5.0  # further out, the true perigee depends on a field that the particle never saw
 COVERAGE = 0.6827  # of the true values, within one error
 SCORER_WEIGHT = 4.0  # of the scorer's loss beside the errors'

@@ -1,28 +1,35 @@
-"""Teaching one round, each stage on what the stages before it let through."""
+"""Training one round, each stage on what the stages before it let through."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
-
-from torch import Tensor
+from typing import NamedTuple
 
 from gyrotrack.kernels.segments import owners
-from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.finding.doublets import doublet_features
 from gyrotrack.tracking.finding.micrographs import HIT
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.finding.triplets import triplet_features
-from gyrotrack.tracking.settings import RoundSettings, TrackerSettings
 from gyrotrack.tracking.search import unsettled
+from gyrotrack.tracking.settings import RoundSettings, TrackerSettings
 from gyrotrack.tracking.training.context import StageContext
-from gyrotrack.tracking.training.filters import train_filter
-from gyrotrack.tracking.training.gates import train_gate
-from gyrotrack.tracking.training.gnn import train_gnn
 from gyrotrack.tracking.training.labelled import LabelledHits
-from gyrotrack.tracking.training.roads import train_road
-from gyrotrack.tracking.training.scorers import micrographs_at, targets, train_scorer
+from gyrotrack.tracking.training.networks.filters import FilterInput, train_filter
+from gyrotrack.tracking.training.networks.gates import train_gate
+from gyrotrack.tracking.training.networks.gnn import train_gnn
+from gyrotrack.tracking.training.networks.roads import train_road
+from gyrotrack.tracking.training.networks.scorers import REAL, micrographs_at, targets, train_scorer
 from gyrotrack.tracking.training.voxels import cut_rings, link_rings
 from gyrotrack.training.loop import seeded
+
+
+class StageYield(NamedTuple):
+    """How many candidates of an event leave a stage, and the share of its score that the true ones cover."""
+
+    candidates: int
+    ceiling: float
 
 
 def new_round(
@@ -37,67 +44,92 @@ def new_round(
         return Round(settings, detector, cells, links)
 
 
-def train_round(stage: Round, context: StageContext, held_out: Sequence[LabelledHits]) -> None:
-    """Train the round's networks, from wherever they stand, and report each stage on the `held_out` events."""
-    settings, links, named = stage.settings, stage.links, context.named
+def train_round(round_: Round, context: StageContext, held_out: Sequence[LabelledHits]) -> dict[str, float]:
+    """Train the round's networks, from wherever they stand. Returns each stage's ceiling on the `held_out` events."""
+    settings = round_.settings
+    named = replace(context, held_out=held_out).named
+    ceilings = {}
 
-    def report(name: str, candidates: Callable[[LabelledHits], tuple[int, float]]) -> None:
-        if not held_out:
-            return
-        counts, ceilings = zip(*map(candidates, held_out), strict=True)
-        context.progress.say(f"  {name:<18}{fmean(counts):>12,.0f} per event, ceiling {fmean(ceilings):.4f}")
+    def report(stage: str, measure: Callable[[Round, LabelledHits], StageYield]) -> None:
+        if held_out:
+            yields = [measure(round_, event) for event in held_out]
+            count = fmean(each.candidates for each in yields)
+            ceilings[stage] = fmean(each.ceiling for each in yields)
+            context.progress.say(f"  {stage:<18}{count:>12,.0f} per event, ceiling {ceilings[stage]:.4f}")
 
-    def doublets(event: LabelledHits) -> tuple[LabelledHits, Tensor, Features]:
-        hit_table, pairs = stage.pairs(event.hit_table)
-        return event.on(hit_table), pairs[:2], doublet_features(hit_table.hits, pairs, links.log_odds)
-
-    def triplets(event: LabelledHits) -> tuple[LabelledHits, Tensor, Features]:
-        hit_table, pairs = stage.pairs(event.hit_table)
-        kept = stage.doublets(hit_table, pairs)
-        joins = stage.joins(hit_table, kept)
-        return event.on(hit_table), joins[:3], triplet_features(hit_table.hits, joins, kept.logit)
-
-    def kept_doublets(event: LabelledHits) -> tuple[int, float]:
-        hit_table, pairs = stage.pairs(event.hit_table)
-        return _count(event.on(hit_table), stage.doublets(hit_table, pairs).pairs[:2])
-
-    def kept_triplets(event: LabelledHits) -> tuple[int, float]:
-        hit_table, pairs = stage.pairs(event.hit_table)
-        kept = stage.doublets(hit_table, pairs)
-        return _count(
-            event.on(hit_table), stage.triplets(hit_table, kept, stage.joins(hit_table, kept)).members[:3]
-        )
-
-    report("hits", lambda event: (event.hit_table.size, float(event.weight.sum())))
-    report("voxel pairs", lambda event: _count(*doublets(event)[:2]))
-    train_filter(stage.doublet_filter, doublets, settings.doublet_price, named("doublet filter"))
-    report("doublets", kept_doublets)
-    train_gate(stage, named("gates"))
-    report("gated triplets", lambda event: _count(*triplets(event)[:2]))
-    train_filter(stage.triplet_filter, triplets, settings.triplet_price, named("triplet filter"))
-    report("triplets", kept_triplets)
-    train_gnn(stage, named("GNN"))
-    train_road(stage, named("roads"))
-    report("micro-graphs", lambda event: _covered(stage, event))
+    report("hits", _hits)
+    report("voxel pairs", _voxel_pairs)
+    train_filter(
+        round_.doublet_filter, partial(_pairs, round_), settings.doublet_price, named("doublet filter")
+    )
+    report("doublets", _doublets)
+    train_gate(round_, named("gates"))
+    report("gated triplets", _gated_triplets)
+    train_filter(
+        round_.triplet_filter, partial(_joins, round_), settings.triplet_price, named("triplet filter")
+    )
+    report("triplets", _triplets)
+    train_gnn(round_, named("GNN"))
+    train_road(round_, named("roads"))
+    report("micro-graphs", _micrographs)
     for trial in range(settings.trials):
-        train_scorer(stage, trial, named(f"Set Transformer {trial + 1}"))
+        train_scorer(round_, trial, named(f"Set Transformer {trial + 1}"))
+    return ceilings
 
 
-def left_after(stage: Round, event: LabelledHits, settings: TrackerSettings) -> LabelledHits:
+def left_after(round_: Round, event: LabelledHits, settings: TrackerSettings) -> LabelledHits:
     """What is left of an event for the next round."""
-    hit_table, verdicts = stage(event.hit_table)
-    return event.on(unsettled(hit_table, verdicts, settings.assignment))
+    hit_table, scored = round_(event.hit_table)
+    return event.on(unsettled(hit_table, scored, settings.assignment))
 
 
-def _count(event: LabelledHits, hits: Tensor) -> tuple[int, float]:
-    return hits.shape[1], event.ceiling(hits)
+def _pairs(round_: Round, event: LabelledHits) -> FilterInput:
+    hit_table, pairs = round_.pairs(event.hit_table)
+    features = doublet_features(hit_table.hits, pairs, round_.links.log_odds)
+    return FilterInput(event.on(hit_table), pairs[:2], features)
 
 
-def _covered(stage: Round, event: LabelledHits) -> tuple[int, float]:
-    event, graphs = micrographs_at(stage, event, 0)
-    member, verdicts = targets(event, graphs)
-    found = graphs.tokens[HIT, member * verdicts[owners(graphs.starts), 0] > 0]
-    return len(verdicts), float(event.weight[found.unique()].sum())
+def _joins(round_: Round, event: LabelledHits) -> FilterInput:
+    hit_table, pairs = round_.pairs(event.hit_table)
+    doublets = round_.doublets(hit_table, pairs)
+    joins = round_.joins(hit_table, doublets)
+    return FilterInput(
+        event.on(hit_table), joins[:3], triplet_features(hit_table.hits, joins, doublets.logit)
+    )
+
+
+def _hits(round_: Round, event: LabelledHits) -> StageYield:
+    return StageYield(event.hit_table.size, float(event.score_share.sum()))
+
+
+def _voxel_pairs(round_: Round, event: LabelledHits) -> StageYield:
+    event, hits, _ = _pairs(round_, event)
+    return StageYield(hits.shape[1], event.ceiling(hits))
+
+
+def _doublets(round_: Round, event: LabelledHits) -> StageYield:
+    hit_table, pairs = round_.pairs(event.hit_table)
+    hits = round_.doublets(hit_table, pairs).pairs[:2]
+    return StageYield(hits.shape[1], event.on(hit_table).ceiling(hits))
+
+
+def _gated_triplets(round_: Round, event: LabelledHits) -> StageYield:
+    event, hits, _ = _joins(round_, event)
+    return StageYield(hits.shape[1], event.ceiling(hits))
+
+
+def _triplets(round_: Round, event: LabelledHits) -> StageYield:
+    hit_table, pairs = round_.pairs(event.hit_table)
+    doublets = round_.doublets(hit_table, pairs)
+    hits = round_.triplets(hit_table, doublets, round_.joins(hit_table, doublets)).members[:3]
+    return StageYield(hits.shape[1], event.on(hit_table).ceiling(hits))
+
+
+def _micrographs(round_: Round, event: LabelledHits) -> StageYield:
+    event, graphs = micrographs_at(round_, event, 0)
+    member, of_sets = targets(event, graphs)
+    found = graphs.tokens[HIT, member * of_sets[owners(graphs.starts), REAL] > 0]
+    return StageYield(len(of_sets), float(event.score_share[found.unique()].sum()))
 
 
 teach_round = train_round

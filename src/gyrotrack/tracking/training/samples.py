@@ -1,30 +1,37 @@
-"""Reading the events that a tracker learns from."""
+"""The events that a tracker learns from, out of files or out of arrays."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import Hits, Truth
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.discovery import find_files
-from gyrotrack.io.hits import read_labelled, read_particles
+from gyrotrack.io.hits import XYZ, default_weights, read_labelled_with_particles
 from gyrotrack.io.names import Names
+from gyrotrack.io.table.memory import as_array, as_points, column_names
+from gyrotrack.tracking.arguments import checked_hits
 
-MIN_EVENTS = 3  # one each for the voxels, the networks and validation
+PARTICLE_COLUMNS = ("vx", "vy", "vz", "px", "py", "pz", "q")
 
 
 class TrainingEvent(NamedTuple):
-    """`particles` holds the columns of `read_particles`, or nothing."""
+    """`particles` holds `particle_id` and the `PARTICLE_COLUMNS`, or nothing."""
 
     hits: Hits
     truth: Truth
     particles: Mapping[str, np.ndarray]
 
+    @property
+    def has_weight(self) -> bool:
+        return bool(self.truth.weight[self.truth.particle_id > 0].any())
+
     def arrays(self) -> tuple[np.ndarray | None, ...]:
+        """All that a training's result depends on."""
         return (
             self.hits.xyz,
             self.hits.extra,
@@ -35,28 +42,79 @@ class TrainingEvent(NamedTuple):
 
 
 def read_training_events(
-    data: Iterable[Path], extra: Sequence[str], names: Names, most: int, seed: int, progress: Progress
+    data: Sequence[Path], extra: Sequence[str], names: Names, most: int, seed: int, progress: Progress
 ) -> list[TrainingEvent]:
-    """Up to `most` events that have particles, shuffled, since folders may be ordered by pile-up."""
-    data, rng = list(data), np.random.default_rng(seed)
+    """Up to `most` events that have weight. Files are drawn at random, since folders may be ordered by pile-up."""
     files = find_files(data, "hits")
 
-    def usable() -> Iterator[TrainingEvent]:
-        for i in progress.track(rng.permutation(len(files)).tolist(), "reading"):
-            particles = {event.event_id: event.columns for event in read_particles(files[i], names, i)}
-            for hits, truth in read_labelled(files[i], extra, names, i):
-                if truth.weight[truth.particle_id > 0].any():
-                    yield TrainingEvent(hits, truth, particles.get(hits.event_id, {}))
+    def usable() -> Iterator[tuple[int, TrainingEvent]]:
+        for position in progress.track(
+            np.random.default_rng(seed).permutation(len(files)).tolist(), "reading"
+        ):
+            for hits, truth, particles in read_labelled_with_particles(
+                files[position], extra, names, position
+            ):
+                event = TrainingEvent(hits, truth, particles.columns if particles else {})
+                if event.has_weight:
+                    yield position, event
 
-    events = list(islice(usable(), most))
-    if len(events) < MIN_EVENTS:
-        given = ", ".join(map(str, data[:3]))
+    in_order_of_files = sorted(islice(usable(), most), key=lambda pair: pair[0])
+    return [event for _, event in in_order_of_files]
+
+
+def given_training_events(
+    events: Sequence[Any],
+    particle_ids: Sequence[Any],
+    weights: Sequence[Any] | None,
+    particles: Sequence[Any] | None,
+    extra: Sequence[str],
+) -> list[TrainingEvent]:
+    """The same from the arguments of `Tracker.train`."""
+    if isinstance(events, str | Path) or column_names(events):
+        raise GyrotrackError("give a list with an array or a table for each event; train_tracker takes files")
+    for name, given in {"particle_ids": particle_ids, "weights": weights, "particles": particles}.items():
+        if given is not None and len(given) != len(events):
+            raise GyrotrackError(f"there are {len(events)} events, but {name} for {len(given)}")
+    made = []
+    for number, event in enumerate(events):
+        source = f"event {number}"
+        with error_context(source):
+            hits = _hits(source, number, event, extra)
+            truth = _truth(hits, particle_ids[number], None if weights is None else weights[number])
+            made.append(
+                TrainingEvent(hits, truth, {} if particles is None else _particles(particles[number]))
+            )
+    return [event for event in made if event.has_weight]
+
+
+def _hits(source: str, number: int, event: Any, extra: Sequence[str]) -> Hits:
+    columns = (*XYZ, *extra)
+    table = as_points(event, columns)
+    if table.ndim != 2 or table.shape[1] != len(columns):
         raise GyrotrackError(
-            f"{given}: {len(events)} events have weighted particles; training needs {MIN_EVENTS} or more"
+            f"must have the shape (n, {len(columns)}) for {', '.join(columns)}, not {table.shape}"
         )
-    if len(events) == most:
-        progress.say(f"using {most} events, the preset's training.max_events")
-    return [events[i] for i in rng.permutation(len(events))]
+    xyz, values = checked_hits(table[:, : len(XYZ)], table[:, len(XYZ) :] if extra else None, extra)
+    return Hits(source, number, np.arange(len(xyz)), xyz, values)
 
 
-Event = TrainingEvent
+def _truth(hits: Hits, particle_ids: Any, weights: Any) -> Truth:
+    count = len(hits.xyz)
+    particle_id = as_array(particle_ids)
+    if particle_id.shape != (count,) or (count and particle_id.dtype.kind not in "iu"):
+        raise GyrotrackError(
+            f"needs {count} integer particle ids, not {particle_id.dtype} {particle_id.shape}"
+        )
+    particle_id = particle_id.astype(np.int64)
+    weight = default_weights(particle_id) if weights is None else as_points(weights, ())
+    if weight.shape != (count,) or not np.all(np.isfinite(weight) & (weight >= 0)):
+        raise GyrotrackError(f"needs {count} weights, each finite and 0 or more")
+    return Truth(hits.source, hits.event_id, hits.hit_id, particle_id, weight)
+
+
+def _particles(table: Any) -> dict[str, np.ndarray]:
+    if "particle_id" not in (column_names(table) or ()):
+        raise GyrotrackError(f"its particles need the columns particle_id, {', '.join(PARTICLE_COLUMNS)}")
+    particle_id, first = np.unique(as_array(table["particle_id"]).astype(np.int64), return_index=True)
+    values = as_points(table, PARTICLE_COLUMNS)[first[particle_id > 0]]
+    return {"particle_id": particle_id[particle_id > 0], **dict(zip(PARTICLE_COLUMNS, values.T, strict=True))}

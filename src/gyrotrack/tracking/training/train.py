@@ -1,131 +1,139 @@
-"""From labelled events to a model folder."""
+"""Training a tracker from files or from arrays. Both go on to `pipeline.train`."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from msgspec.structs import replace
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.model_folders import check_destination
+from gyrotrack.core.model_folders import check_model_output, model_origin
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
-from gyrotrack.hypertrack.score import summarise, tally
+from gyrotrack.core.unfinished import unfinished_work
+from gyrotrack.io.discovery import as_paths
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.kernels.threads import use_threads
-from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.layers import Layers, learn_layers
 from gyrotrack.tracking.settings import TrackerSettings
-from gyrotrack.tracking.tracker import JOB, POSITION, Tracker, TrackerCard, tracking_device
-from gyrotrack.tracking.training.context import NothingToLearn, StageContext
-from gyrotrack.tracking.training.fit import learn_fit
-from gyrotrack.tracking.training.labelled import LabelledHits
-from gyrotrack.tracking.training.rounds import left_after, new_round, train_round
-from gyrotrack.tracking.training.samples import TrainingEvent, read_training_events
-from gyrotrack.training.checkpoints import Workspace, digest
+from gyrotrack.tracking.tracker import JOB, Tracker, tracking_device
+from gyrotrack.tracking.training.pipeline import train
+from gyrotrack.tracking.training.samples import given_training_events, read_training_events
+from gyrotrack.training.distributed import run_distributed
 
-LAYER_HITS = 500_000  # enough to show every layer's edges
-FIT_HITS = 3_000_000  # enough for every layer's material
+NAMED_INPUTS = 3  # in an error's message
 
 
 def train_tracker(
-    data: Iterable[str | Path],
+    data: str | Path | Iterable[str | Path],
     folder: str | Path,
     preset: str | Path = "accurate",
     *,
-    inputs: Sequence[str] = (),
+    inputs: str | Sequence[str] = (),
     names: Names = AS_GIVEN,
     seed: int = 0,
+    processes: int = 1,
     device: str = "auto",
     threads: int | None = None,
     overwrite: bool = False,
+    force: bool = False,
     progress: Progress = SILENT,
 ) -> Tracker:
-    """Train on the labelled events in `data` (files, folders, zips) and write the model to `folder`.
+    """Train a tracker on labelled files, and save it. After a kill, the same call carries on.
 
-    `inputs` names more columns for the networks to see. Events with particles' momenta teach the fit too.
-    After a kill, the same call carries on from its checkpoints in `<folder>.unfinished`.
+    Parameters
+    ----------
+    data
+        One or more files of events with truth, or folders or archives of them.
+    folder
+        For the model. Unfinished work waits in `<folder>.unfinished`.
+    names
+        The files' own names and units for columns.
+    processes
+        How many share the training, each on a GPU of its own if `device` is one.
+    overwrite
+        Replace an earlier tracker in `folder`.
+    preset, inputs, seed, device, threads, force, progress
+        As for `Tracker.train`.
+
+    Returns
+    -------
+    The tracker that was saved.
+
+    Example
+    -------
+    >>> tracker = train_tracker("events", "my-model", "fast")  # doctest: +SKIP
     """
-    settings, folder, place = load_preset(JOB, preset, TrackerSettings), Path(folder), tracking_device(device)
-    check_destination(folder, overwrite)
-    events = read_training_events(
-        map(Path, data), inputs, names, settings.training.max_events, seed, progress
-    )
-    held = min(max(round(settings.training.validation_share * len(events)), 1), len(events) - 2)
-    for_voxels = min(max(round(settings.training.voxel_share * len(events)), 1), len(events) - held - 1)
-    record = {"seed": seed, "voxel_events": for_voxels, "network_events": len(events) - held - for_voxels}
-    progress.say(
-        f"{for_voxels} events for the voxels, {record['network_events']} for the networks, {held} held out"
-    )
-    workspace = Workspace(
-        folder, (settings, seed, place.type, digest(a for event in events for a in event.arrays()))
-    )
-
-    card = TrackerCard(settings, record, (*POSITION, *inputs))
-    with torch.no_grad(), use_threads(threads):
-        tracker = Tracker(card, _detector(events[held:], place), [], threads=threads)
-        layers, floor = tracker.detector.layers, settings.training.worth_floor
-        progress.say(f"{len(layers.place)} layers, of which {int(layers.barrel.sum())} are cylinders")
-        labelled = [
-            _labelled(event, tracker.detector, floor) for event in progress.track(events, "placing hits")
-        ]
-        for_fit = _with_particles(events[held:])
-        del events[held:]
-        for number, round_settings in enumerate(settings.rounds, 1):
-            if tracker.rounds:
-                left = progress.track(labelled, "removing whole tracks")
-                labelled = [left_after(tracker.rounds[-1], event, settings) for event in left]
-            context = StageContext(
-                f"round {number}", labelled[held + for_voxels :], settings.training, seed, workspace, progress
-            )
-            progress.say(context.name)
-            try:
-                stage = new_round(round_settings, tracker.detector, context, labelled[held:][:for_voxels])
-                train_round(stage, context, labelled[:held])
-            except NothingToLearn as name:
-                if not tracker.rounds:
-                    raise GyrotrackError(
-                        f"{name} sees no true candidate; training needs more events"
-                    ) from None
-                progress.say(f"{name} sees no true candidate, so the model ends with round {number - 1}")
-                break
-            tracker.rounds.append(stage)
-            figures = _validate(tracker, events)
-            progress.say(f"  validation score {figures['score']:.4f}, fake rate {figures['fake_rate']:.4f}")
-        tracker.fitter = learn_fit(
-            tracker, for_fit, StageContext("fit", (), settings.training, seed, workspace, progress)
-        )
-    kept = replace(settings, rounds=settings.rounds[: len(tracker.rounds)])
-    tracker.card = replace(card, settings=kept, training=record | {"validation": figures})
-    tracker.save(folder, overwrite)
-    workspace.discard()
+    paths = as_paths(data)
+    settings = load_preset(JOB, preset, TrackerSettings)
+    torch_device = tracking_device(device)
+    check_model_output(Path(folder), JOB, overwrite, [*paths, preset])
+    options = {"inputs": _input_names(inputs), "seed": seed, "force": force}
+    one_rank = partial(_train_into, Path(folder), paths, names, settings, overwrite, **options)
+    tracker = run_distributed(one_rank, processes, str(torch_device), threads, progress)
+    tracker.threads = threads
+    tracker.origin = model_origin(Path(folder), JOB)
     return tracker
 
 
-def _with_particles(events: Sequence[TrainingEvent]) -> list[TrainingEvent]:
-    known = [event for event in events if event.particles]
-    return known[: 1 + np.searchsorted(np.cumsum([len(event.hits.xyz) for event in known]), FIT_HITS)]
+def train_on_arrays(
+    events: Sequence[Any],
+    particle_ids: Sequence[Any],
+    weights: Sequence[Any] | None,
+    particles: Sequence[Any] | None,
+    preset: str | Path,
+    inputs: str | Sequence[str],
+    seed: int,
+    device: str,
+    threads: int | None,
+    force: bool,
+    progress: Progress,
+) -> Tracker:
+    """`Tracker.train`."""
+    settings = load_preset(JOB, preset, TrackerSettings)
+    names = _input_names(inputs)
+    given = given_training_events(events, particle_ids, weights, particles, names)
+    device = str(tracking_device(device))
+    with use_threads(threads):
+        tracker = train(
+            given, settings, inputs=names, seed=seed, device=device, force=force, progress=progress
+        )
+    tracker.threads = threads
+    return tracker
 
 
-def _detector(events: Sequence[TrainingEvent], device: torch.device) -> Detector:
-    stride = 1 + sum(len(event.hits.xyz) for event in events) // LAYER_HITS
-    x, y, z = np.concatenate([hits.xyz[truth.particle_id > 0][::stride] for hits, truth, _ in events]).T
-    extra = [event.hits.extra[::stride] for event in events if event.hits.extra is not None]
-    with error_context(events[0].hits.source):
-        layers = Layers(*(field.to(device) for field in learn_layers(np.hypot(x, y), z)))
-    return Detector.aligned(layers, np.concatenate(extra) if extra else None)
-
-
-def _labelled(event: TrainingEvent, detector: Detector, worth_floor: float) -> LabelledHits:
-    with error_context(event.hits.source):
-        return LabelledHits.of(event.hits, event.truth, detector, worth_floor)
-
-
-def _validate(tracker: Tracker, events: Sequence[TrainingEvent]) -> dict[str, float | int]:
-    return summarise(
-        [
-            tally(truth.particle_id, truth.weight, tracker.find(hits.xyz, hits.extra))
-            for hits, truth, _ in events
-        ]
+def _input_names(inputs: str | Sequence[str]) -> tuple[str, ...]:
+    """From a list, or from one text with commas. The truth is refused, since a model would only learn to copy it."""
+    names = tuple(
+        name.strip() for name in (inputs.split(",") if isinstance(inputs, str) else inputs) if name.strip()
     )
+    for name in names:
+        if name.lower() in ("particle_id", "weight", "hit_id", "event_id"):
+            raise GyrotrackError(f"{name} is no measurement, so it cannot be among a tracker's inputs")
+    return names
+
+
+def _train_into(
+    folder: Path,
+    paths: Sequence[Path],
+    names: Names,
+    settings: TrackerSettings,
+    overwrite: bool,
+    **options: Any,
+) -> Tracker:
+    """The checkpoints of a model that is refused as useless stay, so that `force` needs no second training."""
+    most = settings.training.max_events
+    events = read_training_events(paths, options["inputs"], names, most, options["seed"], options["progress"])
+    job = (
+        settings,
+        options["seed"],
+        torch.device(options["device"]).type,
+        [event.arrays() for event in events],
+    )
+    with unfinished_work(folder, job) as work:
+        del job  # it would keep every event in memory
+        with error_context(", ".join(map(str, paths[:NAMED_INPUTS]))):
+            tracker = train(events, settings, work=work, **options)
+        tracker.save(folder, overwrite)
+        work.discard()
+    return tracker

@@ -1,0 +1,1 @@
+"""The samples and the loss of each network in a round."""
