@@ -91,7 +91,10 @@ def _device_function(function: Kernel) -> Any:
 
 
 def _loop_around(function: Kernel, loop: str) -> Callable[..., Any]:
-    return _rebuilt({"each": each, "in_order": in_order}[loop], item=function)
+    around = _rebuilt({"each": each, "in_order": in_order}[loop], item=function)
+    around.__module__ = function.__module__  # so that a profile shows whose launch it is
+    around.__qualname__ = function.__name__
+    return around
 
 
 def compile_for(
