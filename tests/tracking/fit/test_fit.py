@@ -75,6 +75,19 @@ def test_an_integrated_path_gives_its_particle_back(tracker, seed):
     assert np.cos(fit["phi"] - true["phi"][0]) > 1 - 1e-7 and fit["chi2"] < 1
 
 
+def test_a_reversed_field_flips_each_charge_and_a_stronger_one_scales_the_momenta(tracker, event):
+    usual = tracker.fit(*event)
+    reversed_ = tracker.fit(*event, field_tesla=-tracker.field_tesla)
+    np.testing.assert_array_equal(reversed_["charge"], -usual["charge"])
+    np.testing.assert_allclose(reversed_["pt"], usual["pt"])
+    np.testing.assert_allclose(reversed_["cov_phi_qop"], -usual["cov_phi_qop"])
+    stronger = tracker.fit(*event, field_tesla=1.2 * tracker.field_tesla)
+    assert np.median(stronger["pt"] / usual["pt"]) == pytest.approx(1.2, rel=0.005)
+    for field_tesla in (0, 20_000, np.nan):
+        with pytest.raises(GyrotrackError, match="measures no momentum"):
+            tracker.fit(*event, field_tesla=field_tesla)
+
+
 def test_neither_row_order_nor_repeated_hits_change_a_fit(tracker, event):
     xyz, labels = event
     rows = np.random.default_rng(0).permutation(np.r_[: len(xyz), :100])

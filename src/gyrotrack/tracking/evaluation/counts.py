@@ -153,7 +153,14 @@ class TruthCounts:
         self.particles_per_event.append(int(counted.sum()))
         self.tracks_per_event.append(len(matches.track_id))
         if self.complete:
-            self._add_fakes(track_table(labels, fits), matches.majority == 0)
+            tracks = track_table(labels, fits)
+            self._add_fakes(tracks, matches.majority == 0)
+            if fits is not None:  # the probability speaks of a majority, whatever the rules' purity
+                usual = (
+                    matches if self.rules.purity is None else match_tracks(labels, event.truth.particle_id)
+                )
+                self._observed.add(tracks, usual.majority == 0)
+                self._predicted.add(tracks, tracks["fake_probability"])
         return matches, counted
 
     def _add_particles(self, event: LabelledTracks, matches: Matches) -> np.ndarray:
@@ -176,10 +183,8 @@ class TruthCounts:
 
     def _add_fakes(self, tracks: Columns, is_fake: np.ndarray) -> None:
         self.fakes += int(is_fake.sum())
-        for fakes in (*self._fakes.values(), self._observed):
+        for fakes in self._fakes.values():
             fakes.add(tracks, is_fake)
-        if "fake_probability" in tracks:
-            self._predicted.add(tracks, tracks["fake_probability"])
 
     def figures(self) -> dict[str, Any]:
         """The TrackML score, which no rule changes, and the figures under the rules."""
