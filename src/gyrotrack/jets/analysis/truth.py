@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.io.cuts import Cut
 from gyrotrack.io.jet_labels import UNLABELLED, classes_present, read_labels
 from gyrotrack.io.jets import JetSource
 from gyrotrack.io.table.columns import floats
 from gyrotrack.jets.analysis.arguments import as_list
-from gyrotrack.jets.analysis.cuts import Cut
 from gyrotrack.jets.analysis.jet_columns import find_column, read_column, read_numbers
 
 MAX_CLASSES = 200  # JetClass-II has 188; a column with more values holds no labels

@@ -1,4 +1,4 @@
-"""A cut on jets, such as `pt > 500 && abs(eta) < 2`. It is parsed and interpreted, and never run as code.
+"""A cut on the rows of a table, such as `pt > 500 && abs(eta) < 2`. It is parsed and interpreted, and never run as code.
 
 ROOT's, NumPy's and Python's spellings of and, or and not are all turned into Python's, so that they bind more
 loosely than comparisons. Python's parser then gives the tree, of which only the nodes listed here are accepted.
@@ -69,7 +69,7 @@ class Cut:
             raise GyrotrackError(f"the cut {text!r} names no column; {_HELP}")
 
     def __call__(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        """(jets,): whether each passes. One that lacks a value which the cut reads does not."""
+        """(rows,): whether each passes. One that lacks a value which the cut reads does not."""
         values = {f"column{place}": columns[name] for place, name in enumerate(self.columns)}
         with np.errstate(all="ignore"):
             passes = _condition(self._tree, values)

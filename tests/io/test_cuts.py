@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gyrotrack import GyrotrackError
-from gyrotrack.jets.analysis.cuts import Cut
+from gyrotrack.io.cuts import Cut
 
 PT = np.array([300.0, 600, 700, 900])
 ETA = np.array([0.5, -2.5, -1, 1.5])
