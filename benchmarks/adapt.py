@@ -10,7 +10,7 @@ from benchmarks.measure import print_table, seconds
 from benchmarks.tracks_bench import Bench, Rows, figures, parser_for, positions
 from gyrotrack import adapt_tracker
 from gyrotrack.io.hits import read_hits
-from gyrotrack.tracking.adaptation.check import Check
+from gyrotrack.tracking.adaptation.check import DecoyCheck
 
 CHANGES = {
     "unchanged": {},
@@ -47,13 +47,13 @@ def kaggle(bench: Bench) -> Rows:
     files = [data / hits(number) for number in KAGGLE_ADAPTING]
     new = adapt_tracker(files, bench.scratch / "kaggle", model, device=bench.options.device)
     events = [event for number in KAGGLE_REPORTING for event in read_hits(data / hits(number))]
-    check = Check(bench.tracker(model), events, np.random.default_rng(0))
+    check = DecoyCheck(bench.tracker(model), events, np.random.default_rng(0))
     kept = ", ".join(new.card.training["adaptations"][-1]["kept"]) or "nothing"
     for name, tracker in (("As shipped", bench.tracker(model)), (f"Adapted, keeping {kept}", new)):
         scores = (
             bench.real_score(tracker, hits(n), f"kaggle/barrel-labels-{n}.csv.gz") for n in KAGGLE_REPORTING
         )
-        yield [name, f"{fmean(scores):.4f}", f"{check(tracker):.4f}"]
+        yield [name, f"{fmean(scores):.4f}", f"{check(tracker).explained:.4f}"]
 
 
 def main(argv: list[str]) -> None:

@@ -28,6 +28,9 @@ def adapt(
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Write the model even if it still does not suit.")
+    ] = False,
 ) -> None:
     """Improve a tracker on your unlabelled events. After a kill, the same command carries on."""
     from gyrotrack.tracking.adaptation.adapt import adapt_tracker
@@ -43,10 +46,11 @@ def adapt(
         device=device,
         threads=threads,
         overwrite=overwrite,
+        force=force,
         progress=Bars(),
     )
     kept = tracker.card.training["adaptations"][-1]["kept"]
-    say(
-        f"{output}: "
-        + (f"model written, after {', '.join(kept)}" if kept else f"finds the same tracks as {model}")
-    )
+    if kept:
+        say(f"{output}: model written, after {', '.join(kept)}")
+    else:
+        say(f"{output}: model written; no step improved on {model}")

@@ -1,7 +1,7 @@
 """From a model and unlabelled events to a better model, or the same one."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,33 +11,36 @@ from msgspec import structs
 
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import Hits
-from gyrotrack.core.model_folders import check_destination
+from gyrotrack.core.model_folders import check_model_output
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.discovery import find_files
-from gyrotrack.io.hits import COLUMNS, read_hits
+from gyrotrack.core.settings import Schedule
+from gyrotrack.core.torch_modes import plain_torch
+from gyrotrack.core.unfinished import unfinished_work
+from gyrotrack.io.discovery import Paths, as_paths, find_files
+from gyrotrack.io.formats.archives import File
+from gyrotrack.io.hits import read_hits
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.kernels.threads import use_threads
-from gyrotrack.tracking.adaptation.alignment import realigned, with_errors_relearned
-from gyrotrack.tracking.adaptation.check import Check
-from gyrotrack.tracking.adaptation.self_training import loosened, retrained
-from gyrotrack.tracking.fit.fitter import MIN_TESLA
-from gyrotrack.tracking.settings import TrainingSettings
-from gyrotrack.tracking.tracker import Tracker
-from gyrotrack.tracking.training.context import Lesson, NothingToLearn
+from gyrotrack.tracking.adaptation.check import DecoyCheck
+from gyrotrack.tracking.adaptation.steps import Adaptation
+from gyrotrack.tracking.settings import TrackerTrainingSettings
+from gyrotrack.tracking.tracker import JOB, Tracker
+from gyrotrack.tracking.training.context import StageContext
 from gyrotrack.tracking.training.fit import usual_curvature
 from gyrotrack.tracking.weights import to_tensors
-from gyrotrack.training.checkpoints import Workspace, digest
 
-ALIGNMENTS, TRAININGS = 4, 2  # at most; each starts from the tracks that the last one let be found
-MOST_HITS = 4_000_000  # of the events that are read: about 32 at pile-up 200
-HELD_SHARE = 0.25
-MIN_GAIN = 0.002  # in the check, which the choice of decoys moves by about a quarter of this
-STEP_SHARE, RATE_SHARE = 0.3, 0.4  # of training's, in each pass
+MAX_HITS = 4_000_000  # of the events that are read: about 32 at pile-up 200
+HELD_OUT_SHARE = 0.25
+# Of training's steps and learning rate, in each pass. More forgets the rare tracks that no label shows.
+STEP_SHARE = 0.3
+RATE_SHARE = 0.4
 FIELD_TOLERANCE = 0.08  # tracks that bend this much more or less than in training may be in another field
+MIN_ON_TRACKS = 0.85  # of the share of hits on tracks in training; three times the material still leaves 0.9
 
 
+@plain_torch()
 def adapt_tracker(
-    data: Iterable[str | Path],
+    data: Paths,
     folder: str | Path,
     model: str | Path = "accurate",
     *,
@@ -48,108 +51,175 @@ def adapt_tracker(
     device: str = "auto",
     threads: int | None = None,
     overwrite: bool = False,
+    force: bool = False,
     progress: Progress = SILENT,
 ) -> Tracker:
-    """Align `model` and train it further on the events in `data`, whose labels are never read.
+    """Align a model and train it further on events without labels. After a kill, the same call carries on.
 
-    If that training helps, it may be loosened, to search wider and slower. Each step is kept only if it
-    improves a label-free check on held-out events. `card.training["adaptations"][-1]` of the result has the record.
+    A step is kept only if a label-free check on held-out events shows more tracks and no more fakes.
+
+    Parameters
+    ----------
+    data
+        Files or folders of two or more events. Their labels, if any, are not read.
+    folder
+        Where the adapted model is written.
+    model
+        `fast`, `accurate`, `thorough`, or a folder.
+    field_tesla
+        The central field along z, if it is not that of the model's training.
+    loosenings
+        How often the model may be made to search wider and slower, if training helps.
+    names
+        Other names or units of the columns.
+    seed
+        Of all random choices.
+    device
+        `auto`, `cpu` or `cuda`.
+    threads
+        How many cores it may use; by default, all that are allowed.
+    overwrite
+        Replace an earlier model in `folder`.
+    force
+        Write the model even if it still does not suit the events.
+    progress
+        What is told of each step.
+
+    Returns
+    -------
+    The adapted tracker. Its `card.training["adaptations"][-1]` records the steps that were kept.
+
+    Example
+    -------
+    >>> adapted = gyrotrack.adapt_tracker("events", "adapted", "fast", loosenings=0)
     """
-    folder, paths = Path(folder), [Path(path) for path in data]
-    check_destination(folder, overwrite)
+    folder = Path(folder)
+    paths = as_paths(data)
+    files = find_files(paths, "hits")
+    check_model_output(folder, JOB, overwrite, [*paths, *files, model])
     tracker = Tracker.load(model, device, threads)
-    names.check([*COLUMNS, *tracker.extra_inputs])
-    if field_tesla is not None and not MIN_TESLA <= abs(field_tesla) < np.inf:
-        raise GyrotrackError(f"a field of {field_tesla} T measures no momentum; leave it out")
+    if field_tesla is not None:
+        with error_context(model):
+            tracker.require_fit(field_tesla).tesla.fill_(field_tesla)
+    listed = ", ".join(map(str, paths[:3]))
     rng = np.random.default_rng(seed)
-    events = _read(paths, tracker, names, rng, progress)
-    held = max(round(HELD_SHARE * len(events)), 1)
-    weights = to_tensors(tracker.detector, tracker.rounds, tracker.fitter).values()
-    given = [*(a for hits in events for a in (hits.xyz, hits.extra)), *(t.numpy(force=True) for t in weights)]
-    workspace = Workspace(folder, (tracker.card, seed, field_tesla, device, digest(given)))
-    lesson = Lesson("adapting", (), _gentler(tracker.card.settings.training), seed, workspace, progress)
+    events = _read(files, tracker, names, rng, progress)
+    if len(events) < 2:
+        raise GyrotrackError(f"{listed}: adapting needs 2 events or more, one of them for the check")
+    held_out = events[: max(round(HELD_OUT_SHARE * len(events)), 1)]
+    events = events[len(held_out) :]
 
-    with torch.no_grad(), use_threads(threads), error_context(", ".join(map(str, paths[:3]))):
-        if tracker.fitter and field_tesla is not None:
-            tracker.fitter.tesla.fill_(field_tesla)
-        search, events = _Search(tracker, Check(tracker, events[:held], rng), lesson), events[held:]
-        before = search.figure
-        progress.say(f"{len(events)} events to learn from, {held} held out; the check is {before:.4f}")
-        search.repeat("alignment", ALIGNMENTS, lambda best, lesson: realigned(best, events, lesson))
-        if search.repeat("training", TRAININGS, lambda best, lesson: retrained(best, events, lesson)):
-            search.repeat("loosening", loosenings, lambda best, _: loosened(best))
-        tracker = search.best
-        if search.kept and tracker.fitter:
-            tracker = with_errors_relearned(tracker, events, lesson.named("errors"))
-        _compare_bending(tracker, events, field_tesla is not None, progress)
-    record = {"seed": seed, "events": len(events), "check": [before, search.figure], "kept": search.kept}
-    history = {"adaptations": [*tracker.card.training.get("adaptations", ()), record]}
-    tracker = replace(tracker, card=structs.replace(tracker.card, training=tracker.card.training | history))
-    tracker.save(folder, overwrite)
-    workspace.discard()
-    return tracker
+    job = (tracker.card, seed, device, _arrays(tracker, [*held_out, *events]))
+    with unfinished_work(folder, job) as work, torch.no_grad(), use_threads(threads), error_context(listed):
+        # This refuses only another detector or unit, which no adapting can mend.
+        tracker.without_reference().find(events[0].xyz, events[0].extra, force=force)
+        context = StageContext("adapting", (), _gentler(tracker.card.settings.training), seed, work, progress)
+        adaptation = Adaptation(tracker, events, DecoyCheck(tracker, held_out, rng), context)
+        before = adaptation.figures.explained
+        progress.say(
+            f"{len(events)} events to learn from, {len(held_out)} held out; the check is {before:.4f}"
+        )
+        adaptation.run(loosenings)
+        adapted = _finished(adaptation, held_out, force)
+        _compare_bending(adapted, events, field_tesla is not None, progress)
 
-
-class _Search:
-    """The best tracker so far, its figure in the check, and the steps that led to it."""
-
-    def __init__(self, tracker: Tracker, check: Check, lesson: Lesson) -> None:
-        self.best, self.figure, self.check, self.lesson = tracker, check(tracker), check, lesson
-        self.kept: list[str] = []
-
-    def repeat(self, name: str, most: int, step: Callable[[Tracker, Lesson], Tracker]) -> bool:
-        """Take the step for as long as it helps, and say whether it ever did."""
-        for number in range(1, most + 1):
-            try:
-                candidate = step(self.best, self.lesson.named(f"{name} {number}"))
-            except NothingToLearn:
-                break
-            figure = self.check(candidate)
-            better = figure > self.figure + MIN_GAIN
-            self.lesson.progress.say(
-                f"{name}: the check is {figure:.4f}, so it is {'kept' if better else 'dropped'}"
-            )
-            if not better:
-                break
-            self.best, self.figure, self.kept = candidate, figure, [*self.kept, name]
-        return name in self.kept
+        check = [before, adaptation.figures.explained]
+        record = {"seed": seed, "events": len(events), "check": check, "kept": adaptation.kept}
+        history = {"adaptations": [*adapted.card.training.get("adaptations", ()), record]}
+        adapted = replace(
+            adapted, card=structs.replace(adapted.card, training=adapted.card.training | history)
+        )
+        adapted.save(folder, overwrite)
+        work.discard()
+    return adapted
 
 
 def _read(
-    paths: Sequence[Path], tracker: Tracker, names: Names, rng: np.random.Generator, progress: Progress
+    files: Sequence[File], tracker: Tracker, names: Names, rng: np.random.Generator, progress: Progress
 ) -> list[Hits]:
-    files, events, hits = find_files(paths, "hits"), list[Hits](), 0
-    for i in progress.track(rng.permutation(len(files)).tolist(), "reading"):
-        for event in read_hits(files[i], tracker.extra_inputs, names, i):
-            events += [event] if len(event.xyz) else []
+    """The events that have hits, from files in random order, up to `MAX_HITS`."""
+    events = []
+    hits = 0
+    for position in progress.track(rng.permutation(len(files)).tolist(), "reading"):
+        for event in read_hits(files[position], tracker.extra_inputs, names, position):
+            if len(event.xyz):
+                events.append(event)
             hits += len(event.xyz)
-            if hits > MOST_HITS and len(events) > 1:
+            if hits > MAX_HITS and len(events) > 1:
                 return events
-    if len(events) < 2:
-        raise GyrotrackError(f"{paths[0]}: adapting needs 2 events or more, one of them for the check")
     return events
 
 
-def _gentler(settings: TrainingSettings) -> TrainingSettings:
-    def shorter(name: str, rate_share: float = RATE_SHARE) -> object:
-        schedule = getattr(settings, name)
-        steps, rate = max(round(STEP_SHARE * schedule.steps), 1), rate_share * schedule.learning_rate
-        return structs.replace(schedule, steps=steps, learning_rate=rate)
+def _arrays(tracker: Tracker, events: Sequence[Hits]) -> list[np.ndarray | None]:
+    """All numbers that decide the result, by which a killed run's work is recognised."""
+    weights = to_tensors(tracker.detector, tracker.rounds, tracker.fitter).values()
+    inputs = [array for hits in events for array in (hits.xyz, hits.extra)]
+    return [*inputs, *(tensor.numpy(force=True) for tensor in weights)]
 
-    schedules = {name: shorter(name) for name in ("filters", "gnn", "transformer")}
-    return structs.replace(settings, detector=shorter("detector", 1.0), **schedules)
+
+def _gentler(settings: TrackerTrainingSettings) -> TrackerTrainingSettings:
+    def shorter(schedule: Schedule, rate_share: float = RATE_SHARE) -> Schedule:
+        steps = max(round(STEP_SHARE * schedule.steps), 1)
+        return structs.replace(schedule, steps=steps, learning_rate=rate_share * schedule.learning_rate)
+
+    return structs.replace(
+        settings,
+        filters=shorter(settings.filters),
+        gnn=shorter(settings.gnn),
+        transformer=shorter(settings.transformer),
+        detector=shorter(settings.detector, rate_share=1.0),  # the shifts start from nothing
+    )
+
+
+def _finished(adaptation: Adaptation, held_out: Sequence[Hits], force: bool) -> Tracker:
+    """The best tracker, with its errors and its reference made anew wherever the old ones no longer hold.
+
+    A new reference makes the model accept such events, so it is given only if they are now tracked well.
+    """
+    old_reference = adaptation.best.card.reference
+    still_refused = _refuses(adaptation.best, held_out, fit=False)
+    if not adaptation.kept and not _refuses(adaptation.best, held_out, fit=True):
+        return adaptation.best
+    adaptation.relearn_errors()
+    adapted = adaptation.best.with_reference(held_out)
+    if still_refused and old_reference and adapted.card.reference and not force:
+        on_tracks = adapted.card.reference.on_tracks
+        if not adaptation.kept or on_tracks < MIN_ON_TRACKS * old_reference.on_tracks:
+            raise GyrotrackError(
+                f"adapting did not make the model suit these events: {on_tracks:.0%} of their hits are on tracks, "
+                f"against {old_reference.on_tracks:.0%} in training. Train a model on a simulation that is more like "
+                "them, or keep this one with --force (force=True)"
+            )
+    return adapted
+
+
+def _refuses(tracker: Tracker, events: Sequence[Hits], fit: bool) -> bool:
+    """Whether the tracker refuses to find, or also to `fit`, the tracks of half of the events or more."""
+    refused = 0
+    for hits in events:
+        try:
+            labels = tracker.find(hits.xyz, hits.extra)
+            if fit and tracker.fitter and tracker.fitter.measures_momenta:
+                tracker.fit(hits.xyz, labels)
+        except GyrotrackError:
+            refused += 1
+    return 2 * refused >= len(events)
 
 
 def _compare_bending(tracker: Tracker, events: Sequence[Hits], field_given: bool, progress: Progress) -> None:
     """Hits alone cannot measure a field, and a fit in the wrong one would give wrong momenta without a sign."""
-    if not tracker.fitter:
+    if tracker.fitter is None:
         return
-    now = usual_curvature([tracker.ordered_hits(h.xyz, tracker.find(h.xyz, h.extra))[2] for h in events])
-    change = now / float(tracker.fitter.usual_curvature) - 1
-    if field_given and math.isfinite(now):
-        tracker.fitter.usual_curvature.fill_(now)
-    elif not field_given and abs(change) > FIELD_TOLERANCE:
+    tracks = [
+        tracker.ordered_hits(hits.xyz, tracker.find(hits.xyz, hits.extra, force=True))[2] for hits in events
+    ]
+    curvature = usual_curvature(tracks)
+    change = curvature / float(tracker.fitter.usual_curvature) - 1
+    if field_given and math.isfinite(curvature):
+        tracker.fitter.usual_curvature.fill_(curvature)
+    elif abs(change) > FIELD_TOLERANCE:
         progress.say(
-            f"tracks bend {change:+.0%} against training's, so the model will not fit them; give --field"
+            f"tracks bend {change:+.0%} against training's, so the adapted model will not fit them; "
+            "adapt again with --field (field_tesla=)"
         )
-        tracker.fitter.usual_curvature.fill_(math.nan)
+        tracker.fitter.forget_field()

@@ -67,7 +67,7 @@ def _long_tracks(
 ) -> PaddedTracks:
     parts = []
     for hits in context.progress.track(events, f"{context.name}: finding tracks"):
-        _, hit_table, ordered = tracker.ordered_hits(hits.xyz, tracker.find(hits.xyz, hits.extra))
+        _, hit_table, ordered = tracker.ordered_hits(hits.xyz, tracker.find(hits.xyz, hits.extra, force=True))
         rows = usable_tracks(fitter, hit_table, ordered, ordered.sizes >= MIN_HITS)
         parts.append(PaddedTracks.of(hit_table, ordered, rows))
     tracks = PaddedTracks.joined(parts)

@@ -1,11 +1,12 @@
-"""A figure of merit that needs no labels.
+"""How well a tracker does, in figures that need no labels.
 
-Decoys are hits that belong to no particle: copies of some of an event's leftover hits, each turned by a random angle.
+Decoys are hits that belong to no particle: copies of some of an event's leftover hits, each rotated by a random angle.
 A tracker takes in wrong hits at the rate at which it takes in decoys, so the two kinds of gain can be told apart.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,36 +16,66 @@ from gyrotrack.tracking.tracker import Tracker
 FREE_HITS = 2.5  # any five coordinates make a helix; charging for them also makes a split track cost
 DECOY_SHARE = 0.25  # of the leftover hits; more would make fakes of their own
 DECOY_COST = 1.5 / DECOY_SHARE  # for each wrong hit that was counted as right, and half again for its harm
+# Both signs of fakes rise a tenth less than the fake rate does, so they must fall by as much.
+FAKE_MARGIN = 0.9
 
 
-def turned(xyz: np.ndarray, angle_rad: np.ndarray) -> np.ndarray:
+class CheckFigures(NamedTuple):
+    """`explained` is the share of the hits that the tracks explain, beyond what chance would.
+
+    The others are means over the tracks that follow the fake rate: the share of a track's hits that are decoys, and
+    the fit's probability that it is a fake. The first trusts no network, and the second scatters little.
+    """
+
+    explained: float
+    decoy_share: float
+    fake_probability: float
+
+    def has_no_more_fakes_than(self, other: "CheckFigures") -> bool:
+        return (
+            self.decoy_share <= FAKE_MARGIN * other.decoy_share
+            and self.fake_probability <= FAKE_MARGIN * other.fake_probability
+        )
+
+
+class DecoyCheck:
+    """The same `events` and decoys for every tracker. The decoys come from what `tracker` leaves."""
+
+    def __init__(self, tracker: Tracker, events: Sequence[Hits], rng: np.random.Generator) -> None:
+        self.events = [_with_decoys(tracker, hits, rng) for hits in events]
+
+    def __call__(self, tracker: Tracker) -> CheckFigures:
+        explained = 0.0
+        decoy_shares, fake_probabilities = [], []
+        for event in self.events:
+            labels = tracker.find(event.xyz, event.extra, force=True)
+            sizes = np.bincount(labels - NOISE)[1:]
+            decoys = np.bincount(labels[len(event.hit_id) :] - NOISE, minlength=len(sizes) + 1)[1:]
+            explained += np.sum(sizes - decoys - DECOY_COST * decoys - FREE_HITS)
+            decoy_shares.append(decoys / sizes)
+            if tracker.fitter is not None:
+                _, hit_table, ordered = tracker.ordered_hits(event.xyz, labels)
+                fake_probabilities.append(
+                    1 - tracker.fitter.probability(hit_table, ordered, None).numpy(force=True)
+                )
+        real_hits = sum(len(event.hit_id) for event in self.events)
+        return CheckFigures(float(explained / real_hits), _mean(decoy_shares), _mean(fake_probabilities))
+
+
+def rotated(xyz: np.ndarray, angle_rad: np.ndarray) -> np.ndarray:
     """Each of (n, 3) points about the beam line, by its own angle."""
     transverse = (xyz[:, 0] + 1j * xyz[:, 1]) * np.exp(1j * angle_rad)
     return np.stack([transverse.real, transverse.imag, xyz[:, 2]], 1)
 
 
-class Check:
-    """The same `events` and decoys for every tracker. The decoys come from what `tracker` leaves."""
+def _with_decoys(tracker: Tracker, hits: Hits, rng: np.random.Generator) -> Hits:
+    """The decoys come last, and have no `hit_id`."""
+    left = np.flatnonzero(tracker.find(hits.xyz, hits.extra, force=True) == NOISE)
+    copied = rng.choice(left, round(DECOY_SHARE * len(left)), replace=False)
+    decoys = rotated(hits.xyz[copied], rng.uniform(0, 2 * np.pi, len(copied)))
+    extra = None if hits.extra is None else np.concatenate([hits.extra, hits.extra[copied]])
+    return replace(hits, xyz=np.concatenate([hits.xyz, decoys]), extra=extra)
 
-    def __init__(self, tracker: Tracker, events: Sequence[Hits], rng: np.random.Generator) -> None:
-        self.events = []
-        for hits in events:
-            left = np.flatnonzero(tracker.find(hits.xyz, hits.extra) == NOISE)
-            left = rng.choice(left, round(DECOY_SHARE * len(left)), replace=False)
-            decoys = turned(hits.xyz[left], rng.uniform(0, 2 * np.pi, len(left)))
-            extra = None if hits.extra is None else np.r_[hits.extra, hits.extra[left]]
-            self.events.append(replace(hits, xyz=np.r_[hits.xyz, decoys], extra=extra))
 
-    def __call__(self, tracker: Tracker) -> float:
-        """The share of the hits that the tracks explain, beyond what chance would."""
-        gain = total = 0.0
-        for hits in self.events:
-            labels, real = tracker.find(hits.xyz, hits.extra), len(hits.hit_id)
-            taken = labels != NOISE
-            gain += (
-                taken[:real].sum()
-                - DECOY_COST * taken[real:].sum()
-                - FREE_HITS * (labels.max(initial=NOISE) + 1)
-            )
-            total += real
-        return float(gain / max(total, 1))
+def _mean(parts: Sequence[np.ndarray]) -> float:
+    return float(sum(part.sum() for part in parts) / max(sum(map(len, parts)), 1))

@@ -13,89 +13,104 @@ from gyrotrack.hypertrack.voxels import Links
 from gyrotrack.kernels.segments import owners, starts_of
 from gyrotrack.tracking.adaptation.labelling import model_labelled
 from gyrotrack.tracking.finding.rounds import Round
+from gyrotrack.tracking.settings import AssignmentSettings
 from gyrotrack.tracking.tracker import Tracker
-from gyrotrack.tracking.training.context import Lesson, NothingToLearn
-from gyrotrack.tracking.training.labelled import Labelled
-from gyrotrack.tracking.training.rounds import after, teach_round
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext
+from gyrotrack.tracking.training.labelled import LabelledHits
+from gyrotrack.tracking.training.rounds import left_after, train_round
 from gyrotrack.tracking.training.voxels import link_rings
 
-MEMBER = 0.15  # the teacher keeps hits that are this likely, to see what the tracker misses
+# These were chosen on simulated events with another field, and with more material.
+TEACHER_MEMBER = 0.15  # the teacher keeps hits that are this likely, to see what the tracker misses
 OLD_SHARE = 0.3  # of each weight stays, or the rare tracks that no label shows would be forgotten
-DOUBLET_FACTOR, TRIPLET_FACTOR, ROAD_FACTOR = (
-    0.3,
-    0.2,
-    1.3,
-)  # of one loosening, on two prices and on the roads
+# One loosening multiplies two prices and the roads' width by these.
+DOUBLET_FACTOR = 0.3
+TRIPLET_FACTOR = 0.2
+ROAD_FACTOR = 1.3
 SETTLED = (
-    0.8  # after it, a track leaves the pool only if it is this likely to be whole, and a hit to be its own
+    0.8  # after it, a track leaves the search only if it is this likely to be whole, and a hit to be its own
 )
 
 
-def retrained(tracker: Tracker, events: Sequence[Hits], lesson: Lesson) -> Tracker:
+def retrained(tracker: Tracker, events: Sequence[Hits], context: StageContext) -> Tracker:
     """A copy whose voxels and networks have learned from the model-labelled `events`."""
-    settings, floor = tracker.card.settings, tracker.card.settings.training.worth_floor
-    teacher = loosened(tracker)
-    teacher = _with(teacher, teacher.rounds, member=MEMBER, settled_member=MEMBER, fitted_real=0)
-    made = lesson.progress.track(model_labelled(teacher, events, lesson.seed), f"{lesson.name}: labelling")
-    placed = tracker.detector._replace(shifts=0 * tracker.detector.shifts)
-    labelled = [Labelled.of(hits, truth, placed, floor) for hits, truth in made]
+    settings = tracker.card.settings
+    made = model_labelled(_teacher(tracker), events, context.seed)
+    # The model-labelled hits are already where they really are.
+    aligned = tracker.detector._replace(shifts=torch.zeros_like(tracker.detector.shifts))
+    labelled = [
+        LabelledHits.of(hits, truth, aligned, settings.training.worth_floor)
+        for hits, truth in context.progress.track(made, f"{context.name}: labelling")
+    ]
     rounds = copy.deepcopy(tracker.rounds)
-    for number, (stage, old) in enumerate(zip(rounds, tracker.rounds, strict=True)):
-        labelled = [after(rounds[number - 1], event, settings) for event in labelled] if number else labelled
-        seen = link_rings(labelled[: len(events)], stage.layers, stage.cells, stage.settings)
-        stage.links = _joined(stage.links, seen)
+    for number, (new, old) in enumerate(zip(rounds, tracker.rounds, strict=True)):
+        if number > 0:
+            labelled = [left_after(rounds[number - 1], event, settings) for event in labelled]
         with suppress(NothingToLearn):  # a late round may get no track at all
-            teach_round(stage, replace(lesson.named(f"round {number + 1}"), events=labelled), ())
-        stage.load_state_dict(
-            {n: new.lerp(old.state_dict()[n], OLD_SHARE) for n, new in stage.state_dict().items()}
+            seen = link_rings(labelled[: len(events)], new.layers, new.cells, new.settings)
+            new.links = joined_links(new.links, seen)
+            train_round(new, replace(context.named(f"round {number + 1}"), events=labelled), ())
+        old_weights = old.state_dict()
+        new.load_state_dict(
+            {name: w.lerp(old_weights[name], OLD_SHARE) for name, w in new.state_dict().items()}
         )
     return replace(tracker, rounds=rounds)
 
 
 def loosened(tracker: Tracker) -> Tracker:
     """The same weights at lower prices, with a trial and a round more: harder tracks take more time."""
-    rounds, cuts = [_cheaper(stage) for stage in tracker.rounds], tracker.card.settings.assignment
-    for stage in rounds:
-        stage.scorers.append(copy.deepcopy(stage.scorers[-1]))
-        width = ROAD_FACTOR * stage.settings.road_width
-        stage.settings = structs.replace(
-            stage.settings, road_width=width, trials=len(stage.scorers), retry_below=1.0
+    rounds = [_cheaper(each) for each in tracker.rounds]
+    for each in rounds:
+        each.scorers.append(copy.deepcopy(each.scorers[-1]))
+        width = ROAD_FACTOR * each.settings.road_width
+        each.settings = structs.replace(
+            each.settings, road_width=width, trials=len(each.scorers), retry_below=1.0
         )
-    whole, member = max(SETTLED, cuts.settled_whole), max(SETTLED, cuts.settled_member)
-    return _with(tracker, [*rounds, _cheaper(rounds[-1])], settled_whole=whole, settled_member=member)
-
-
-def _cheaper(stage: Round) -> Round:
-    stage, old = copy.deepcopy(stage), stage.settings
-    stage.settings = structs.replace(
-        old,
-        doublet_price=DOUBLET_FACTOR * old.doublet_price,
-        triplet_price=TRIPLET_FACTOR * old.triplet_price,
+    rounds.append(_cheaper(rounds[-1]))
+    settings = structs.replace(tracker.card.settings, rounds=tuple(each.settings for each in rounds))
+    return with_cuts(
+        replace(tracker, card=structs.replace(tracker.card, settings=settings), rounds=rounds),
+        settled_whole=max(SETTLED, settings.assignment.settled_whole),
+        settled_member=max(SETTLED, settings.assignment.settled_member),
     )
-    return stage
 
 
-def _with(tracker: Tracker, rounds: list[Round], **cuts: float) -> Tracker:
+def with_cuts(tracker: Tracker, **cuts: float) -> Tracker:
+    """The same weights, with other values for these of the `AssignmentSettings`."""
     settings = tracker.card.settings
-    assignment = structs.replace(settings.assignment, **cuts)
-    settings = structs.replace(
-        settings, rounds=tuple(stage.settings for stage in rounds), assignment=assignment
-    )
-    return replace(tracker, card=structs.replace(tracker.card, settings=settings), rounds=rounds)
+    settings = structs.replace(settings, assignment=structs.replace(settings.assignment, **cuts))
+    return replace(tracker, card=structs.replace(tracker.card, settings=settings))
 
 
-def _joined(old: Links, new: Links) -> Links:
+def joined_links(old: Links, new: Links) -> Links:
     """The links of both, each with the wider of its windows. Old links keep their odds, which more events gave."""
-    cells = len(old.starts) - 1
-    keys = [owners(links.starts).long() * cells + links.target for links in (old, new)]
-    pairs, at = torch.cat(keys).unique(return_inverse=True)
+    keys = [owners(links.starts).long() * old.cells + links.target for links in (old, new)]
+    pairs, place = torch.cat(keys).unique(return_inverse=True)
     windows = torch.cat([old.window_rad, new.window_rad])
-    window, odds = (
-        windows.new_zeros(len(pairs)).scatter_reduce(0, at, windows, "amax"),
-        windows.new_zeros(len(pairs)),
-    )
-    odds[at[len(old.target) :]] = new.log_odds
-    odds[at[: len(old.target)]] = old.log_odds
+    log_odds = windows.new_zeros(len(pairs))
+    log_odds[place[len(old.target) :]] = new.log_odds
+    log_odds[place[: len(old.target)]] = old.log_odds
     return Links(
-        starts_of(torch.bincount(pairs // cells, minlength=cells)), (pairs % cells).int(), window, odds
+        starts=starts_of(torch.bincount(pairs // old.cells, minlength=old.cells)),
+        target=(pairs % old.cells).int(),
+        window_rad=windows.new_zeros(len(pairs)).scatter_reduce(0, place, windows, "amax"),
+        log_odds=log_odds,
     )
+
+
+def _teacher(tracker: Tracker) -> Tracker:
+    """It searches wider and keeps more, even where an earlier step has made the tracker stricter."""
+    real = min(tracker.card.settings.assignment.real, AssignmentSettings().real)
+    return with_cuts(
+        loosened(tracker), member=TEACHER_MEMBER, settled_member=TEACHER_MEMBER, real=real, fitted_real=0
+    )
+
+
+def _cheaper(old: Round) -> Round:
+    new = copy.deepcopy(old)
+    new.settings = structs.replace(
+        old.settings,
+        doublet_price=DOUBLET_FACTOR * old.settings.doublet_price,
+        triplet_price=TRIPLET_FACTOR * old.settings.triplet_price,
+    )
+    return new

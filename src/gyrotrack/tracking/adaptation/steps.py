@@ -1,0 +1,101 @@
+"""Taking each step of an adaptation only as far as it helps.
+
+Training and loosening find more tracks, and more fakes with them. Those fakes are the least probable tracks, so a
+stricter final cut removes them at almost no cost. A step is kept only with a cut that leaves no more fakes than before.
+"""
+
+from collections.abc import Callable, Sequence
+
+from gyrotrack.core.events import Hits
+from gyrotrack.tracking.adaptation.alignment import realigned, with_errors_relearned
+from gyrotrack.tracking.adaptation.check import CheckFigures, DecoyCheck
+from gyrotrack.tracking.adaptation.self_training import loosened, retrained, with_cuts
+from gyrotrack.tracking.tracker import Tracker
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext
+
+# At most; each starts from the tracks that the last one let be found.
+ALIGNMENTS = 4
+TRAININGS = 2
+MIN_GAIN = (
+    0.002  # in the share of hits explained, which the choice of decoys moves by about a quarter of this
+)
+STRICTER_CUTS = (0.5, 0.6, 0.7, 0.8)  # on a track's probability; up to 0.7 they cost under 0.001 of the score
+
+
+class Adaptation:
+    """The `best` tracker so far, its `figures` in the check, and the steps that were `kept`."""
+
+    def __init__(
+        self, tracker: Tracker, events: Sequence[Hits], check: DecoyCheck, context: StageContext
+    ) -> None:
+        self.best = tracker
+        self.figures = check(tracker)
+        self.kept: list[str] = []
+        self._events = events
+        self._check = check
+        self._context = context
+        self._aligned_figures = self.figures
+
+    def run(self, loosenings: int) -> None:
+        # Alignment changes no cut, and gains only where layers are off. It may find many more tracks, fakes among them.
+        self.repeat("alignment", ALIGNMENTS, realigned, hold_fakes=False)
+        self._aligned_figures = self.figures
+        self.repeat("training", TRAININGS, retrained)
+        if "training" in self.kept:
+            self.repeat("loosening", loosenings, lambda tracker, *_: loosened(tracker))
+
+    def relearn_errors(self) -> None:
+        """The fit's resolutions and material. They change the tracks only where the fit is what drops fakes."""
+        try:
+            candidate = with_errors_relearned(self.best, self._events, self._context.named("errors"))
+        except NothingToLearn:
+            return
+        figures = self._check(candidate)
+        if figures.decoy_share <= max(self.figures.decoy_share, self._aligned_figures.decoy_share):
+            self.best, self.figures = candidate, figures
+        elif held := self._with_fakes_held(candidate, figures):
+            self.best, self.figures = held
+
+    def repeat(
+        self,
+        name: str,
+        most: int,
+        step: Callable[[Tracker, Sequence[Hits], StageContext], Tracker],
+        hold_fakes: bool = True,
+    ) -> None:
+        """Take the step for as long as it helps."""
+        say = self._context.progress.say
+        for number in range(1, most + 1):
+            try:
+                candidate = step(self.best, self._events, self._context.named(f"{name} {number}"))
+            except NothingToLearn:
+                say(f"{name}: there are no tracks to learn from")
+                return
+            figures = self._check(candidate)
+            if hold_fakes and self._gains(figures):
+                held = self._with_fakes_held(candidate, figures)
+                if held is None:
+                    say(f"{name}: it makes more fakes, so it is dropped")
+                    return
+                candidate, figures = held
+            if not self._gains(figures):
+                say(f"{name}: the check is {figures.explained:.4f}, so it is dropped")
+                return
+            say(f"{name}: the check is {figures.explained:.4f}, so it is kept")
+            self.best, self.figures = candidate, figures
+            self.kept.append(name)
+
+    def _gains(self, figures: CheckFigures) -> bool:
+        return figures.explained > self.figures.explained + MIN_GAIN
+
+    def _with_fakes_held(
+        self, candidate: Tracker, figures: CheckFigures
+    ) -> tuple[Tracker, CheckFigures] | None:
+        """With the mildest cut that leaves no more fakes than the aligned model has, if there is one."""
+        cuts = [cut for cut in STRICTER_CUTS if cut > candidate.card.settings.assignment.real]
+        while not figures.has_no_more_fakes_than(self._aligned_figures):
+            if not cuts:
+                return None
+            candidate = with_cuts(candidate, real=cuts.pop(0))
+            figures = self._check(candidate)
+        return candidate, figures

@@ -1,0 +1,95 @@
+"""The fit learns from true tracks here, so that no finder has to be trained."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from msgspec import structs
+from toy_detector import RADII_MM, toy_event, toy_particles
+
+from gyrotrack import GyrotrackError, Tracker
+from gyrotrack.core.events import Hits, Truth
+from gyrotrack.core.progress import SILENT
+from gyrotrack.core.settings import Schedule
+from gyrotrack.tracking.detector.description import Detector
+from gyrotrack.tracking.detector.layers import learn_layers
+from gyrotrack.tracking.training.context import StageContext
+from gyrotrack.tracking.training.fit import learn_fit
+from gyrotrack.tracking.training.samples import TrainingEvent
+
+PLANES_MM = np.linspace(200, 1200, 6)
+
+
+def solenoid(seed):
+    return *toy_event(seed), toy_particles(seed, -3.0)
+
+
+def in_mev(seed):
+    xyz, particle, columns = solenoid(seed)
+    return xyz, particle, columns | {name: 1000 * columns[name] for name in ("px", "py", "pz")}
+
+
+def no_field(seed):
+    columns = toy_particles(seed, 2.0)
+    direction = np.column_stack(
+        [columns[name] / np.hypot(columns["px"], columns["py"]) for name in ("px", "py", "pz")]
+    )
+    xyz = (direction[1:, None] * np.array(RADII_MM)[:, None]).reshape(-1, 3)
+    return np.random.default_rng(seed).normal(xyz, 0.02), np.arange(1, 121).repeat(6), columns
+
+
+def dipole(seed):
+    """A fixed target, with 1 T along y."""
+    rng = np.random.default_rng(seed)
+    tx, ty = rng.uniform(-0.2, 0.2, (2, 121))
+    pz = rng.uniform(2, 20, 121)
+    q = rng.choice((-1.0, 1.0), 121)
+    x = np.outer(tx, PLANES_MM) - np.outer(0.3e-3 * q / pz, PLANES_MM**2 / 2)
+    xyz = np.stack(np.broadcast_arrays(x, np.outer(ty, PLANES_MM), PLANES_MM), 2)[1:].reshape(-1, 3)
+    columns = {"px": tx * pz, "py": ty * pz, "pz": pz, "q": q} | dict.fromkeys(
+        ("vx", "vy", "vz"), np.zeros(121)
+    )
+    return rng.normal(xyz, (0.02, 0.02, 0)), np.arange(1, 121).repeat(6), columns
+
+
+def learned(make, monkeypatch):
+    """A tracker with the fit for such events, and what its training said."""
+    events = []
+    for seed in range(3):
+        xyz, particle, columns = make(seed)
+        hits = Hits("toy", seed, np.arange(len(xyz)), xyz)
+        truth = Truth("toy", seed, hits.hit_id, particle, np.ones(len(xyz)))
+        events.append(TrainingEvent(hits, truth, columns | {"particle_id": np.arange(121)}))
+    tracker = Tracker.load("fast", "cpu").without_reference()
+    xyz = np.concatenate([event.hits.xyz for event in events])
+    tracker.detector = Detector.aligned(learn_layers(np.hypot(*xyz.T[:2]), xyz[:, 2]))
+    labels = (event.truth.particle_id - 1 for event in events)
+    monkeypatch.setattr(tracker, "find", lambda *_, **__: next(labels))
+    brief = Schedule(steps=2, batch=32)
+    settings = structs.replace(tracker.card.settings.training, detector=brief, errors=brief)
+    said = []
+    progress = SimpleNamespace(say=said.append, track=SILENT.track)
+    tracker.fitter = learn_fit(tracker, events, StageContext("fit", (), settings, 0, None, progress))
+    return tracker, " ".join(said)
+
+
+def test_in_a_solenoid_the_field_and_the_momenta_are_measured(monkeypatch):
+    tracker, _ = learned(solenoid, monkeypatch)
+    xyz, particle, columns = solenoid(9)
+    fits = tracker.fit(xyz, particle - 1)
+    assert tracker.field_tesla == pytest.approx(-3, rel=0.02)
+    assert np.median(fits["pt"] / np.hypot(columns["px"], columns["py"])[1:]) == pytest.approx(1, abs=0.02)
+    assert np.mean(fits["charge"] == columns["q"][1:]) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [(no_field, "no magnetic field along z"), (dipole, "no magnetic field along z"), (in_mev, "in GeV")],
+)
+def test_a_fit_that_cannot_measure_momenta_gives_none_whatever_field_is_claimed(monkeypatch, make, cause):
+    tracker, said = learned(make, monkeypatch)
+    assert cause in said
+    xyz, particle, _ = make(9)
+    for field_tesla in (None, 2.0):
+        with pytest.raises(GyrotrackError, match="cannot fit tracks"):
+            tracker.fit(xyz, particle - 1, field_tesla=field_tesla, force=True)
