@@ -1,6 +1,9 @@
 """Clouds that a tiny model learns in seconds: rays from the origin, with a little noise."""
 
+import msgspec
 import numpy as np
+
+from gyrotrack.clustering.settings import ClustererSettings
 
 TINY = """
 [graph]
@@ -34,3 +37,9 @@ def rays(rng, count=5, size=6):
 
 def same_partition(a, b):
     return np.array_equal(a < 0, b < 0) and np.array_equal(a[:, None] == a, b[:, None] == b)
+
+
+ROUND = {"coordinates": ("x", "y"), "rotation": ("x", "y"), "mirrors": ("y",)}
+SETTINGS = msgspec.toml.decode(TINY, type=ClustererSettings)
+CLOUDS, LABELS = zip(*(rays(np.random.default_rng(seed)) for seed in range(40)), strict=True)
+UNSEEN = [rays(np.random.default_rng(seed)) for seed in range(100, 110)]

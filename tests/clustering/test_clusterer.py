@@ -1,33 +1,27 @@
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
+
 import awkward as ak
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
 import safetensors.torch
 import torch
 from msgspec.structs import replace
-from toy_clouds import TINY, rays, same_partition
+from toy_clouds import CLOUDS, LABELS, ROUND, SETTINGS, UNSEEN, same_partition
 
 from gyrotrack import Clusterer, GyrotrackError
 from gyrotrack.clustering.evaluation import evaluate
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings, Reduction, TrainingSettings
+from gyrotrack.clustering.training import trainer
 from gyrotrack.clustering.training.batches import gather
 from gyrotrack.clustering.training.train import train
 from gyrotrack.clustering.training.trainer import batch_losses
+from gyrotrack.clustering.training.validation import ValidationFigures, refuse_useless
 from gyrotrack.core.progress import Progress
 from gyrotrack.training import loop
-
-ROUND = {"coordinates": ("x", "y"), "rotation": ("x", "y"), "mirrors": ("y",)}
-SETTINGS = msgspec.toml.decode(TINY, type=ClustererSettings)
-CLOUDS, LABELS = zip(*(rays(np.random.default_rng(seed)) for seed in range(40)), strict=True)
-UNSEEN = [rays(np.random.default_rng(seed)) for seed in range(100, 110)]
-
-
-@pytest.fixture(scope="module")
-def model():
-    names = [np.where(label < 0, "none", np.char.add("ray ", label.astype(str))) for label in LABELS]
-    return Clusterer.fit(CLOUDS, names, noise="none", preset=SETTINGS, device="cpu", **ROUND)
 
 
 def test_it_learns_behind_the_gate_and_reaches_every_layer(model):
@@ -60,7 +54,7 @@ def test_clouds_with_nothing_to_join_are_noise(model):
         ({"x": [1.0]}, "no column y"),
         ([[1, 2], [3, np.nan]], "y is not finite at index 1"),
         ([["a", "b"]], "must be numbers"),
-        (UNSEEN[0][0] * [100, 1], "x is far outside"),
+        (UNSEEN[0][0] * [100, 1], "radius in x, y is outside"),
     ],
 )
 def test_wrong_columns_are_refused_by_name(model, points, message):
@@ -99,7 +93,7 @@ def test_bare_arrays_need_no_names_and_the_clock_can_end_training():
     assert model.card.history["step"] == [1]
 
 
-@pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.parametrize("mixed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, mixed):
     class Killed(Progress):
         def track(self, items, label, total=None):
@@ -111,7 +105,11 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, mix
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     settings = ClustererSettings.choose(SETTINGS, ROUND, steps=8)
     plan = replace(
-        settings.training, reduction=Reduction(5, 2, 4, 0.5), tune_cuts=False, mixed_precision=mixed
+        settings.training,
+        reduction=Reduction(5, 2, 4, 0.5),
+        tune_cuts=False,
+        guard=False,
+        mixed_precision=mixed,
     )
     job = (
         list(map(LabelledCloud.of, CLOUDS, LABELS)),
@@ -148,3 +146,72 @@ def test_points_and_labels_may_be_any_kind_of_array_or_table(model):
         assert same_partition(model.find(given), model.find(points))
     for given in (torch.tensor(label), pa.chunked_array([label]), ak.Array(label)):
         assert same_partition(LabelledCloud.of(points, given).label, label)
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, float64_by_default, partial(torch.autocast, "cpu")])
+def test_torchs_global_modes_change_no_answer(model, mode, tmp_path):
+    points = UNSEEN[0][0]
+    expected = model.find_with_probability(points)
+    with mode():
+        model.save(tmp_path / "model")
+        found = Clusterer.load(tmp_path / "model", "cpu", threads=2).find_with_probability(points)
+    np.testing.assert_equal(found, expected)
+
+
+def short_training(labels=LABELS, **options):
+    plan = replace(SETTINGS.training, steps=6, tune_cuts=False, guard=False, validation_edges=300)
+    settings = replace(SETTINGS, graph=replace(SETTINGS.graph, estimator="full"), training=plan)
+    return Clusterer.fit(CLOUDS, labels, preset=settings, device="cpu", **ROUND, **options)
+
+
+def test_the_step_that_validates_best_is_kept_whatever_torchs_mode(monkeypatch):
+    scores = iter([0.5, 0.9, 0.7])
+    weights = []
+
+    def scripted(network, batch, settings):
+        weights.append(deepcopy(network.state_dict()))
+        return ValidationFigures(1.0, next(scores))
+
+    monkeypatch.setattr(trainer, "validate", scripted)
+    with torch.inference_mode():
+        model = short_training(force=True)
+    assert model.card.training["best_step"] == 4
+    torch.testing.assert_close(model.network.state_dict(), weights[1], atol=0, rtol=0)
+    assert not torch.equal(weights[1]["gnn.fusion.layers.0.bias"], weights[2]["gnn.fusion.layers.0.bias"])
+
+
+def test_labels_that_do_not_belong_to_their_rows_give_no_model():
+    shuffled = list(map(np.random.default_rng(0).permutation, LABELS))
+    with pytest.raises(GyrotrackError, match=r"useless.*guessing.*check the labels.*force=True"):
+        short_training(shuffled)
+
+
+def test_a_model_no_better_than_one_cluster_for_all_is_useless(model):
+    two_thirds_in_one = LabelledCloud.of(np.float32(UNSEEN[0][0][:30] / 6), np.arange(30) % 3 == 0)
+    batches = [gather([two_thirds_in_one], model.maker, 1)]
+    with pytest.raises(GyrotrackError, match=r"one cluster gives 0\.67"):
+        refuse_useless(batches, [ValidationFigures(0.5, 0.66)], 1.0)
+    refuse_useless(batches, [ValidationFigures(0.9, 0.8)], 1.0)
+
+
+def test_a_cluster_that_no_micrograph_can_hold_is_found_whole(model):
+    search = replace(model.card.settings.search, max_members=4, join_from=0)
+    points, label = UNSEEN[0]
+    graph, node = model.graph(points)
+    sizes = []
+    for settings in (search, replace(search, join_from=3)):
+        found = model.network.cluster(graph, model.network.encode(graph), settings)[0].numpy()[node]
+        sizes.append(np.bincount(found[found >= 0]).max())
+    assert sizes == [4, 6]
+    assert same_partition(found, label)
+    assert 0 < model.card.settings.search.join_from < model.card.settings.search.max_members

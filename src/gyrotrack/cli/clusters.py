@@ -169,13 +169,12 @@ def edges(
 ) -> None:
     """Print how well a model's starting graph holds the true edges of labelled clouds."""
     from gyrotrack.clustering.clusterer import Clusterer
-    from gyrotrack.clustering.evaluation import graph_table, thinned
-    from gyrotrack.clustering.jobs import read_examples
+    from gyrotrack.clustering.evaluation import graph_table, read_thinned
     from gyrotrack.io.clouds import Layout
 
     clusterer = Clusterer.load(model, "cpu")
-    clouds = read_examples(data, clusterer.columns, Layout(event, label, noise, names=names), Bars())
-    show(graph_table(clusterer, Bars().track(thinned(clusterer, clouds, pileup), "events")), as_json)
+    clouds = read_thinned(clusterer, data, Layout(event, label, noise, names=names), pileup, Bars())
+    show(graph_table(clusterer, Bars().track(clouds, "events")), as_json)
 
 
 @app.command()
@@ -195,14 +194,11 @@ def report(
 ) -> None:
     """Plot how a model learnt, its voxels, and how it does on labelled clouds."""
     from gyrotrack.clustering.clusterer import Clusterer
-    from gyrotrack.clustering.evaluation import thinned
-    from gyrotrack.clustering.jobs import read_examples
     from gyrotrack.io.clouds import Layout
     from gyrotrack.reports.clusters import write_report
 
-    clusterer = Clusterer.load(model, device)
-    clouds = read_examples(data, clusterer.columns, Layout(event, label, noise, weight, names), Bars())
-    write_report(clusterer, Bars().track(thinned(clusterer, clouds, pileup), "events"), output, overwrite)
+    layout = Layout(event, label, noise, weight, names)
+    write_report(Clusterer.load(model, device), data, layout, output, pileup, overwrite, Bars())
     say(f"{output / 'index.html'}: report written")
 
 

@@ -231,8 +231,8 @@ class Clusterer:
                 return np.full(len(node), NOISE), np.zeros(len(node), np.float32)
             encoded = self.network.encode(graph)
             labels, probability = self.network.cluster(graph, encoded, self.card.settings.search)
-        if not force and self.card.guard:
-            self.card.guard.check_answer(labels.numpy(), probability.numpy())
+        if not force:
+            self.card.check_answer(labels.numpy(), probability.numpy())
         return labels.numpy()[node], probability.numpy()[node]
 
     @plain_torch()
@@ -253,13 +253,9 @@ class Clusterer:
         >>> graph, node = Clusterer.load("tracks").graph(xyz)
         """
         roles = self.card.settings.inputs
-        values = roles.table(points)
-        scaling = self.card.scaling
-        scaled, node = distinct_points(roles, scaling.apply(values))
-        if not force and self.card.guard:
-            self.card.guard.check_input(roles, scaling, scaled)
-        elif not force:
-            scaling.refuse_far_outside(roles, values)
+        scaled, node = distinct_points(roles, self.card.scaling.apply(roles.table(points)))
+        if not force:
+            self.card.check_input(scaled)
         return self.maker(scaled), node
 
 

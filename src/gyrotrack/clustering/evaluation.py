@@ -13,11 +13,15 @@ import torch
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.graph.connectivity import EdgeCounts, edge_table, mark_edges
 from gyrotrack.clustering.graph.graphs import CloudGraph, VoxelLevel
+from gyrotrack.clustering.jobs import read_examples
 from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes
 from gyrotrack.clustering.roc import BINS, auc, logit_histograms, roc, true_edges
 from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.hypertrack.score import for_clusters, summarise
+from gyrotrack.io.clouds import Layout
+from gyrotrack.io.discovery import Paths
 
 MATRIX_BINS = 400  # along each side of the C-matrix: about a plot's pixels
 
@@ -36,6 +40,14 @@ def thinned(
         raise GyrotrackError(f"the model's training.reduction cannot thin events to pile-up {pileup:g}")
     rng = np.random.default_rng(seed)
     return [cloud.reduced(pileup / reduction.source, reduction.noise_share, rng) for cloud in clouds]
+
+
+def read_thinned(
+    model: Clusterer, data: Paths, layout: Layout, pileup: float | None, progress: Progress = SILENT
+) -> list[LabelledCloud]:
+    """The labelled clouds in `data`, with the model's columns and as `thinned` leaves them."""
+    roles = model.card.settings.inputs
+    return thinned(model, read_examples(data, roles.columns, layout, progress, roles.coordinates), pileup)
 
 
 class _LabelledGraph(NamedTuple):
@@ -71,6 +83,7 @@ class ClusterEvaluation:
     found_sizes: list[np.ndarray]
     edge_roc: np.ndarray  # (2, cuts): the GNN's false-positive and true-positive rates
     edge_auc: float
+    refusals: list[str]  # why, for each cloud that `find` would refuse
 
 
 @plain_torch()
@@ -80,11 +93,18 @@ def evaluate(model: Clusterer, clouds: Iterable[LabelledCloud]) -> ClusterEvalua
     tallies = []
     true_sizes = []
     found_sizes = []
+    refusals = []
     histograms = np.zeros((2, BINS), np.int64)
     for cloud in clouds:
         graph, node, label, counts = _labelled_graph(model, cloud)
         encoded = model.network.encode(graph)
-        found = model.network.cluster(graph, encoded, model.card.settings.search)[0].numpy()[node]
+        labels, probability = model.network.cluster(graph, encoded, model.card.settings.search)
+        found = labels.numpy()[node]
+        try:
+            model.card.check_input(graph.scaled.numpy())
+            model.card.check_answer(labels.numpy(), probability.numpy())
+        except GyrotrackError as refusal:
+            refusals.append(str(refusal))
         edge_counts.append(counts)
         tallies.append(cloud.tally(found))
         true_sizes.append(cluster_sizes(cloud.label))
@@ -98,6 +118,7 @@ def evaluate(model: Clusterer, clouds: Iterable[LabelledCloud]) -> ClusterEvalua
         found_sizes=found_sizes,
         edge_roc=roc(histograms),
         edge_auc=auc(histograms),
+        refusals=refusals,
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from gyrotrack.clustering.graph.graphs import GraphMaker
 from gyrotrack.clustering.graph.inputs import ColumnScaling
@@ -23,6 +24,18 @@ class ClustererCard(msgspec.Struct, frozen=True):
     training: dict[str, Any]
     history: dict[str, list[float]]
     guard: CloudGuard | None = None
+
+    def check_input(self, scaled: np.ndarray) -> None:
+        """Refuse a cloud's distinct `scaled` (n, columns) points if the model does not suit them."""
+        if self.guard:
+            self.guard.check_input(self.settings.inputs, self.scaling, scaled)
+        else:
+            self.scaling.refuse_far_outside(self.settings.inputs, scaled)
+
+    def check_answer(self, labels: np.ndarray, probability: np.ndarray) -> None:
+        """Refuse the (n,) answer for those points if the model is unusually doubtful of it."""
+        if self.guard:
+            self.guard.check_answer(labels, probability)
 
 
 class ClustererParts(NamedTuple):

@@ -126,16 +126,18 @@ class ColumnScaling(msgspec.Struct, frozen=True):
         """(n, columns) as the networks see them."""
         return ((values - self.centre) / self.unit).astype(np.float32)
 
-    def refuse_far_outside(self, roles: ColumnRoles, values: np.ndarray) -> None:
-        """Catch most swapped columns and larger units in (n, columns) `values`, from the ranges alone."""
+    def refuse_far_outside(self, roles: ColumnRoles, scaled: np.ndarray) -> None:
+        """Catch most swapped columns and larger units in (n, columns) points, from the ranges alone."""
+        values = scaled * self.unit + self.centre
         low, high = np.array(self.low), np.array(self.high)
         margin = FAR_MARGIN * (high - low)
         outside = ((values < low - margin) | (values > high + margin)).sum(0)
         worst = outside.argmax()
         if outside[worst] > max(FAR_SHARE * len(values), FAR_POINTS):
             raise GyrotrackError(
-                f"{roles.columns[worst]} is far outside the {low[worst]:.4g} to {high[worst]:.4g} of training "
-                f"in {outside[worst]} points; check the units, and the order {', '.join(roles.columns)}. "
+                f"is unlike the model's training clouds: {roles.columns[worst]} is far outside "
+                f"{low[worst]:.4g} to {high[worst]:.4g} in {outside[worst]:,} points. "
+                f"Check the units, and the order of {', '.join(roles.columns)}; "
                 "--force, or force=True, answers anyway"
             )
 

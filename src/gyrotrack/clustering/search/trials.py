@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gyrotrack.clustering.search.joining import join_pieces
 from gyrotrack.clustering.search.micrographs import PivotedMicrographs, micrographs
 from gyrotrack.clustering.search.thresholds import otsu_thresholds
 from gyrotrack.clustering.search.walks import CutGraph, walk
@@ -25,7 +26,10 @@ RANDOM_WALK_SHARE = (
 
 
 class SearchSettings(Settings, frozen=True):
-    """`walks` is 0 for greedy walks. A `max_members` of 0 is set from the largest cluster in training."""
+    """`walks` is 0 for greedy walks. Training chooses `max_members` and `join_from` where they are 0.
+
+    Clusters of `join_from` points or more may be pieces, and are joined at the end. In a model, 0 joins none.
+    """
 
     edge_cut: Share = 0.2
     smallest: Annotated[int, msgspec.Meta(ge=2)] = 2
@@ -38,6 +42,7 @@ class SearchSettings(Settings, frozen=True):
     real_cut: Share = 0.2
     trials: Count = 8
     max_failures: Count = 2
+    join_from: Annotated[int, msgspec.Meta(ge=0)] = 0
 
     def __post_init__(self) -> None:
         if 0 < self.max_members < self.pivots:
@@ -102,6 +107,19 @@ def search(
     points: int, edges: Tensor, logits: Tensor, scorer: MicrographScorer, settings: SearchSettings
 ) -> tuple[Tensor, Tensor]:
     """Each point's cluster or `NOISE` (n,), and the probability that it belongs there (n,)."""
+    labels, probability = _trials(points, edges, logits, scorer, settings)
+    if not settings.join_from:
+        return labels, probability
+    scored_edges = (edges.cpu().numpy(), logits.cpu().numpy())
+    joined = join_pieces(
+        labels.numpy(), probability.numpy(), *scored_edges, settings.join_from, settings.smallest
+    )
+    return torch.from_numpy(joined[0]), torch.from_numpy(joined[1])
+
+
+def _trials(
+    points: int, edges: Tensor, logits: Tensor, scorer: MicrographScorer, settings: SearchSettings
+) -> tuple[Tensor, Tensor]:
     labels = torch.full((points,), NOISE)
     probabilities = torch.zeros(points)
     failures = torch.zeros(points, dtype=torch.int64)

@@ -43,7 +43,7 @@ FIGURE_MARGIN = 0.15  # beyond that: 15% in a unit, which costs little score
 RANGE_MARGIN = 0.05  # the same for single points, of which some may stray in any case
 CONFIDENCE_MARGIN = 0.04  # below the lowest that was seen
 CROWDING = 1.2  # times the largest cloud, or as far again beyond it as it is beyond the median
-FEW_CLOUDS = 10  # with this many, which say little about the next, the widening, the crowding and the confidence's margin double
+FEW_CLOUDS = 10  # so few say little about the next, so the allowances are doubled
 FIGURE_NEIGHBOURS = 30  # the fewest clouds or parts that a size class's bounds rest on
 CONFIDENCE_NEIGHBOURS = 10  # fewer, because each costs a run of the networks
 

@@ -29,6 +29,7 @@ FULL_POINTS = 400  # up to here a fully connected graph costs less than it would
 SAMPLE_POINTS = 80_000  # measure a graph's efficiency to about 0.002
 SCALING_POINTS = 2_000_000  # more would only take memory
 MEMBER_ROOM = 2  # a micro-graph holds this many times the largest cluster
+FULL_SHARE = 0.6  # a cluster that fills this much of a micro-graph may have been cut short by it
 GUARD_VALIDATIONS = 4  # measuring the confidence for the guard costs as much as this many validations
 DENSITY_SHARE = 0.2  # of the graph's split, kept from its fit to choose its density on
 
@@ -91,6 +92,8 @@ def _resolved(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> C
     if not search.max_members:
         largest = max(int(cluster_sizes(cloud.label).max()) for cloud in clouds)
         search = replace(search, max_members=MEMBER_ROOM * largest + search.pivots)
+    if not search.join_from:
+        search = replace(search, join_from=max(int(FULL_SHARE * search.max_members), 1))
     return replace(settings, graph=graph, search=search)
 
 

@@ -18,6 +18,7 @@ CUTS_TRIED = {
     "edge_cut": (0.05, 0.1, 0.2, 0.35, 0.5),
     "member_cut": (0.3, 0.4, 0.5, 0.6),
     "real_cut": (0.05, 0.2, 0.5),
+    "join_from": (1,),
 }
 MIN_CUT_GAIN = 5e-4  # a smaller gain in score is taken for a fluctuation
 
