@@ -6,7 +6,7 @@ from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.evaluation import ClusterEvaluation, evaluate, read_thinned, voxel_map
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.clouds import Layout
-from gyrotrack.io.discovery import Paths
+from gyrotrack.io.discovery import Paths, as_paths
 from gyrotrack.reports import cluster_plots as plots
 from gyrotrack.reports.page import Page, report_folder
 from gyrotrack.reports.style import plot_style
@@ -22,7 +22,7 @@ def write_report(
     progress: Progress = SILENT,
 ) -> None:
     """How `model` learnt, and how it does on the labelled clouds in `data`, thinned to `pileup` if that is given."""
-    with report_folder(folder, "Clusters", overwrite) as page, plot_style():
+    with report_folder(folder, "Clusters", overwrite, [*as_paths(data), model.origin]) as page, plot_style():
         clouds = read_thinned(model, data, layout, pileup, progress)
         _draw_evaluation(page, model.columns, evaluate(model, progress.track(clouds, "events")))
 

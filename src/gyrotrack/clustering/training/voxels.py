@@ -54,16 +54,16 @@ def fit_voxels(
     pyramid = [
         Cells(roles, k_means(folded, count, rng)) for count in progress.track(settings.graph.cells, "cells")
     ]
-    censuses = [
+    link_counts = [
         count_links(progress.track(_examples(settings, cells, clouds), "C-matrix"), cells.count, WINDOWS_RAD)
         for cells in pyramid
     ]
-    first = censuses[0]
-    true_share = (first.true.sum() + 1) / (first.meetings[first.link].sum() + 1)
+    first = link_counts[0]
+    true_share = (first.true_weight.sum() + 1) / (first.all_pairs[first.link].sum() + 1)
 
     def maker_at(log_price: float) -> GraphMaker:
         price = true_share * math.exp(log_price)
-        links = [choose_links(census, price, margin=0) for census in censuses]
+        links = [choose_links(counts, price, margin=0) for counts in link_counts]
         return GraphMaker(roles, settings.graph, list(map(VoxelLevel, pyramid, links)))
 
     return maker_at(_choose_log_price(lambda at: measure(maker_at(at), held_out), settings.graph, progress))
