@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks import jets_comparison, jets_interfaces, jets_speed
+from benchmarks import jets_comparison, jets_interfaces, jets_speed, jets_training
 from benchmarks.measure import print_table
 from gyrotrack.core.devices import allowed_cores, pick_device
 from gyrotrack.core.errors import GyrotrackError
@@ -25,7 +25,7 @@ def main(argv=None):
         "--labelled", type=Path, help="jets to score the shipped taggers on, such as JetClass's"
     )
     parser.add_argument("--device", default="cpu", help="for the comparison with geoopt")
-    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="*", choices=[*PARTS, *jets_training.TABLES], default=PARTS)
     parser.add_argument("--geometries", nargs="+", default=["H4", "H32", "H16xH16"])
     parser.add_argument(
         "--sizes", nargs="+", type=int, default=[1000, 100_000, 1_000_000], help="jets in a file"
@@ -55,6 +55,9 @@ def main(argv=None):
 
 
 def _table(part, sample, scratch, options, device):
+    if part in jets_training.TABLES:
+        header, rows = jets_training.TABLES[part]
+        return header, rows(sample)
     if part == "geoopt":
         rows = (
             (f"{w}, {geometry}", f"{1e3 * ours:.3g} ms", f"{1e3 * peer:.3g} ms", f"{peer / ours:.0f}×")

@@ -1,4 +1,4 @@
-"""A cut on the rows of a table, such as `pt > 500 && abs(eta) < 2`. It is parsed and interpreted, and never run as code.
+"""A cut on the rows of a table, such as `pt > 500 && abs(eta) < 2`. It is parsed, and never run as code.
 
 ROOT's, NumPy's and Python's spellings of and, or and not are all turned into Python's, so that they bind more
 loosely than comparisons. Python's parser then gives the tree, of which only the nodes listed here are accepted.

@@ -120,7 +120,7 @@ def mean_and_error(values: np.ndarray, weights: np.ndarray) -> tuple[float, floa
 def check_class_weights(labels: np.ndarray, weights: np.ndarray, classes: Sequence[str]) -> None:
     """No efficiency is defined for a class whose weights cancel."""
     totals = np.bincount(labels, weights)
-    for label in np.flatnonzero(np.bincount(labels)):
+    for label in np.flatnonzero(np.bincount(labels)).tolist():
         if not totals[label] > 0 or not np.isfinite(totals[label]):
             raise GyrotrackError(
                 f"the weights of the {classes[label]} jets sum to {totals[label]:g}, and must sum to more than 0"
