@@ -129,3 +129,33 @@ def test_a_gpu_finds_the_same_tracks(tracker, tmp_path):
     on_gpu, labels = gyrotrack.Tracker.load(tmp_path / "model", "cuda"), tracker.find(XYZ)
     assert tally(labels + 1, 1.0 * (labels >= 0), on_gpu.find(XYZ)).score > 0.999
     assert np.all(on_gpu.find(XYZ[::3000]) == -1)
+
+
+def test_a_reversed_magnet_flips_the_charges_and_a_stronger_one_scales_the_momenta(tracker):
+    labels = tracker.find(XYZ)
+    reverse = -tracker.field_tesla
+    np.testing.assert_array_equal(tracker.find(XYZ, field_tesla=reverse), labels)
+    usual = tracker.fit(XYZ, labels)
+    reversed_ = tracker.fit(XYZ, labels, field_tesla=reverse)
+    np.testing.assert_array_equal(reversed_["charge"], -usual["charge"])
+    np.testing.assert_allclose(reversed_["pt"], usual["pt"])
+    stronger = tracker.fit(XYZ, labels, field_tesla=1.2 * tracker.field_tesla)
+    assert np.nanmedian(stronger["pt"] / usual["pt"]) == pytest.approx(1.2, rel=0.005)
+    with pytest.raises(GyrotrackError, match="in tesla"):
+        tracker.find(XYZ, field_tesla=20_000)
+
+
+def test_torchs_modes_and_threads_change_nothing_and_are_left_as_found(tracker):
+    expected = tracker.find(XYZ)
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu"):
+            found = gyrotrack.Tracker.load(tracker.origin, "cpu", threads=2).find(XYZ)
+            assert torch.is_inference_mode_enabled() and torch.is_autocast_enabled("cpu")
+        assert (torch.get_num_threads(), torch.get_default_dtype()) == (3, torch.float64)
+    finally:
+        torch.set_num_threads(before)
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_array_equal(found, expected)

@@ -28,7 +28,7 @@ from gyrotrack.tracking.fit.fitter import Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
 from gyrotrack.tracking.guard.figures import EventFigures
 from gyrotrack.tracking.guard.inputs import check_positions
-from gyrotrack.tracking.guard.rules import fit_refusal, refused
+from gyrotrack.tracking.guard.rules import fit_quality, fit_refusal, refused
 from gyrotrack.tracking.settings import TrackerSettings
 from gyrotrack.tracking.weights import from_tensors, to_tensors
 
@@ -161,9 +161,8 @@ class Tracker:
         -------
         >>> Tracker.train(events, particle_ids, preset="fast").save("my-model")  # doctest: +SKIP
         """
-        from gyrotrack.tracking.training.train import (
-            train_on_arrays,  # inference does without all of training
-        )
+        # Imported here, so that loading a model imports nothing of training.
+        from gyrotrack.tracking.training.train import train_on_arrays
 
         given = events, particle_ids, weights, particles
         return train_on_arrays(*given, preset, inputs, seed, device, threads, force, progress)
@@ -348,7 +347,7 @@ class Tracker:
             track_id, hit_table, ordered_hits = self._ordered_hits(xyz, labels, force, self.device)
             tracks = {"track_id": track_id} | fitter(hit_table, ordered_hits, field_tesla)
         reference = self.card.reference
-        if reference and not force and (cause := fit_refusal(tracks["chi2"], tracks["ndf"], reference)):
+        if reference and not force and (cause := fit_refusal(fit_quality(tracks), reference)):
             raise refused(cause)
         return tracks
 
@@ -371,19 +370,18 @@ class Tracker:
         sums = []
         chi2_per_ndf = []
         for event in events:
-            given = (event.xyz, event.extra) if isinstance(event, Hits) else (event, None)
-            (found,) = self.find_each([given[0]], [given[1]], force=True)
+            xyz, extra = (event.xyz, event.extra) if isinstance(event, Hits) else (event, None)
+            (found,) = self.find_each([xyz], [extra], force=True)
             if isinstance(found, GyrotrackError):
                 raise found
-            with self._inference():
-                if self.fitter is not None:
-                    tracks = self.fitter(*self.ordered_hits(given[0], found.labels)[1:])
-                    fitted = np.isfinite(tracks["chi2"])
-                    chi2_per_ndf.append(tracks["chi2"][fitted] / tracks["ndf"][fitted])
             sums.append(found.sums)
+            if self.fitter is not None:
+                with self._inference():
+                    tracks = self.fitter(*self.ordered_hits(xyz, found.labels)[1:])
+                chi2_per_ndf.extend(fit_quality(tracks))
         if not any(event.tracks for event in sums):
             raise GyrotrackError("the model finds no track in these events, so they cannot be its reference")
-        median = float(np.median(np.concatenate(chi2_per_ndf))) if chi2_per_ndf else None
+        median = float(np.median(chi2_per_ndf)) if chi2_per_ndf else None
         reference = msgspec.structs.replace(EventFigures.pooled(sums), chi2_per_ndf=median)
         return replace(self, card=msgspec.structs.replace(self.card, reference=reference))
 

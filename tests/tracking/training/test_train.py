@@ -136,8 +136,9 @@ def test_extra_inputs_are_used_and_needed(timed):
     np.testing.assert_array_equal(timed.find(xyz[order], time[order]), labels[order])
     with pytest.raises(GyrotrackError, match="needs each hit's time"):
         timed.find(xyz)
-    with pytest.raises(GyrotrackError, match="same unit"):
-        timed.find(xyz, 1000 * time)
+    for other_unit in (1000 * time, 25 + (time - 25) / 1000):
+        with pytest.raises(GyrotrackError, match=r"time has the median.*same unit"):
+            timed.find(xyz, other_unit)
 
 
 def test_rounds_with_nothing_left_to_find_are_dropped(tmp_path, command):

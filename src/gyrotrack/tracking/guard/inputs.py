@@ -17,6 +17,11 @@ from gyrotrack.tracking.guard.sums import OFF_LAYER_MM
 
 FAR_MM = 10.0  # an event is refused if most of its hits are further than this from every layer
 UNFAMILIAR_STDS = 5.0  # an input whose typical size is this far from training's is in another unit
+# So is one that varies this little against training, over this many hits: a factor of 1000 gives 0.001, while the
+# times of a single collision still give 0.03. One that is constant, such as a flag, may well be right.
+SHRUNK_STD = 0.003
+SHRUNK_HITS = 100
+ROUNDING = 1e-13
 TRIED_HITS = 2000  # enough to tell whether another reading of the coordinates puts them on the layers
 ON_LAYERS = 0.9  # the share of them that it must put there
 
@@ -73,10 +78,14 @@ def check_extra_inputs(detector: Detector, extra: np.ndarray | None, names: Sequ
     """Refuse (n, k) extra inputs that are in another unit."""
     if extra is None:
         return
-    typical = detector.scaled(extra).abs().median(0).values.tolist()
+    scaled = detector.scaled(extra)
+    typical = scaled.abs().median(0).values.tolist()
+    std = scaled.std(0).tolist()
     for k, name in enumerate(names):
-        if typical[k] > UNFAMILIAR_STDS:
+        is_shrunk = len(extra) >= SHRUNK_HITS and ROUNDING < std[k] < SHRUNK_STD
+        if typical[k] > UNFAMILIAR_STDS or is_shrunk:
             raise refused(
-                f"{name} has the median {np.median(extra[:, k]):.4g}, where training had "
+                f"{name} has the median {np.median(extra[:, k]):.4g} and the standard deviation "
+                f"{extra[:, k].std():.4g}, where training had "
                 f"{detector.centre[k]:.4g} ± {detector.std[k]:.4g}; give it in the same unit"
             )

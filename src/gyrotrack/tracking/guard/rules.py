@@ -10,6 +10,7 @@ were chosen on simulated events of pile-up 0 to 300, at a loss of 5 to 7%; `benc
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -72,12 +73,16 @@ def refusal(sums: EventSums, usual: EventFigures) -> str | None:
     return None
 
 
-def fit_refusal(chi2: np.ndarray, ndf: np.ndarray, usual: EventFigures) -> str | None:
-    """The same for an event's fitted tracks (t,). Fakes among them do no harm, as long as some tracks fit well."""
+def fit_quality(tracks: Mapping[str, np.ndarray]) -> np.ndarray:
+    """χ² / ndf of those of the fit's tracks that could be fitted."""
+    fitted = np.isfinite(tracks["chi2"])
+    return tracks["chi2"][fitted] / tracks["ndf"][fitted]
+
+
+def fit_refusal(quality: np.ndarray, usual: EventFigures) -> str | None:
+    """`refusal` for an event's `fit_quality`. Fakes do no harm, as long as some tracks fit well."""
     if usual.chi2_per_ndf is None:
         return None
-    fitted = np.isfinite(chi2)
-    quality = chi2[fitted] / ndf[fitted]
     bad_share = np.count_nonzero(quality > CHI2_FACTOR * usual.chi2_per_ndf) / max(len(quality), 1)
     if bad_share - 0.5 <= BAD_FITS_OVER_HALF.at(len(quality)):
         return None
