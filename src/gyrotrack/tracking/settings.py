@@ -60,6 +60,3 @@ class TrackerSettings(Settings, frozen=True):
     rounds: Annotated[tuple[RoundSettings, ...], msgspec.Meta(min_length=1)]
     assignment: AssignmentSettings = AssignmentSettings()
     training: TrackerTrainingSettings = TrackerTrainingSettings()
-
-
-TrainingSettings = TrackerTrainingSettings

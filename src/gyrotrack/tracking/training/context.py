@@ -127,6 +127,3 @@ def thin_to(count: int, wanted: float, generator: torch.Generator) -> tuple[Tens
 
 def _joined(parts: Sequence[Samples]) -> Samples:
     return type(parts[0])(*map(torch.cat, zip(*parts, strict=True)))
-
-
-Lesson = StageContext

@@ -85,6 +85,3 @@ class LabelledHits:
     def ceiling(self, hits: Tensor) -> float:
         """The share of the score that the true ones among candidates (k, m) still cover."""
         return float(self.score_share[hits[:, self.is_true(hits)].unique()].sum())
-
-
-Labelled = LabelledHits

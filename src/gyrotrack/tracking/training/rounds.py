@@ -130,7 +130,3 @@ def _micrographs(round_: Round, event: LabelledHits) -> StageYield:
     member, of_sets = targets(event, graphs)
     found = graphs.tokens[HIT, member * of_sets[owners(graphs.starts), REAL] > 0]
     return StageYield(len(of_sets), float(event.score_share[found.unique()].sum()))
-
-
-teach_round = train_round
-after = left_after
