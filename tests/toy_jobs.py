@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from gyrotrack import GyrotrackError
 from gyrotrack.batch.destination import claim_outputs
+from gyrotrack.batch.events import EventAnswer, EventJob
 from gyrotrack.batch.execution import HERE
-from gyrotrack.batch.job import EventAnswer, EventJob
 from gyrotrack.batch.run import run_job
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.discovery import find_files

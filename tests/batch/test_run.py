@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from toy_jobs import Listener, events, expected, run, sums
+from toy_jobs import Listener, Sum, events, expected, run, sums
 
 from gyrotrack import GyrotrackError
 from gyrotrack.batch import runner
@@ -278,3 +278,16 @@ def test_a_refused_event_costs_no_other(tmp_path):
     assert heard.lines == [f"error: {folder / 'a.csv'}, event 1: is negative"]
     assert sums(tmp_path / "out.incomplete.parquet") == [(0, 1), (2, 3)]
     assert names(tmp_path) == {"out.incomplete.parquet"}
+
+
+@pytest.mark.parametrize("share", [1, 0.3, 0.001])
+def test_events_that_are_answered_together_keep_their_own_files_fates(tmp_path, monkeypatch, share):
+    monkeypatch.setattr(Sum, "share_of_batch", lambda job, event: share)
+    folder, heard = events(tmp_path / "in", 6), Listener()
+    (folder / SECOND).write_text("no,hits\n")
+    (folder / "event000000002-hits.csv").write_text("event_id,x,y,z\n2,3,0,0\n20,-1,0,0\n21,4,0,0\n")
+    (folder / "event000000003-hits.csv").write_text("event_id,x,y,z\n")
+    with pytest.raises(GyrotrackError, match="1 of 6 files failed and 1 of 6 events were refused"):
+        run(folder, tmp_path / "out.csv", progress=heard)
+    assert [SECOND in heard.lines[0], "event 20: is negative" in heard.lines[1]] == [True, True]
+    assert sums(tmp_path / "out.incomplete.csv") == [(0, 1), (2, 3), (21, 4), (4, 5), (5, 6)]

@@ -11,7 +11,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.locks import lock_output
 from gyrotrack.core.outputs import check_file, refuse_inputs
 from gyrotrack.core.unfinished import Unfinished, unfinished_work
-from gyrotrack.io.discovery import companions
+from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.table.provenance import Provenance, check_sidecar, file_provenance, publish, remove_result
 from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, marked, receipt

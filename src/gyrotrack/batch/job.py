@@ -1,27 +1,19 @@
 """What a domain says about one of its jobs: how to read a task, and which rows to make of it."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain, islice
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from gyrotrack.batch.models import JobModel
-from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import claim_event
+from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.table.provenance import (
-    FEWEST_PROBES,
-    MOST_PROBES,
-    PROBED_EVENTS,
     Probes,
-    probe_rows,
-    take_probes,
 )
 from gyrotrack.io.table.writers import Append, Metadata, table_writer
 
@@ -79,8 +71,18 @@ class TableJob:
         return None
 
     def read(self, task: Any, position: int) -> Iterable[Any]:
-        """The task's input, which is read ahead on another thread."""
+        """The task's input."""
         return [task]
+
+    def read_tasks(self, tasks: Sequence[tuple[Any, int]]) -> Iterator[Iterable[Any]]:
+        """What `write` gets for each task and its position. Each is read while the one before is worked on."""
+
+        def items(task: Any, position: int) -> Iterator[Any]:
+            yield from self.read(task, position)  # so that an error comes when its task's turn does
+
+        started = (ahead(items(*task)) for task in tasks)
+        for current, _ in pairwise(chain(started, [()])):
+            yield current
 
     def write(self, items: Iterable[Any], appends: Sequence[Append], progress: Progress) -> TaskSummary:
         """Append the rows for what `read` gave."""
@@ -96,71 +98,3 @@ class TableJob:
 
     def writer(self, path: Path, schema: pa.Schema, metadata: Metadata) -> AbstractContextManager[Append]:
         return table_writer(path, schema, metadata)
-
-
-class EventAnswer(NamedTuple):
-    """One event's columns for each of a job's tables, without `event_id`, and what it adds to the totals."""
-
-    tables: Sequence[Mapping[str, Any]]
-    totals: Mapping[str, int]
-
-
-class EventJob(TableJob):
-    """A job that answers event by event. `read` gives events that have a `source`, an `event_id` and a `stride`."""
-
-    force: bool
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        """`force` changes no answer that was given without it, so it may be added for just the refused events."""
-        return {name: value for name, value in self.settings.items() if name != "force"}
-
-    def can_reuse(self, summary: TaskSummary) -> bool:
-        return summary.forced == self.force or (self.force and not summary.refused)
-
-    def prepare(self, event: Any) -> Any:
-        """What `answer` gets. Raising a `GyrotrackError` here fails the whole task."""
-        return event
-
-    def answer(self, event: Any) -> EventAnswer:
-        """Raising a `GyrotrackError` refuses this event, and no other."""
-        raise NotImplementedError
-
-    def points(self, event: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        """The ids (n,) and values (n, d) by which the result is to recognise this event."""
-        return None
-
-    def write(self, items: Iterable[Any], appends: Sequence[Append], progress: Progress) -> TaskSummary:
-        summary = TaskSummary(forced=self.force)
-        totals = Counter[str]()
-        sources: dict[int, str] = {}
-        for event in _with_bar(iter(items), progress):
-            claim_event(sources, event.event_id, event.source)
-            self._note(event, summary)
-            prepared = self.prepare(event)
-            try:
-                answer = self.answer(prepared)
-            except GyrotrackError as error:
-                summary.refused.append(f"{event.source}: {error}")
-                continue
-            for append, columns in zip(appends, answer.tables, strict=False):  # the last may not be wanted
-                rows = len(next(iter(columns.values())))
-                append({**columns, "event_id": np.full(rows, event.event_id)})
-            totals.update(answer.totals, events=1)
-        summary.totals = dict(totals)
-        return summary
-
-    def _note(self, event: Any, summary: TaskSummary) -> None:
-        summary.events.append(event.event_id)
-        summary.stride = event.stride
-        if len(summary.events) <= PROBED_EVENTS and (points := self.points(event)):
-            ids, values = points
-            count = max(MOST_PROBES // len(summary.events), FEWEST_PROBES)
-            summary.probes[event.event_id] = take_probes(ids, values, probe_rows(len(ids), count))
-
-
-def _with_bar(events: Iterator[Any], progress: Progress) -> Iterator[Any]:
-    """A file's events get a bar of their own only if there are several."""
-    yield from islice(events, 1)
-    for second in islice(events, 1):
-        yield from progress.track(chain([second], events), "events")

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from gyrotrack.batch.job import TableJob, TaskSummary
 from gyrotrack.core.atomic import atomic
-from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.table.writers import Append, gathering
 
@@ -36,20 +35,17 @@ class Part:
             return None
         return summary if job.can_reuse(summary) else None
 
-    def start_reading(self, job: TableJob) -> Iterator[Any]:
-        def items() -> Iterator[Any]:
-            yield from job.read(self.task, self.position)  # so that its errors come when it is used
-
-        return ahead(items())
+    def read(self, job: TableJob) -> Iterable[Any]:
+        return next(job.read_tasks([(self.task, self.position)]))
 
     def make(
         self, job: TableJob, items: Iterable[Any] | None = None, progress: Progress = SILENT
     ) -> TaskSummary:
-        """Do the task, on `items` if `start_reading` was called earlier."""
+        """Do the task, on `items` if they are being read already."""
         self.stem.with_suffix(".json").unlink(missing_ok=True)  # it would speak for rows that are replaced
         with ExitStack() as stack:
             appends = [stack.enter_context(self._writer(*table)) for table in enumerate(job.schemas)]
-            summary = job.write(items or self.start_reading(job), appends, progress)
+            summary = job.write(self.read(job) if items is None else items, appends, progress)
         summary.position = self.position
         with atomic(self.stem.with_suffix(".json")) as draft:
             draft.write_bytes(msgspec.json.encode(summary))

@@ -16,7 +16,7 @@ from gyrotrack.batch.job import TableJob, TaskSummary
 from gyrotrack.batch.parts import Part
 from gyrotrack.core.digests import digest, package_version
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.io.discovery import companions
+from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.formats.archives import DAMAGE, File, fingerprint
 from gyrotrack.io.identity import content_id
 from gyrotrack.io.table.provenance import InputRecord, Provenance, ShardRecord

@@ -83,7 +83,7 @@ class _Run:
             appends = [
                 writers.enter_context(self._writer(table, finished)) for table in range(len(self.job.schemas))
             ]
-            summary = self.job.write(part.start_reading(self.job), appends, self.progress)
+            summary = self.job.write(part.read(self.job), appends, self.progress)
             finished.append(Finished(part, summary))
         return finished
 
@@ -131,12 +131,8 @@ class _Run:
         next(coming, None)  # which ends the bar and the workers
 
     def _make_here(self, parts: Sequence[Part]) -> Iterator[TaskSummary | Failure]:
-        """Each task's input is read while the one before it is worked on."""
-        inputs = (part.start_reading(self.job) for part in parts)
-        coming = next(inputs, None)
-        for part in parts:
-            items = coming
-            coming = next(inputs, None)
+        inputs = self.job.read_tasks([(part.task, part.position) for part in parts])
+        for part, items in zip(parts, inputs, strict=False):
             yield attempt(partial(Part.make, job=self.job, items=items, progress=self.progress), part)
 
     def _problem(self, finished: Sequence[Finished]) -> str:

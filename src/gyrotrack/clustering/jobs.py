@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gyrotrack.batch.destination import claim_outputs
+from gyrotrack.batch.events import EventAnswer, EventJob
 from gyrotrack.batch.execution import Execution
-from gyrotrack.batch.job import EventAnswer, EventJob
 from gyrotrack.batch.models import JobModel
 from gyrotrack.batch.run import run_job
 from gyrotrack.clustering.clusterer import Clusterer

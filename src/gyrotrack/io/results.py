@@ -33,6 +33,7 @@ from gyrotrack.io.table.provenance import (
 )
 from gyrotrack.io.table.reading import BATCH_ROWS, open_table
 from gyrotrack.io.table.shards import whole_or_shards
+from gyrotrack.io.table.source import under_our_names
 
 _WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_index", "entry", "label")
 OR_FORCE = "or pass --force (force=True)"
@@ -82,21 +83,22 @@ def checked_provenance(result: Path, commands: Collection[str]) -> Provenance | 
     return provenance
 
 
-def read_result(path: Path) -> pa.Table:
-    """All of it. From text, ids come as integers and the other columns as floats."""
-    tables = list(result_tables(path))
+def read_result(path: Path, wanted: Callable[[str], bool] = bool) -> pa.Table:
+    """Its ids, and its other columns that are `wanted`. From text, ids come as integers and the rest as floats."""
+    tables = list(result_tables(path, wanted))
     with error_context(path, pa.ArrowException, ours=False):
         return pa.concat_tables(tables)
 
 
-def result_tables(path: Path) -> Iterator[pa.Table]:
+def result_tables(path: Path, wanted: Callable[[str], bool] = bool) -> Iterator[pa.Table]:
     """Its rows a batch at a time, or one empty table if there are none."""
     empty = True
     for file in whole_or_shards(path):
         with error_context(file, *DAMAGE):
-            table = open_table(file, _WHOLE)
-            types = {name: pa.int64() if name in _WHOLE else pa.float64() for name in table.columns if name}
-            for batch in table.read(types, BATCH_ROWS):
+            table = under_our_names(open_table(file, _WHOLE), _WHOLE, AS_GIVEN)
+            columns = [name for name in table.columns if name in _WHOLE or wanted(name)]
+            types = {name: pa.int64() if name in _WHOLE else pa.float64() for name in columns}
+            for batch in table.read(types, BATCH_ROWS) if types else ():
                 empty = False
                 yield pa.table(batch)
     if empty:

@@ -139,6 +139,8 @@ def _run(
     overwrite: bool,
     progress: Progress,
 ) -> dict[str, int]:
+    if isinstance(inputs, Iterator):  # such as Path.glob's
+        inputs = list(inputs)
     paths = paths_in(inputs)
     if not paths and replace(execution, workers=None) != HERE:
         raise GyrotrackError("jets in memory cannot be shared out; write them to files first")

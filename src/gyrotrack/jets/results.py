@@ -47,7 +47,7 @@ def read_scores(result: Path, sources: Sequence[JetSource], force: bool = False)
     With `force`, or for a table with no provenance, the rows need only fit the sources as they are given.
     """
     provenance = checked_provenance(result, ["jets tag"])
-    table = read_result(result)
+    table = read_result(result, wanted=lambda name: name.startswith(SCORE))
     sizes = [source.jets for source in sources]
     with error_context(result, *DAMAGE):
         if sum(name.startswith(SCORE) for name in table.column_names) < 2:
@@ -95,8 +95,7 @@ def _positions(sources: Sequence[JetSource], inputs: Sequence[InputRecord]) -> l
 
 
 def _copied(source: JetSource, inputs: Sequence[InputRecord]) -> InputRecord | None:
-    file = Path(source.name)
-    identity = content_id(file) if file.is_file() else None
+    identity = content_id(source.file) if source.file else None
     return next((each for each in inputs if each.content_id == identity), None)
 
 

@@ -109,6 +109,7 @@ def fit(
     ] = False,
     names: Names = AS_GIVEN,
     execution: Execution = HERE,
+    device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -124,6 +125,7 @@ def fit(
         field_tesla=field,
         force=force,
         names=names,
+        device=device,
         threads=threads,
         overwrite=overwrite,
         progress=Bars(),

@@ -96,11 +96,11 @@ def _csv(stream: Any, schema: pa.Schema, metadata: Metadata) -> Iterator[_Write]
 
 @contextmanager
 def _parquet(stream: Any, schema: pa.Schema, metadata: Metadata) -> Iterator[_Write]:
-    # Plain ids and scores gain nothing from a dictionary.
-    repetitive = not all(map(pa.types.is_primitive, schema.types))
-    with pyarrow.parquet.ParquetWriter(
-        stream, schema, compression="zstd", use_dictionary=repetitive
-    ) as writer:
+    # Ids and scores gain nothing from a dictionary. Lists of coordinates hardly shrink, and nothing filters on them.
+    options: dict[str, Any] = {"compression": "zstd", "use_dictionary": False}
+    if pa.list_(pa.float32()) in schema.types:
+        options |= {"compression": "none", "write_statistics": False}
+    with pyarrow.parquet.ParquetWriter(stream, schema, **options) as writer:
         yield writer.write_table
         writer.add_key_value_metadata(dict(metadata()))
 

@@ -116,19 +116,23 @@ class _Embedder:
         """In the order in which the jets came: their counts, their vectors (jets, d) and their particles' (n, d)."""
         counts = blocks.unsort(blocks.counts.flatten()).long()
         starts = counts.cumsum(0) - counts
-        width = sum(self.network.product.signature.dimensions)
+        dimensions = list(self.network.product.signature.dimensions)
+        width = sum(dimensions)
         pooled = torch.zeros(1, len(counts), width)
-        particles = torch.empty(int(counts.sum()), width)
+        particles = torch.empty(width, int(counts.sum()))  # each coordinate in one run, as it is written
         done = 0
         with use_threads(self.threads, self.runner.torch_threads):
             for piece in blocks.pieces():
                 jets = blocks.order[done : done + len(piece)]  # the last piece has more lanes than jets
                 factors = self.runner.factors(piece)
                 pooled[:, jets] = self.network.pool(factors, piece.counts)[:, : len(jets)]
-                slot, lane = (torch.arange(factors[0].shape[1])[:, None] < piece.counts).nonzero().T
-                particles[starts[jets[lane]] + slot] = torch.cat([own[0, slot, lane] for own in factors], -1)
+                slots, lanes = factors[0].shape[1:3]
+                lane, slot = (torch.arange(slots) < piece.counts[:, None]).nonzero().T
+                for rows, own in zip(particles.split(dimensions), factors, strict=True):
+                    filled = own[0].flatten(0, 1).T.index_select(1, slot * lanes + lane)
+                    rows.index_copy_(1, starts[jets[lane]] + slot, filled)
                 done += len(piece)
-            return counts.numpy(), self.network.place(pooled)[0], particles
+            return counts.numpy(), self.network.place(pooled)[0], particles.T
 
     @plain_torch()
     def columns(self, found: FeaturisedJets, tangent: bool) -> list[Any]:
@@ -136,9 +140,11 @@ class _Embedder:
         counts, jets, particles = self.vectors(found.blocks)
         if not tangent:
             jets = _jet_space(self.network).exp0(jets[None, None])[0, 0]
-            particles = self.network.product.exp0(particles[None, None])[0, 0]
-        jets[torch.from_numpy(found.refused)] = torch.nan
-        particles[torch.from_numpy(found.refused.repeat(counts))] = torch.nan
+            for space, own in zip(self.network.product, self.network.product.split(particles), strict=True):
+                if not space.flat:
+                    own.copy_(space.exp0(own[None, None])[0, 0])
+        jets[np.flatnonzero(found.refused)] = torch.nan
+        particles[np.flatnonzero(found.refused.repeat(counts))] = torch.nan
 
         offsets = np.r_[0, counts.cumsum()].astype(np.int32)
         slots = np.arange(offsets[-1]) - offsets[:-1].repeat(counts)

@@ -20,7 +20,7 @@ from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.locks import lock_output
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.unfinished import unfinished_work
-from gyrotrack.io.discovery import companions
+from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.identity import content_id
 from gyrotrack.tracking.simulation.samples import PARTS, Conditions, event_file, write_event
 

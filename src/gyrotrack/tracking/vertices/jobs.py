@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from gyrotrack.batch.destination import claim_outputs
 from gyrotrack.batch.earlier import EarlierResult, earlier_result
+from gyrotrack.batch.events import EventAnswer, EventJob
 from gyrotrack.batch.execution import Execution
-from gyrotrack.batch.job import EventAnswer, EventJob
 from gyrotrack.batch.models import JobModel
 from gyrotrack.batch.run import run_job
 from gyrotrack.clustering.clusterer import Clusterer

@@ -1,0 +1,146 @@
+"""The rows that the jobs `tracks find` and `tracks fit` make of each event."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from gyrotrack.batch.earlier import EarlierResult
+from gyrotrack.batch.events import EventAnswer, EventJob, or_refusal
+from gyrotrack.batch.models import JobModel
+from gyrotrack.core.devices import allowed_cores
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.events import NOISE, Hits
+from gyrotrack.io.formats.archives import File
+from gyrotrack.io.hits import read_hits
+from gyrotrack.io.names import Names
+from gyrotrack.io.results import TrackResult
+
+if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
+    from gyrotrack.tracking.tracker import Tracker
+
+# What the tracker is handed at once. A kill loses one batch, so none is larger than it need be.
+LONE_THREAD_BATCH_HITS = 40_000  # one of its passes
+THREAD_BATCH_HITS = (
+    500_000  # four events at pile-up 200 for each thread, so that all end at about the same time
+)
+GPU_BATCH_HITS = 4_000_000
+MOST_BATCH_EVENTS = 4096
+
+
+def fit_schemas(tracker: "Tracker", field_tesla: float | None, flat: bool, lists: bool) -> list[pa.Schema]:
+    """Those that are wanted of our table of fits and ColliderML's, once it is known that they can be made."""
+    from gyrotrack.tracking.fit import colliderml
+    from gyrotrack.tracking.fit.fitter import COLUMNS, check_field
+
+    check_field(field_tesla)
+    schemas = []
+    if flat:
+        columns = [(name, pa.from_numpy_dtype(kind)) for name, kind in COLUMNS.items()]
+        schemas.append(pa.schema([("event_id", pa.int64()), *columns]))
+    if lists:
+        schemas.append(colliderml.SCHEMA)
+    if schemas:
+        tracker.require_fit(field_tesla)
+    return schemas
+
+
+@dataclass
+class _TrackerJob(EventJob):
+    model: "JobModel[Tracker]"
+    schemas: Sequence[pa.Schema]
+    names: Names
+    given_tesla: float | None
+    force: bool
+
+    def __post_init__(self) -> None:
+        if self.given_tesla is not None:
+            self.given_tesla = float(self.given_tesla)  # so that -2 and -2.0 are one job
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"names": self.names, "field_tesla": self.given_tesla, "force": self.force}
+
+    @property
+    def field_tesla(self) -> float | None:
+        with suppress(GyrotrackError):  # a model that cannot fit has learned no field
+            return self.model.load().field_tesla if self.given_tesla is None else self.given_tesla
+        return None
+
+    def _fit(self, hits: Hits, labels: np.ndarray, schemas: Sequence[pa.Schema]) -> tuple[list[Any], int]:
+        """The event's rows for each of `schemas`, and its number of tracks."""
+        from gyrotrack.tracking.fit.colliderml import SCHEMA, event_row
+
+        fits = self.model.load().fit(hits.xyz, labels, field_tesla=self.given_tesla, force=self.force)
+        fits["track_id"] = fits["track_id"] - NOISE
+        tables = [event_row(hits, labels, fits) if schema == SCHEMA else fits for schema in schemas]
+        return tables, len(fits["track_id"])
+
+
+class FindTracks(_TrackerJob):
+    """Further schemas ask for the tracks' fits."""
+
+    command = "tracks find"
+    counted = ("events", "hits", "tracks")
+
+    def read(self, task: File, position: int) -> Iterable[Hits]:
+        return read_hits(task, self.model.load().extra_inputs, self.names, position)
+
+    def points(self, event: Hits) -> tuple[np.ndarray, np.ndarray]:
+        return event.hit_id, event.xyz
+
+    def share_of_batch(self, event: Hits) -> float:
+        tracker = self.model.load()
+        threads = tracker.threads or allowed_cores()
+        if tracker.device.type != "cpu":
+            hits = GPU_BATCH_HITS
+        else:
+            hits = LONE_THREAD_BATCH_HITS if threads == 1 else threads * THREAD_BATCH_HITS
+        return max(len(event.xyz) / hits, 1 / MOST_BATCH_EVENTS)
+
+    def answers(self, events: Sequence[Hits]) -> list[EventAnswer | GyrotrackError]:
+        tracker = self.model.load()
+        extras = [event.extra for event in events] if tracker.extra_inputs else None
+        outcomes = tracker.find_each(
+            [event.xyz for event in events], extras, field_tesla=self.given_tesla, force=self.force
+        )
+        return [
+            found
+            if isinstance(found, GyrotrackError)
+            else or_refusal(self._rows, event, found.labels, found.probability)
+            for event, found in zip(events, outcomes, strict=True)
+        ]
+
+    def _rows(self, event: Hits, labels: np.ndarray, probability: np.ndarray) -> EventAnswer:
+        tables = [{"hit_id": event.hit_id, "track_id": labels - NOISE, "probability": probability}]
+        if len(self.schemas) > 1:
+            tables += self._fit(event, labels, self.schemas[1:])[0]
+        return EventAnswer(tables, {"hits": len(labels), "tracks": int(labels.max(initial=NOISE)) + 1})
+
+
+@dataclass
+class FitTracks(_TrackerJob):
+    found: EarlierResult[TrackResult]
+
+    command = "tracks fit"
+    counted = ("events", "tracks")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"tracks": self.found.content_ids}
+
+    def depends_on(self, position: int) -> object:
+        return position, self.found.versions  # an event with no number is looked up by its file's position
+
+    def read(self, task: File, position: int) -> Iterable[Hits]:
+        return read_hits(task, (), self.names, position)
+
+    def prepare(self, event: Hits) -> tuple[Hits, np.ndarray]:
+        return event, self.found.opened().labels(event) + NOISE
+
+    def answer(self, event: tuple[Hits, np.ndarray]) -> EventAnswer:
+        tables, tracks = self._fit(*event, self.schemas)
+        return EventAnswer(tables, {"tracks": tracks})
