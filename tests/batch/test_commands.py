@@ -7,10 +7,12 @@ import sys
 import time
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from toy_jets import demo_jets, written
 
+from gyrotrack import find_tracks
 from gyrotrack.applications.jobs import simulate_piece
 from gyrotrack.core.settings import PRESETS
 from gyrotrack.io.hits import read_labelled
@@ -186,3 +188,13 @@ def test_finding_tracks_resumes_after_a_kill(command, tmp_path):
     assert "resuming" in command(*given, tmp_path / "a.csv").err
     assert command(*given, tmp_path / "b.csv").status == 0
     assert (tmp_path / "a.csv").read_bytes() == (tmp_path / "b.csv").read_bytes()
+
+
+def test_the_number_of_threads_changes_no_bit_of_a_result(data, tmp_path):
+    events = [pq.read_table(file) for file in sorted((data / "hits").iterdir())] * 2
+    numbered = [event.append_column("event_id", [np.full(len(event), i)]) for i, event in enumerate(events)]
+    pq.write_table(pa.concat_tables(numbered), tmp_path / "many.parquet")
+    for threads in (1, 2):
+        inputs = [tmp_path / "many.parquet", data / "hits"]
+        find_tracks("fast", inputs, tmp_path / f"{threads}.parquet", threads=threads)
+    assert (tmp_path / "1.parquet").read_bytes() == (tmp_path / "2.parquet").read_bytes()

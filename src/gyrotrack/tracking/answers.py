@@ -23,12 +23,10 @@ if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused fir
     from gyrotrack.tracking.tracker import Tracker
 
 # What the tracker is handed at once. A kill loses one batch, so none is larger than it need be.
-LONE_THREAD_BATCH_HITS = 40_000  # one of its passes
-THREAD_BATCH_HITS = (
-    500_000  # four events at pile-up 200 for each thread, so that all end at about the same time
-)
-GPU_BATCH_HITS = 4_000_000
-MOST_BATCH_EVENTS = 4096
+GROUP_HITS = 40_000  # one of its passes on a CPU
+GROUP_EVENTS = 512
+GROUPS_PER_THREAD = 12  # four events at pile-up 200, so that all threads end at about the same time
+GPU_GROUPS = 100
 
 
 def fit_schemas(tracker: "Tracker", field_tesla: float | None, flat: bool, lists: bool) -> list[pa.Schema]:
@@ -92,20 +90,25 @@ class FindTracks(_TrackerJob):
     def points(self, event: Hits) -> tuple[np.ndarray, np.ndarray]:
         return event.hit_id, event.xyz
 
-    def share_of_batch(self, event: Hits) -> float:
-        tracker = self.model.load()
-        threads = tracker.threads or allowed_cores()
-        if tracker.device.type != "cpu":
-            hits = GPU_BATCH_HITS
-        else:
-            hits = LONE_THREAD_BATCH_HITS if threads == 1 else threads * THREAD_BATCH_HITS
-        return max(len(event.xyz) / hits, 1 / MOST_BATCH_EVENTS)
+    def share_of_group(self, event: Hits) -> float:
+        return max(len(event.xyz) / GROUP_HITS, 1 / GROUP_EVENTS)
 
-    def answers(self, events: Sequence[Hits]) -> list[EventAnswer | GyrotrackError]:
+    def batch_size(self) -> float:
         tracker = self.model.load()
-        extras = [event.extra for event in events] if tracker.extra_inputs else None
+        if tracker.device.type != "cpu":
+            return GPU_GROUPS
+        threads = tracker.threads or allowed_cores()
+        return 1 if threads == 1 else threads * GROUPS_PER_THREAD
+
+    def answers(self, groups: Sequence[Sequence[Hits]]) -> list[EventAnswer | GyrotrackError]:
+        tracker = self.model.load()
+        events = [event for group in groups for event in group]
         outcomes = tracker.find_each(
-            [event.xyz for event in events], extras, field_tesla=self.given_tesla, force=self.force
+            [event.xyz for event in events],
+            [event.extra for event in events] if tracker.extra_inputs else None,
+            groups=[number for number, group in enumerate(groups) for _ in group],
+            field_tesla=self.given_tesla,
+            force=self.force,
         )
         return [
             found

@@ -37,10 +37,11 @@ _local = threading.local()
 
 
 class CheckedEvent(NamedTuple):
-    """Finite positions (n, 3), and the model's (n, k) extra inputs if it has any."""
+    """Finite positions (n, 3), and the model's (n, k) extra inputs if it has any. See `find_each` for `group`."""
 
     xyz: np.ndarray
     extra: np.ndarray | None
+    group: int | None = None
 
 
 class FoundTracks(NamedTuple):
@@ -77,14 +78,16 @@ def _batches(tracker: "Tracker", events: Sequence[CheckedEvent], threads: int) -
     )
     most_events = min(MAX_EVENTS_PER_BATCH, MAX_RINGS // rings)
     most_hits = HITS_PER_BATCH[tracker.device.type]
-    if tracker.device.type == "cpu":
+    on_cpu = tracker.device.type == "cpu"
+    if on_cpu and all(event.group is None for event in events):
         share = -(-sum(len(event.xyz) for event in events) // threads)
         most_hits = min(most_hits, max(share, MIN_HITS_PER_BATCH))
     first = 0
     hits = 0
     for number, event in enumerate(events, 1):
         hits += len(event.xyz)
-        if hits >= most_hits or number - first == most_events or number == len(events):
+        ends_group = number == len(events) or (on_cpu and events[number].group != event.group)
+        if hits >= most_hits or number - first == most_events or ends_group:
             yield slice(first, number)
             first = number
             hits = 0
