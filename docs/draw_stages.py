@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 
 from gyrotrack import Tracker
 from gyrotrack.tracking.demo import EVENT
-from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT, distinct_points
+from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
+from gyrotrack.tracking.detector.points import Points, distinct_points
 from gyrotrack.tracking.finding.extrapolation import PIVOT, CrossingState
 from gyrotrack.tracking.finding.micrographs import CROSSING, HIT
 from gyrotrack.tracking.finding.pivots import NO_HIT
@@ -44,7 +45,7 @@ class Stages:
         self.tracker = Tracker.load("fast", "cpu")
         self.layers = self.tracker.detector.layers
         self.round = self.tracker.rounds[0]
-        points, self.point_of_row = distinct_points(self.xyz)
+        points, self.point_of_row = distinct_points(Points.of([self.xyz], self.tracker.device))
 
         self.table, self.pairs = self.round.pairs(self.tracker.detector.place(points)[0])
         self.doublets = self.round.doublets(self.table, self.pairs)
@@ -64,7 +65,7 @@ class Stages:
 
     def of_hits(self, column: np.ndarray) -> np.ndarray:
         """A column of the event's rows, in the order of the hit table."""
-        of_points = np.empty(self.point_of_row.max() + 1, column.dtype)
+        of_points = np.empty(int(self.point_of_row.max()) + 1, column.dtype)
         of_points[self.point_of_row] = column
         return of_points[self.table.tags[POINT]]
 
