@@ -8,6 +8,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 from torch.testing import assert_close
+from toy_jets import demo_jets
 
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.jets import TaggerSettings
@@ -166,3 +167,39 @@ def test_so_is_a_new_layer_that_starts_at_zero(monkeypatch):
 def test_an_unknown_network_is_refused():
     with pytest.raises(GyrotrackError, match="no network 'cnn'; use mlp or transformer"):
         build("H4", network="cnn")
+
+
+@pytest.mark.parametrize("avoid_rim", [False, True])
+def test_a_transformer_that_avoids_the_rim_has_no_point_on_the_clamp(avoid_rim):
+    model = build("H3xS2xR2", "transformer", seeds=[0], jet_geometry="H2", avoid_rim=avoid_rim)
+    model.jet_maps[0].weight.data *= 100
+    clouds = random_clouds(spread=10, full=True)
+    ball, *_ = model.product
+    (jet_ball,) = model.jet_product
+    points = []
+
+    def recording(head, queries, vectors, *rest):
+        if head.space is ball:
+            points.extend(ball.exp0(each.movedim(1, -1)) for each in (queries, vectors))
+        return transformer.plain_attention(head, queries, vectors, *rest)
+
+    factors = model.factors(clouds, recording)
+    points += [ball.exp0(factors[0]), jet_ball.exp0(model.place(model.pool(factors, clouds.counts)))]
+    for each in points:
+        assert (each.norm(dim=-1) * 1.2**0.5 > 0.995).any() != avoid_rim
+
+
+def test_weight_decay_spares_curvatures_and_fixed_ones_stay():
+    """Weight decay of this size drowns the loss, so the first step would take every curvature towards 0."""
+
+    def after_a_step(decay, fixed=False):
+        settings = TaggerSettings.choose(geometry="H2xS2xH2xS2", seeds=1, steps=1, fixed_curvature=fixed)
+        settings = replace(settings, schedule=replace(settings.schedule, weight_decay=decay, decay="plateau"))
+        network = Tagger.train(demo_jets(), settings=settings, force=True).network
+        return torch.tensor([space.curvature.item() for space in network.spaces])
+
+    start = torch.tensor([-1.2, 1.0, -2.4, 2.0])
+    free = after_a_step(0.0)
+    assert (free.abs() > start.abs() + 0.01).any()
+    assert_close(after_a_step(1e3), free)
+    assert_close(after_a_step(0.0, fixed=True), start)

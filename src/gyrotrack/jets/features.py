@@ -5,13 +5,15 @@ loops (`kernels.lanes.lift`). It may therefore use only the methods of `kernels.
 To add a feature, give `KinematicFeatures` a field and `kinematic_features` a line.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 from torch import Tensor
 
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.settings import Settings
 
 MOMENTA = ("part_px", "part_py", "part_pz", "part_energy")
@@ -154,10 +156,17 @@ def displacement_features(track: ImpactParameters, delta_phi: Tensor) -> Displac
 
 
 class FeatureScaling(Settings, frozen=True):
-    """A feature enters the network as (value − centre) × factor."""
+    """A built-in feature enters the network as (value − centre) × factor.
+
+    With `column`, the feature is the user's own column of that name. Training then fills in all else: see
+    `columns`. A jet is refused if it has a value outside `known`, or one that is missing where none was before.
+    """
 
     centre: float = 0.0
     factor: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+    column: Literal["", "particle", "jet"] = ""
+    known: tuple[float, float] | None = None
+    may_be_missing: bool = False
 
 
 def _default_features() -> dict[str, FeatureScaling]:
@@ -169,47 +178,101 @@ def _default_features() -> dict[str, FeatureScaling]:
 
 
 class TaggerInputs(Settings, frozen=True):
-    """The `particles` of highest pT in each jet, and their `features` in order."""
+    """The `particles` of highest pT in each jet, and their `features` in order.
+
+    `particle_weight` names a column, such as PUPPI's, that each four-momentum is first multiplied by.
+    """
 
     particles: Annotated[int, msgspec.Meta(ge=1)] = 20
     features: dict[str, FeatureScaling] = msgspec.field(default_factory=_default_features)
+    particle_weight: str = ""
 
     def __post_init__(self) -> None:
         known = [*DERIVED, *PARTICLE_ID]
-        if not self.features or set(self.features) - set(known):
-            raise ValueError(f"features must be among {', '.join(known)}; found {', '.join(self.features)}")
+        if not self.features or set(self._built_in) - set(known):
+            raise GyrotrackError(
+                f"features must be among {', '.join(known)}, or be marked as a column; "
+                f"found {', '.join(self.features)}"
+            )
+        for name in self.own_columns:
+            if name.lower().startswith("label_") or name.lower() == "jet_label":
+                raise GyrotrackError(f"{name} is a label, and so cannot be an input")
+
+    @property
+    def _built_in(self) -> list[str]:
+        return [name for name, scaling in self.features.items() if not scaling.column]
+
+    @property
+    def own_features(self) -> dict[str, FeatureScaling]:
+        """Those that are columns of the user's."""
+        return {name: scaling for name, scaling in self.features.items() if scaling.column}
+
+    @property
+    def own_columns(self) -> list[str]:
+        """What is read of the user's own: the features, and any weight."""
+        return [*self.own_features, self.particle_weight] if self.particle_weight else list(self.own_features)
 
     @property
     def identity(self) -> list[str]:
         """The features that need particle id."""
-        return [name for name in self.features if name in PARTICLE_ID]
+        return [name for name in self._built_in if name in PARTICLE_ID]
 
     @property
     def displaced(self) -> bool:
         """Whether any feature needs impact parameters."""
-        return any(name in DISPLACEMENT for name in self.features)
+        return any(name in DISPLACEMENT for name in self._built_in)
 
     @property
-    def branches(self) -> list[str]:
-        """What is read: the four-momentum, then any particle id, then any impact parameters."""
+    def standard_branches(self) -> list[str]:
+        """What is read of JetClass's: the four-momentum, then any particle id, then any impact parameters."""
         impact = IMPACT if self.displaced else ()
         return [*MOMENTA, *(PARTICLE_ID[name] for name in self.identity), *impact]
 
     @property
+    def branches(self) -> list[str]:
+        """All that is read for each particle: the `standard_branches`, then the user's own."""
+        own = [name for name in self.own_columns if name not in self.jet_columns]
+        return list(dict.fromkeys([*self.standard_branches, *own]))
+
+    @property
+    def jet_columns(self) -> list[str]:
+        """What is read for each jet."""
+        return [name for name, scaling in self.features.items() if scaling.column == "jet"]
+
+    @property
     def positions(self) -> list[int]:
-        """Where each feature stands among the DERIVED, followed by the `identity` branches."""
-        available = [*DERIVED, *self.identity]
-        return [available.index(name) for name in self.features]
+        """Where each feature stands among the DERIVED, followed by the `identity` and the `own_features`."""
+        available = [*DERIVED, *self.identity, *self.own_features]
+        position = {
+            name: index for index, name in enumerate(available)
+        }  # a column may have a built-in's name
+        return [position[name] for name in self.features]
 
     @property
     def scaling(self) -> np.ndarray:
-        """(features, 2): centre and factor."""
-        return np.array([(each.centre, each.factor) for each in self.features.values()], np.float32)
+        """(features, 2): centre and factor. Own features have been scaled by `columns` before this applies."""
+        pairs = [(0, 1) if each.column else (each.centre, each.factor) for each in self.features.values()]
+        return np.array(pairs, np.float32)
 
     def without_particle_id(self) -> "TaggerInputs":
-        """With the features that four-momenta alone give."""
-        kept = {name: scaling for name, scaling in self.features.items() if name in FROM_MOMENTA}
-        return TaggerInputs(particles=self.particles, features=kept)
+        """Without the built-in features that four-momenta alone do not give."""
+        kept = {name: each for name, each in self.features.items() if each.column or name in FROM_MOMENTA}
+        return msgspec.structs.replace(self, features=kept)
+
+    def with_columns(
+        self, particle: Sequence[str] = (), jet: Sequence[str] = (), weight: str | None = None
+    ) -> "TaggerInputs":
+        """With these columns as further features, for each particle and for each jet, and with a particle weight."""
+        features = dict(self.features)
+        for kind, names in (("particle", particle), ("jet", jet)):
+            for name in names:
+                if name not in features:
+                    features[name] = FeatureScaling(column=kind)  # type: ignore[arg-type]
+                elif features[name].column != kind:
+                    raise GyrotrackError(f"{name} is a feature already; read the column under another name")
+        return TaggerInputs(
+            particles=self.particles, features=features, particle_weight=weight or self.particle_weight
+        )
 
 
 @dataclass(frozen=True)

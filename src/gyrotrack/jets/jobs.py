@@ -149,8 +149,9 @@ def _run(
         from gyrotrack.jets.tagger import Tagger
 
         job = make_job(JobModel.of(tagger, Tagger, JOB, device, threads, destination.staging))
+        job.own_columns = job.model.load().card.inputs.own_columns
         if not paths:
-            (job.in_memory,) = jet_sources(inputs, job.names)
+            (job.in_memory,) = jet_sources(inputs, job.names, job.own_columns)
         totals = run_job(job, files or ["jets in memory"], destination, progress)
         for line in _explain(job.model.load(), totals):
             progress.say(line)
@@ -167,6 +168,7 @@ class _JetJob(TableJob):
     force: bool
 
     in_memory: JetSource | None = field(default=None, kw_only=True)
+    own_columns: Sequence[str] = field(default=(), kw_only=True)  # that the tagger reads beside JetClass's
 
     def batches(self, source: JetSource) -> Iterator[_Batch]:
         raise NotImplementedError
@@ -176,7 +178,7 @@ class _JetJob(TableJob):
         return {"names": self.names, "force": self.force}
 
     def read(self, task: Any, position: int) -> Iterator[tuple[JetSource, int]]:
-        yield self.in_memory or jet_source(task, self.names), position
+        yield self.in_memory or jet_source(task, self.names, self.own_columns), position
 
     def write(self, items: Iterable[Any], appends: Sequence[Append], progress: Progress) -> TaskSummary:
         ((source, position),) = items

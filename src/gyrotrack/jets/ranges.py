@@ -202,24 +202,34 @@ class RangeCheck:
         return outside
 
 
-def count_outside(outside: np.ndarray) -> Counter[str]:
-    """The jets outside any range, and outside each, from what a `RangeCheck` gave."""
+def range_names(inputs: TaggerInputs) -> list[str]:
+    """What is checked of a jet: the FIGURES, then the user's own columns."""
+    return [*FIGURES, *(f"column_{name}" for name in inputs.own_features)]
+
+
+def count_outside(outside: np.ndarray, inputs: TaggerInputs) -> Counter[str]:
+    """The jets outside any range, and outside each, from a mask (`range_names`, jets)."""
     counts = Counter(jets_outside_range=int(np.count_nonzero(outside.any(0))), jets_outside_pt_range=0)
     if counts["jets_outside_range"]:
-        for name, number in zip(FIGURES, outside.sum(1).tolist(), strict=True):
+        for name, number in zip(range_names(inputs), outside.sum(1).tolist(), strict=True):
             if number:
                 counts[f"jets_outside_{name}_range"] = number
     return counts
 
 
-def explain_outside(counts: Mapping[str, int], ranges: Ranges) -> list[str]:
+def explain_outside(counts: Mapping[str, int], ranges: Ranges, inputs: TaggerInputs) -> list[str]:
     """A line for each range that some jets were outside of, the most frequent first."""
-    outside = Counter({name: counts.get(f"jets_outside_{name}_range", 0) for name in ranges})
+    described = {name: (FIGURES[name].meaning, ranges.get(name), FIGURES[name].advice) for name in FIGURES}
+    for name, scaling in inputs.own_features.items():
+        meaning = f"a {name}" if scaling.may_be_missing else f"a {name} that is missing or"
+        described[f"column_{name}"] = meaning, scaling.known, "give it as it was in training"
+    outside = Counter({name: counts.get(f"jets_outside_{name}_range", 0) for name in described})
     lines = []
     for name, number in (+outside).most_common():
-        low, high = ranges[name]
+        meaning, known, advice = described[name]
+        assert known is not None
         lines.append(
-            f"{number} of {counts['jets']} jets have {FIGURES[name].meaning} outside the {low:.4g} to {high:.4g} "
-            f"that the model knows; {FIGURES[name].advice}"
+            f"{number} of {counts['jets']} jets have {meaning} outside the {known[0]:.4g} to {known[1]:.4g} "
+            f"that the model knows; {advice}"
         )
     return lines

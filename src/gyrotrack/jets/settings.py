@@ -1,5 +1,6 @@
 """Everything that decides how a tagger is trained. `presets/jets/default.toml` explains each setting."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ from gyrotrack.core.errors import error_context
 from gyrotrack.core.model_folders import load_model, model_origin
 from gyrotrack.core.settings import Count, NotNegative, Positive, Schedule, Settings, load_preset
 from gyrotrack.geometry import Signature
+from gyrotrack.jets.analysis.arguments import as_list
 from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.network import Architecture
 from gyrotrack.jets.tagger import TaggerCard
@@ -95,6 +97,10 @@ class TaggerSettings(Settings, frozen=True):
         patience: int | None = None,
         particles: int | None = None,
         particle_id: bool = True,
+        features: Sequence[str] | str | None = None,
+        jet_features: Sequence[str] | str | None = None,
+        particle_weight: str | None = None,
+        fixed_curvature: bool = False,
         start_from: str | Path | None = None,
     ) -> "TaggerSettings":
         """A preset, with whichever of its settings are given here replaced.
@@ -119,6 +125,13 @@ class TaggerSettings(Settings, frozen=True):
             The most that are used of each jet.
         particle_id
             False leaves out every feature that four-momenta alone do not give.
+        features, jet_features
+            Columns of your own as further inputs, with a value for each particle and for each jet. Training
+            learns their scaling, and values may be missing.
+        particle_weight
+            A column, such as PUPPI's weight, that each particle's four-momentum is multiplied by.
+        fixed_curvature
+            Keep every curvature at its start, and do not learn it.
         start_from
             A tagger to fine-tune, by name or folder. Its network and inputs take the place of the preset's, with
             one seed and a tenth of the learning rate.
@@ -136,6 +149,9 @@ class TaggerSettings(Settings, frozen=True):
         if start_from := start_from or base.start_from:
             base = _fine_tuning(base, start_from)
         inputs = base.inputs if particle_id else base.inputs.without_particle_id()
+        inputs = inputs.with_columns(as_list(features), as_list(jet_features), particle_weight)
+        if fixed_curvature:
+            base = replace(base, architecture=replace(base.architecture, learn_curvature=False))
         chosen = _replace_given(
             base.on(geometry or base.architecture.geometry, jet_geometry),
             seeds=seeds,

@@ -4,7 +4,7 @@ import io
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,9 +18,10 @@ from gyrotrack.core.model_folders import load_model, model_folder, model_origin,
 from gyrotrack.core.settings import Settings
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.io.jet_layouts import CLASSES as JETCLASS
-from gyrotrack.io.jets import JetSource, jet_sources, particles_of
+from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.jets import ranges
 from gyrotrack.jets.analysis.training_jets import TRAINING_JETS_FILE
+from gyrotrack.jets.columns import read_jets
 from gyrotrack.jets.features import MOMENTA, TaggerInputs
 from gyrotrack.jets.networks.fused.featurise import FeaturisedJets, featurise
 from gyrotrack.jets.networks.fused.model import fuse
@@ -243,7 +244,7 @@ class Tagger:
 
     def explain(self, counts: Mapping[str, int]) -> list[str]:
         """Lines that say which of the counted jets were unusable or outside a range, and what would help."""
-        lines = ranges.explain_outside(counts, self.enforced_ranges | self.known_ranges)
+        lines = ranges.explain_outside(counts, self.enforced_ranges | self.known_ranges, self.card.inputs)
         unusable = counts.get("jets_without_particles", 0)
         if refused := counts.get("jets_without_scores", 0) - unusable:
             lines.append(
@@ -281,10 +282,12 @@ class Tagger:
 
     def open(self, jets: Any) -> Sequence[JetSource]:
         """The sources in `jets`, once all are known to have the branches that this tagger reads."""
-        sources = jet_sources(jets)
+        inputs = self.card.inputs
+        sources = jet_sources(jets, extra=inputs.own_columns)
         for source in sources:
             source.require(MOMENTA, "every model needs each particle's four-momentum under JetClass's names")
-            source.require(self.card.inputs.branches, self.without_particle_id)
+            source.require(inputs.standard_branches, self.without_particle_id)
+            source.require(inputs.own_columns, "this model was trained with it as an input")
         return sources
 
     def stream(self, source: JetSource, force: bool = False) -> Iterator[TaggedJets]:
@@ -295,7 +298,7 @@ class Tagger:
                 jets_without_scores=int(np.count_nonzero(batch.refused)),
                 jets_without_particles=int(np.count_nonzero(batch.counts == 0)),
             )
-            counts.update(ranges.count_outside(outside))
+            counts.update(ranges.count_outside(outside, self.card.inputs))
             yield TaggedJets(self.score(batch), counts)
 
     def describe(self, source: JetSource, force: bool = False) -> Iterator[FeaturisedJets]:
@@ -316,19 +319,19 @@ class Tagger:
         inputs = self.card.inputs
         enforced = ranges.RangeCheck(self.enforced_ranges)
         is_unit_checked = force
-        for jets in source.batches(inputs.branches, partial(particles_of, branches=inputs.branches)):
+        for jets in read_jets(source, inputs):
             if not len(jets):
                 continue
             with use_threads(self.threads):
                 batch = featurise(jets, inputs)
-            outside = enforced(batch.figures)
+            outside = np.concatenate([enforced(batch.figures), batch.unknown_columns])
             if not is_unit_checked and not batch.refused.all():
                 self._check_unit(source, batch.pt_gev[~batch.refused])
                 is_unit_checked = True
             if not force:
                 batch.refused[outside.any(0)] = True
             if self.known_ranges is not self.enforced_ranges:
-                outside |= ranges.RangeCheck(self.known_ranges)(batch.figures)
+                outside[: len(ranges.FIGURES)] |= ranges.RangeCheck(self.known_ranges)(batch.figures)
             yield batch, outside
 
     def _check_unit(self, source: JetSource, pt: np.ndarray) -> None:

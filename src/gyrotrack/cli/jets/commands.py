@@ -97,10 +97,12 @@ def export(
     from gyrotrack.jets.tagger import Tagger
 
     tagger = Tagger.load(model)
-    say("tracing the network, which takes up to a minute")
+    say("tracing the network, which takes up to two minutes")
     difference = export_onnx(tagger, output, overwrite, force)
     say(f"wrote {output}; onnxruntime and torch agree within {difference:.1e}")
-    show({"particles": ", ".join(tagger.card.inputs.branches), "scores": ", ".join(tagger.classes)}, False)
+    inputs = tagger.card.inputs
+    columns = {"particles": inputs.branches, "jet_features": inputs.jet_columns, "scores": tagger.classes}
+    show({name: ", ".join(names) for name, names in columns.items() if names}, False)
 
 
 app.command()(simulate)

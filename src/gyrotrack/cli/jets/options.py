@@ -33,6 +33,16 @@ Particles = Annotated[
 ParticleId = Annotated[
     bool, typer.Option(help="Use charge, type and impact parameters, where the preset does.")
 ]
+Feature = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="A further input for each particle; repeatable.")
+]
+JetFeature = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="A further input for each jet; repeatable.")
+]
+ParticleWeight = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Multiplies each four-momentum, as PUPPI's weight does.")
+]
+FixedCurvature = Annotated[bool, typer.Option("--fixed-curvature", help="Keep each curvature at its start.")]
 Efficiency = Annotated[
     list[float] | None, typer.Option(help="Of the signal, for the rejection; repeatable.", show_default="0.5")
 ]

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
 
 import numpy as np
 import torch
 
-from gyrotrack.io.jets import JetSource, particles_of
+from gyrotrack.io.jets import JetSource
 from gyrotrack.jets.analysis.training_jets import jet_fingerprints
 from gyrotrack.jets.analysis.truth import JetTruth
+from gyrotrack.jets.columns import read_jets
 from gyrotrack.jets.features import PaddedJets, TaggerInputs
 from gyrotrack.jets.networks.fused.featurise import featurise
 
@@ -59,7 +59,7 @@ def class_batches(
         if not np.isin(known.labels, np.flatnonzero(wanted())).any():
             continue
         start = 0
-        for particles in source.batches(inputs.branches, partial(particles_of, branches=inputs.branches)):
+        for particles in read_jets(source, inputs):
             own = slice(start, start + len(particles))
             start = own.stop
             found = featurise(particles, inputs)

@@ -24,7 +24,7 @@ from gyrotrack.core.errors import GyrotrackError, require_extra
 from gyrotrack.core.outputs import check_file, output_file
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.jets.export.standalone import StandaloneRadiusCheck, StandaloneTagger
-from gyrotrack.jets.features import MOMENTA
+from gyrotrack.jets.features import MOMENTA, TaggerInputs
 from gyrotrack.jets.ranges import MIN_RADIUS_JETS, RADIUS_JETS
 from gyrotrack.jets.tagger import Tagger
 
@@ -41,7 +41,7 @@ TRACED_SHAPE = (5, 9)  # jets and particles; sizes above 1, which the tracer wou
 CHECKED_SHAPES = ((1, 2), (3, 7), (150, 150))
 
 _OUTER_GRAPH = Template("""
-tagger (float[jets, slots, $branches] particles) => (float[jets, $classes] scores)
+tagger ($inputs) => (float[jets, $classes] scores)
 <int64[1] zero = {0}, int64[1] one = {1}, int64 scalar_zero = {0}, int64 scalar_one = {1}, float nothing = {0},
  int64[1] most_jets = {$most_jets}, int64[1] class_count = {$classes}, int64[1] column_count = {$columns},
  int64[2] no_rows = {0, $classes}, int64[2] all_rows = {-1, $columns}, int64[6] one_slot = {0, 0, 0, 0, 1, 0},
@@ -52,6 +52,7 @@ tagger (float[jets, slots, $branches] particles) => (float[jets, $classes] score
     scores = If<then_branch = without_jets () => (float[jets, $classes] no_scores) {
         no_scores = ConstantOfShape(no_rows)
     }, else_branch = with_jets () => (float[jets, $classes] checked_scores) {
+        $merge
         slot_count = Shape<start = 1, end = 2>(particles)
         slot_end = Squeeze(slot_count)
         slot_indices = Range(scalar_zero, slot_end, scalar_one)
@@ -83,7 +84,7 @@ tagger (float[jets, slots, $branches] particles) => (float[jets, $classes] score
             last_slot = Gather(last_slots, largest)
             last_index = Cast<to = 7>(last_slot)
             used_slots = Add(last_index, one)
-            whole = Gather(particles, members)
+            whole = Gather(all_columns, members)
             cut = Slice(whole, zero, used_slots, one)
             network_input = Pad(cut, one_slot)
             # network
@@ -98,7 +99,7 @@ tagger (float[jets, slots, $branches] particles) => (float[jets, $classes] score
         other_radius = If<then_branch = radius () => (float[1] radius_result) {
             whole_steps = Div(jet_count, radius_jets)
             step = Max(whole_steps, one)
-            sampled = Slice(particles, zero, jet_count, zero, step)
+            sampled = Slice(all_columns, zero, jet_count, zero, step)
             radius_input = Pad(sampled, one_slot)
             # radius
         }, else_branch = too_few () => (float[1] no_verdict) {
@@ -112,6 +113,14 @@ tagger (float[jets, slots, $branches] particles) => (float[jets, $classes] score
     }>(no_jets)
 }
 """)
+# The modules take a jet's own columns as further branches of each of its particles.
+_WITH_JET_FEATURES = """
+        particle_grid = Shape<end = 2>(particles)
+        one_for_each = Concat<axis = 0>(particle_grid, one)
+        for_one_particle = Unsqueeze(jet_features, one)
+        for_each_particle = Expand(for_one_particle, one_for_each)
+        all_columns = Concat<axis = 2>(particles, for_each_particle)
+"""
 
 
 class _NoRadiusCheck(nn.Module):
@@ -127,7 +136,7 @@ def export_onnx(
 
     The graph takes `particles` (jets, particles, branches), padded with zeros, and gives `scores` (jets, classes).
     Like `Tagger.predict`, it gives NaN for a jet outside the tagger's ranges. Its metadata names the `branches`,
-    `classes` and `ranges`.
+    `classes` and `ranges`. A tagger with columns for each jet also takes `jet_features` (jets, columns).
 
     Parameters
     ----------
@@ -160,7 +169,7 @@ def export_onnx(
     standalone = StandaloneTagger(tagger.network, inputs, ranges)
     radius_check = StandaloneRadiusCheck(inputs, ranges["radius"]) if "radius" in ranges else _NoRadiusCheck()
     modules = {"network": standalone, "radius": radius_check}
-    traced = {name: _trace(module, name, len(inputs.branches)) for name, module in modules.items()}
+    traced = {name: _trace(module, name, inputs) for name, module in modules.items()}
 
     # Random jets lie outside most taggers' ranges, so the scores are compared on a graph that refuses none.
     differences = _differences(_assemble(traced, tagger, refusing=False), standalone)
@@ -170,14 +179,17 @@ def export_onnx(
             f"{output}: not written, since onnxruntime differs from torch by {difference:.2g}"
         )
     model = _assemble(traced, tagger, refusing=True)
-    for key, value in (("classes", tagger.classes), ("branches", inputs.branches), ("ranges", ranges)):
+    about = {"classes": tagger.classes, "branches": inputs.branches, "ranges": ranges}
+    if inputs.jet_columns:
+        about["jet_features"] = inputs.jet_columns
+    for key, value in about.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
     with output_file(output, overwrite) as draft:
         draft.write_bytes(model.SerializeToString())
     return difference
 
 
-def _trace(module: nn.Module, name: str, branches: int) -> "GraphProto":
+def _trace(module: nn.Module, name: str, inputs: TaggerInputs) -> "GraphProto":
     """The module as a graph from `<name>_input` to `<name>_result`, for any number of jets and particles."""
     from onnx.compose import add_prefix_graph
 
@@ -186,7 +198,7 @@ def _trace(module: nn.Module, name: str, branches: int) -> "GraphProto":
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             module.eval(),
-            (_random_jets(*TRACED_SHAPE, branches),),
+            (_random_jets(*TRACED_SHAPE, inputs),),
             input_names=[f"{name}_input"],
             output_names=[f"{name}_result"],
             dynamic_shapes=(free_sizes,),
@@ -203,8 +215,13 @@ def _trace(module: nn.Module, name: str, branches: int) -> "GraphProto":
 def _assemble(traced: dict[str, "GraphProto"], tagger: Tagger, refusing: bool) -> "ModelProto":
     import onnx
 
+    inputs = tagger.card.inputs
+    declared = f"float[jets, slots, {len(inputs.branches)}] particles"
+    if inputs.jet_columns:
+        declared += f", float[jets, {len(inputs.jet_columns)}] jet_features"
     text = _OUTER_GRAPH.substitute(
-        branches=len(tagger.card.inputs.branches),
+        inputs=declared,
+        merge=_WITH_JET_FEATURES if inputs.jet_columns else "all_columns = Identity(particles)",
         classes=len(tagger.classes),
         columns=len(tagger.classes) + 1,
         most_jets=tagger.network.jets_in_cache,
@@ -216,7 +233,8 @@ def _assemble(traced: dict[str, "GraphProto"], tagger: Tagger, refusing: bool) -
     subgraphs = _subgraphs(outer)
     for name, graph in traced.items():
         subgraphs[name].node.extend(graph.node)
-        subgraphs[name].initializer.extend(graph.initializer)
+        used = {value for node in graph.node for value in node.input}  # onnxruntime warns of any others
+        subgraphs[name].initializer.extend(each for each in graph.initializer if each.name in used)
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     return onnx.helper.make_model(
         outer, opset_imports=opsets, ir_version=IR_VERSION, producer_name="gyrotrack"
@@ -240,13 +258,17 @@ def _differences(model: "ModelProto", standalone: StandaloneTagger) -> list[np.n
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     differences = []
     for jets, particles in CHECKED_SHAPES:
-        random = _random_jets(jets, particles, len(standalone.inputs.branches))
-        (scores,) = session.run(None, {"particles": random.numpy()})
+        random = _random_jets(jets, particles, standalone.inputs)
+        branches = len(standalone.inputs.branches)
+        given = {"particles": random[..., :branches].numpy()}
+        if standalone.inputs.jet_columns:
+            given["jet_features"] = random[:, 0, branches:].numpy()
+        (scores,) = session.run(None, given)
         differences.append(np.abs(scores - standalone(random)[:, :-1].numpy()).max(1))
     return differences
 
 
-def _random_jets(jets: int, particles: int, branches: int) -> Tensor:
+def _random_jets(jets: int, particles: int, inputs: TaggerInputs) -> Tensor:
     """Sprays with about the momenta of real jets. Jet i has i particles fewer than the first, but at least two.
 
     A lone particle lies on the jet's axis, and so leaves it to rounding which side it is on, and thus d0's sign.
@@ -255,8 +277,14 @@ def _random_jets(jets: int, particles: int, branches: int) -> Tensor:
     directions = rng.normal(size=(jets, 1, 3)) + 0.2 * rng.normal(size=(jets, particles, 3))
     momenta = directions * rng.exponential(10, (jets, particles, 1))
     energies = np.linalg.norm(momenta, axis=-1, keepdims=True)
-    flags = rng.integers(2, size=(jets, particles, branches - len(MOMENTA)))
+    columns = dict(zip(MOMENTA, np.concatenate([momenta, energies], -1).transpose(2, 0, 1), strict=True))
+    for name in [*inputs.branches[len(MOMENTA) :], *inputs.jet_columns]:
+        shape = (jets, 1) if name in inputs.jet_columns else (jets, particles)
+        if name == inputs.particle_weight:
+            columns[name] = rng.uniform(0.5, 1, shape)
+        elif own := inputs.own_features.get(name):
+            columns[name] = own.centre + rng.normal(size=shape) / own.factor
+        else:
+            columns[name] = rng.integers(2, size=shape)
     filled = np.arange(particles) < (particles - np.arange(jets)[:, None]).clip(min=2)
-    return torch.tensor(
-        np.concatenate([momenta, energies, flags], -1) * filled[..., None], dtype=torch.float32
-    )
+    return torch.tensor(np.stack([values * filled for values in columns.values()], -1), dtype=torch.float32)

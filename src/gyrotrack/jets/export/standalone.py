@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gyrotrack.jets.columns import encode_columns
 from gyrotrack.jets.features import (
     DISPLACEMENT,
     IMPACT,
@@ -45,6 +46,14 @@ class UsableParticles(NamedTuple):
     has_score: Tensor  # (jets,)
 
 
+def _encoded(particles: Tensor, inputs: TaggerInputs) -> tuple[Tensor, Tensor | None]:
+    """`encode_columns`, for (jets, slots, branches)."""
+    if not inputs.own_columns:
+        return particles, None
+    encoded, unknown = encode_columns(particles.permute(2, 0, 1), inputs)
+    return encoded.permute(1, 2, 0), unknown if inputs.own_features else None
+
+
 def usable_particles(particles: Tensor, inputs: TaggerInputs) -> UsableParticles:
     jets, slots, branches = particles.shape
     required = branches - len(IMPACT) if inputs.displaced else branches
@@ -69,7 +78,8 @@ def usable_particles(particles: Tensor, inputs: TaggerInputs) -> UsableParticles
 class StandaloneTagger(nn.Module):
     """Particles (jets, n, branches), in any order and padded with zeros → (jets, classes + 1).
 
-    The last column is 1 for a jet outside `ranges`, and the others are its scores all the same.
+    The branches end with any jet columns. The last column of the result is 1 for a jet outside `ranges`, and
+    the others are its scores all the same.
     """
 
     def __init__(self, network: TaggerNetwork, inputs: TaggerInputs, ranges: Ranges) -> None:
@@ -86,6 +96,7 @@ class StandaloneTagger(nn.Module):
 
     def forward(self, particles: Tensor) -> Tensor:
         jets, slots, _ = particles.shape
+        particles, unknown = _encoded(particles, self.inputs)
         usable = usable_particles(particles, self.inputs)
         counts = usable.jet.particles.clamp_max(self.inputs.particles).where(usable.has_score, 0)
         hardest_first = usable.pt_squared.topk(torch.sym_min(self.inputs.particles, slots)).indices
@@ -94,9 +105,11 @@ class StandaloneTagger(nn.Module):
         branches = particles.flatten(0, 1).index_select(0, rows.flatten()).T.unflatten(1, filled.shape)
 
         particle = FourMomentum(*branches[: len(MOMENTA)].unbind())
-        identity = dict(zip(self.inputs.identity, branches[len(MOMENTA) :].unbind(), strict=False))
+        names = [*self.inputs.identity, *self.inputs.own_features]
+        given = dict(zip(names, branches[len(MOMENTA) :].unbind(), strict=False))
+        identity = {name: given[name] for name in self.inputs.identity}
         track = _measured(branches[-len(IMPACT) :]) if self.inputs.displaced else None
-        features = self._features(particle, identity, track, usable.jet).where(filled, 0)
+        features = self._features(particle, given, track, usable.jet).where(filled, 0)
         logits = self.network(PaddedJets(features.permute(2, 1, 0), counts))[0]
         scores = logits.softmax(-1).where(usable.has_score[:, None], math.nan)
 
@@ -105,23 +118,26 @@ class StandaloneTagger(nn.Module):
             kept = _totals(particle, identity, track, filled, counts)
             figures = torch.stack(jet_figures(usable.jet, kept))
             outside = ((figures < self.low) | (figures > self.high)).float().amax(0)
+            if unknown is not None:
+                outside = outside.maximum(unknown.float().amax((0, 2)))
         return torch.cat([scores, outside[:, None]], 1)
 
     def _features(
         self,
         particle: FourMomentum,
-        identity: dict[str, Tensor],
+        given: dict[str, Tensor],
         track: ImpactParameters | None,
         jet: WholeJet,
     ) -> Tensor:
         """(features, slots, jets), scaled. The graph keeps only what leads to those that the tagger uses."""
         hardest = direction(FourMomentum(*(values[:1] for values in particle)), jet)
         kinematic = kinematic_features(particle, jet, hardest)
-        available = kinematic._asdict() | identity
+        available = kinematic._asdict()
         if track is not None:
             available |= dict(
                 zip(DISPLACEMENT, displacement_features(track, kinematic.delta_phi), strict=True)
             )
+        available |= given
         features = torch.stack([available[name].expand_as(particle.px) for name in self.inputs.features])
         return (features - self.centre) * self.factor
 
@@ -167,7 +183,9 @@ class StandaloneRadiusCheck(nn.Module):
         self.allowed = allowed
 
     def forward(self, particles: Tensor) -> Tensor:
-        particle, pt_squared, jet, has_score = usable_particles(particles, self.inputs)
+        particle, pt_squared, jet, has_score = usable_particles(
+            _encoded(particles, self.inputs)[0], self.inputs
+        )
         axis = FourMomentum(jet.px[:, None], jet.py[:, None], jet.pz[:, None], jet.mass[:, None])
         along = particle.px * axis.px + particle.py * axis.py + particle.pz * axis.pz
         apart = (momentum_size(particle) * momentum_size(axis) - along) / pt_squared.sqrt()

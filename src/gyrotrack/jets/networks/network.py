@@ -18,6 +18,8 @@ from gyrotrack.geometry import ManifoldLinear, Product, Prototypes, Space
 from gyrotrack.jets.features import PaddedJets, TaggerInputs
 
 Size = Annotated[int, msgspec.Meta(ge=1, le=4096)]
+# √−κ ‖v‖ that `avoid_rim` lets a vector approach: a point at 0.987 of the ball's radius. The clamp is at 3.1.
+RIM_LIMIT = 2.5
 JET_GAIN = 0.5  # of the layer into the jet-level space, so that jets start well inside a ball's rim
 
 
@@ -35,11 +37,23 @@ class Architecture(Settings, frozen=True):
     layers: Annotated[int, msgspec.Meta(ge=1, le=64)] = 2
     keys: Size = 24
     pair_width: Size = 4
+    avoid_rim: bool = False
 
     @property
     def name(self) -> str:
         """The particles' geometry, then the jet's if there is one, as in `H4xH4-H8`."""
         return f"{self.geometry}-{self.jet_geometry}" if self.jet_geometry else self.geometry
+
+
+def off_rim(space: Space, vectors: Tensor, axis: int = -1) -> Tensor:
+    """`vectors` (copies, ·, ·, ·), shortened smoothly so that none leads to the clamp at a ball's rim.
+
+    On the clamp a point's distance from the origin says nothing, and has no gradient.
+    """
+    if space.flat:
+        return vectors
+    squared_depth = (-space.curvature).clamp_min(0) * (vectors * vectors).sum(axis, keepdim=True)
+    return vectors * (1 + squared_depth / RIM_LIMIT**2).rsqrt()
 
 
 class TaggerNetwork(nn.Module):
@@ -142,7 +156,8 @@ class TaggerNetwork(nn.Module):
 
     def _jet_factors(self, pooled: Tensor) -> list[Tensor]:
         hidden = self._hidden(pooled)
-        return [layer(hidden) for layer in self.jet_maps]
+        factors = [layer(hidden) for layer in self.jet_maps]
+        return list(map(off_rim, self.jet_product, factors)) if self.settings.avoid_rim else factors
 
     def classify(self, pooled: Tensor) -> Tensor:
         """Jets' vectors (copies, jets, d) → logits (copies, jets, classes)."""

@@ -14,7 +14,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.geometry import ManifoldLinear, Space, scales
 from gyrotrack.geometry.layers import HE_GAIN
 from gyrotrack.jets.features import PaddedJets, TaggerInputs, log_angle
-from gyrotrack.jets.networks.network import Architecture, TaggerNetwork
+from gyrotrack.jets.networks.network import Architecture, TaggerNetwork, off_rim
 
 MASKED_LOGIT = -1e4  # of an empty slot
 DENSITY_SCALE = 0.25  # brings the log of the softmax's sum to about ±1
@@ -136,6 +136,7 @@ class TransformerBlock(nn.Module):
     def __init__(self, network: TaggerNetwork) -> None:
         super().__init__()
         settings = network.settings
+        self.avoid_rim = settings.avoid_rim
         self.dimensions = network.product.signature.dimensions
         width = sum(self.dimensions)
         message_width = width + len(self.dimensions) * (settings.pair_width + 1)
@@ -152,10 +153,12 @@ class TransformerBlock(nn.Module):
     ) -> Tensor:
         heads: list[AttentionHead] = list(self.heads)  # type: ignore[arg-type]
         queries = on_channels(self.ask, vectors).split(self.dimensions, 1)
-        messages = [
-            attention(head, query, own, pair_inputs, counts)
-            for head, query, own in zip(heads, queries, vectors.split(self.dimensions, 1), strict=True)
-        ]
+        messages = []
+        for head, query, own in zip(heads, queries, vectors.split(self.dimensions, 1), strict=True):
+            if self.avoid_rim:
+                query = off_rim(head.space, query, axis=1)
+                own = off_rim(head.space, own, axis=1)
+            messages.append(attention(head, query, own, pair_inputs, counts))
         hidden = on_channels(self.mix, torch.cat([vectors, *messages], 1)).relu()
         return vectors + on_channels(self.move, hidden)
 
@@ -182,4 +185,5 @@ class PMTransformer(TaggerNetwork):
         vectors = on_channels(self.embed, features[None])
         for block in self.blocks:
             vectors = block(vectors, pair_inputs, jets.counts, attention or plain_attention)
-        return self.product.split(vectors.permute(0, 2, 3, 1))
+        factors = self.product.split(vectors.permute(0, 2, 3, 1))
+        return list(map(off_rim, self.product, factors)) if self.settings.avoid_rim else factors

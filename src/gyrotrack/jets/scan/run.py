@@ -135,7 +135,7 @@ def scan_geometries(
     models = candidates(
         settings, as_list(geometries), _whole_numbers(dimensions), as_list(jet_geometries) or [None], budget
     )
-    files = LabelledFiles.open(data, truth, validation, test, names)
+    files = LabelledFiles.open(data, truth, validation, test, names, settings.inputs)
     if files.identity is None:
         raise GyrotrackError(
             "a scan reads files, so that it can resume; write the jets with ak.to_parquet first"

@@ -15,9 +15,11 @@ from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.io.names import Names
+from gyrotrack.io.table.source import listing
 from gyrotrack.jets.analysis.labelled import ClassBatch, class_batches
 from gyrotrack.jets.analysis.training_jets import is_among, split_positions
 from gyrotrack.jets.analysis.truth import USUAL_TRUTH, JetTruth
+from gyrotrack.jets.columns import learn_columns
 from gyrotrack.jets.features import MOMENTA, TaggerInputs
 from gyrotrack.jets.ranges import check_training_jets
 from gyrotrack.jets.settings import Split
@@ -41,9 +43,14 @@ class LabelledFiles:
     test: Sequence[JetSource] = ()
 
     @classmethod
-    def open(cls, data: Any, truth: JetTruth, validation: Any, test: Any, names: Names) -> "LabelledFiles":
-        held_out = [() if given is None else jet_sources(given, names) for given in (validation, test)]
-        return cls(jet_sources(data, names), truth, *held_out)
+    def open(
+        cls, data: Any, truth: JetTruth, validation: Any, test: Any, names: Names, inputs: TaggerInputs
+    ) -> "LabelledFiles":
+        extra = inputs.own_columns
+        if truth.label in extra:
+            raise GyrotrackError(f"{truth.label} is the label, and so cannot be an input")
+        held_out = [() if given is None else jet_sources(given, names, extra) for given in (validation, test)]
+        return cls(jet_sources(data, names, extra), truth, *held_out)
 
     @property
     def sources(self) -> list[JetSource]:
@@ -76,6 +83,7 @@ def gather_sample(
     """
     if not (folder / _INDEX).exists():
         _check_request(files.sources, classes, inputs)
+        inputs = learn_columns(inputs, files.data)
         try:
             with atomic(folder) as draft:
                 draft.mkdir()
@@ -99,7 +107,8 @@ def _check_request(sources: Sequence[JetSource], classes: Sequence[str], inputs:
         )
     for source in sources:
         source.require(MOMENTA, "taggers need each particle's four-momentum")
-        source.require(inputs.branches, _WITHOUT_PARTICLE_ID)
+        source.require(inputs.standard_branches, _WITHOUT_PARTICLE_ID)
+        source.require(inputs.own_columns, f"it has {listing(source.columns)}")
 
 
 class _Gatherer:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.geometry import RiemannianAdam
 from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.networks.fused.runner import NetworkRunner
+from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.settings import TaggerSchedule
 from gyrotrack.jets.training.curves import LearningCurves
 from gyrotrack.jets.training.objective import TaggerObjective
@@ -61,7 +63,9 @@ def train_stack(
     Those that it came with compete too, if it `is_pretrained`.
     """
     network = runner.network
-    optimizer = RiemannianAdam(network, betas=schedule.betas, weight_decay=schedule.weight_decay)
+    optimizer = RiemannianAdam(
+        _parameter_groups(network, schedule), betas=schedule.betas, weight_decay=schedule.weight_decay
+    )
     if network.device.type == "cuda" and schedule.steps >= COMPILED_STEPS:
         optimizer.compile()
     buffer = ShuffleBuffer(jets, schedule.batch, run.seed, network.device)
@@ -107,3 +111,12 @@ def stack_scores(runner: NetworkRunner, jets: PaddedJets) -> np.ndarray:
     with use_threads(None, runner.torch_threads):
         logits, order = runner.on_chosen(on_device, torch.arange(len(jets), device=device))
         return logits.mT.softmax(1).mT[:, order.argsort()].cpu().numpy()
+
+
+def _parameter_groups(network: TaggerNetwork, schedule: TaggerSchedule) -> list[dict[str, Any]]:
+    """Weight decay spares the curvatures, since it would make every space flat whatever the jets prefer."""
+    curvatures = [space.curvature for space in network.spaces if space.curvature.requires_grad]
+    if not curvatures or not schedule.weight_decay:
+        return [{"params": list(network.parameters())}]
+    others = [weight for weight in network.parameters() if not any(weight is each for each in curvatures)]
+    return [{"params": others}, {"params": curvatures, "weight_decay": 0.0}]

@@ -116,7 +116,7 @@ def train_tagger(
     if tensorboard is not None:
         require_extra("tensorboard", "tensorboard")
     truth, named = JetTruth.parse(classes, label, weight, select, reweight)
-    files = LabelledFiles.open(data, truth, validation, test, names)
+    files = LabelledFiles.open(data, truth, validation, test, names, settings.inputs)
     named = named or truth.classes_in(files.data)
     rejected = background_of(named, background)
     parent = Tagger.load(settings.start_from) if settings.start_from else None

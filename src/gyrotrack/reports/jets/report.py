@@ -94,7 +94,8 @@ def report_jets(
         models = [folder for scan in scans for folder in scan.typical_models()]
     folders = _by_short_name(models)
     taggers = {name: Tagger.load(folder) for name, folder in folders.items()}
-    sources = jet_sources(files, names) if files else []
+    own_columns = [name for tagger in taggers.values() for name in tagger.card.inputs.own_columns]
+    sources = jet_sources(files, names, own_columns) if files else []
     for tagger in taggers.values():
         tagger.open(sources)
 

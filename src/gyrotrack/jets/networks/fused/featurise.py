@@ -10,6 +10,7 @@ import numpy as np
 
 from gyrotrack.io.jets import Jets
 from gyrotrack.jets import features as formulas
+from gyrotrack.jets.columns import encode_jets
 from gyrotrack.jets.features import (
     MAX_VALUE,
     Direction,
@@ -61,6 +62,7 @@ class FeaturisedJets(NamedTuple):
     starts: np.ndarray
     counts: np.ndarray
     figures: np.ndarray  # (jets, ranges.FIGURES)
+    unknown_columns: np.ndarray  # (own features, jets): whether a value is unlike any in training
     refused: np.ndarray
 
 
@@ -92,7 +94,8 @@ class _BlockScratch(NamedTuple):
 
 
 def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
-    """The scaled features of each jet's hardest usable particles, hardest first."""
+    """The scaled features of each jet's hardest usable particles, hardest first. `jets` are from `read_jets`."""
+    jets, unknown_columns = encode_jets(jets, inputs)
     selection = select_particles(jets, inputs)
     blocks = blank_blocks(selection.counts, len(inputs.features))
     order = blocks.order.numpy()
@@ -133,6 +136,7 @@ def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
         starts=jets.offsets[:-1],
         counts=selection.counts,
         figures=figures.T,
+        unknown_columns=unknown_columns,
         refused=selection.counts == 0,
     )
 
