@@ -6,8 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import uproot
+from toy_clouds import same_partition
 
 from gyrotrack import GyrotrackError
+from gyrotrack.io.clouds import Layout, read_clouds
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.experiments.cells import CELL_SHAPES
 from gyrotrack.io.hits import read_hits, read_labelled_with_particles, read_truth
@@ -135,3 +137,19 @@ def test_particle_transformers_converted_files_have_their_sets_classes(tmp_path,
     (source,) = jet_sources(jets | {"label": [1, 2], "jet_nparticles": [1, 1]})
     with pytest.raises(GyrotrackError, match=r"label holds 2.*jet_label=label"):
         read_labels(source, classes)
+
+
+def test_a_calorimeter_cell_belongs_to_the_particle_that_gave_it_most_in_all(tmp_path):
+    ids = [[[5, 0, 5], [0], []], [[2**64 - 1, 8], [8, 9]]]
+    energies = [[[2, 3, 2], [1], []], [[4, 1], [1, 2]]]
+    cells = {name: [[1, 2, 3], [4, 5]] for name in ("x", "y", "z", "detector")}
+    cells |= {"event_id": [3, 4], "total_energy": [[7, 1, 0], [5, 3]], "contrib_energies": energies}
+    cells["contrib_particle_ids"] = pa.array(ids, pa.list_(pa.list_(pa.uint64())))
+    pq.write_table(pa.table(cells), tmp_path / "calo_hits.parquet")
+    first, second = read_clouds(find_files(tmp_path, "hits"), ["x", "energy"], Layout(), labelled=True)
+    assert (first.event_id, first.point_id.tolist(), first.values.tolist()) == (
+        3,
+        [0, 1, 2],
+        [[1, 7], [2, 1], [3, 0]],
+    )
+    assert same_partition(np.r_[first.label, second.label], np.array([5, 0, -1, -1, 9]))

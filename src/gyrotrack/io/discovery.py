@@ -11,6 +11,7 @@ from gyrotrack.io.experiments import siblings
 from gyrotrack.io.experiments.acts import MEASURED_POSITION
 from gyrotrack.io.experiments.siblings import beside, companions  # noqa: F401
 from gyrotrack.io.formats.archives import DAMAGE, File, Member, is_archive, members
+from gyrotrack.io.formats.remote import RemoteFile, as_remote
 from gyrotrack.io.names import plain_name
 from gyrotrack.io.table.own_results import is_result, recorded_outputs
 from gyrotrack.io.table.reading import TABLE_SUFFIXES, has_suffix, open_table
@@ -63,6 +64,9 @@ def files_below(
     ours = {(output.parent.resolve(), output.name) for output in outputs}
     given_result = _inode(result) if result else None
     for path in paths:
+        if remote := as_remote(path):
+            found += _remote_files(remote, choose, what)
+            continue
         if not path.is_dir() and not (is_archive(path) and path.exists()):
             found += whole_or_shards(path)
             continue
@@ -79,10 +83,25 @@ def files_below(
     return list(distinct.values())
 
 
+def _remote_files(
+    remote: RemoteFile, choose: Callable[[list[File]], Iterable[File]], what: str
+) -> list[File]:
+    """The file itself, or what `choose` takes from it if it is an archive. A server's folders are not listed."""
+    files = list(_walk(remote, set()))
+    if files == [remote]:
+        return files
+    chosen = set(choose(files))
+    if not chosen:
+        raise GyrotrackError(f"{remote}: holds no {what}")
+    return [file for file in files if file in chosen]
+
+
 def _inode(file: File) -> Hashable:
     """The same for a file under all its names and links."""
     if isinstance(file, Member):
         return _inode(file.archive), file.at
+    if isinstance(file, RemoteFile):
+        return file.url
     with suppress(OSError):  # reading it will say what is wrong
         status = file.stat()
         if status.st_ino:  # some network file systems have none

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.io.experiments import acts, colliderml
+from gyrotrack.io.experiments import acts, colliderml, edm4hep
 from gyrotrack.io.experiments.siblings import companions, event_number, part_of
 from gyrotrack.io.formats.archives import DAMAGE, File
 from gyrotrack.io.names import AS_GIVEN, NO_COLUMN, Names, plain_name
@@ -17,10 +17,12 @@ from gyrotrack.io.numbering import number_event
 from gyrotrack.io.table.hidden_events import EVENT, refuse_hidden_events
 from gyrotrack.io.table.limits import MAX_HELD_ROWS, check_points
 from gyrotrack.io.table.reading import (
+    ROOT_SUFFIXES,
     Columns,
     Kind,
     Rows,
     check_tree,
+    has_suffix,
     joined,
     open_table,
     present,
@@ -66,10 +68,12 @@ class EventFile:
         with error_context(file, *DAMAGE):
             table = open_table(file, (*self.wanted, *acts.COLUMNS), names)
             self.is_colliderml = colliderml.is_colliderml(file, table)
-            self.first_id = 0 if self.is_colliderml or acts.is_acts(file, table) else 1
-            if self.is_colliderml or (goes_with and goes_with.is_colliderml):
+            if goes_with and goes_with.is_colliderml:
                 table = colliderml.with_particle_zero(table)
+            table = colliderml.from_colliderml(file, table)
             table = acts.from_acts(file, table)
+            if has_suffix(file, ROOT_SUFFIXES):
+                table = edm4hep.from_edm4hep(table, names)
             if goes_with:
                 names = _applicable(names, table)
             ours = [*self.wanted, "x"] if self.is_colliderml else self.wanted
@@ -133,7 +137,7 @@ class EventFile:
         """The points' distinct ids: the first of `columns` that the event has, or else their places in it."""
         name = next((name for name in (*columns, _PLACE) if name in event.rows), None)
         if name is None:
-            return np.arange(len(next(iter(event.rows.values())))) + self.first_id
+            return np.arange(len(next(iter(event.rows.values())))) + self.table.first_id
         ordered = np.sort(event.rows[name])
         if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
             raise GyrotrackError(

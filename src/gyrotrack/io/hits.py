@@ -17,6 +17,7 @@ from gyrotrack.io.events import XYZ, EventFile, EventRows
 from gyrotrack.io.experiments.cells import CELL_SHAPES, read_cell_shapes
 from gyrotrack.io.experiments.siblings import beside, needed_beside, part_of, particles_beside
 from gyrotrack.io.formats.archives import File
+from gyrotrack.io.formats.remote import as_remote
 from gyrotrack.io.names import AS_GIVEN, GEV, Names
 from gyrotrack.io.numbering import EventLookup
 from gyrotrack.io.table.reading import Columns
@@ -216,7 +217,9 @@ class _HitsFile(EventFile):
 
 
 def _as_file(file: File | str) -> File:
-    return Path(file) if isinstance(file, str | os.PathLike) else file
+    if isinstance(file, str | os.PathLike):
+        return as_remote(file) or Path(file)
+    return file
 
 
 def _side_by_side(rows: Columns, columns: Sequence[str]) -> np.ndarray:

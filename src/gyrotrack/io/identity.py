@@ -18,7 +18,7 @@ def content_id(file: File) -> str:
         size = file_size(file)
         if (checksum := zip_checksum(file)) is not None:
             return digest(size, checksum)
-        with open_file(file) as stream:
+        with open_file(file, in_order=False) as stream:
             if size <= SAMPLES * SAMPLE_BYTES:
                 return digest(size, stream.read())
             runs = []

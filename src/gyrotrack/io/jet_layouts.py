@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.io.experiments import jet_sets
+from gyrotrack.io.experiments import jet_sets, nanoaod
 from gyrotrack.io.names import NO_COLUMN, Names, plain_name
 from gyrotrack.io.table.particle_rows import JET_KEYS, with_a_row_for_each_jet
 from gyrotrack.io.table.source import (
@@ -41,6 +41,7 @@ def as_jetclass(table: Table, names: Names, extra: Sequence[str] = ()) -> Table:
 
     `extra` are further columns that will be read, which `names` may therefore speak of.
     """
+    table = nanoaod.from_nanoaod(table, names)
     flags = _flags(table, names)
     ours = [*BRANCHES, *flags, *extra]
     names.check(ours)

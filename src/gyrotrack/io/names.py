@@ -60,7 +60,8 @@ class Names:
             As for `--unit`: `cm` for all positions, `MeV` for all momenta, and `depth=cm` or `time=0.001`
             for one column.
         tree : str, optional
-            The tree of a ROOT file, or the group or array of an HDF5 file.
+            The tree of a ROOT file, or the group or array of an HDF5 file. For EDM4hep, collections may
+            follow it, as in `events:VertexHits,TrackerHits`.
         by_file : bool
             Add 10⁹ to each event's number for every input before its file.
 
@@ -94,6 +95,11 @@ class Names:
             else:
                 raise GyrotrackError(f"unit {text}: expected {_UNITS}, or one for a column, as in depth=cm")
         return cls(renamed, factors, tree, by_file, common.get("length"), common.get("energy"))
+
+    @property
+    def collections(self) -> list[str]:
+        """Those that follow the tree's name, as in `events:VertexHits,TrackerHits`."""
+        return [name.strip() for name in _listed((self.tree or "").partition(":")[2])]
 
     def theirs(self, ours: str) -> str | None:
         """The file's name for a column, if one was given."""

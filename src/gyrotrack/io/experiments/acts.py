@@ -5,6 +5,7 @@ point through its measurement. None of them has an id: ACTS refers to each by it
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -65,6 +66,7 @@ def from_acts(file: File, table: Table) -> Table:
         if table.has(*fields):
             derived["particle_id"] = DerivedColumn(fields, partial(_packed, fields), pa.int64())
     if is_acts(file, table):
+        table = replace(table, first_id=0)
         position = MEASURED_POSITION if part_of(file) == "measurements" else _TRUE_POSITION
         derived |= {axis: DerivedColumn([name]) for axis, name in zip("xyz", position, strict=True)}
         if table.has("barcode"):

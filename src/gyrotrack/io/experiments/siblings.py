@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.formats.archives import File, Member
+from gyrotrack.io.formats.remote import RemoteFile
 from gyrotrack.io.table.shards import unmarked
 
 HIT_PARTS = ("measurements", "spacepoint", "hits")  # the first that has positions is read from a folder
@@ -59,15 +60,13 @@ def particles_beside(file: File) -> File | None:
         return next(filter(None, (beside(file, part) for part in _PARTICLE_PARTS)), None)
     if file.name in ACTS_ROOT_HITS:
         return _first_existing([file.with_name(name) for name in _ACTS_ROOT_PARTICLES])
-    path = file.at if isinstance(file, Member) else str(file.absolute())
+    path = str(file.absolute()) if isinstance(file, Path) else file.at
     # A folder far above may have the collection's name by chance, so it is replaced from each place on in turn.
     others = [
         path[: match.start()] + HIT_COLLECTION.sub(_particle_collection, path[match.start() :])
         for match in HIT_COLLECTION.finditer(path)
     ]
-    return _first_existing(
-        [Member(file.archive, at) if isinstance(file, Member) else Path(at) for at in others]
-    )
+    return _first_existing([_at(file, other) for other in others])
 
 
 def companions(file: File) -> list[File]:
@@ -77,6 +76,13 @@ def companions(file: File) -> list[File]:
         particles_beside(file),
     ]
     return [other for other in found if other and other != file]
+
+
+def _at(file: File, path: str) -> File:
+    """The file at another path in the same archive, on the same server, or on disk."""
+    if isinstance(file, Member):
+        return Member(file.archive, path)
+    return file.with_path(path) if isinstance(file, RemoteFile) else Path(path)
 
 
 def _particle_collection(hits: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Files on disk and inside zips and tars, alike. No name from an archive is ever used to write."""
+"""Files on disk, on a server, and inside zips and tars, alike. No name from an archive is ever used to write."""
 
 import csv
 import shutil
@@ -16,6 +16,7 @@ from typing import IO, NamedTuple, cast
 import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.io.formats.remote import RemoteFile
 from gyrotrack.io.table.limits import check_unpacked
 
 MAX_DEPTH = 4  # of zips within zips; TrackML's have 2, and one can be made that holds itself
@@ -37,7 +38,7 @@ DAMAGE = (
 class Member:
     """The file at the path `at` in an archive. It has as much of `Path` as readers need, and it pickles."""
 
-    archive: "Path | Member"
+    archive: "File"
     at: str
 
     def __str__(self) -> str:
@@ -57,11 +58,11 @@ class Member:
         return self.at in _contents(self.archive).entries
 
 
-File = Path | Member
+File = Path | RemoteFile | Member
 
 
 def is_archive(file: File) -> bool:
-    """Zips may lie within zips. A tar is looked into only on disk."""
+    """Zips may lie within zips. A tar is never looked into within another archive."""
     if isinstance(file, Member):
         return file.name.lower().endswith(".zip") and not _is_tar(file.archive)
     return file.name.lower().endswith((".zip", ".tar"))
@@ -77,14 +78,16 @@ def fingerprint(file: File) -> tuple[str | int, ...]:
     """Changes whenever the file does. The time of the inode's last change is in it, since that cannot be set back."""
     if isinstance(file, Member):
         return (*fingerprint(file.archive), file.at)
+    if isinstance(file, RemoteFile):
+        return str(file), file.size, file.version
     status = file.stat()
     return str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def packed_size(file: File) -> int:
     """At most how many bytes of the disk hold it."""
-    if isinstance(file, Path):
-        return file.stat().st_size
+    if not isinstance(file, Member):
+        return file_size(file)
     entry = _entry(file)
     stated = entry.size if isinstance(entry, tarfile.TarInfo) else entry.compress_size
     return min(stated, packed_size(file.archive))
@@ -94,6 +97,8 @@ def file_size(file: File) -> int:
     """How many bytes `open_file` gives."""
     if isinstance(file, Path):
         return file.stat().st_size
+    if isinstance(file, RemoteFile):
+        return file.size
     entry = _entry(file)
     return entry.size if isinstance(entry, tarfile.TarInfo) else entry.file_size
 
@@ -105,13 +110,17 @@ def zip_checksum(file: File) -> int | None:
 
 
 @contextmanager
-def open_file(file: File) -> Iterator[IO[bytes]]:
+def open_file(file: File, in_order: bool = True) -> Iterator[IO[bytes]]:
+    """A server is asked for more at a time where the file will be read `in_order`."""
     if isinstance(file, Path):
         with file.open("rb") as stream:
             yield stream
+    elif isinstance(file, RemoteFile):
+        with file.open(in_order) as stream:
+            yield stream
     elif isinstance(entry := _entry(file), tarfile.TarInfo):
         check_unpacked(entry.size, packed_size(file))
-        with tarfile.open(str(file.archive), "r:") as tar:
+        with open_file(file.archive, in_order) as whole, tarfile.open(fileobj=whole, mode="r:") as tar:
             yield cast(IO[bytes], tar.extractfile(entry))
     else:
         with _unzip(file) as unzipped:
@@ -123,8 +132,8 @@ def seekable(file: File) -> Iterator[Path | IO[bytes]]:
     """For formats that jump about. A zip's member is copied out, since each step back would unpack it again."""
     if isinstance(file, Path):
         yield file
-    elif _is_tar(file.archive):
-        with open_file(file) as stream:
+    elif isinstance(file, RemoteFile) or _is_tar(file.archive):
+        with open_file(file, in_order=False) as stream:
             yield stream
     else:
         with open_file(file) as stream, TemporaryFile() as copy:
@@ -154,6 +163,12 @@ def _unzip(file: Member) -> IO[bytes]:
         return cast(zipfile.ZipFile, _contents(file.archive).opened_zip).open(file.at)
 
 
+def _lasting_stream(file: File) -> Path | IO[bytes]:
+    if isinstance(file, Member):
+        return _unzip(file)
+    return file.open(in_order=True) if isinstance(file, RemoteFile) else file
+
+
 def _depth(file: File) -> int:
     return 1 + _depth(file.archive) if isinstance(file, Member) else 0
 
@@ -168,8 +183,12 @@ def _cached_contents(archive: File, version: tuple[str | int, ...]) -> _Contents
     if _depth(archive) > MAX_DEPTH:
         raise GyrotrackError(f"lies within more than {MAX_DEPTH} zips")
     if _is_tar(archive):
-        with error_context("is a truncated or damaged tar", *DAMAGE), tarfile.open(str(archive), "r:") as tar:
+        with (
+            error_context("is a truncated or damaged tar", *DAMAGE),
+            open_file(archive, in_order=False) as whole,
+            tarfile.open(fileobj=whole, mode="r:") as tar,
+        ):
             return _Contents({entry.name: entry for entry in tar if entry.isfile()})
     with error_context("is a truncated or damaged zip", *DAMAGE, NotImplementedError):
-        opened = zipfile.ZipFile(archive if isinstance(archive, Path) else _unzip(archive))
+        opened = zipfile.ZipFile(_lasting_stream(archive))
         return _Contents({entry.filename: entry for entry in opened.infolist() if not entry.is_dir()}, opened)

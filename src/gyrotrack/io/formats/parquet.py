@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.formats.archives import File, packed_size, seekable
 from gyrotrack.io.table.columns import as_lists, flat, is_list, list_sizes, plain_column
-from gyrotrack.io.table.limits import MAX_POINTS, check_unpacked
+from gyrotrack.io.table.limits import MAX_NESTED_VALUES, MAX_POINTS, check_unpacked
 from gyrotrack.io.table.source import Table, Types, batch_rows
 
 BUFFER_BYTES = 1 << 20  # of each column, so that a large row group is not read whole
@@ -48,10 +48,13 @@ def _safe_batch_rows(metadata: pq.FileMetaData, leaves: Sequence[int], packed_by
         counts = [group.column(leaf).num_values for leaf in leaves]
         check_unpacked(8 * sum(counts), packed_bytes)
         rows = max(group.num_rows, 1)
-        if (longest := max(counts, default=0) // rows) > MAX_POINTS:
-            raise GyrotrackError(
-                f"has a list of {longest:,} values in one row, and the limit is {MAX_POINTS:,}"
-            )
+        for leaf, count in zip(leaves, counts, strict=True):
+            is_nested = metadata.schema.column(leaf).max_repetition_level > 1
+            limit = MAX_NESTED_VALUES if is_nested else MAX_POINTS
+            if count // rows > limit:
+                raise GyrotrackError(
+                    f"has a list of {count // rows:,} values in one row, and the limit is {limit:,}"
+                )
         most = batch_rows(sum(counts) / rows, most)
     return most
 

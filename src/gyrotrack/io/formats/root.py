@@ -19,11 +19,13 @@ BATCHES_PER_READ = 4  # uproot has a high cost per read
 USUAL_TREE = "tree"  # JetClass's, and ours
 RNTUPLE_VALUE_BYTES = 4  # an RNTuple's pages state how many values they hold, and not how large these are
 MESSAGE_CHARACTERS = 300  # of uproot's, which go on to dump the file's structure
+# The tree of events, by the bookkeeping that lies beside it: podio's since and before version 0.16, and NanoAOD's.
+_EVENT_TREES = {"podio_metadata": "events", "col_metadata": "events", "LuminosityBlocks": "Events"}
 _TABLE_CLASSES = ["TTree", "TNtuple*", "ROOT::RNTuple"]
 
 
 def open_root(file: File, name: str | None) -> Table:
-    """The tree called `name`, or else the one called `tree` or the file's only one."""
+    """The tree called `name`, or else the file's only one, podio's or NanoAOD's events, or the one called `tree`."""
     with _tree(file, name) as tree:
         columns = list(_branches(tree))
         rows = tree.num_entries
@@ -59,7 +61,8 @@ def _tree(file: File, name: str | None) -> Iterator[Any]:
 def _chosen(trees: Sequence[str], name: str | None) -> str:
     if not name and len(trees) == 1:
         return trees[0]
-    chosen = name or USUAL_TREE
+    events = [tree for beside, tree in _EVENT_TREES.items() if beside in trees]
+    chosen = name or next(iter(events), USUAL_TREE)
     if chosen not in trees:
         raise GyrotrackError(
             f"has no tree {chosen}; choose (--tree, or tree= in Names) from: {listing(trees)}"

@@ -45,6 +45,16 @@ def shaped_like(column: pa.Array, values: Any) -> pa.Array:
     return values if isinstance(values, pa.Array) else pa.array(values)
 
 
+def rows_within(places: pa.Array, target: pa.Array, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Lists of `places` in the same rows' lists of `target`, as indices into `flat(target)`. Only those `chosen`."""
+    sizes = list_sizes(target)
+    row = np.repeat(np.arange(len(sizes)), list_sizes(places))[chosen]
+    place = flat(places).to_numpy()[chosen]
+    if np.any((place < 0) | (place >= sizes[row])):
+        raise GyrotrackError("has an index that points past what its event holds")
+    return (sizes.cumsum() - sizes)[row] + place
+
+
 def is_missing(column: pa.Array) -> np.ndarray:
     return column.is_null().to_numpy(zero_copy_only=False)
 

@@ -3,6 +3,7 @@
 from gyrotrack.core.errors import GyrotrackError
 
 MAX_POINTS = 2_000_000  # in one event; pile-up 1000 has 550,000 hits
+MAX_NESTED_VALUES = 20_000_000  # in one event's lists of lists: ten contributions to each of as many cells
 MAX_PARTICLES = 100_000  # in one jet; JetClass's largest have under 200
 MAX_HELD_ROWS = 30_000_000  # of unfinished events, where events are mixed; 1.2 GB of ids and positions
 MAX_RATIO = 100  # of unpacked to packed size; TrackML's text packs about 3 to 1

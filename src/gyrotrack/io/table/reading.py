@@ -51,7 +51,7 @@ def has_suffix(file: File, suffixes: tuple[str, ...]) -> bool:
 def _open_root(file: File, names: Names) -> Table:
     from gyrotrack.io.formats.root import open_root  # uproot is slow to import, as is h5py
 
-    return open_root(file, names.tree)
+    return open_root(file, (names.tree or "").partition(":")[0])
 
 
 def _open_hdf5(file: File, names: Names) -> Table:

@@ -28,7 +28,7 @@ class Table:
 
     A column has a value or a list in each row, and whatever is missing is null. `rows` is None where only reading
     would tell. `unnamed` are the columns of a lone bare array, which are taken in their order. `stored_types` are
-    the columns' own, where the format lists them.
+    the columns' own, where the format lists them. Points that have no id count from `first_id` in each event.
     """
 
     columns: Sequence[str]
@@ -36,6 +36,7 @@ class Table:
     read: Callable[[Types, int], Iterator[pa.RecordBatch]]
     unnamed: Sequence[str] = ()
     stored_types: Types = field(default_factory=dict)
+    first_id: int = 1
 
     def has(self, *columns: str) -> bool:
         return set(columns).issubset(self.columns)
