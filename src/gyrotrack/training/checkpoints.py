@@ -1,49 +1,13 @@
-"""Unfinished work: a folder beside the destination, reused only by the same job."""
+"""A training's state in one safetensors file, from which it resumes. `core.unfinished` says where the file goes."""
 
-import hashlib
-import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.atomic import atomic
 from gyrotrack.core.errors import error_context
-from gyrotrack.core.processes import is_rank_zero, world_size
-
-
-def digest(arrays: Iterable[np.ndarray | None]) -> str:
-    """Stands for a job's data in its `Workspace`."""
-    made = hashlib.sha256()
-    for array in arrays:
-        made.update(b"" if array is None else np.ascontiguousarray(array).data)
-    return made.hexdigest()
-
-
-class Workspace:
-    """`<destination>.unfinished/<digest of the job>/`, so that other inputs or settings start afresh."""
-
-    def __init__(self, destination: Path, job: object) -> None:
-        destination = destination.resolve()
-        name = hashlib.sha256(
-            msgspec.json.encode(job if world_size() == 1 else (job, world_size()))
-        ).hexdigest()[:16]
-        self.folder = destination.with_name(f"{destination.name}.unfinished") / name
-
-    def checkpoint(self, name: str) -> Path:
-        return self.folder / f"{name}.safetensors"
-
-    def discard(self) -> None:
-        """Call once the destination is written."""
-        if not is_rank_zero():
-            return
-        shutil.rmtree(self.folder, ignore_errors=True)
-        if self.folder.parent.is_dir() and not any(self.folder.parent.iterdir()):
-            self.folder.parent.rmdir()
 
 
 def save_checkpoint(

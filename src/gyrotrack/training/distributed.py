@@ -25,7 +25,6 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.processes import as_rank, become_worker
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.kernels.threads import use_threads
-from gyrotrack.training.collectives import rank_zero_first  # noqa: F401
 
 R = TypeVar("R")
 
@@ -63,7 +62,7 @@ def run_distributed(
     threads
         For all the processes together; by default, every core that this process may use.
     progress
-        Hears from rank 0 alone.
+        Only rank 0 reports to it.
 
     Returns
     -------
@@ -71,7 +70,7 @@ def run_distributed(
 
     Example
     -------
-    >>> run_distributed(partial(train_tagger, "jets.parquet", output="tagger"), 2, "cuda")
+    >>> run_distributed(partial(train_tagger, "jets.parquet", output="tagger"), 2, "cpu")
     """
     if processes == 1:
         with use_threads(threads):

@@ -166,9 +166,6 @@ def fit(
         for hook in own_hooks:
             hook.on_end(done)
         broadcast([*model.state_dict().values(), *state.values()])
-    model.load_state_dict(
-        model.state_dict()
-    )  # weights were set in place: modules that cache them must hear of it
     return done
 
 
