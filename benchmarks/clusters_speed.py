@@ -19,7 +19,7 @@ from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.training.batches import gather
 from gyrotrack.clustering.training.trainer import batch_losses
 from gyrotrack.core.devices import allowed_cores
-from gyrotrack.io.table.reading import write_table
+from gyrotrack.io.table.writers import write_table
 
 REPEATS = 5
 

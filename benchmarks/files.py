@@ -29,7 +29,7 @@ from gyrotrack.io.formats import (
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.jet_layouts import MOMENTA
 from gyrotrack.io.jets import jet_sources, particles_of
-from gyrotrack.io.table.reading import write_table
+from gyrotrack.io.table.writers import write_table
 
 EVENT_HITS, JET_PARTICLES = 100_000, 40
 HITS, JETS = (1000, 200_000, 2_000_000), (10, 5_000, 50_000)

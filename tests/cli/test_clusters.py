@@ -5,7 +5,8 @@ import pytest
 from toy_clouds import TINY, rays
 
 from gyrotrack.cli.main import main
-from gyrotrack.io.table.reading import read_table, write_table
+from gyrotrack.io.table.reading import read_table
+from gyrotrack.io.table.writers import write_table
 
 NAMES = ("--label", "ray", "--noise", "none")
 

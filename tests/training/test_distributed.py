@@ -13,7 +13,7 @@ from toy_distributed import Flat, flat, learner, loss_of, train, train_every_way
 
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.hypertrack.score import tally
-from gyrotrack.io.table.reading import write_table
+from gyrotrack.io.table.writers import write_table
 from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.training import loop
 from gyrotrack.training.checkpoints import load_checkpoint, save_checkpoint

@@ -9,7 +9,6 @@ from pathlib import Path
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.experiments import siblings
 from gyrotrack.io.experiments.acts import MEASURED_POSITION
-from gyrotrack.io.experiments.siblings import beside, companions  # noqa: F401
 from gyrotrack.io.formats.archives import DAMAGE, File, Member, is_archive, members
 from gyrotrack.io.formats.remote import RemoteFile, as_remote
 from gyrotrack.io.names import plain_name

@@ -51,10 +51,6 @@ class JetSource:
     read: Callable[[list[str]], Iterator[pa.RecordBatch]]
     file: File | None = None
 
-    @property
-    def stamp(self) -> object:
-        return self.fingerprint
-
     def require(self, columns: Sequence[str], advice: str) -> None:
         if missing := [name for name in columns if name not in self.columns]:
             raise GyrotrackError(f"{self.name}: has no branch {', '.join(missing)}; {advice}")

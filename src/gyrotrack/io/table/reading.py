@@ -15,9 +15,7 @@ from gyrotrack.io.names import AS_GIVEN, Names, plain_name
 from gyrotrack.io.table.columns import flat, floats, is_list, is_missing, list_sizes, whole_numbers
 from gyrotrack.io.table.limits import check_points
 from gyrotrack.io.table.source import Table, in_our_units, listing, under_our_names
-from gyrotrack.io.table.writers import PARQUET_SUFFIXES, check_table_name, table_writer, write_table
-
-__all__ = ["DAMAGE", "PARQUET_SUFFIXES", "File", "check_table_name", "table_writer", "write_table"]
+from gyrotrack.io.table.writers import PARQUET_SUFFIXES
 
 Columns = dict[str, np.ndarray]
 Kind = type | Callable[[pa.Array], np.ndarray]  # int, float, or what makes numbers of labels

@@ -9,7 +9,8 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import rows_of
-from gyrotrack.io.table.reading import Columns, write_table
+from gyrotrack.io.table.reading import Columns
+from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.simulation import nuclear, sensors
 from gyrotrack.tracking.simulation.collisions import MAX_PILEUP, collide
 from gyrotrack.tracking.simulation.particles import append, select, trackml_id, vectors

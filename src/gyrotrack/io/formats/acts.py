@@ -1,3 +1,0 @@
-from gyrotrack.io.experiments.acts import ID_FIELDS
-
-__all__ = ["ID_FIELDS"]
