@@ -10,7 +10,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 -
 KERNEL_TESTS := tests/test_kernel_modes.py tests/kernels tests/nn tests/hypertrack tests/tracking/finding \
 	tests/release/test_answers.py
 
-.PHONY: demo test examples test-bounds test-8-lanes lint benchmark docs
+.PHONY: demo test gpu-check examples test-bounds test-8-lanes lint benchmark docs
 
 demo: $(VENV)/.base
 	$(BIN)/gyrotrack demo
@@ -29,6 +29,11 @@ test-bounds: $(VENV)/.dev
 test-8-lanes: $(VENV)/.dev
 	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(VENV)/cache/8-lanes NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma \
 		$(BIN)/pytest $(KERNEL_TESTS)
+
+# For a machine with a CUDA GPU: the tests that need one, and then the table of `docs/benchmarks.md`.
+gpu-check: $(VENV)/.cuda
+	$(PYTEST) --dist load -m gpu
+	$(BIN)/python -m benchmarks gpu $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -51,6 +56,10 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install --quiet --prefer-binary --editable '.[dask,dev,export,simulate]'
+	touch $@
+
+$(VENV)/.cuda: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[cuda]'
 	touch $@
 
 # The shipped trackers, from nothing. Every line has its own seed, and none is the benchmark's or the demo's.

@@ -3,7 +3,19 @@
 import argparse
 from importlib import import_module
 
-JOBS = ["speed", "release", "tracks", "guard", "adapt", "vertices", "commands", "clusters", "jets", "files"]
+JOBS = [
+    "speed",
+    "release",
+    "gpu",
+    "tracks",
+    "guard",
+    "adapt",
+    "vertices",
+    "commands",
+    "clusters",
+    "jets",
+    "files",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure the figures in the docs.")
 parser.add_argument("job", choices=JOBS)

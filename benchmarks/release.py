@@ -23,9 +23,9 @@ PROJECT = Path(__file__).parents[1]
 SECONDS_PER_ROW = 6.0  # quick work gets more turns, until it has had this long
 
 
-def make_inputs(folder: Path) -> None:
+def make_inputs(folder: Path, inputs: dict[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, command in INPUTS.items():
+    for name, command in inputs.items():
         if not (folder / name).exists():
             arguments = [*command.split(), "-o", folder / name]
             subprocess.run([sys.executable, "-m", "gyrotrack", *arguments], check=True)
@@ -89,7 +89,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--cache", type=Path, default=Path(".benchmarks"), help="where inputs are kept")
     options = parser.parse_args(argv)
     folder = options.cache.resolve() / "release"
-    make_inputs(folder)
+    make_inputs(folder, INPUTS)
     with (
         worker(unpack(options.commit, folder), folder) as earlier,
         worker(PROJECT / "src", folder) as current,

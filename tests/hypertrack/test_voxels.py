@@ -5,20 +5,20 @@ from hypothesis import strategies as st
 
 from gyrotrack.hypertrack.link_learning import TruePairs, fit_links
 from gyrotrack.hypertrack.rings import SECTORS, index_rings
-from gyrotrack.hypertrack.voxels import Links, find_pairs
+from gyrotrack.hypertrack.voxels import MAX_WINDOW_RAD, Links, find_pairs
 
 
 def apart(phi):
     return np.abs((phi[:, None] - phi + np.pi) % (2 * np.pi) - np.pi)
 
 
-@given(st.integers(0, 99), st.floats(0.001, 1.25))
-def test_the_search_finds_each_pair_in_the_window_once_also_across_the_seam(seed, window):
+@given(st.integers(0, 99), st.floats(0.001, MAX_WINDOW_RAD), st.sampled_from([3, 300, 30_000]))
+def test_the_search_finds_each_pair_in_the_window_once_also_across_the_seam(seed, window, rings):
     rng = np.random.default_rng(seed)
     phi = torch.tensor([*rng.uniform(-np.pi, np.pi, 200), *[np.pi, -np.pi] * 3], dtype=torch.float32)
     cell = torch.arange(len(phi), dtype=torch.int32) % 3
     starts, target = torch.tensor([0, 2, 2, 3], dtype=torch.int32), torch.tensor([1, 2, 1], dtype=torch.int32)
-    order, index = index_rings(cell, phi, 3)
+    order, index = index_rings(cell, phi, rings)  # the more are empty, the coarser the index
     cell, phi = cell[order], phi[order]
     a, b, _ = find_pairs(cell, phi, index, Links(starts, target, torch.full((3,), window), torch.zeros(3)))
 

@@ -38,20 +38,21 @@ def test_a_batch_systems_thread_limit_is_kept(monkeypatch):
     assert allowed_cores() == 1
 
 
-def test_numbas_extensions_are_loaded_before_any_thread_can_compile(tmp_path):
-    """They load on first use, without a lock. A thread that compiles meanwhile finds its operators replaced."""
+def test_threads_that_compile_at_once_do_not_meet_half_loaded_extensions(tmp_path):
+    """Numba's extensions load on first use. A thread that compiles meanwhile would find its operators replaced."""
     (tmp_path / "slow-1.dist-info").mkdir()
     (tmp_path / "slow-1.dist-info/METADATA").write_text("Name: slow\nVersion: 1\n")
     (tmp_path / "slow-1.dist-info/entry_points.txt").write_text("[numba_extensions]\ninit = slow:init\n")
     (tmp_path / "slow.py").write_text(
-        "import time\ndone = []\ndef init():\n time.sleep(0.5)\n done.append(1)\n"
+        "import time\ndone = []\ndef init():\n time.sleep(1)\n done.append(1)\n"
     )
     code = """
 import slow
-from numba.core.entrypoints import init_all
+from gyrotrack.kernels.launch import kernel, run
 from gyrotrack.kernels.threads import parallel, use_threads
+kernels = kernel(lambda x: x + 1), kernel(lambda x: x * 2)
 with use_threads(2):
-    parallel(lambda start, stop: (init_all(), print(slow.done, end="")), 2, 1)
+    parallel(lambda start, stop: print(run(kernels[start], 1) * len(slow.done), end=""), 2, 1)
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == "[1][1]"
+    assert done.stdout == "22", done.stderr

@@ -52,3 +52,12 @@ def test_the_fused_path_follows_training_and_loading():
     network.load_state_dict(other.state_dict())
     with torch.no_grad():
         assert torch.equal(network(x), other(x))
+
+
+def test_the_kernels_see_weights_that_change_in_place():
+    mlp = MLP(3, 8, 1)
+    x = torch.randn(5, 3)
+    with torch.no_grad():
+        before = mlp(x)
+        mlp.layers[-1].bias += 1
+        torch.testing.assert_close(mlp(x), before + 1)

@@ -9,7 +9,6 @@ import gyrotrack
 from gyrotrack import GyrotrackError
 from gyrotrack.hypertrack.score import tally
 from gyrotrack.io.hits import read_labelled
-from gyrotrack.kernels.launch import has_cuda_kernels
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.finding import gates
 
@@ -119,16 +118,6 @@ def test_a_saved_model_is_the_same_model_and_a_damaged_one_is_refused(tracker, t
     file.write_bytes(safetensors.torch.save(tensors))
     with pytest.raises(GyrotrackError, match="damaged"):
         gyrotrack.Tracker.load(tmp_path / "model")
-
-
-@pytest.mark.skipif(
-    not (torch.cuda.is_available() and has_cuda_kernels()), reason="needs a GPU and the cuda extra"
-)
-def test_a_gpu_finds_the_same_tracks(tracker, tmp_path):
-    tracker.save(tmp_path / "model")
-    on_gpu, labels = gyrotrack.Tracker.load(tmp_path / "model", "cuda"), tracker.find(XYZ)
-    assert tally(labels + 1, 1.0 * (labels >= 0), on_gpu.find(XYZ)).score > 0.999
-    assert np.all(on_gpu.find(XYZ[::3000]) == -1)
 
 
 def test_a_reversed_magnet_flips_the_charges_and_a_stronger_one_scales_the_momenta(tracker):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,34 +20,6 @@ class Tally:
     duplicates: int
 
 
-class Overlaps(NamedTuple):
-    """The distinct particle `ids`, each point's `particle` among them, their `sizes`, and the tracks' `names`.
-
-    For each track `t` and particle `p` that share points: whether those are most of the track's (`pure`), and
-    of the particle's too (`matched`). `pair` is each point's place among these.
-    """
-
-    ids: np.ndarray
-    particle: np.ndarray
-    sizes: np.ndarray
-    names: np.ndarray
-    t: np.ndarray
-    p: np.ndarray
-    pair: np.ndarray
-    pure: np.ndarray
-    matched: np.ndarray
-
-
-def overlaps(particle_id: np.ndarray, track: np.ndarray) -> Overlaps:
-    """The double majority rule, with noise as one more particle and one more track."""
-    ids, particle, sizes = np.unique(particle_id, return_inverse=True, return_counts=True)
-    names, track, track_size = np.unique(track, return_inverse=True, return_counts=True)
-    pairs, pair, shared = np.unique(track * len(ids) + particle, return_inverse=True, return_counts=True)
-    t, p = np.divmod(pairs, max(len(ids), 1))
-    pure = 2 * shared > track_size[t]
-    return Overlaps(ids, particle, sizes, names, t, p, pair, pure, pure & (2 * shared > sizes[p]))
-
-
 def tally(
     particle_id: np.ndarray,
     weight: np.ndarray,
@@ -58,27 +29,40 @@ def tally(
 ) -> Tally:
     """Compare two labellings of the same n points. A `particle_id` of 0 or less is noise.
 
-    As in the official library, the score treats the label `unassigned` as one more track, and noise as one more
-    particle. The counts do neither, nor does a `strict` score.
+    A track and a particle match if the points that they share are most of each one's. The score is the share of the
+    `weight` on those points. As in the official library, it treats the label `unassigned` as one more track, and
+    noise as one more particle. The counts do neither, nor does a `strict` score.
     """
-    ids, particle, _, names, t, p, pair, pure, matched = overlaps(particle_id, track)
-    genuine = pure & (ids[p] > 0) & (names[t] != unassigned)
-    weighted = (np.bincount(particle, weight, len(ids)) > 0) & (ids > 0)
-    tracks = int(np.sum(names != unassigned))
+    particle_ids, particle, particle_size = np.unique(particle_id, return_inverse=True, return_counts=True)
+    track_ids, track, track_size = np.unique(track, return_inverse=True, return_counts=True)
+    has_weight = (np.bincount(particle, weight, len(particle_ids)) > 0) & (particle_ids > 0)
+
+    # An overlap is a track and a particle that share points.
+    keys = track * len(particle_ids) + particle
+    keys, overlap_of_point, shared = np.unique(keys, return_inverse=True, return_counts=True)
+    its_track, its_particle = np.divmod(keys, max(len(particle_ids), 1))
+    is_pure = 2 * shared > track_size[its_track]
+    is_match = is_pure & (2 * shared > particle_size[its_particle])
+    is_real = is_pure & (particle_ids[its_particle] > 0) & (track_ids[its_track] != unassigned)
+
+    scores = is_match & is_real if strict else is_match
+    tracks = int(np.sum(track_ids != unassigned))
+    real_tracks = int(is_real.sum())
     return Tally(
-        score=float(weight[(matched & genuine if strict else matched)[pair]].sum() / (weight.sum() or 1.0)),
-        particles=int(weighted.sum()),
-        found=int(np.sum(matched & genuine & weighted[p])),
+        score=float(weight[scores[overlap_of_point]].sum() / (weight.sum() or 1.0)),
+        particles=int(has_weight.sum()),
+        found=int(np.sum(is_match & is_real & has_weight[its_particle])),
         tracks=tracks,
-        fakes=tracks - int(genuine.sum()),
-        duplicates=int(genuine.sum()) - len(np.unique(p[genuine])),
+        fakes=tracks - real_tracks,
+        duplicates=real_tracks - len(np.unique(its_particle[is_real])),
     )
 
 
 def summarise(tallies: Sequence[Tally]) -> dict[str, float | int]:
     """The mean score over the events that have any weight, and rates over all their particles and tracks."""
     scores = [event.score for event in tallies if event.particles]
-    particles, tracks = sum(event.particles for event in tallies), sum(event.tracks for event in tallies)
+    particles = sum(event.particles for event in tallies)
+    tracks = sum(event.tracks for event in tallies)
     return {
         "score": sum(scores) / max(len(scores), 1),
         "efficiency": sum(event.found for event in tallies) / max(particles, 1),

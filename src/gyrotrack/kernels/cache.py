@@ -120,7 +120,6 @@ class MachineCode(caching.NullCache):
         return self.name, [describe(kind) for kind in signature], codegen.magic_tuple(), options
 
     def load_overload(self, signature: tuple, context: Any) -> Any:
-        context.refresh()
         stored = fetch(self._key(signature, context.codegen()))
         # Numba has no other form for compiled code. These bytes are our own, and their checksum has been seen.
         return compiler.CompileResult._rebuild(context, *pickle.loads(stored)) if stored else None

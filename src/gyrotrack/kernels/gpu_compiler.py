@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
@@ -74,14 +74,23 @@ if SIMULATED:  # Python cannot call what is written in LLVM's language
 
 def _rebuilt(function: Any, **names: Any) -> Callable[..., Any]:
     """A copy of a Python function that calls the GPU's versions of kernels, and sees these global `names`."""
-    scope = function.__globals__ | names
-    for name in function.__code__.co_names:
+    scope = _for_gpu(function.__globals__ | names, function.__code__.co_names)
+    return FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+
+
+def _for_gpu(scope: dict[str, Any], used: tuple[str, ...]) -> dict[str, Any]:
+    """`scope` with the kernels among the `used` names replaced, also where they are reached as `module.kernel`."""
+    scope = scope.copy()
+    for name in used:
         value = scope.get(name)
         if callable(value) and value in _TWINS:
             scope[name] = _TWINS[value]
         elif isinstance(value, numba.core.registry.CPUDispatcher):
             scope[name] = _device_function(value)
-    return FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+        elif isinstance(value, ModuleType) and value.__name__.startswith("gyrotrack."):
+            scope[name] = ModuleType(value.__name__)
+            vars(scope[name]).update(_for_gpu(vars(value), used))
+    return scope
 
 
 @cache

@@ -105,6 +105,9 @@ def bind(loop: Callable[..., Any], function: Kernel) -> Callable[..., Any]:
 def compiled(loop: Callable[..., Any], function: Kernel) -> Callable[..., Any]:
     """`loop` around `function`, for the CPU. Our own kernels are cached on disk."""
     dispatcher: Any = numba.njit(nogil=True, **OPTIONS)(bind(loop, function))
+    # This hook imports every package that extends Numba, which takes longer than loading all our kernels, and is
+    # not safe while another thread compiles. Compiling does it anyway, under Numba's lock.
+    dispatcher._compilation_chain_init_hook = lambda: None
     if source_key(function.__module__, loop.__module__):
         dispatcher._cache = MachineCode(f"{function.__module__}.{dispatcher.__name__}")
     return dispatcher

@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from numba.core import entrypoints
 from threadpoolctl import ThreadpoolController
 
 from gyrotrack.core.devices import allowed_cores
@@ -52,7 +51,6 @@ def _openmp() -> ThreadpoolController:
 @cache
 def _pool(workers: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process too, because threads do not survive a fork."""
-    entrypoints.init_all()  # Numba would do this on first use with no lock, which breaks other threads' compiling
     return ThreadPoolExecutor(workers, "gyrotrack", initializer=_become_worker)
 
 

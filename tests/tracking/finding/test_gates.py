@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gyrotrack.kernels.launch import for_torch
-from gyrotrack.tracking.finding.gates import GATE_OUTPUTS, gate_end, gate_geometry, join, mismatch
+from gyrotrack.tracking.finding.gates import GATE_OUTPUTS, GateEnd, gate_end, gate_geometry, join, mismatch
 
 
 @given(st.integers(0, 99), st.integers(0, 400))
@@ -16,7 +16,7 @@ def test_the_join_is_what_comparing_all_doublets_gives(seed, doublets):
     gates = torch.randn(doublets, GATE_OUTPUTS) - 1.2
 
     dip, bend_in, bend_out, turn = gate_geometry(hits, pairs).T
-    outer = [end[:, None] for end in for_torch(gate_end)(dip, bend_out, turn, *gates.T[3:])]
+    outer = GateEnd(*(end[:, None] for end in for_torch(gate_end)(dip, bend_out, turn, *gates.T[3:])))
     passes = for_torch(mismatch)(outer, for_torch(gate_end)(dip, bend_in, turn, *gates.T[:3])) < 1
     first, second = (passes & (pairs[1, :, None] == pairs[0])).nonzero().T
     expected = torch.stack([pairs[0, first], pairs[1, first], pairs[1, second], first, second])
