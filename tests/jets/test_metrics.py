@@ -6,7 +6,7 @@ from scipy import stats
 
 from gyrotrack import GyrotrackError
 from gyrotrack.jets import score_jets
-from gyrotrack.jets.scan.comparison import SeedResults, compare_with_leader, gap_and_margin, live_seeds
+from gyrotrack.jets.scan.comparison import SeedResults, compare_with_reference, gap_and_margin, live_seeds
 
 
 def binary(signal_scores):
@@ -105,7 +105,7 @@ def results(rng, mean, seeds=10):
 def test_equal_geometries_are_nearly_always_a_tie():
     rng = np.random.default_rng(0)
     verdicts = [
-        {each.verdict for each in compare_with_leader([results(rng, 0.9) for _ in range(7)])}
+        {each.verdict for each in compare_with_reference([results(rng, 0.9) for _ in range(7)])}
         for _ in range(200)
     ]
     assert np.mean([found == {"tie"} for found in verdicts]) >= 0.93
@@ -114,7 +114,9 @@ def test_equal_geometries_are_nearly_always_a_tie():
 def test_clear_gaps_are_called_but_never_from_one_seed():
     def verdicts(*means, seeds=10):
         rng = np.random.default_rng(1)
-        return [each.verdict for each in compare_with_leader([results(rng, mean, seeds) for mean in means])]
+        return [
+            each.verdict for each in compare_with_reference([results(rng, mean, seeds) for mean in means])
+        ]
 
     assert verdicts(0.85, 0.9, 0.87) == ["behind", "best", "behind"]
     assert verdicts(0.85, 0.9, 0.9) == ["behind", "tie", "tie"]

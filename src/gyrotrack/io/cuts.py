@@ -59,9 +59,8 @@ class Cut:
         self.columns: list[str] = []
         try:
             self._tree = ast.parse(self._as_python(text.strip()), mode="eval").body
-            self(
-                {name: np.zeros(1) for name in self.columns}
-            )  # finds what is not allowed, before any reading
+            # A trial finds what is not allowed, before anything is read.
+            self({name: np.zeros(1) for name in self.columns})
         except (SyntaxError, RecursionError, MemoryError) as error:
             cause = error.msg if isinstance(error, SyntaxError) else "it is nested too deeply"
             raise GyrotrackError(f"cannot read the cut {text!r}: {cause}; {_HELP}") from error

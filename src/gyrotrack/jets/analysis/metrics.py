@@ -213,10 +213,14 @@ def score_jets(
 
 def _accuracies(correct: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Figures:
     accuracy, error = mean_and_error(correct, weights)
+    totals = np.bincount(labels, weights)
+    present = totals > 0
     return {
         "accuracy": accuracy,
         "accuracy_error": error,
-        "balanced_accuracy": float(correct @ balanced_shares(labels, weights)),
+        "balanced_accuracy": float(
+            np.mean(np.bincount(labels, weights * correct)[present] / totals[present])
+        ),
         "balanced_accuracy_error": float(
             jet_influence(correct, labels, weights).std() / np.sqrt(len(labels))
         ),

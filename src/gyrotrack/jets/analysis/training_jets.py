@@ -1,7 +1,7 @@
 """Which jets a tagger has seen, so that it is never measured on them.
 
 A model folder holds a fingerprint of each jet that was used in training or validation. A fingerprint depends
-on the particles' momenta alone, so a jet is recognised in a file that was renamed, merged, skimmed or converted.
+on the particles' momenta alone, so a jet is recognised in a file that was renamed, merged, skimmed or reformatted.
 This module needs no torch, so that `jets score` starts quickly.
 """
 

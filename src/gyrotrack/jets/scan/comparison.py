@@ -72,17 +72,17 @@ def gap_and_margin(
     return gap, float(stats.t.ppf(1 - false_alarm / 2, degrees_of_freedom) * np.sqrt(variances.sum()))
 
 
-def compare_with_leader(group: Sequence[SeedResults]) -> list[Comparison]:
-    """Each geometry against the leader, which has the best mean on validation jets.
+def compare_with_reference(group: Sequence[SeedResults]) -> list[Comparison]:
+    """Each geometry against the reference, the one with the best mean on validation jets.
 
-    The leader is `best` only if all others are `behind`. Margins allow for all pairs (Bonferroni).
+    The reference is `best` only if all others are `behind`. Margins allow for all pairs (Bonferroni).
     """
     if len(group) == 1:
         return [Comparison(0.0, 0.0, ALONE)]
-    leader = max(group, key=lambda results: results.validation.mean())
+    reference = max(group, key=lambda results: results.validation.mean())
     pairs = len(group) * (len(group) - 1) / 2
     gaps = [
-        (0.0, 0.0) if results is leader else gap_and_margin(results, leader, FALSE_ALARM / pairs)
+        (0.0, 0.0) if results is reference else gap_and_margin(results, reference, FALSE_ALARM / pairs)
         for results in group
     ]
     behind = sum(gap < -margin for gap, margin in gaps)

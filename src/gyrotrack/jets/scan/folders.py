@@ -93,15 +93,15 @@ class StoredScan:
         return cls(folder, summary, read_rows(folder / ROC), front)
 
     @property
-    def leaders(self) -> list[Row]:
+    def references(self) -> list[Row]:
         """The summary's rows that others of their signal and dimension were compared with."""
         return [row for row in self.summary if row["gap"] == 0 and row["margin"] == 0]
 
-    def leaders_curves(self) -> dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]:
-        """By signal and geometry, the efficiencies of signal and background along each leader's ROC curve."""
+    def reference_curves(self) -> dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]:
+        """By signal and geometry, the efficiencies of signal and background along each reference's ROC curve."""
         curves: dict[str, dict[str, tuple[np.ndarray, np.ndarray]]] = {}
-        for leader in self.leaders:
-            signal, geometry = leader["signal"], leader["geometry"]
+        for reference in self.references:
+            signal, geometry = reference["signal"], reference["geometry"]
             rows = [row for row in self.roc if (row["signal"], row["geometry"]) == (signal, geometry)]
             curves.setdefault(signal, {})[geometry] = (
                 np.array([row["signal_efficiency"] for row in rows]),
@@ -110,9 +110,9 @@ class StoredScan:
         return curves
 
     def typical_models(self) -> list[Path]:
-        """The folders of R4 and H4, which the paper draws, or else of each signal's last leader."""
+        """The folders of R4 and H4, which the paper draws, or else of each signal's last reference."""
         papers = [row for row in self.summary if row["geometry"] in ("R4", "H4")]
-        rows = papers or {row["signal"]: row for row in self.leaders}.values()
+        rows = papers or {row["signal"]: row for row in self.references}.values()
         return [self.folder / row["model"] for row in rows]
 
 

@@ -110,7 +110,7 @@ def scan_geometries(
     overwrite
         Replace the files of an earlier scan in `output`. All others stay.
     progress
-        Hears of each model.
+        Is told of each model.
 
     Returns
     -------

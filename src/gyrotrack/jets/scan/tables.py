@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gyrotrack.jets.analysis.metrics import ROC_EFFICIENCIES
-from gyrotrack.jets.scan.comparison import CHANCE, SeedResults, compare_with_leader
+from gyrotrack.jets.scan.comparison import CHANCE, SeedResults, compare_with_reference
 from gyrotrack.jets.scan.folders import MODELS, ROC, SEEDS, SUMMARY, TABLES, Row, write_rows
 from gyrotrack.jets.scan.trials import Trial, TrialRecord
 
@@ -23,7 +23,7 @@ def write_tables(trials: Sequence[Trial], output: Path) -> list[Row]:
     tables: dict[str, list[Row]] = {name: [] for name in TABLES}
     for _, group in sorted(groups.items()):
         results = [trial.results() for trial in group]
-        for trial, own, comparison in zip(group, results, compare_with_leader(results), strict=True):
+        for trial, own, comparison in zip(group, results, compare_with_reference(results), strict=True):
             record = trial.record()
             if not record.is_useful:
                 comparison = comparison._replace(verdict=CHANCE)

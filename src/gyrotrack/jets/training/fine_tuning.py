@@ -14,14 +14,10 @@ from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.tagger import Tagger
 
-_INPUT_WEIGHTS = (
-    "first.weight",
-    "embed.weight",
-)  # a PM-MLP's and a PM-Transformer's: a column for each feature
-_CLASS_BIASES = (
-    "output.bias",
-    "output.bias.coordinates",
-)  # a column for each class; the head's others have a row
+# The first layers of a PM-MLP and of a PM-Transformer, which have a column for each feature.
+_INPUT_WEIGHTS = ("first.weight", "embed.weight")
+# These have a column for each class. The last layer's other parameters have a row for each.
+_CLASS_BIASES = ("output.bias", "output.bias.coordinates")
 
 _Pairs = tuple[list[int], list[int]]  # places along an axis in the new network, and the same in the old
 

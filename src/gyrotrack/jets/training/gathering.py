@@ -25,9 +25,8 @@ from gyrotrack.jets.ranges import check_training_jets
 from gyrotrack.jets.settings import Split
 from gyrotrack.jets.training.sample import PARTS, TEST, TRAINING, VALIDATION, JetSample
 
-CHECKED_JETS = (
-    100_000  # of a file at a time, so that a wrong unit is refused early and one corrupt jet is not
-)
+# A file's jets are checked this many at a time, so that a wrong unit is refused early and one corrupt jet is not.
+CHECKED_JETS = 100_000
 _INDEX = "sample.json"
 _WITHOUT_PARTICLE_ID = "train on four-momenta alone with --no-particle-id (particle_id=False)"
 _NO_JETS = np.empty(0, np.uint64)
@@ -74,12 +73,12 @@ def gather_sample(
     folder: Path,
     progress: Progress = SILENT,
     force: bool = False,
-    seen: np.ndarray | None = None,
+    parents_jets: np.ndarray | None = None,
 ) -> JetSample:
     """Store the jets of `classes` in `folder`, or reuse what an earlier call stored there.
 
-    Jets whose four-momenta cannot be right are refused, unless `force` is given. Those with the sorted
-    fingerprints `seen` are kept out of the test.
+    Jets whose four-momenta cannot be right are refused, unless `force` is given. `parents_jets` are the sorted
+    fingerprints that a model to be fine-tuned has seen; they are kept out of the test.
     """
     if not (folder / _INDEX).exists():
         _check_request(files.sources, classes, inputs)
@@ -90,7 +89,9 @@ def gather_sample(
                 sizes = {name: dict.fromkeys(PARTS, 0) for name in classes}
                 names = [Path(source.name).name for source in files.data]
                 sample = JetSample(str(draft), inputs, files.truth, sizes, names)
-                _Gatherer(sample, split, _NO_JETS if seen is None else seen, force, progress).fill(files)
+                _Gatherer(
+                    sample, split, _NO_JETS if parents_jets is None else parents_jets, force, progress
+                ).fill(files)
                 (draft / _INDEX).write_bytes(msgspec.json.encode(sample))
         except OSError:
             if not (folder / _INDEX).exists():  # or else another shard of a scan has stored the same
@@ -115,17 +116,19 @@ class _Gatherer:
     """Fills a sample so that no jet is in two parts. The user's test files come first, then the validation files."""
 
     def __init__(
-        self, sample: JetSample, split: Split, seen: np.ndarray, force: bool, progress: Progress
+        self, sample: JetSample, split: Split, parents_jets: np.ndarray, force: bool, progress: Progress
     ) -> None:
         self.sample = sample
         self.classes = list(sample.sizes)
         self.split = split
-        self.seen = seen
+        self.parents_jets = parents_jets
         self.force = force
         self.progress = progress
         self.limits = {VALIDATION: split.max_held_out, TEST: split.max_held_out, TRAINING: split.max_training}
-        self.given = _NO_JETS  # the sorted fingerprints of the jets in the user's test and validation files
-        self.held_out: set[int] = set()  # those of the jets that the split has held out
+        self.in_given_parts = (
+            _NO_JETS  # the sorted fingerprints of the jets in the user's test and validation files
+        )
+        self.in_split_parts: set[int] = set()  # those of the jets that the split has held out
         self.empty = 0
         self.repeated = 0
 
@@ -135,9 +138,9 @@ class _Gatherer:
                 self._take_whole(part, sources)
                 self._require_jets([part], sources)
         for batch in self._batches(files.data):
-            self._deal(batch)
+            self._split(batch)
         self._require_jets(PARTS, files.data)
-        for line in self._losses():
+        for line in self._left_out():
             self.progress.say(line)
         for name, sizes in self.sample.sizes.items():
             if sizes[TRAINING] == self.split.max_training:
@@ -147,27 +150,28 @@ class _Gatherer:
 
     def _take_whole(self, part: str, sources: Sequence[JetSource]) -> None:
         self.limits[part] = np.iinfo(np.int64).max
-        fingerprints = [self.given]
-        barred = self.seen if part == TEST else self.given
+        fingerprints = [self.in_given_parts]
+        excluded = self.parents_jets if part == TEST else self.in_given_parts
         for batch in self._batches(sources):
-            is_new = ~is_among(batch.facts.fingerprint, barred)
+            is_new = ~is_among(batch.facts.fingerprint, excluded)
             self.repeated += int(np.sum(~is_new))
             fingerprints.append(self._add(part, batch, is_new))
-        self.given = np.sort(np.concatenate(fingerprints))
+        self.in_given_parts = np.sort(np.concatenate(fingerprints))
         del self.limits[part]
 
-    def _deal(self, batch: ClassBatch) -> None:
+    def _split(self, batch: ClassBatch) -> None:
         """By the jets' positions. Training takes what the others leave, except copies of the jets that they hold."""
         fingerprints = batch.facts.fingerprint
-        is_new = ~is_among(fingerprints, self.given)
+        is_new = ~is_among(fingerprints, self.in_given_parts)
         self.repeated += int(np.sum(~is_new))
-        place = split_positions(fingerprints) // self.split.held_out
-        shares = {VALIDATION: place == 0, TEST: (place == 1) & ~is_among(fingerprints, self.seen)}
+        # The first stretch of positions is for validation, the second for the test, and all others for training.
+        stretch = split_positions(fingerprints) // self.split.held_out
+        shares = {VALIDATION: stretch == 0, TEST: (stretch == 1) & ~is_among(fingerprints, self.parents_jets)}
         for part, share in shares.items():
             if part in self.limits:
-                self.held_out.update(self._add(part, batch, share & is_new).tolist())
-        is_free = place >= len(shares)
-        is_free[~is_free] = [each not in self.held_out for each in fingerprints[~is_free].tolist()]
+                self.in_split_parts.update(self._add(part, batch, share & is_new).tolist())
+        is_free = stretch >= len(shares)
+        is_free[~is_free] = [each not in self.in_split_parts for each in fingerprints[~is_free].tolist()]
         self._add(TRAINING, batch, is_free & is_new)
 
     def _add(self, part: str, batch: ClassBatch, chosen: np.ndarray) -> np.ndarray:
@@ -191,7 +195,7 @@ class _Gatherer:
             self.empty += batch.empty
             yield batch
 
-    def _losses(self) -> list[str]:
+    def _left_out(self) -> list[str]:
         lines = []
         if self.empty:
             advice = (
@@ -208,7 +212,7 @@ class _Gatherer:
             if all(sizes[part] for part in parts):
                 continue
             where = sources[0].name if len(sources) == 1 else f"{sources[0].name} and the other inputs"
-            causes = self._losses()
+            causes = self._left_out()
             if truth.select:
                 causes.append(f"the cut is {truth.select}")
             if not causes:

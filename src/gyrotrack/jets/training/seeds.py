@@ -1,7 +1,6 @@
 """From a sample to a tagger: the best seed on validation jets, measured on test jets."""
 
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import combinations
 from typing import Any
 
@@ -9,6 +8,7 @@ import msgspec
 import numpy as np
 import torch
 
+from gyrotrack.core.digests import package_version
 from gyrotrack.jets.analysis.metrics import (
     balanced_shares,
     chance_auc_error,
@@ -82,7 +82,7 @@ def train_seeds(
     background = classes[jets.background]
     figures = score_jets(test_scores, test_labels, classes, background=background, weights=test_weights)
     record: dict[str, Any] = {
-        "gyrotrack": version("gyrotrack"),
+        "gyrotrack": package_version(),
         "sources": jets.sample.sources[:MAX_NAMED_SOURCES],
         "jets": {name: jets.sample.sizes[name] for name in classes},
         "background": background,

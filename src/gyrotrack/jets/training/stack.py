@@ -31,12 +31,12 @@ MIN_VALIDATION_INTERVAL = 20  # steps; on a thousand jets the loss is near its l
 
 @dataclass(frozen=True)
 class TrainingRun:
-    """What belongs to one run of a training, and not to its settings. `log` hears of the losses."""
+    """What belongs to one run of a training, and not to its settings."""
 
     seed: int = 0
     checkpoint: Path | None = None
     progress: Progress = SILENT
-    log: Progress = SILENT
+    logs_losses: bool = False  # a scan's dozens of trainings would flood the log
     tensorboard: Path | None = None
 
 
@@ -79,7 +79,7 @@ def train_stack(
         interval,
         network.copies,
         network.device,
-        run.log,
+        run.progress if run.logs_losses else SILENT,
         run.tensorboard,
     )
     patience = -(-schedule.patience // interval) if schedule.patience else None

@@ -97,7 +97,7 @@ def train_tagger(
     overwrite
         Replace a tagger in `output`.
     progress
-        Hears of the reading, the steps and the losses, and gets the warnings.
+        Is told of the reading, the steps and the losses, and gets the warnings.
 
     Returns
     -------
@@ -112,16 +112,18 @@ def train_tagger(
     """
     settings = checked_settings(settings)
     check_seed(seed)
-    where = pick_device(device)
+    torch_device = pick_device(device)
     if tensorboard is not None:
         require_extra("tensorboard", "tensorboard")
-    truth, named = JetTruth.parse(classes, label, weight, select, reweight)
+    truth, class_names = JetTruth.parse(classes, label, weight, select, reweight)
     files = LabelledFiles.open(data, truth, validation, test, names, settings.inputs)
-    named = named or truth.classes_in(files.data)
-    rejected = background_of(named, background)
+    class_names = class_names or truth.classes_in(files.data)
+    background_label = background_of(class_names, background)
     parent = Tagger.load(settings.start_from) if settings.start_from else None
     parent_weights = parent and model_record(settings.start_from, JOB).weights
-    job = files.identity and (files.identity, named, rejected, settings, parent_weights, seed, force)
+    job = None
+    if files.identity is not None:
+        job = (files.identity, class_names, background_label, settings, parent_weights, seed, force)
     folder = None if output is None else Path(output)
 
     with _work_for(folder, job) as work, use_threads(threads):
@@ -130,15 +132,22 @@ def train_tagger(
             check_model_output(folder, JOB, overwrite, read)
         with discarding_on_refusal(work):
             with rank_zero_first():
-                seen = parent.training_jets if parent else None
+                parents_jets = parent.training_jets if parent else None
                 sample = gather_sample(
-                    files, named, settings.inputs, settings.split, work.folder / "jets", progress, force, seen
+                    files,
+                    class_names,
+                    settings.inputs,
+                    settings.split,
+                    work.folder / "jets",
+                    progress,
+                    force,
+                    parents_jets,
                 )
-            jets = TrainingSet(sample, named, rejected)
+            jets = TrainingSet(sample, class_names, background_label)
             warn_of_spectra(jets, progress)
             board = None if tensorboard is None else Path(tensorboard)
-            run = TrainingRun(seed, work.checkpoint("stack"), progress, progress, board)
-            trained = train_seeds(jets, settings, where, run, parent)
+            run = TrainingRun(seed, work.checkpoint("stack"), progress, logs_losses=True, tensorboard=board)
+            trained = train_seeds(jets, settings, torch_device, run, parent)
             tagger = trained.tagger
             if not trained.is_useful and not force:
                 with error_context(files.data[0].name):

@@ -52,7 +52,7 @@ def report_jets(
     output
         The folder to write.
     models
-        Taggers to apply to the jets, by name or folder. By default a scan's R4 and H4, or else its leaders.
+        Taggers to apply to the jets, by name or folder. By default a scan's R4 and H4, or else its best.
     background
         The class that is rejected. By default the one that each tagger was trained against.
     label, classes, weight, select, reweight
@@ -66,7 +66,7 @@ def report_jets(
     overwrite
         Replace an earlier report in `output`.
     progress
-        Hears of each stage.
+        Is told of each stage.
 
     Returns
     -------

@@ -39,8 +39,8 @@ def add_scan(page: Page, scan: StoredScan) -> None:
     )
     page.plot("accuracy by dimension", scan_plots.accuracy_by_dimension(scan.summary))
     panels = {
-        f"{signal}: each dimension's leader, on test jets": curves
-        for signal, curves in scan.leaders_curves().items()
+        f"{signal}: each dimension's best, on test jets": curves
+        for signal, curves in scan.reference_curves().items()
     }
     page.plot("ROC of the scan", plots.roc_curves(panels))
     page.table([{name: row[name] for name in _SUMMARY_COLUMNS} for row in scan.summary])
