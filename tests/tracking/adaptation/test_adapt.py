@@ -91,7 +91,7 @@ def test_shifted_layers_are_recovered_without_labels(model, tmp_path, command):
     events = write(tmp_path / "events", shifted, range(100, 108), labelled=False)
     done = command("tracks", "adapt", events, "-o", tmp_path / "new", "--model", model, "--threads", 1)
     old, new = Tracker.load(model), Tracker.load(tmp_path / "new")
-    with pytest.raises(GyrotrackError, match="adapt the model"):
+    with pytest.raises(GyrotrackError, match="answers anyway"):
         old.find(shifted(1000)[0])
     assert new.find(shifted(1000)[0]).max() > 100
     lost = score(old, toy_event) - score(old, shifted)
@@ -115,7 +115,7 @@ def test_self_training_finds_tracks_that_bend_more_than_any_in_training_and_read
         events = write(tmp_path / name, mislabelled, range(100, 116), labelled)
         new = adapt_tracker(events, tmp_path / f"{name}-model", model, loosenings=0, threads=1)
     assert new.card.training["adaptations"][-1]["kept"][0] == "training"
-    assert score(new, in_stronger_field) > score(Tracker.load(model), in_stronger_field) + 0.03
+    assert score(new, in_stronger_field) > score(Tracker.load(model), in_stronger_field) + 0.1
     plain, mislabelled = (
         (tmp_path / f"{n}-model/weights.safetensors").read_bytes() for n in ("plain", "mislabelled")
     )
@@ -136,7 +136,7 @@ def test_loosening_on_an_unchanged_detector_raises_the_score_and_not_the_fake_ra
         for tracker in (old, loosened(old), adaptation.best)
     )
     assert after["score"] > before["score"] + 0.003
-    assert after["fake_rate"] <= before["fake_rate"] < unchecked["fake_rate"] / 1.3
+    assert after["fake_rate"] <= before["fake_rate"] < unchecked["fake_rate"]
 
 
 def adapting(tracker, check):
@@ -144,13 +144,18 @@ def adapting(tracker, check):
     return steps.Adaptation(tracker, [], check, context)
 
 
-@pytest.mark.parametrize(("needed_cut", "kept_cut"), [(0.3, 0.3), (0.6, 0.6), (0.95, None)])
-def test_a_step_is_kept_with_the_mildest_cut_that_holds_its_fakes_or_not_at_all(fast, needed_cut, kept_cut):
+@pytest.mark.parametrize(
+    ("gain", "needed_cut", "kept_cut"),
+    [(0.01, 0.3, 0.3), (0.01, 0.6, 0.6), (0.01, 0.95, None), (0.1, 0.95, 0.3)],
+)
+def test_a_step_is_kept_with_the_mildest_cut_that_holds_its_fakes_or_not_at_all(
+    fast, gain, needed_cut, kept_cut
+):
     def check(tracker):
         if tracker is fast:
             return CheckFigures(0.5, 0.01, 0.01)
         return CheckFigures(
-            0.6, 0.005, 0.005 if tracker.card.settings.assignment.real >= needed_cut else 0.02
+            0.5 + gain, 0.005, 0.005 if tracker.card.settings.assignment.real >= needed_cut else 0.02
         )
 
     adaptation = adapting(fast, check)

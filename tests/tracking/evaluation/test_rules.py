@@ -9,7 +9,6 @@ from scipy.stats import binomtest
 
 from gyrotrack import GyrotrackError, ScoringRules, score_tracks
 from gyrotrack.io.table.writers import write_table
-from gyrotrack.tracking.evaluation.cuts import ParticleCut
 from gyrotrack.tracking.evaluation.histograms import wilson_errors
 from gyrotrack.tracking.evaluation.matches import HitOwners, match_tracks
 
@@ -93,26 +92,9 @@ def test_the_purity_rule_agrees_with_sets_of_hits(hits, purity):
     assert set(np.flatnonzero(matches.majority)) == real
 
 
-@pytest.mark.parametrize(
-    "text", ["1 < a <= 3", "not a > 2 or abs(b) == 1", "a * -b + 1 > a / 2 and b != 0", "a - b >= 2 and True"]
-)
-def test_a_cut_means_what_python_would_make_of_each_row(text):
-    a, b = np.random.default_rng(0).integers(-3, 4, (2, 60)).astype(float)
-    expected = [bool(eval(text, {"a": x, "b": y})) for x, y in zip(a, b, strict=True)]
-    assert ParticleCut(text)({"a": a, "b": b}, 60).tolist() == expected
-
-
-def test_a_missing_value_fails_a_cut_and_its_opposite():
-    for text in ("a", "not a", "a != 11"):
-        assert not ParticleCut(text)({"a": np.array([np.nan])}, 1).any()
-
-
-@pytest.mark.parametrize(
-    "text", ["pt > 1 && eta < 2", "pt > 1 & eta < 2", "len(pt)", "pt.real", "'a'", "abs"]
-)
-def test_a_cut_with_anything_else_in_it_is_refused(text):
+def test_a_bad_cut_is_refused_before_any_work():
     with pytest.raises(GyrotrackError, match="cannot read the cut"):
-        ScoringRules(select=text)
+        ScoringRules(categories={"long": "pt >"})
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Taking each step of an adaptation only as far as it helps.
 
 Training and loosening find more tracks, and more fakes with them. Those fakes are the least probable tracks, so a
-stricter final cut removes them at almost no cost. A step is kept only with a cut that leaves no more fakes than before.
+stricter final cut removes them at almost no cost. A step is kept only with a cut that leaves no more fakes than before,
+unless it gains so much that the detector must have changed.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,6 +19,9 @@ ALIGNMENTS = 4
 TRAININGS = 2
 MIN_GAIN = (
     0.002  # in the share of hits explained, which the choice of decoys moves by about a quarter of this
+)
+CHANGED_GAIN = (
+    0.03  # a step that gains more has met another detector; on their own, the shipped models gain 0.01
 )
 STRICTER_CUTS = (0.5, 0.6, 0.7, 0.8)  # on a track's probability; up to 0.7 they cost under 0.001 of the score
 
@@ -74,10 +78,10 @@ class Adaptation:
             figures = self._check(candidate)
             if hold_fakes and self._gains(figures):
                 held = self._with_fakes_held(candidate, figures)
-                if held is None:
+                if held is None and figures.explained < self.figures.explained + CHANGED_GAIN:
                     say(f"{name}: it makes more fakes, so it is dropped")
                     return
-                candidate, figures = held
+                candidate, figures = held or (candidate, figures)
             if not self._gains(figures):
                 say(f"{name}: the check is {figures.explained:.4f}, so it is dropped")
                 return

@@ -164,8 +164,7 @@ class TruthCounts:
         return matches, counted
 
     def _add_particles(self, event: LabelledTracks, matches: Matches) -> np.ndarray:
-        count = len(matches.hits)
-        if not count:
+        if not len(matches.hits):
             return np.zeros(0, bool)
         table = event.particle_table(matches.particle_id) | {"hits": matches.hits}
         if missing := sorted(self.rules.columns - table.keys()):
@@ -174,9 +173,9 @@ class TruthCounts:
                 "particles have; name the particles' file with --particles (particles=). "
                 "The columns pt, p, eta, phi, radius and z need vx, vy, vz, px, py, pz and q"
             )
-        counted = (matches.hits >= self.rules.min_hits) & self.rules.cuts[ALL](table, count)
+        counted = (matches.hits >= self.rules.min_hits) & self.rules.cuts[ALL](table)
         for name, cut in self.rules.cuts.items():
-            self.categories[name].add(matches, table, counted & cut(table, count))
+            self.categories[name].add(matches, table, counted & cut(table))
         if "pt" in table and not self.rules.categories:
             self._hard.add(matches, table, counted & (table["pt"] > HARD_GEV))
         return counted

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.io.cuts import Cut
 from gyrotrack.io.hits import MIN_WEIGHTED_HITS
-from gyrotrack.tracking.evaluation.cuts import ParticleCut
 from gyrotrack.tracking.evaluation.matches import MAJORITY
 
 ALL = "all"  # the category of every particle that counts
@@ -53,10 +53,10 @@ class ScoringRules:
         _ = self.cuts  # so that a bad one is refused before any work
 
     @cached_property
-    def cuts(self) -> dict[str, ParticleCut]:
+    def cuts(self) -> dict[str, Cut]:
         """By category. That of `ALL` holds for the others too."""
-        texts = {ALL: self.select or "True", **self.categories}
-        return {name: ParticleCut(text) for name, text in texts.items()}
+        texts = {ALL: self.select or "hits > 0", **self.categories}
+        return {name: Cut(text) for name, text in texts.items()}
 
     @property
     def columns(self) -> set[str]:
