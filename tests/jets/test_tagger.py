@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import awkward as ak
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -15,6 +16,7 @@ from gyrotrack.io.jets import jet_sources, particles_of
 from gyrotrack.jets import TaggerSettings, embed_jets, score_jets
 from gyrotrack.jets.demo import DEMO_JETS
 from gyrotrack.jets.features import MOMENTA
+from gyrotrack.jets.few_jets import few_plain_jets
 from gyrotrack.jets.networks.fused.featurise import featurise
 
 SHIPPED = ["top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin"]
@@ -198,3 +200,45 @@ def test_shipped_taggers_separate_simulated_jets(name):
 @pytest.mark.parametrize(("name", "least"), [("top-kin", 0.93), ("jetclass-kin", 0.85)])
 def test_kinematic_taggers_carry_over_to_jetclass(public_data, name, least):
     assert auc(Tagger.load(name), public_data / "jets" / "jetclass_sample.parquet") >= least
+
+
+def in_every_container(jets, branches):
+    slots = int(ak.max(ak.num(jets.part_px))) + 2
+    padded = {name: np.array(ak.fill_none(ak.pad_none(jets[name], slots), 0).to_list()) for name in branches}
+    table = ak.to_arrow_table(jets, extensionarray=False)
+    bare = [np.stack(list(padded.values()), -1)] if len(branches) == len(MOMENTA) else []
+    return [jets, padded, table, pa.concat_tables([table, table]).combine_chunks()[len(jets) :], *bare]
+
+
+@pytest.mark.parametrize("name", ["top", "top-kin", "jetclass"])
+@pytest.mark.parametrize("rows", [slice(7, 8), slice(3, 8), slice(100, 164)], ids=str)
+def test_a_few_jets_take_the_short_way_to_the_same_scores(name, rows):
+    tagger = Tagger.load(name)
+    expected = tagger.predict(DEMO_JETS)[rows]
+    for jets in in_every_container(demo_jets()[rows], tagger.card.inputs.branches):
+        assert few_plain_jets(jets, tagger.card.inputs) is not None
+        np.testing.assert_allclose(tagger.predict(jets), expected, atol=1e-4)
+
+
+def test_a_lone_jet_of_any_size_gets_the_score_that_it_has_among_others():
+    tagger = quick_tagger("H3xR2", particles=80)
+    sizes = ak.num(demo_jets().part_px).to_numpy()
+    expected = tagger.predict(demo_jets(), force=True)
+    for jet in (sizes.argmin(), sizes.argmax(), *np.flatnonzero(abs(sizes - 64) <= 1)):
+        np.testing.assert_allclose(
+            tagger.predict(demo_jets()[jet : jet + 1], True)[0], expected[jet], atol=1e-5
+        )
+
+
+def test_the_short_way_refuses_what_the_reader_refuses():
+    tagger = Tagger.load("top-kin")
+    jet = {name: np.array(demo_jets()[name][:1].to_list()) for name in MOMENTA}
+    assert np.isnan(tagger.predict_with_counts(np.zeros((1, 5, 4))).scores).all()
+    masked = jet | {"part_energy": np.ma.masked_greater(jet["part_energy"], 10)}
+    assert np.isnan(tagger.predict_with_counts(masked).scores).all()
+    for bad in (
+        jet | {"part_py": jet["part_py"][:, :3]},
+        {name: 1000 * values for name, values in jet.items()},
+    ):
+        with pytest.raises(GyrotrackError):
+            tagger.predict(bad)

@@ -7,6 +7,7 @@ To add a feature, give `KinematicFeatures` a field and `kinematic_features` a li
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -177,10 +178,11 @@ def _default_features() -> dict[str, FeatureScaling]:
     return kinematic | dict.fromkeys(PARTICLE_ID, FeatureScaling(factor=0.3))
 
 
-class TaggerInputs(Settings, frozen=True):
+class TaggerInputs(Settings, frozen=True, dict=True):
     """The `particles` of highest pT in each jet, and their `features` in order.
 
-    `particle_weight` names a column, such as PUPPI's, that each four-momentum is first multiplied by.
+    `particle_weight` names a column, such as PUPPI's, that each four-momentum is first multiplied by. The properties
+    are cached, since a call for a single jet asks for most of them.
     """
 
     particles: Annotated[int, msgspec.Meta(ge=1)] = 20
@@ -198,48 +200,48 @@ class TaggerInputs(Settings, frozen=True):
             if name.lower().startswith("label_") or name.lower() == "jet_label":
                 raise GyrotrackError(f"{name} is a label, and so cannot be an input")
 
-    @property
+    @cached_property
     def _built_in(self) -> list[str]:
         return [name for name, scaling in self.features.items() if not scaling.column]
 
-    @property
+    @cached_property
     def own_features(self) -> dict[str, FeatureScaling]:
         """Those that are columns of the user's."""
         return {name: scaling for name, scaling in self.features.items() if scaling.column}
 
-    @property
+    @cached_property
     def own_columns(self) -> list[str]:
         """What is read of the user's own: the features, and any weight."""
         return [*self.own_features, self.particle_weight] if self.particle_weight else list(self.own_features)
 
-    @property
+    @cached_property
     def identity(self) -> list[str]:
         """The features that need particle id."""
         return [name for name in self._built_in if name in PARTICLE_ID]
 
-    @property
+    @cached_property
     def displaced(self) -> bool:
         """Whether any feature needs impact parameters."""
         return any(name in DISPLACEMENT for name in self._built_in)
 
-    @property
+    @cached_property
     def standard_branches(self) -> list[str]:
         """What is read of JetClass's: the four-momentum, then any particle id, then any impact parameters."""
         impact = IMPACT if self.displaced else ()
         return [*MOMENTA, *(PARTICLE_ID[name] for name in self.identity), *impact]
 
-    @property
+    @cached_property
     def branches(self) -> list[str]:
         """All that is read for each particle: the `standard_branches`, then the user's own."""
         own = [name for name in self.own_columns if name not in self.jet_columns]
         return list(dict.fromkeys([*self.standard_branches, *own]))
 
-    @property
+    @cached_property
     def jet_columns(self) -> list[str]:
         """What is read for each jet."""
         return [name for name, scaling in self.features.items() if scaling.column == "jet"]
 
-    @property
+    @cached_property
     def positions(self) -> list[int]:
         """Where each feature stands among the DERIVED, followed by the `identity` and the `own_features`."""
         available = [*DERIVED, *self.identity, *self.own_features]
@@ -248,7 +250,7 @@ class TaggerInputs(Settings, frozen=True):
         }  # a column may have a built-in's name
         return [position[name] for name in self.features]
 
-    @property
+    @cached_property
     def scaling(self) -> np.ndarray:
         """(features, 2): centre and factor. Own features have been scaled by `columns` before this applies."""
         pairs = [(0, 1) if each.column else (each.centre, each.factor) for each in self.features.values()]

@@ -10,6 +10,7 @@ beyond 0.4. It is judged on a batch as a whole, by the share of its jets that ar
 import math
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -180,11 +181,16 @@ def limits(ranges: Mapping[str, tuple[float, float]]) -> np.ndarray:
     return np.array(bounds, np.float32).T[..., None]
 
 
+@lru_cache
+def _cached_limits(ranges: tuple[tuple[str, tuple[float, float]], ...]) -> tuple[np.ndarray, ...]:
+    return tuple(limits(dict(ranges)))
+
+
 class RangeCheck:
     """Finds the jets outside `ranges`, in the successive batches of one file or array."""
 
     def __init__(self, ranges: Mapping[str, tuple[float, float]]) -> None:
-        self.low, self.high = limits(ranges)
+        self.low, self.high = _cached_limits(tuple(ranges.items()))
         self.radius_range = ranges.get("radius")
         self.radii = np.empty(0, np.float32)
 

@@ -3,7 +3,8 @@
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,11 +19,12 @@ from gyrotrack.core.model_folders import load_model, model_folder, model_origin,
 from gyrotrack.core.settings import Settings
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.io.jet_layouts import CLASSES as JETCLASS
-from gyrotrack.io.jets import JetSource, jet_sources
+from gyrotrack.io.jets import IN_MEMORY, Jets, JetSource, jet_sources
 from gyrotrack.jets import ranges
 from gyrotrack.jets.analysis.training_jets import TRAINING_JETS_FILE
 from gyrotrack.jets.columns import read_jets
 from gyrotrack.jets.features import MOMENTA, TaggerInputs
+from gyrotrack.jets.few_jets import MAX_JETS, few_plain_jets
 from gyrotrack.jets.networks.fused.featurise import FeaturisedJets, featurise
 from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.fused.runner import NetworkRunner
@@ -234,6 +236,9 @@ class Tagger:
         >>> scores, counts = tagger.predict_with_counts(jets)
         >>> counts["jets_outside_pt_range"]
         """
+        if (few := few_plain_jets(jets, self.card.inputs)) is not None:
+            (checked,) = self._checked_batches(IN_MEMORY, [few], force)
+            return self._tag(*checked)
         parts = [np.empty((0, len(self.card.classes)), np.float32)]
         total: Counter[str] = Counter()
         for source in self.open(jets):
@@ -278,7 +283,8 @@ class Tagger:
     @cached_property
     def runner(self) -> NetworkRunner:
         """What runs the network. It is chosen on first use, since that may compile."""
-        return fuse(self.network)
+        with plain_torch():
+            return fuse(self.network)
 
     def open(self, jets: Any) -> Sequence[JetSource]:
         """The sources in `jets`, once all are known to have the branches that this tagger reads."""
@@ -292,53 +298,60 @@ class Tagger:
 
     def stream(self, source: JetSource, force: bool = False) -> Iterator[TaggedJets]:
         """Scores and counts, a batch at a time."""
-        for batch, outside in self._checked_batches(source, force):
-            counts = Counter(
-                jets=len(batch.counts),
-                jets_without_scores=int(np.count_nonzero(batch.refused)),
-                jets_without_particles=int(np.count_nonzero(batch.counts == 0)),
-            )
-            counts.update(ranges.count_outside(outside, self.card.inputs))
-            yield TaggedJets(self.score(batch), counts)
+        for checked in self._checked_batches(source.name, read_jets(source, self.card.inputs), force):
+            yield self._tag(*checked)
 
     def describe(self, source: JetSource, force: bool = False) -> Iterator[FeaturisedJets]:
         """The features, and which jets are `refused`, a batch at a time."""
-        return (batch for batch, _ in self._checked_batches(source, force))
+        for batch, _ in self._checked_batches(source.name, read_jets(source, self.card.inputs), force):
+            yield batch
 
     def score(self, batch: FeaturisedJets) -> np.ndarray:
         """Scores (jets, classes) for what `describe` gave, and NaN for the refused jets."""
-        with plain_torch(), torch.no_grad(), use_threads(self.threads, self.runner.torch_threads):
-            blocks = batch.blocks.to(self.network.device)
-            by_class = self.runner(blocks)[0].mT.softmax(0)  # jets are adjacent in memory
-            scores = blocks.unsort(by_class.mT.contiguous()).cpu().numpy()
+        logits = self.runner.few_jets(batch.blocks) if len(batch.counts) <= MAX_JETS else None
+        if logits is None:
+            with plain_torch(), torch.no_grad(), use_threads(self.threads, self.runner.torch_threads):
+                blocks = batch.blocks.to(self.network.device)
+                by_class = self.runner(blocks)[0].mT.softmax(0)  # jets are adjacent in memory
+                scores = blocks.unsort(by_class.mT.contiguous()).cpu().numpy()
+        else:
+            odds = np.exp(logits - logits.max(1, keepdims=True))
+            scores = np.empty_like(odds)
+            scores[batch.blocks.order.numpy()] = odds / odds.sum(1, keepdims=True)
         scores[batch.refused] = np.nan
         return scores
 
-    def _checked_batches(self, source: JetSource, force: bool) -> Iterator[tuple[FeaturisedJets, np.ndarray]]:
-        """Each batch that has jets, with which ranges they are outside of."""
-        inputs = self.card.inputs
+    def _tag(self, batch: FeaturisedJets, outside: np.ndarray) -> TaggedJets:
+        counts = ranges.count_outside(outside, self.card.inputs)
+        counts["jets"] = len(batch.counts)
+        counts["jets_without_scores"] = int(np.count_nonzero(batch.refused))
+        counts["jets_without_particles"] = len(batch.counts) - int(np.count_nonzero(batch.counts))
+        return TaggedJets(self.score(batch), counts)
+
+    def _checked_batches(
+        self, name: str, batches: Iterable[Jets], force: bool
+    ) -> Iterator[tuple[FeaturisedJets, np.ndarray]]:
+        """Each of a source's batches that has jets, with which ranges they are outside of."""
         enforced = ranges.RangeCheck(self.enforced_ranges)
-        is_unit_checked = force
-        for jets in read_jets(source, inputs):
-            if not len(jets):
-                continue
-            with use_threads(self.threads):
-                batch = featurise(jets, inputs)
+        is_first = True
+        for jets in filter(len, batches):
+            with use_threads(self.threads) if len(jets) > MAX_JETS else nullcontext():
+                batch = featurise(jets, self.card.inputs)
             outside = np.concatenate([enforced(batch.figures), batch.unknown_columns])
-            if not is_unit_checked and not batch.refused.all():
-                self._check_unit(source, batch.pt_gev[~batch.refused])
-                is_unit_checked = True
-            if not force:
+            if not force and outside.any():
+                if is_first and not batch.refused.all():
+                    self._check_unit(name, batch.pt_gev[~batch.refused])
                 batch.refused[outside.any(0)] = True
             if self.known_ranges is not self.enforced_ranges:
                 outside[: len(ranges.FIGURES)] |= ranges.RangeCheck(self.known_ranges)(batch.figures)
+            is_first = False
             yield batch, outside
 
-    def _check_unit(self, source: JetSource, pt: np.ndarray) -> None:
+    def _check_unit(self, name: str, pt: np.ndarray) -> None:
         """A whole file in another unit is an error, and not a table of NaN."""
         low, high = self.card.jet_pt_gev
         if pt.min() > high * ranges.WRONG_UNIT or pt.max() < low / ranges.WRONG_UNIT:
             raise GyrotrackError(
-                f"{source.name}: the median jet pT is {np.median(pt):.3g}, and this model knows {low:.0f} to "
+                f"{name}: the median jet pT is {np.median(pt):.3g}, and this model knows {low:.0f} to "
                 f"{high:.0f} GeV; give momenta in GeV, or train a model on such jets"
             )

@@ -1,5 +1,6 @@
 """The encoder on the CPU's threads. A task is one block of jets for one copy, so no result depends on the threads."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +20,7 @@ from gyrotrack.kernels.threads import parallel
 from gyrotrack.kernels.tracing import BLOCK_LANES
 
 TASKS_PER_CHUNK = 2  # the least work that pays for waking a thread
+_ONE_IN_EACH_LANE = np.ones((1, BLOCK_LANES), np.float32)
 
 
 def pooled(layout: EncoderLayout, weights: Tensor, blocks: JetBlocks) -> Tensor:
@@ -31,6 +33,27 @@ def pooled(layout: EncoderLayout, weights: Tensor, blocks: JetBlocks) -> Tensor:
 
     parallel(work, len(weights) * len(blocks.counts), TASKS_PER_CHUNK)
     return out
+
+
+def pooled_block(layout: EncoderLayout, weights: np.ndarray, blocks: JetBlocks) -> np.ndarray:
+    """`pooled` for one copy's weights (n,) and a single block, in NumPy: (jets, d).
+
+    A lone jet would leave 63 lanes idle, so its particles go into the lanes, as jets of one particle each.
+    """
+    jets = blocks.order.numel()
+    features = blocks.features.numpy()
+    counts = blocks.counts.numpy()
+    _, slots, width, _ = features.shape
+    is_alone = jets == 1 and slots <= BLOCK_LANES
+    if is_alone:
+        particles = features[0, :, :, 0].T
+        features = np.zeros((1, 1, width, BLOCK_LANES), np.float32)
+        features[..., :slots] = particles
+        counts = np.minimum(counts[0, 0], _ONE_IN_EACH_LANE)
+    out = np.empty((1, 1, layout.pooled_width, BLOCK_LANES), np.float32)
+    tape = np.empty((layout.tape_rows, BLOCK_LANES), np.float32)
+    run(_forward, 0, 1, tape, layout, weights[None], features, counts, out)
+    return out[0, :, :, :slots].sum(2) / slots if is_alone else out[0, 0, :, :jets].T
 
 
 def weight_gradient(layout: EncoderLayout, weights: Tensor, blocks: JetBlocks, d_pooled: Tensor) -> Tensor:

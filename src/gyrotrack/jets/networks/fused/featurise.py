@@ -25,7 +25,7 @@ from gyrotrack.jets.networks.fused.blocks import JetBlocks, blank_blocks
 from gyrotrack.jets.networks.fused.selection import JET_MASS, JET_PX, JET_PY, select_particles
 from gyrotrack.jets.ranges import FIGURES, RADIUS, JetFigures, KeptParticles, jet_figures, momentum_size
 from gyrotrack.kernels.lanes import Lanes, Rows, broadcast, if_positive, lift, rows
-from gyrotrack.kernels.launch import Array, kernel, on_host, run
+from gyrotrack.kernels.launch import Array, kernel, run
 from gyrotrack.kernels.threads import parallel
 from gyrotrack.kernels.tracing import BLOCK_LANES
 from gyrotrack.kernels.transposing import TILE, transpose_tile
@@ -99,12 +99,11 @@ def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
     selection = select_particles(jets, inputs)
     blocks = blank_blocks(selection.counts, len(inputs.features))
     order = blocks.order.numpy()
-    starts = np.zeros(blocks.counts.shape, np.int64)
+    counts = blocks.counts.numpy()
+    starts = np.zeros(counts.shape, np.int64)
     starts.ravel()[: len(order)] = jets.offsets[order]
     values = jets.values.take(selection.chosen, 1, mode="clip") if selection.moved.any() else jets.values
-    particles = _Particles(
-        values, starts, blocks.counts.numpy().astype(np.int32), selection.whole_jets, order
-    )
+    particles = _Particles(values, starts, counts.astype(np.int32), selection.whole_jets, order)
     choice = _FeatureChoice(
         positions=np.array(inputs.positions),
         scaling=inputs.scaling,
@@ -114,7 +113,7 @@ def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
     )
     figures = np.full((len(FIGURES), len(jets)), np.nan, np.float32)
     figures[RADIUS] = selection.radii
-    arguments = on_host((particles, choice, blocks.counts, blocks.features, figures))
+    arguments = particles, choice, counts, blocks.features.numpy(), figures
     slots = -(-blocks.features.shape[1] // TILE) * TILE
 
     def work(start: int, stop: int) -> None:
@@ -169,7 +168,7 @@ def _gather(particles: _Particles, block: int, jets: Array, scratch: _BlockScrat
         for i in range(_WHOLE_JET):
             scratch.jets[i, lane] = particles.whole_jets[jets[lane], i]
     for branch in range(len(particles.values)):
-        for lane in range(0, BLOCK_LANES, TILE):
+        for lane in range(0, len(jets), TILE):
             starts = particles.starts[block, lane:]
             counts = particles.counts[block, lane:]
             for slot in range(0, particles.counts[block, 0], TILE):

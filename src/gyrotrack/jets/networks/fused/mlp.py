@@ -1,5 +1,6 @@
 """The PM-MLP's twin: fused loops up to each jet's mean, and the network's own head after it."""
 
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +14,7 @@ from gyrotrack.jets.networks.fused.blocks import JetBlocks
 from gyrotrack.jets.networks.fused.layers import BALL, FLAT, SAVED_SCALARS, SPHERE
 from gyrotrack.jets.networks.fused.runner import FusedRunner
 from gyrotrack.jets.networks.mlp import PMMLP
+from gyrotrack.kernels.launch import on_host
 
 
 class FusedPMMLP(FusedRunner):
@@ -69,6 +71,36 @@ class FusedPMMLP(FusedRunner):
         if any(self.heights_at):
             pooled = self._midpoints(pooled[:, None])[:, 0]
         return self.network.classify(pooled)
+
+    def few_jets(self, blocks: JetBlocks) -> np.ndarray | None:
+        """The head is done in NumPy here, and so only the flat one, on the CPU."""
+        if self._arrays is None:
+            return None
+        layout, parameters, (hidden, hidden_bias, output, output_bias) = self._arrays
+        weights = np.concatenate(parameters)
+        pooled = cpu.pooled_block(layout, weights, blocks)
+        units = pooled @ hidden.T + hidden_bias
+        units = np.maximum(units, self.network.settings.head_leak * units)
+        return units @ output.T + output_bias
+
+    @cached_property
+    def _arrays(self) -> tuple[encoder.EncoderLayout, list[np.ndarray], list[np.ndarray]] | None:
+        """The layout, and views of the first copy's `parameters` and of its head's."""
+        network: Any = self.network
+        if network.settings.jet_geometry or network.device.type != "cpu":
+            return None
+        head = (
+            network.hidden.weight,
+            network.hidden.bias.coordinates,
+            network.output.weight,
+            network.output.bias.coordinates,
+        )
+        flat = [parameter.detach().numpy()[0].ravel() for parameter in self.parameters]
+        return on_host(self.layout), flat, [parameter.detach().numpy()[0, 0] for parameter in head]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a view would no longer follow its parameter."""
+        return {name: value for name, value in vars(self).items() if name != "_arrays"}
 
     def _midpoints(self, means: Tensor) -> Tensor:
         """From the means of `Space.moments`, where a factor has those, to its gyro-midpoint."""

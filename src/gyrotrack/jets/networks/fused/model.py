@@ -66,9 +66,18 @@ def _agrees(twin: Twin, network: TaggerNetwork) -> bool:
     jets = PaddedJets(TRIAL_FEATURE_SIZE * noise(BLOCK_LANES, TRIAL_SLOTS, network.features), counts)
 
     expected = trial(jets)
+    blocks = unsorted_blocks(jets, lanes)
     try:
-        found = twin(trial)(unsorted_blocks(jets, lanes))
+        runner = twin(trial)
+        found = runner(blocks)
     except (AttributeError, ValueError):  # the network has other parts than the twin knows
         return False
+    without_torch = runner.few_jets(blocks)
+    return _is_close(found, expected) and (
+        without_torch is None or _is_close(torch.from_numpy(without_torch), expected[0])
+    )
+
+
+def _is_close(found: torch.Tensor, expected: torch.Tensor) -> bool:
     difference = (found - expected).abs().amax(-1) / (1 + expected.abs().amax(-1))
     return not difference.nanmedian() > TRIAL_TOLERANCE

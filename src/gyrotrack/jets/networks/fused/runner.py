@@ -1,5 +1,6 @@
 """What training and tagging ask of a network, whichever code answers."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,10 @@ class NetworkRunner:
     def on_chosen(self, jets: PaddedJets, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (copies, chosen, classes) for the jets with those indices, and each row's place in `chosen`."""
         return self.network(jets[chosen]), torch.arange(len(chosen), device=chosen.device)
+
+    def few_jets(self, blocks: JetBlocks) -> np.ndarray | None:
+        """The first copy's logits (jets, outputs) for one block, if they can be had without torch's overheads."""
+        return None
 
     def factors(self, jets: PaddedJets) -> list[Tensor]:
         """`TaggerNetwork.factors`, for one of `JetBlocks.pieces`."""
