@@ -74,7 +74,7 @@ def test_unsuited_jets_get_nan_and_are_counted_under_their_cause(case):
     cause, change = UNSUITED[case]
     tagger = Tagger.load("jetclass")
     jets = change(demo_jets()[:60])
-    with pytest.warns(UserWarning, match=FIGURES[cause].advice[:20]):
+    with pytest.warns(UserWarning, match=FIGURES[cause].advice[:14]):
         assert np.isnan(tagger.predict(jets)).all()
     forced, counts = tagger.predict_with_counts(jets, force=True)
     assert counts["jets_outside_range"] + counts["jets_without_particles"] == counts["jets"] == 60

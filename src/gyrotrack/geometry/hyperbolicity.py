@@ -10,9 +10,8 @@ from gyrotrack.core.errors import GyrotrackError
 
 EXACT_POINTS = 48  # 194,580 quadruples; larger clouds are sampled
 SUBSETS = 4  # of that many points each, for a larger cloud
-UNIT_BALL_DELTA = (
-    0.144  # 2δ / diameter of the ball with κ = −1, as far as floats reach (Khrulkov et al. 2020)
-)
+# 2δ / diameter of the ball with κ = −1, as far as floats reach (Khrulkov et al. 2020)
+UNIT_BALL_DELTA = 0.144
 
 
 def gromov_delta(points: Tensor, counts: Tensor | None = None, seed: int = 0) -> tuple[Tensor, Tensor]:

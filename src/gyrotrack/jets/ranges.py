@@ -54,25 +54,31 @@ class RangedFigure(NamedTuple):
     advice: str
 
 
-# The margins let the public JetClass jets pass the ranges of our simulation, and stop a wrong unit or order.
+_TRAIN = "or train a model on such jets"
+_IN_GEV = "give momenta in GeV"
+_IN_ORDER = "give px, py, pz and energy in that order, and in one unit"
+# The margins leave room for another simulation of the same jets, and stop a wrong unit or order.
 FIGURES = {
-    "pt": RangedFigure("a pT in GeV", 1.2, 0, "give momenta in GeV, or train a model on such jets"),
-    "eta": RangedFigure("an |η|", 1, 0.6, "give px, py, pz and energy in that order, or train on such jets"),
-    "mass": RangedFigure("a mass / pT", 1.5, 0.05, "check the energies, or train a model on such jets"),
-    "particles": RangedFigure("a number of particles", 1.5, 3, "remove pile-up, or train on such jets"),
-    "mass_shell": RangedFigure(
-        "a ΣE / Σ|p| − 1", 2, 0.005, "give px, py, pz and energy in that order, and in one unit"
+    "pt": RangedFigure("a pT in GeV", factor=1.2, slack=0, advice=f"{_IN_GEV}, {_TRAIN}"),
+    "eta": RangedFigure("an |η|", factor=1, slack=0.6, advice=f"check px, py and pz, {_TRAIN}"),
+    "mass": RangedFigure("a mass / pT", factor=1.5, slack=0.05, advice=f"check the energies, {_TRAIN}"),
+    "particles": RangedFigure(
+        "a number of particles", factor=1.5, slack=3, advice=f"remove pile-up, {_TRAIN}"
     ),
+    "mass_shell": RangedFigure("a ΣE / Σ|p| − 1", factor=2, slack=0.005, advice=_IN_ORDER),
     "particle_id": RangedFigure(
-        "a mean sum of |charge| and type flags", 1.2, 0.1, "give charges of 0 or ±1, and flags of 0 or 1"
+        "a mean sum of |charge| and type flags",
+        factor=1.2,
+        slack=0.1,
+        advice="give charges of 0 or ±1, and flags of 0 or 1",
     ),
     "track_error": RangedFigure(
         "a least d0 error in mm",
-        3,
-        0,
-        "give impact parameters with errors, in mm, or use a model without them",
+        factor=3,
+        slack=0,
+        advice="give impact parameters with errors, in mm, or use a model without them",
     ),
-    "radius": RangedFigure("a radius", 1, 0, "use jets of the model's radius, or train a model on such jets"),
+    "radius": RangedFigure("a radius", factor=1, slack=0, advice=f"use jets of the model's radius, {_TRAIN}"),
 }
 assert (*JetFigures._fields, "radius") == tuple(FIGURES)
 RADIUS = len(JetFigures._fields)  # its column
@@ -80,9 +86,8 @@ RADIUS = len(JetFigures._fields)  # its column
 TAIL = 1e-4  # the share of training jets on each side that a range ignores, so that a few corrupt ones do not count
 
 # A jet's radius is the ΔR of its outermost particle.
-RADIUS_QUANTILE = (
-    0.8  # of a sample's radii, it is near the R of the jet algorithm, and ignores stray particles
-)
+# of a sample's radii, it is near the R of the jet algorithm, and ignores stray particles
+RADIUS_QUANTILE = 0.8
 NARROW = 0.65  # times that quantile: 0.5 for R = 0.8, which three quarters of such jets exceed
 WIDE = 1.2
 MAX_NARROW_SHARE = 0.85  # no class of JetClass comes near it
@@ -116,7 +121,7 @@ def jet_figures(jet: WholeJet, kept: KeptParticles) -> JetFigures:
 
 
 def has_another_radius(radii: Any, low: float, high: float) -> Any:
-    """The verdict on a batch, from an array or tensor of its jets' radii. Those that are NaN do not count."""
+    """Whether a batch is refused, from an array or tensor of its jets' radii. Any that are NaN do not count."""
     measured = (radii >= 0).sum()
     too_narrow = (radii < low).sum() > MAX_NARROW_SHARE * measured
     too_wide = (radii > high).sum() > MAX_WIDE_SHARE * measured
@@ -149,15 +154,14 @@ def _widened(name: str, low: float, high: float) -> tuple[float, float]:
 def check_training_jets(figures: np.ndarray) -> None:
     """Refuse to train on jets, given as their (jets, FIGURES), that cannot be what they are said to be."""
     named = dict(zip(FIGURES, figures.T, strict=True))
-    for impossible, fault, name in (
-        (named["mass_shell"] < -MAX_OFF_SHELL, "less energy than momentum", "mass_shell"),
-        (named["pt"] > MAX_PT_GEV, f"a pT above {MAX_PT_GEV:,} GeV", "pt"),
+    for impossible, fault, advice in (
+        (named["mass_shell"] < -MAX_OFF_SHELL, "less energy than momentum", _IN_ORDER),
+        (named["pt"] > MAX_PT_GEV, f"a pT above {MAX_PT_GEV:,} GeV", _IN_GEV),
     ):
         if impossible.sum() > TAIL * len(figures):
-            advice = FIGURES[name].advice.split(", or ")[0]
             raise GyrotrackError(f"{impossible.sum()} of {len(figures)} jets have {fault}; {advice}")
     if np.mean(named["pt"] < MIN_PT_GEV) > 0.5:
-        raise GyrotrackError(f"most jets have a pT below {MIN_PT_GEV} GeV; give momenta in GeV")
+        raise GyrotrackError(f"most jets have a pT below {MIN_PT_GEV} GeV; {_IN_GEV}")
 
 
 def ranges_of_format_1(jet_pt_gev: tuple[float, float], inputs: TaggerInputs) -> tuple[Ranges, Ranges]:

@@ -102,8 +102,8 @@ tagger ($inputs) => (float[jets, $classes] scores)
             sampled = Slice(all_columns, zero, jet_count, zero, step)
             radius_input = Pad(sampled, one_slot)
             # radius
-        }, else_branch = too_few () => (float[1] no_verdict) {
-            no_verdict = ConstantOfShape(one)
+        }, else_branch = too_few () => (float[1] not_judged) {
+            not_judged = ConstantOfShape(one)
         }>(has_enough_jets)
 
         faults = Add(outside, other_radius)

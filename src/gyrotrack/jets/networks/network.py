@@ -64,9 +64,8 @@ class TaggerNetwork(nn.Module):
     are the weights' names in model folders.
     """
 
-    jets_in_cache = (
-        32  # how many jets' activations fit the processor's cache; an export takes so many at once
-    )
+    # How many jets' activations fit the processor's cache; an export takes so many at once.
+    jets_in_cache = 32
 
     def __init__(self, settings: Architecture, inputs: TaggerInputs, copies: int) -> None:
         super().__init__()

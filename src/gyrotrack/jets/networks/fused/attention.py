@@ -48,7 +48,9 @@ from gyrotrack.kernels.launch import Array, Kernel, kernel, on_host, run
 from gyrotrack.kernels.threads import parallel
 from gyrotrack.kernels.tracing import BLOCK_LANES
 
-VALUE, GRADIENT = range(2)  # the first index of scratch arrays that have both
+# The first index of the scratch arrays that hold both.
+VALUE = 0
+GRADIENT = 1
 
 _midpoint_scale = lift(scales.midpoint_log_scale)
 _midpoint_scale_back = lift_gradient(scales.midpoint_log_scale)

@@ -61,7 +61,12 @@ PLAN_COLUMNS = HEIGHT_AT + 1
 # The stages. Layer i reads stage i, and writes stage i + 1.
 INPUT = 0
 LAST_LAYER = DEPTH
-NORM, OUTPUT, MAPPED, DEVIATION, SHARE, STAGES = range(DEPTH + 1, DEPTH + 7)
+NORM = LAST_LAYER + 1
+OUTPUT = NORM + 1
+MAPPED = OUTPUT + 1
+DEVIATION = MAPPED + 1
+SHARE = DEVIATION + 1
+STAGES = SHARE + 1
 
 _moment_scales = lift(scales.moment_scales, 2)
 _moment_scales_back = lift_gradient(scales.moment_scales)

@@ -20,9 +20,21 @@ from gyrotrack.kernels.lanes import (
 )
 from gyrotrack.kernels.launch import kernel
 
-FLAT, BALL, SPHERE = range(3)  # the kinds of space
-# What `linear` saves after its n results and the n of its matrix product.
-ZZ, ZB, ALPHA, BETA, T, YY, LOG_SCALE, SAVED_SCALARS = range(8)
+# The kinds of space.
+FLAT = 0
+BALL = 1
+SPHERE = 2
+
+# The rows that `linear` saves, after its n results and the n of its matrix product z.
+ZZ = 0  # z · z
+ZB = 1  # z · b
+ALPHA = 2  # of y = α z + β b
+BETA = 3
+T = 4  # the κ‖y‖² that log₀ was given
+YY = 5  # y · y, after the ReLU
+LOG_SCALE = 6  # log₀(y) / y
+SAVED_SCALARS = 7  # how many those are
+
 TINY_SQUARE = 1e-12  # keeps a quotient finite where the fold takes a vector right round the sphere, to 0
 
 _fold_scale = lift(scales.fold_scale)

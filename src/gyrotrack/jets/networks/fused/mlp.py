@@ -89,12 +89,8 @@ class FusedPMMLP(FusedRunner):
         network: Any = self.network
         if network.settings.jet_geometry or network.device.type != "cpu":
             return None
-        head = (
-            network.hidden.weight,
-            network.hidden.bias.coordinates,
-            network.output.weight,
-            network.output.bias.coordinates,
-        )
+        hidden, output = network.hidden, network.output
+        head = hidden.weight, hidden.bias.coordinates, output.weight, output.bias.coordinates
         flat = [parameter.detach().numpy()[0].ravel() for parameter in self.parameters]
         return on_host(self.layout), flat, [parameter.detach().numpy()[0, 0] for parameter in head]
 

@@ -26,8 +26,18 @@ from gyrotrack.jets.ranges import RADIUS_JETS
 from gyrotrack.kernels.launch import Array, kernel, run
 from gyrotrack.kernels.threads import parallel
 
-PX, PY, PZ, ENERGY = range(len(MOMENTA))  # the first branches
-JET_PX, JET_PY, JET_PZ, JET_MASS, JET_PARTICLES = range(len(WholeJet._fields))
+# The first branches.
+PX = MOMENTA.index("part_px")
+PY = MOMENTA.index("part_py")
+PZ = MOMENTA.index("part_pz")
+ENERGY = MOMENTA.index("part_energy")
+# The columns of `whole_jets`.
+JET_PX = WholeJet._fields.index("px")
+JET_PY = WholeJet._fields.index("py")
+JET_PZ = WholeJet._fields.index("pz")
+JET_MASS = WholeJet._fields.index("mass")
+JET_PARTICLES = WholeJet._fields.index("particles")
+
 JETS_AT_ONCE = 24  # their thousand particles are checked branch by branch, and stay in the fastest cache
 JETS_PER_CHUNK = 1024  # the least work that pays for waking a thread
 _SIZE_BITS = 0x7FFFFFFF  # all but a float32's sign. As integers they keep the floats' order, with NaN last
