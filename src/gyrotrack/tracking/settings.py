@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from gyrotrack.core.settings import Count, Positive, Schedule, Settings, Share
+from gyrotrack.core.settings import Count, NotNegative, Positive, Schedule, Settings, Share
 from gyrotrack.nn.set_transformer import SetTransformerSettings
 from gyrotrack.tracking.finding.gnn import GNNSettings
 
@@ -43,12 +43,21 @@ class AssignmentSettings(Settings, frozen=True):
     fitted_real: Share = 0.0
 
 
+class VariationSettings(Settings, frozen=True):
+    """How far from the training events' own conditions the model must still work."""
+
+    misalignment_mm: NotNegative = 0.0
+    beam_mm: NotNegative = 0.0
+    field_share: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
+
+
 class TrackerTrainingSettings(Settings, frozen=True):
     max_events: Annotated[int, msgspec.Meta(ge=MIN_EVENTS)] = 1000
     validation_share: Share = 0.05
     voxel_share: Share = 0.5
     worth_floor: Positive = 0.15  # keeps particles that the score ignores, such as secondaries, worth finding
     samples: Count = 4_000_000
+    variation: VariationSettings = VariationSettings()
     filters: Schedule = Schedule(steps=2000, batch=4096, learning_rate=1e-2)
     gnn: Schedule = Schedule(steps=1500, batch=8192, learning_rate=6e-3)
     transformer: Schedule = Schedule(steps=2500, batch=128, learning_rate=5e-3)

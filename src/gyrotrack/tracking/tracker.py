@@ -390,7 +390,10 @@ class Tracker:
         if not any(event.tracks for event in sums):
             raise GyrotrackError("the model finds no track in these events, so they cannot be its reference")
         median = float(np.median(chi2_per_ndf)) if chi2_per_ndf else None
-        reference = msgspec.structs.replace(EventFigures.pooled(sums), chi2_per_ndf=median)
+        beam_mm = self.card.settings.training.variation.beam_mm
+        reference = msgspec.structs.replace(
+            EventFigures.pooled(sums), chi2_per_ndf=median, beam_range_mm=beam_mm
+        )
         return replace(self, card=msgspec.structs.replace(self.card, reference=reference))
 
     def without_reference(self) -> "Tracker":

@@ -229,7 +229,7 @@ def test_a_detector_out_of_reach_is_refused_before_any_training(folder, make, ca
     steps = Killer(deadly=False)
     with pytest.raises(GyrotrackError, match=cause):
         train_on_arrays(folder, map(make, range(6)), progress=steps)
-    assert list(steps.steps) == ["placing hits"]
+    assert not steps.steps
 
 
 @given(st.floats(-50, 50), st.floats(-50, 50), st.floats(1, 1000))

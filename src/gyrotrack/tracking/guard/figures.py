@@ -27,6 +27,7 @@ class EventFigures(msgspec.Struct, frozen=True):
     beam_y_mm: float
     first_radius_mm: float  # harmonic mean over the tracks
     chi2_per_ndf: float | None = None  # median, in a reference of a tracker that can fit
+    beam_range_mm: float = 0.0  # how far training moved the beam about
 
     @classmethod
     def of(cls, sums: EventSums, events: int = 1) -> "EventFigures":

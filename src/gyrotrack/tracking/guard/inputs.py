@@ -31,6 +31,8 @@ def check_positions(detector: Detector, points: Points, distance_mm: Tensor, few
 
     Events with fewer than `fewest` points pass.
     """
+    if not len(distance_mm) or distance_mm.max() <= FAR_MM:  # as in nearly every event, and sooner said
+        return
     counted = torch.stack([torch.ones_like(distance_mm), distance_mm > FAR_MM])
     for event, (size, far) in enumerate(sums_by_key(counted, points.event, points.events).tolist()):
         if 2 * far > size >= fewest:

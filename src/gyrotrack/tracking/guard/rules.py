@@ -103,7 +103,7 @@ def _loses_tracks(event: EventFigures, usual: EventFigures) -> bool:
 def _beam_offset(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
     x = event.beam_x_mm - usual.beam_x_mm
     y = event.beam_y_mm - usual.beam_y_mm
-    is_offset = math.hypot(x, y) > BEAM_OFFSET.at(sums.tracks) * event.first_radius_mm
+    is_offset = math.hypot(x, y) - usual.beam_range_mm > BEAM_OFFSET.at(sums.tracks) * event.first_radius_mm
     if not (is_offset and event.pull_u > (1 + WIDER_AZIMUTHAL_PULLS.at(sums.tracks)) * usual.pull_u):
         return None
     return (

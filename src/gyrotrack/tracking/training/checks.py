@@ -1,7 +1,7 @@
 """Training hands over no bad model: what it checks of the detector before, and of the model after."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -34,7 +34,7 @@ REMEDIES = {  # for a loss at each stage
 FORCE = "(--force, or force=True, {})"
 
 
-def check_reach(events: Sequence[LabelledHits]) -> None:
+def check_reach(events: Iterable[LabelledHits]) -> None:
     """Refuse a detector whose typical particle is none that the stages could follow."""
     if cause := _beyond_reach(_some_particles(events)):
         raise GyrotrackError(f"{cause} {FORCE.format('trains anyway')}")
@@ -56,7 +56,7 @@ def check_validation(figures: Mapping[str, float], ceilings: Mapping[str, float]
     raise GyrotrackError(f"the model is of no use: {cause} {FORCE.format('keeps it')}")
 
 
-def _some_particles(events: Sequence[LabelledHits]) -> list[tuple[np.ndarray, np.ndarray]]:
+def _some_particles(events: Iterable[LabelledHits]) -> list[tuple[np.ndarray, np.ndarray]]:
     """Of particles that count in the score: x + iy and the layer of each hit, along the flight."""
     particles: list[tuple[np.ndarray, np.ndarray]] = []
     for event in events:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from gyrotrack.tracking.training.fit import learn_fit
 from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.tracking.training.rounds import left_after, new_round, train_round
 from gyrotrack.tracking.training.samples import TrainingEvent
+from gyrotrack.tracking.training.variation import varied
 
 LAYER_HITS = 500_000  # enough to show every layer's edges
 FIT_HITS = 3_000_000  # enough for every layer's material
@@ -65,7 +67,8 @@ def train(
         raise GyrotrackError(
             f"{len(events)} events have weighted particles; training needs {MIN_EVENTS} or more"
         )
-    events[:] = [events[i] for i in np.random.default_rng(seed).permutation(len(events))]
+    rng = np.random.default_rng(seed)
+    events[:] = [events[i] for i in rng.permutation(len(events))]
     if len(events) >= settings.training.max_events:
         del events[settings.training.max_events :]
         progress.say(f"using {len(events)} events, the preset's training.max_events")
@@ -78,16 +81,18 @@ def train(
     progress.say(
         f"{len(detector.layers.place)} layers, of which {int(detector.layers.barrel.sum())} are cylinders"
     )
-    weight_floor = settings.training.worth_floor
-    labelled = [
-        LabelledHits.of(hits, truth, detector, weight_floor)
-        for hits, truth, _ in progress.track(events, "placing hits")
-    ]
+    label = partial(LabelledHits.of, detector=detector, weight_floor=settings.training.worth_floor)
     if not force:
-        check_reach(labelled)
-    validation = events[split.held_out]
+        check_reach(label(hits, truth) for hits, truth, _ in events)
+
+    # The fit and the guard learn from the events as they are, and the search from their varied forms.
     for_fit = _first([event for event in events[held_out:] if event.particles] or events[held_out:], FIT_HITS)
-    for_reference = _first(validation + events[split.networks], REFERENCE_HITS)
+    for_reference = _first(events[split.held_out] + events[split.networks], REFERENCE_HITS)
+    labelled = []
+    for number in progress.track(range(len(events)), "placing hits"):
+        events[number] = varied(events[number], detector, settings.training.variation, rng)
+        labelled.append(label(events[number].hits, events[number].truth))
+    validation = events[split.held_out]
     events.clear()
 
     tracker = Tracker(TrackerCard(settings, record, (*POSITION, *inputs)), detector, [])
