@@ -102,6 +102,11 @@ def test_a_missing_label_is_no_cluster_unless_it_is_said_to_be_noise(tmp_path):
     assert next(read_clouds([file], ["x"], Layout(noise="NA"), True)).label.tolist() == [0, -1, 1]
 
 
+def test_a_category_that_no_point_has_is_no_label(tmp_path):
+    pd.DataFrame({"x": [1], "label": pd.Categorical(["a"], ["NA", "a"])}).to_parquet(tmp_path / "a.parquet")
+    assert next(read_clouds([tmp_path / "a.parquet"], ["x"], Layout(), True)).label.tolist() == [0]
+
+
 def text_jets(folder, word):
     (file := folder / "a.csv").write_text(f"jet_id,part_px,part_d0val\n0,1,{word}\n0,2,5\n1,3,6\n")
     return file

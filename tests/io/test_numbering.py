@@ -75,6 +75,8 @@ def test_nor_are_runs_jets_or_events_in_memory_merged(tmp_path):
         jet_sources({"part_px": np.ones(4), "jet_id": np.zeros(4, int), "event": PAIRS})
     with pytest.raises(GyrotrackError, match="give one event at a time"):
         as_points(pd.DataFrame(POINTS | {"event_id": PAIRS}), "xyz")
+    with pytest.raises(GyrotrackError, match="entry speaks of several events"):
+        as_points(ak.to_dataframe(ak.Array(LISTS)), "xyz")
     assert as_points(pd.DataFrame(POINTS | {"event_id": 5}), "xyz").shape == (4, 3)
 
 

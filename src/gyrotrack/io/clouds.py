@@ -168,6 +168,8 @@ class _LabelNumbers:
     def __call__(self, column: pa.Array) -> np.ndarray:
         if pa.types.is_floating(column.type):
             column = pa.array(whole_numbers(column))
+        if pa.types.is_dictionary(column.type):  # it may list categories that no point has
+            column = column.dictionary_decode()
         encoded = column.dictionary_encode()
         numbers = []
         for text in _label_texts(encoded.dictionary):

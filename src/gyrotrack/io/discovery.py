@@ -61,7 +61,7 @@ def files_below(
         raise GyrotrackError("no input is given")
     found: list[File] = []
     ours = {(output.parent.resolve(), output.name) for output in outputs}
-    given_result = _inode(result) if result else None
+    given_result = _identity(result) if result else None
     for path in paths:
         if remote := as_remote(path):
             found += _remote_files(remote, choose, what)
@@ -71,14 +71,14 @@ def files_below(
             continue
         files = [file for file in _walk(path, set()) if not _is_share_of(file, ours)]
         if result:
-            files = [file for file in files if _inode(file) != given_result]
+            files = [file for file in files if _identity(file) != given_result]
         chosen = set(_without_results(files, choose)) | set(filter(is_archive, files))
         if not chosen:
             raise GyrotrackError(f"{path}: holds no {what}")
         found += [file for file in files if file in chosen]
     distinct: dict[Hashable, File] = {}
     for file in found:
-        distinct.setdefault(_inode(file), file)
+        distinct.setdefault(_identity(file), file)
     return list(distinct.values())
 
 
@@ -95,10 +95,10 @@ def _remote_files(
     return [file for file in files if file in chosen]
 
 
-def _inode(file: File) -> Hashable:
+def _identity(file: File) -> Hashable:
     """The same for a file under all its names and links."""
     if isinstance(file, Member):
-        return _inode(file.archive), file.at
+        return _identity(file.archive), file.at
     if isinstance(file, RemoteFile):
         return file.url
     with suppress(OSError):  # reading it will say what is wrong
@@ -111,9 +111,9 @@ def _inode(file: File) -> Hashable:
 def _walk(file: File, visited: set[Hashable]) -> Iterator[File]:
     """`visited` are the folders seen so far, to which links may lead back."""
     if isinstance(file, Path) and file.is_dir():
-        if _inode(file) in visited:
+        if _identity(file) in visited:
             return
-        visited.add(_inode(file))
+        visited.add(_identity(file))
         children = sorted(file.iterdir())
         ours = recorded_outputs(children)
         for child in children:

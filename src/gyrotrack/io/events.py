@@ -31,9 +31,8 @@ from gyrotrack.io.table.reading import (
 from gyrotrack.io.table.source import Table, in_our_units, listing, under_our_names
 
 XYZ = ("x", "y", "z")
-_PLACE = (
-    "place in the event"  # a column that is added where rows are left out, so that the others keep their ids
-)
+# A column that is added where rows are left out, so that the others keep their ids.
+_PLACE = "place in the event"
 
 _OwnEvent = tuple[int | None, Columns]  # with the number that its file gives it, if any
 
@@ -67,17 +66,14 @@ class EventFile:
         self.wanted = [EVENT, *wanted]
         with error_context(file, *DAMAGE):
             table = open_table(file, (*self.wanted, *acts.COLUMNS), names)
-            self.is_colliderml = colliderml.is_colliderml(file, table)
-            if goes_with and goes_with.is_colliderml:
-                table = colliderml.with_particle_zero(table)
-            table = colliderml.from_colliderml(file, table)
+            table = colliderml.from_colliderml(file, table, goes_with.table if goes_with else None)
             table = acts.from_acts(file, table)
             if has_suffix(file, ROOT_SUFFIXES):
                 table = edm4hep.from_edm4hep(table, names)
             if goes_with:
                 names = _applicable(names, table)
-            ours = [*self.wanted, "x"] if self.is_colliderml else self.wanted
-            self.table = in_our_units(under_our_names(table, ours, names, in_order), names)
+            ours = [*self.wanted, "x"] if table.lists_unmeasured else self.wanted
+            self.table: Table = in_our_units(under_our_names(table, ours, names, in_order), names)
 
     def has(self, *columns: str) -> bool:
         return self.table.has(*columns)
@@ -113,7 +109,7 @@ class EventFile:
         with error_context(self.file, *DAMAGE):
             types = present(self.table, {EVENT: int, **types}, {EVENT, *optional})
             may_be_missing = [] if finite else [name for name, kind in types.items() if kind is float]
-            if self.is_colliderml:
+            if self.table.lists_unmeasured:
                 types["x"] = float
                 may_be_missing += XYZ
             batches = read_rows(self.table, types, finite, may_be_missing)
@@ -121,7 +117,7 @@ class EventFile:
             has_event_rows = bool(head) and head[0].sizes is not None and EVENT not in head[0].columns
             by_row = _by_row(chain(head, batches))
             found = by_row if has_event_rows else self._from_point_rows(head, batches, types)
-            if self.is_colliderml:
+            if self.table.lists_unmeasured:
                 found = _only_digitised(found)
 
             # Rows are counted anew in each file, so such numbers must be kept apart.

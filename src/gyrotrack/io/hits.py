@@ -26,9 +26,8 @@ SUBMISSION = pa.schema([("event_id", pa.int64()), ("hit_id", pa.int64()), ("trac
 WITH_PROBABILITY = SUBMISSION.append(pa.field("probability", pa.float32()))
 NO_TRACK = 0  # in files, where tracks count from 1
 MIN_WEIGHTED_HITS = 4  # TrackML gives shorter particles no weight
-MAX_MEDIAN_PT_GEV = (
-    30.0  # a collision's particles have a median pT of 0.2 to 2 GeV, which is 200 or more in MeV
-)
+# A collision's particles have a median pT of 0.2 to 2 GeV, which is 200 or more in MeV.
+MAX_MEDIAN_PT_GEV = 30.0
 
 _MOMENTUM = ("px", "py", "pz")
 _ORIGIN = ("vx", "vy", "vz", *_MOMENTUM)

@@ -42,10 +42,8 @@ _ID_IN_ROOT_HITS = [f"barcode_{field}" for field in _ID_IN_ROOT_PARTICLES]
 
 _TRUE_POSITION = ("tx", "ty", "tz")
 MEASURED_POSITION = ("global_x", "global_y", "global_z")
-_MEASUREMENT = (
-    "measurement_id",
-    "measurement_id_1",
-)  # a space point of two strips has two, and the first counts
+# A space point of two strips has two measurements, and the first counts.
+_MEASUREMENT = ("measurement_id", "measurement_id_1")
 _GEOMETRY = ("geometry_id", "geometry_id_1")
 COLUMNS = (*_ID_IN_CSV, *_TRUE_POSITION, *MEASURED_POSITION, *_MEASUREMENT, *_GEOMETRY)
 

@@ -22,15 +22,17 @@ _SURFACE = ("volume_id", "layer_id", "surface_id")
 _PUBLISHED_NAME = re.compile(r"pu\d+.*tracker_hits")  # as in ttbar_pu200_tracker_hits
 
 
-def is_colliderml(file: File, table: Table) -> bool:
+def _holds_tracker_hits(file: File, table: Table) -> bool:
     """Whether the file holds tracker hits. A selection of its columns is known by its published name."""
     return _holds_lists(table, "x") and (table.has(*_SURFACE) or bool(_PUBLISHED_NAME.search(str(file))))
 
 
-def from_colliderml(file: File, table: Table) -> Table:
-    """Tracker or calorimeter hits under our names. Any other table is left as it is."""
-    if is_colliderml(file, table):
-        return replace(with_particle_zero(table), first_id=0)
+def from_colliderml(file: File, table: Table, hits: Table | None = None) -> Table:
+    """Tracker or calorimeter hits, or the particles of the table `hits`. Any other table is left as it is."""
+    if _holds_tracker_hits(file, table):
+        return replace(_with_particle_zero(table), first_id=0, lists_unmeasured=True)
+    if hits and hits.lists_unmeasured:
+        return _with_particle_zero(table)
     if not (_holds_lists(table, "x") and table.has("total_energy", "detector")):
         return table
     derived = {
@@ -40,7 +42,7 @@ def from_colliderml(file: File, table: Table) -> Table:
     return replace(with_lacking(table, derived), first_id=0)
 
 
-def with_particle_zero(table: Table) -> Table:
+def _with_particle_zero(table: Table) -> Table:
     """For hits or particles. Only unsigned ids need 0 for a particle: signed ones are read as in any table."""
     if not _holds_lists(table, "particle_id") or table.stored_types["particle_id"].value_type != pa.uint64():
         return table

@@ -27,12 +27,14 @@ from gyrotrack.io.table.source import Table, Types
 
 HEADER_BYTES = 1 << 16  # how far down a header is looked for
 BLOCK_BYTES = 1 << 24  # parsed at a time, and so the longest line; the truth of an event at pile-up 200 fits
-MAX_SKIPPED = (
-    1 << 20
-)  # comments and rows of empty cells, each of which costs a call; a spreadsheet has no more rows
+# Comments and rows of empty cells, each of which costs a call. A spreadsheet has no more rows.
+MAX_SKIPPED = 1 << 20
 QUOTED_CHARACTERS = 80  # of a line or cell in a message
 
+_IF_JOINED = "give files that were joined one by one, or remove the line if an event_id tells them apart"
 _NO_DATA = re.compile(rb'\n(?:[ \t]*#[^\n]*|(?:[,;|\t ]|"")++(?![^\n]))')
+_FIRST_ROW = re.compile(rb"\n[ \t]*([^#\s,;|][^\n]*)")  # that has a first cell
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # such as #DIV/0! and #NAME?
 
 
 def open_text(file: File, wanted: Collection[str]) -> Table:
@@ -122,34 +124,34 @@ class _BlockParser:
     def _only_data(self, block: bytes) -> bytes:
         """Without comments, and rows in which every cell is empty."""
         block = b"\n" + block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        first_cell: list[str] = []  # of the first row of data, once a comment has needed it
+        first_row = _FIRST_ROW.search(block)
+        first_cells = self._cells(first_row[1]) if first_row else []
+        begins_with_numbers = bool(first_cells) and is_number(first_cells[0])
 
         def skip(match: re.Match[bytes]) -> bytes:
             self.skipped += 1
             if self.skipped > MAX_SKIPPED:
                 raise GyrotrackError(f"has over {MAX_SKIPPED:,} comments and empty rows, which is the limit")
-            line = match[0].strip(b"\n ").decode(errors="replace")
-            if line.startswith("#") and self._looks_like_data(
-                cells := split_cells(line, self.header.separator)
-            ):
-                if not first_cell:
-                    first_cell.append(self._first_cell(block))
-                # Only among numbers is a # sure not to belong to the first cell, as in #N/A or #ff0000.
-                if not (is_number(first_cell[0]) and is_number(cells[0].lstrip("#"))):
-                    raise GyrotrackError(
-                        f"has a row that may be a comment or data: {line[:QUOTED_CHARACTERS]}; "
-                        "delete it, or put its first cell in quotes"
-                    )
+            if (line := match[0].strip()).startswith(b"#"):
+                self._check_comment(line, begins_with_numbers)
             return b""
 
         return _NO_DATA.sub(skip, block)
 
-    def _looks_like_data(self, cells: list[str]) -> bool:
-        return len(cells) == len(self.header.names) and any(map(is_number, cells[1:]))
+    def _cells(self, line: bytes) -> list[str]:
+        return split_cells(line.decode(errors="replace"), self.header.separator)
 
-    def _first_cell(self, block: bytes) -> str:
-        row = re.search(rb"\n[ \t]*([^#\s,;|][^\n]*)", block)
-        return split_cells(row[1].decode(errors="replace"), self.header.separator)[0] if row else ""
+    def _check_comment(self, line: bytes, begins_with_numbers: bool) -> None:
+        """Refuse a line with a # that is a header, as numpy.savetxt's are, or that may be data, as with #ff0000."""
+        if [cell.strip(PADDING) for cell in self._cells(line.lstrip(b"# "))] == self.header.names:
+            raise GyrotrackError(f"repeats its header in a comment; {_IF_JOINED}")
+        cells = self._cells(line)
+        fits = len(cells) == len(self.header.names) and any(map(is_number, cells[1:]))
+        if fits and (not begins_with_numbers or _SPREADSHEET_ERROR.fullmatch(cells[0])):
+            raise GyrotrackError(
+                f"has a row that may be a comment or data: {line.decode(errors='replace')[:QUOTED_CHARACTERS]}; "
+                "delete it, or put its first cell in quotes"
+            )
 
     def _converted(self, block: bytes) -> pa.Table:
         try:
@@ -192,10 +194,8 @@ class _BlockParser:
             spellings = pa.array([name.lower(), plain_name(name)])
             repeats &= pc.is_in(cells, spellings).to_numpy(zero_copy_only=False)
         if repeats.any():
-            raise GyrotrackError(
-                f"repeats its header in data row {self.rows_before + repeats.argmax() + 1}; "
-                "give files that were joined one by one, or remove the line if an event_id tells them apart"
-            )
+            row = self.rows_before + repeats.argmax() + 1
+            raise GyrotrackError(f"repeats its header in data row {row}; {_IF_JOINED}")
 
     def _refuse_swallowed_rows(self, block: bytes) -> None:
         """A quote that is never closed takes the rows after it into one cell."""

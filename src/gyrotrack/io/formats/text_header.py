@@ -14,7 +14,7 @@ from gyrotrack.io.names import PADDING, plain_name
 
 SEPARATORS = ",;\t| "  # of two that suit a line alike, the earlier is taken
 MAX_TITLE_LINES = 100
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)|n/?a", re.IGNORECASE)
 
 
 class TextHeader(NamedTuple):
@@ -25,10 +25,18 @@ class TextHeader(NamedTuple):
     names: list[str]
 
 
+class _Rank(NamedTuple):
+    """How well a line would serve as the header. Each field counts only where those before it are equal."""
+
+    wanted_names: int
+    has_clear_separator: bool  # a title's words are separated by spaces too
+    is_uncommented: bool
+
+
 def find_header(data: bytes, wanted: Collection[str]) -> TextHeader:
     """In the first bytes of a file. `wanted` are plain names."""
     header = None
-    best_rank = (-1, False, False)
+    best_rank = _Rank(-1, False, False)
     uncommented = []
     end = 0
     for line in data.splitlines(keepends=True)[:MAX_TITLE_LINES]:
@@ -40,12 +48,12 @@ def find_header(data: bytes, wanted: Collection[str]) -> TextHeader:
             continue
         is_comment = text.lstrip().startswith("#")  # as numpy.savetxt's header is
         if not is_comment:
-            if header and best_rank[0] > 0 and _is_data(text, header, wanted):
+            if header and best_rank.wanted_names > 0 and _is_data(text, header, wanted):
                 break
             uncommented.append((end, text))
         separator, names = _split(text.lstrip("# ") if is_comment else text, wanted)
         count = _count(names, wanted)
-        rank = (count, count > 0 and len(names) > 1 and separator != " ", not is_comment)
+        rank = _Rank(count, count > 0 and len(names) > 1 and separator != " ", not is_comment)
         # Of two lines that name as many columns, the upper is a title, unless the lower only repeats it.
         if header is None or rank > best_rank or (count and rank == best_rank and names != header.names):
             header = TextHeader(end, separator, names)
@@ -65,6 +73,7 @@ def split_cells(text: str, separator: str) -> list[str]:
 
 
 def is_number(cell: str) -> bool:
+    """Or what stands in for one, such as NaN."""
     return _NUMBER.fullmatch(cell.strip()) is not None
 
 

@@ -89,9 +89,11 @@ def _is_rectangular(data: Any) -> bool:
 
 
 def _by_column(data: Any) -> Any:
-    """Records that keep their names elsewhere, as a dict of columns. NumPy would take them in their order."""
+    """With every named column under its name: those of records, which NumPy would take in order, and of an index."""
     if hasattr(data, "_asdict"):
         return data._asdict()
+    if _is(data, "pandas", "DataFrame") and column_names(data):
+        return data.reset_index([name for name in data.index.names if name and name not in data.columns])
     if isinstance(data, pa.StructArray):
         return pa.RecordBatch.from_struct_array(data)
     if isinstance(data, list | tuple) and data and (isinstance(data[0], dict) or hasattr(data[0], "_asdict")):

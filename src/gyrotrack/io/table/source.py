@@ -29,6 +29,7 @@ class Table:
     A column has a value or a list in each row, and whatever is missing is null. `rows` is None where only reading
     would tell. `unnamed` are the columns of a lone bare array, which are taken in their order. `stored_types` are
     the columns' own, where the format lists them. Points that have no id count from `first_id` in each event.
+    A table that `lists_unmeasured` hits marks them with an x of NaN.
     """
 
     columns: Sequence[str]
@@ -37,6 +38,7 @@ class Table:
     unnamed: Sequence[str] = ()
     stored_types: Types = field(default_factory=dict)
     first_id: int = 1
+    lists_unmeasured: bool = False
 
     def has(self, *columns: str) -> bool:
         return set(columns).issubset(self.columns)
