@@ -23,7 +23,7 @@ def finding(bench: Bench) -> Rows:
     for model, time in zip(TRACKERS, times, strict=False):
         row = [f"`{model}` on event 21000", f"{time:.3f} s"]
         if bench.options.peer:
-            row += [f"{times[-1]:.3f} s", f"{time / times[-1]:.2f}"]
+            row += [f"FASTrack: {times[-1]:.3f} s", f"{time / times[-1]:.2f}"]
         yield row
 
 
@@ -32,12 +32,12 @@ def commands(bench: Bench) -> Rows:
     yield ["`--help`", f"{time:.2f} s"]
     file = find_files([bench.sample(10)], "hits")[0]
     time = median(bench.find_cost("accurate", file).seconds for _ in range(3))
-    yield ["`tracks find`, one event", f"{time:.1f} s"]
+    yield ["`tracks find` with `accurate`, one event", f"{time:.1f} s"]
     time = bench.find_cost("accurate", file, NUMBA_CACHE_DIR=str(bench.scratch / "cold")).seconds
     yield ["The same, first after installing", f"{time:.0f} s"]
     _, many, ratio = bench.fifty_files("fast")
     yield [
-        "`tracks find`, 50 `.csv.gz` events",
+        "`tracks find` with `fast`, 50 `.csv.gz` events",
         f"{many.seconds:.1f} s",
         "The tracking alone",
         f"{ratio:.2f}",
@@ -54,6 +54,8 @@ def jets(bench: Bench) -> Rows:
     for how, (ours, peer) in jets_speed.tagging(file, bench.scratch).items():
         work = f"`jets tag`, a million jets, {how}"
         yield [work, f"{ours:.2f} s", f"pyarrow's read: {peer:.2f} s", f"{ours / peer:.1f}"]
+    rate = min(jets_speed.delta_rates(file).values())
+    yield ["`jets delta`, from Parquet", f"{1e6 / rate:.1f} µs a jet"]
 
 
 def main(argv: list[str]) -> None:

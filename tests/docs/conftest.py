@@ -3,7 +3,6 @@
 import inspect
 import pkgutil
 import shutil
-from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -17,7 +16,7 @@ from toy_clouds import rays
 import gyrotrack
 from gyrotrack import jets
 from gyrotrack.cli.main import main
-from gyrotrack.io.hits import read_hits
+from gyrotrack.io.hits import read_hits, read_labelled
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.training import loop
 
@@ -25,6 +24,7 @@ STEPS = 25  # of each training, spread over its whole schedule
 TRAINERS = (
     "Clusterer.fit",
     "Tracker.train",
+    "adapt_tracker",
     "jets.train_tagger",
     "train_clusterer",
     "train_tracker",
@@ -78,11 +78,15 @@ def stand_ins(example_files, tmp_path, monkeypatch):
         monkeypatch.setitem(trainer.__kwdefaults__, "force", True)
 
     def provide(names):
-        for name in names:
-            copy = shutil.copytree if (example_files / name).is_dir() else shutil.copy2
-            copy(example_files / name, Path(name))
+        for source in (file for name in names for file in example_files.glob(f"{name}*")):  # with provenance
+            copy = shutil.copytree if source.is_dir() else shutil.copy2
+            copy(source, source.name)
         clouds, labels = map(list, zip(*CLOUDS, strict=True))
+        files = sorted(example_files.glob("events/*-hits.csv"))
+        labelled = [event for file in files for event in read_labelled(file)]
         return {
+            "events": [hits.xyz for hits, _ in labelled],
+            "particle_ids": [truth.particle_id for _, truth in labelled],
             "gyrotrack": gyrotrack,
             "np": np,
             "torch": torch,
