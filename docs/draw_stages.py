@@ -19,7 +19,7 @@ from gyrotrack import Tracker
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
-from gyrotrack.tracking.detector.points import Points, distinct_points
+from gyrotrack.tracking.detector.points import BatchPoints, distinct_points
 from gyrotrack.tracking.finding.extrapolation import PIVOT, CrossingState
 from gyrotrack.tracking.finding.micrographs import CROSSING, HIT
 from gyrotrack.tracking.finding.pivots import NO_HIT
@@ -45,7 +45,7 @@ class Stages:
         self.tracker = Tracker.load("fast", "cpu")
         self.layers = self.tracker.detector.layers
         self.round = self.tracker.rounds[0]
-        points, self.point_of_row = distinct_points(Points.of([self.xyz], self.tracker.device))
+        points, self.point_of_row = distinct_points(BatchPoints.of([self.xyz], self.tracker.device))
 
         self.table, self.pairs = self.round.pairs(self.tracker.detector.place(points)[0])
         self.doublets = self.round.doublets(self.table, self.pairs)

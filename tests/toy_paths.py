@@ -7,7 +7,7 @@ from toy_detector import helix_points
 from gyrotrack.kernels.launch import HOST
 from gyrotrack.tracking.detector.hit_table import place_points
 from gyrotrack.tracking.detector.layers import Layers
-from gyrotrack.tracking.detector.points import Points
+from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.pivots import MAX_PIVOTS, NO_HIT
 
 RADII_MM = np.array([30.0, 60, 100, 150, 200, 260, 330, 400])
@@ -34,7 +34,7 @@ def random_helix(rng):
 
 def table_of(*events):
     """A hit table whose hits are the rows of these (n, 3) arrays, in order."""
-    hit_table, _ = place_points(Points.of(events, HOST), LAYERS)
+    hit_table, _ = place_points(BatchPoints.of(events, HOST), LAYERS)
     assert hit_table.size == sum(map(len, events))
     return hit_table
 

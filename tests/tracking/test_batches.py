@@ -41,7 +41,7 @@ def test_each_event_gets_the_tracks_that_it_would_alone(tracker, threads, most_e
     for xyz, found in zip(EVENTS, together, strict=True):
         labels, probability = tracker.find_with_probability(xyz)
         assert found.labels.tolist() == labels.tolist()
-        assert found.probability == pytest.approx(probability, abs=1e-3)
+        assert found.probability.tolist() == probability.tolist()
     assert together[2].labels.max() > 250
 
 

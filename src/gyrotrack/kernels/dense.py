@@ -4,7 +4,9 @@ For layers 16 to 64 wide a BLAS call spends longer on memory than on arithmetic.
 in the first-level cache from its features to its output. `gpu_dense` has the same three functions for a GPU.
 """
 
+import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numba
@@ -87,7 +89,12 @@ def _aligned(floats: int) -> np.ndarray:
 
 def _scratch(net: PackedLayers) -> np.ndarray:
     """Two blocks of activations. Each layer reads one and writes the other."""
-    return _aligned(2 * BLOCK * (max(net.widths.tolist()) + LANES))
+    return _scratch_of_thread(threading.get_ident(), max(net.widths.tolist()))
+
+
+@lru_cache(maxsize=1024)
+def _scratch_of_thread(thread: int, width: int) -> np.ndarray:
+    return _aligned(2 * BLOCK * (width + LANES))
 
 
 @numba.njit(**OPTIONS)  # not a kernel: inlining it into each caller would only slow compilation

@@ -31,7 +31,9 @@ GRAIN = 4096  # items that are worth waking a thread for
 # With NUMBA_ENABLE_CUDASIM=1, tensors on the CPU take the GPU's path, and its kernels run as plain Python.
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
 OPTIONS: dict[str, Any] = {
-    "fastmath": True,
+    # All of fast maths but the approximate reciprocals and roots. A loop's vectorised body would use those and its
+    # scalar tail would not, so an item's result would depend on its place in the batch.
+    "fastmath": {"nnan", "ninf", "nsz", "contract", "reassoc"},
     "error_model": "numpy",  # a division by zero gives inf, and does not raise
     "_nrt": False,  # kernels allocate nothing, so reference counting would only slow their loops
     "no_cfunc_wrapper": True,
@@ -158,12 +160,12 @@ def device_of(value: Any) -> torch.device:
 
 def on_host(value: Any) -> Any:
     """`value` with its tensors as NumPy arrays and its floats as float32, through any depth of tuples."""
-    if isinstance(value, Tensor):
-        return value.numpy(force=True)
     if isinstance(value, tuple):
-        parts = map(on_host, value)
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    return np.float32(value) if isinstance(value, float) else value
+        parts = [part.numpy(force=True) if type(part) is Tensor else on_host(part) for part in value]
+        return tuple.__new__(type(value), parts)  # a named tuple stays one
+    if isinstance(value, float):
+        return np.float32(value)
+    return value.numpy(force=True) if isinstance(value, Tensor) else value
 
 
 def empty(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.device = HOST) -> Tensor:

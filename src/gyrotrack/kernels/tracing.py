@@ -80,7 +80,7 @@ class Traced:
     def __truediv__(self, other: "Traced | float") -> "Traced":
         right = self._operand(other)
         result: Traced = self._result(
-            self.builder.fdiv(self.value, right.value),
+            self.builder.fdiv(self.value, right.value, flags=("fast",)),  # all lanes approximate alike
             (self, lambda grad: grad / right),
             (right, lambda grad: -(grad / right) * result),
         )

@@ -30,6 +30,11 @@ class Features(NamedTuple):
         return torch.cat([made, self.beside], 1).contiguous()
 
 
+def sigmoid(logit: Tensor) -> Tensor:
+    """Torch's own rounds a tensor's last few values differently, which would tie a result to its batch."""
+    return nn.functional.logsigmoid(logit).exp_()
+
+
 class MLP(nn.Module):
     """Linear layers of these `widths`, with ReLU between. With `residual`, it adds its first input.
 

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
 from gyrotrack.hypertrack.rings import MAX_RINGS
 from gyrotrack.kernels.threads import parallel, thread_count, use_threads
-from gyrotrack.tracking.detector.points import Points, distinct_points
+from gyrotrack.tracking.detector.points import BatchPoints, distinct_points
 from gyrotrack.tracking.finding.roads import RINGS_PER_LAYER
 from gyrotrack.tracking.guard.inputs import check_extra_inputs, check_positions, misreading
 from gyrotrack.tracking.guard.rules import refusal, refused
@@ -73,9 +74,8 @@ def find_in_batches(
 
 
 def _batches(tracker: "Tracker", events: Sequence[CheckedEvent], threads: int) -> Iterator[slice]:
-    rings = max(
-        len(tracker.detector.layers.place) * RINGS_PER_LAYER, *(r.links.cells for r in tracker.rounds)
-    )
+    road_rings = len(tracker.detector.layers.place) * RINGS_PER_LAYER
+    rings = max(road_rings, *(round_.links.cells for round_ in tracker.rounds))
     most_events = min(MAX_EVENTS_PER_BATCH, MAX_RINGS // rings)
     most_hits = HITS_PER_BATCH[tracker.device.type]
     on_cpu = tracker.device.type == "cpu"
@@ -125,7 +125,7 @@ def _find(
 ) -> list[FoundTracks | GyrotrackError]:
     detector = tracker.detector
     cuts = tracker.card.settings.assignment
-    points, point_of_row = distinct_points(Points.of([event.xyz for event in events], tracker.device))
+    points, point_of_row = distinct_points(BatchPoints.of([event.xyz for event in events], tracker.device))
     hit_table, distance_mm = detector.place(points)
     if not force:
         check_positions(detector, points, distance_mm, fewest=MIN_TRACK_HITS)
@@ -143,14 +143,15 @@ def _find(
         probability = probability.masked_fill(labels == NOISE, 0)
     labels = number_within_events(labels, points)
 
-    ends = np.cumsum([len(event.xyz) for event in events[:-1]], dtype=np.int64)
-    of_rows = [
-        np.split(of.index_select(0, point_of_row).numpy(force=True), ends) for of in (labels, probability)
-    ]
-    found = map(FoundTracks, *of_rows, map(EventSums._make, sums.tolist()))
-    return [
-        each if force else _guarded(tracker, each, event) for each, event in zip(found, events, strict=True)
-    ]
+    event_ends = np.cumsum([len(event.xyz) for event in events[:-1]], dtype=np.int64)
+
+    def by_event(of_points: Tensor) -> list[np.ndarray]:
+        return np.split(of_points.index_select(0, point_of_row).numpy(force=True), event_ends)
+
+    found = map(FoundTracks, by_event(labels), by_event(probability), map(EventSums._make, sums.tolist()))
+    if force:
+        return list(found)
+    return [_guarded(tracker, tracks, event) for tracks, event in zip(found, events, strict=True)]
 
 
 def _guarded(tracker: "Tracker", found: FoundTracks, event: CheckedEvent) -> FoundTracks | GyrotrackError:

@@ -10,7 +10,7 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.hypertrack.assignment import Candidates, assign, keep_clusters, merge
 from gyrotrack.kernels.segments import group, where
 from gyrotrack.tracking.detector.hit_table import POINT, HitTable
-from gyrotrack.tracking.detector.points import Points
+from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.micrographs import Micrographs
 from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
 from gyrotrack.tracking.fit.fitter import Fitter
@@ -83,8 +83,11 @@ def without_fakes(
     return keep_clusters(labels, fitter.probability(hit_table, ordered_hits, field_tesla) > least)
 
 
-def number_within_events(labels: Tensor, points: Points) -> Tensor:
-    """The points' (n,) labels counted from 0 in each event, in the same order."""
+def number_within_events(labels: Tensor, points: BatchPoints) -> Tensor:
+    """The points' (n,) labels counted from 0 in each event, in the same order.
+
+    If tracks 0 and 2 are the first event's, and 1 and 3 the second's, both events get the tracks 0 and 1.
+    """
     if points.events == 1:
         return labels
     # A slot for noise, and for as many tracks as there could be. Those left empty sort after the last event.

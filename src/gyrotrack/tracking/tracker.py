@@ -22,7 +22,7 @@ from gyrotrack.tracking.arguments import checked_events, checked_hits, checked_l
 from gyrotrack.tracking.batches import CheckedEvent, FoundTracks, find_in_batches
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import POINT, HitTable
-from gyrotrack.tracking.detector.points import Points
+from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
@@ -421,7 +421,7 @@ class Tracker:
     def _ordered_hits(
         self, xyz: Any, labels: Any, force: bool, device: torch.device
     ) -> tuple[np.ndarray, HitTable, OrderedHits]:
-        rows = Points.of([checked_hits(xyz, None, ())[0]], self.device)
+        rows = BatchPoints.of([checked_hits(xyz, None, ())[0]], self.device)
         track_id, track = checked_labels(labels, len(rows.xyz))
         placed, distance_mm = self.detector.place(rows)
         if not force and len(track_id):

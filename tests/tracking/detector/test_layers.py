@@ -7,7 +7,7 @@ from gyrotrack.io.table.reading import read_table
 from gyrotrack.kernels.launch import HOST
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, place_points
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, learn_layers
-from gyrotrack.tracking.detector.points import Points
+from gyrotrack.tracking.detector.points import BatchPoints
 
 
 def layers_of(xyz):
@@ -33,6 +33,6 @@ def test_layers_from_geometry_are_trackmls_own(public_data):
     table = read_table(public_data / "trackml/full/event000021000-hits.csv.gz", types)
     xyz = np.stack([table[axis] for axis in "xyz"], axis=1).astype(np.float32)
     found = (
-        place_points(Points.of([xyz], HOST), layers_of(xyz))[0].tags[LAYER_BIN] // BINS_PER_LAYER
+        place_points(BatchPoints.of([xyz], HOST), layers_of(xyz))[0].tags[LAYER_BIN] // BINS_PER_LAYER
     ).tolist()
     assert len(set(zip(found, table["volume_id"], table["layer_id"], strict=True))) == len(set(found)) == 48

@@ -24,11 +24,11 @@ def candidates(*sets):
     return found, torch.tensor([crossing], dtype=torch.int32)
 
 
-def reseeded(tokens, real=0.8, doubtful=True, earlier=()):
+def reseeded(tokens, real=0.8, incomplete=True, earlier=()):
     found, crossing = candidates((tokens, real))
     pivots = Pivots(paths_of([0, 1, 2]), torch.ones(1), torch.zeros(HITS), torch.zeros(HITS))
     graphs = SimpleNamespace(pivots=pivots, tokens=crossing)
-    again, pivots = reseed(graphs, found, torch.tensor([doubtful]), list(earlier))
+    again, pivots = reseed(graphs, found, torch.tensor([incomplete]), list(earlier))
     assert len(pivots.paths) == again.sum()
     return pivots
 
@@ -50,7 +50,7 @@ def test_each_crossings_likeliest_hit_becomes_a_pivot():
         {"tokens": SAME},
         {"tokens": BETTER[:-1]},
         {"tokens": BETTER, "real": 0.04},
-        {"tokens": BETTER, "doubtful": False},
+        {"tokens": BETTER, "incomplete": False},
     ],
     ids=["unchanged", "two pivots", "hopeless", "whole"],
 )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT, HitTable, place_points
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
-from gyrotrack.tracking.detector.points import Points
+from gyrotrack.tracking.detector.points import BatchPoints
 
 MAX_SCALED_INPUT = 1e3  # in standard deviations, so that one wild value cannot overflow a network
 
@@ -37,7 +37,7 @@ class Detector(NamedTuple):
     def device(self) -> torch.device:
         return self.layers.place.device
 
-    def place(self, points: Points) -> tuple[HitTable, Tensor]:
+    def place(self, points: BatchPoints) -> tuple[HitTable, Tensor]:
         """`place_points`, with each point moved to where it really is."""
         hit_table, distance_mm = place_points(points, self.layers)
         if not self.shifts.any():

@@ -13,7 +13,7 @@ from torch import Tensor
 from gyrotrack.kernels.launch import Array, empty, kernel, launch
 from gyrotrack.kernels.segments import take_columns, where
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers, nearest_bin
-from gyrotrack.tracking.detector.points import Points
+from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.helix import PHI, R, X, Y, Z
 
 MAX_HITS = 2_000_000  # pile-up 1000 has 550,000
@@ -73,7 +73,7 @@ def extra_features(hits: Tensor, members: Tensor) -> Tensor | None:
 
 
 @kernel
-def _place(i: int, hit_table: HitTable, distance_mm: Array, points: Points, layers: Layers) -> None:
+def _place(i: int, hit_table: HitTable, distance_mm: Array, points: BatchPoints, layers: Layers) -> None:
     x, y, z = points.xyz[i, 0], points.xyz[i, 1], points.xyz[i, 2]
     r = math.sqrt(x * x + y * y)
     layer_bin, distance = nearest_bin(layers, r, z)
@@ -88,7 +88,7 @@ def _place(i: int, hit_table: HitTable, distance_mm: Array, points: Points, laye
     distance_mm[i] = distance
 
 
-def place_points(points: Points, layers: Layers) -> tuple[HitTable, Tensor]:
+def place_points(points: BatchPoints, layers: Layers) -> tuple[HitTable, Tensor]:
     """The table of the points without strays, and every point's distance (n,) from the layers in mm."""
     count = len(points.xyz)
     device = points.xyz.device

@@ -19,7 +19,7 @@ GOLDEN_RATIO_BITS = np.uint64(0x9E3779B97F4A7C15)  # the multiplier of Fibonacci
 _HALF = np.uint64(32)  # of a key's bits
 
 
-class Points(NamedTuple):
+class BatchPoints(NamedTuple):
     """`xyz` (n, 3) in mm and single precision, and each one's `event` (n,), which rises and is below `events`."""
 
     xyz: Array
@@ -27,12 +27,11 @@ class Points(NamedTuple):
     events: int
 
     @classmethod
-    def of(cls, events: Sequence[np.ndarray], device: torch.device) -> "Points":
+    def of(cls, events: Sequence[np.ndarray], device: torch.device) -> "BatchPoints":
         """The rows of these (n, 3) arrays, one event after another."""
         starts = np.cumsum([0, *map(len, events)], dtype=np.int32)
-        xyz = torch.empty(
-            starts[-1], 3, pin_memory=device.type == "cuda"
-        )  # a GPU copies from there by itself
+        is_pinned = device.type == "cuda"  # a GPU copies such memory while Python carries on
+        xyz = torch.empty(starts[-1], 3, dtype=torch.float32, pin_memory=is_pinned)
         for event, rows in zip(events, np.split(xyz.numpy(), starts[1:-1]), strict=True):
             np.clip(event, -MAX_COORDINATE_MM, MAX_COORDINATE_MM, out=rows, casting="same_kind")
         if len(events) == 1:
@@ -46,7 +45,7 @@ class Points(NamedTuple):
         return self.xyz[self.event == event].numpy(force=True)
 
 
-def distinct_points(rows: Points) -> tuple[Points, Tensor]:
+def distinct_points(rows: BatchPoints) -> tuple[BatchPoints, Tensor]:
     """Each event's distinct points, sorted by their bits, and which of them each row is (n,)."""
     count = len(rows.xyz)
     device = rows.xyz.device
@@ -60,7 +59,9 @@ def distinct_points(rows: Points) -> tuple[Points, Tensor]:
     launch(_mark_new, count, is_new, order, keys, rows.event, grain=COPIES_PER_THREAD)
     points_before = starts_of(is_new)
     total = int(points_before[-1])
-    points = Points(empty((total, 3), torch.float32, device), empty(total, torch.int32, device), rows.events)
+    points = BatchPoints(
+        empty((total, 3), torch.float32, device), empty(total, torch.int32, device), rows.events
+    )
     point_of_row = empty(count, torch.int32, device)
     launch(_keep_new, count, points, point_of_row, points_before, order, rows, grain=COPIES_PER_THREAD)
     return points, point_of_row
@@ -84,7 +85,7 @@ def _mark_new(j: int, is_new: Array, order: Array, keys: Array, event: Array) ->
 
 @kernel
 def _keep_new(
-    j: int, points: Points, point_of_row: Array, points_before: Array, order: Array, rows: Points
+    j: int, points: BatchPoints, point_of_row: Array, points_before: Array, order: Array, rows: BatchPoints
 ) -> None:
     point = points_before[j + 1] - 1
     point_of_row[order[j]] = point

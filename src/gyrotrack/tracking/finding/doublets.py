@@ -75,10 +75,8 @@ def _features(i: int, hits: Array, pairs: Array, log_odds: Array) -> DoubletFeat
 
 @kernel
 def _gate_features(i: int, hits: Array, doublets: Doublets, log_odds: Array) -> tuple:
-    return (
-        *_features(i, hits, doublets.pairs, log_odds)[:],
-        doublets.logit[i],
-    )  # Numba joins plain tuples only
+    features = _features(i, hits, doublets.pairs, log_odds)[:]  # Numba joins plain tuples only
+    return (*features, doublets.logit[i])
 
 
 def doublet_features(hits: Array, pairs: Array, log_odds: Array) -> Features:

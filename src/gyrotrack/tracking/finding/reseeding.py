@@ -25,15 +25,15 @@ LOGIT_MARGIN = 0.01  # keeps the probabilities 0 and 1 from infinite logits
 
 
 def reseed(
-    graphs: Micrographs, found: Candidates, doubtful: Tensor, earlier: list[Candidates]
+    graphs: Micrographs, found: Candidates, incomplete: Tensor, earlier: list[Candidates]
 ) -> tuple[Tensor, Pivots]:
-    """Which of the `doubtful` (c,) candidates get another trial, and their pivots. `earlier` ones compete too."""
-    claim, probability = torch.zeros(2, len(graphs.pivots.claim), device=doubtful.device)
+    """Which of the `incomplete` (c,) candidates get another trial, and their pivots. `earlier` ones compete too."""
+    claim, probability = torch.zeros(2, len(graphs.pivots.claim), device=incomplete.device)
     for competitors in (*earlier, found):
         strength = expected_sizes(competitors, LIKELY)
         launch_scatter(_claim_hits, len(strength), claim, probability, competitors, strength)
 
-    again = doubtful & (found.real > HOPELESS)
+    again = incomplete & (found.real > HOPELESS)
     paths = empty((len(again), MAX_PIVOTS), torch.int32, again.device)
     launch(
         _repivot,

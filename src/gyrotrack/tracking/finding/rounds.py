@@ -16,7 +16,7 @@ from gyrotrack.hypertrack.voxels import Links, find_pairs
 from gyrotrack.kernels.launch import empty, on_gpu
 from gyrotrack.kernels.segments import take_columns, where
 from gyrotrack.kernels.threads import parallel
-from gyrotrack.nn.mlp import MLP
+from gyrotrack.nn.mlp import MLP, sigmoid
 from gyrotrack.nn.set_transformer import SetTransformer
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import EVENT, LAYER_BIN, HitTable, extra_width
@@ -175,9 +175,9 @@ class Round(nn.Module):
             of_tokens = empty(graphs.tokens.shape[1], torch.float32)
             of_sets = empty((len(graphs.summary), SET_SCORES), torch.float32)
             parallel(score_chunk, len(of_sets), SETS_PER_CHUNK, even=True)
-        real, whole = of_sets.sigmoid().T.contiguous()
+        real, whole = sigmoid(of_sets.T.contiguous())
         return ScoredCandidates(
-            Candidates(graphs.starts, graphs.tokens[HIT], of_tokens.sigmoid(), real), whole
+            Candidates(graphs.starts, graphs.tokens[HIT], sigmoid(of_tokens), real), whole
         )
 
 

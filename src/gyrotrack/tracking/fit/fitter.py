@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.nn.mlp import MLP
+from gyrotrack.nn.mlp import MLP, sigmoid
 from gyrotrack.tracking.detector.hit_table import HitTable
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
 from gyrotrack.tracking.fit import kalman
@@ -135,7 +135,7 @@ class Fitter(nn.Module):
     ) -> Tensor:
         """(t,) that each track is real, or 0 if it cannot be fitted."""
         filtered = self.filter(hit_table, ordered_hits, field_tesla)
-        return self.scorer(filtered.features)[:, 0].sigmoid().masked_fill(filtered.chi2.isnan(), 0)
+        return sigmoid(self.scorer(filtered.features)[:, 0]).masked_fill(filtered.chi2.isnan(), 0)
 
     def networks(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The logarithm (t, 5) of the factor on each error, and the logit (t,) that each track is real."""

@@ -11,7 +11,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.names import MM
 from gyrotrack.kernels.segments import sums_by_key
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.points import Points
+from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.guard.rules import refused
 from gyrotrack.tracking.guard.sums import OFF_LAYER_MM
 
@@ -26,7 +26,7 @@ TRIED_HITS = 2000  # enough to tell whether another reading of the coordinates p
 ON_LAYERS = 0.9  # the share of them that it must put there
 
 
-def check_positions(detector: Detector, points: Points, distance_mm: Tensor, fewest: int = 0) -> None:
+def check_positions(detector: Detector, points: BatchPoints, distance_mm: Tensor, fewest: int = 0) -> None:
     """Refuse an event from another detector or in another unit, given all points' (n,) distances to the layers.
 
     Events with fewer than `fewest` points pass.
@@ -58,7 +58,7 @@ def misreading(detector: Detector, points: np.ndarray) -> str | None:
     some = points[:: 1 + len(points) // TRIED_HITS].astype(float)
 
     def lie_on_layers(xyz: np.ndarray) -> bool:
-        distance_mm = detector.place(Points.of([xyz], detector.device))[1]
+        distance_mm = detector.place(BatchPoints.of([xyz], detector.device))[1]
         return int((distance_mm <= OFF_LAYER_MM).sum()) >= ON_LAYERS * len(xyz)
 
     return next((remedy for xyz, remedy in _other_readings(some) if lie_on_layers(xyz)), None)

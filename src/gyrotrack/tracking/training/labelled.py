@@ -9,7 +9,7 @@ from torch import Tensor
 from gyrotrack.core.events import NOISE, Hits, Truth
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import POINT, HitTable
-from gyrotrack.tracking.detector.points import Points, distinct_points
+from gyrotrack.tracking.detector.points import BatchPoints, distinct_points
 from gyrotrack.tracking.fit.ordering import flight_order
 
 MAX_RELATIVE_WEIGHT = 4.0  # over the event's mean, so that a few hard particles do not rule a batch
@@ -32,7 +32,7 @@ class LabelledHits:
     @classmethod
     def of(cls, hits: Hits, truth: Truth, detector: Detector, weight_floor: float) -> "LabelledHits":
         """`weight_floor` is added to every weight, so that particles which the score ignores are still sought."""
-        distinct, point_of_row = distinct_points(Points.of([hits.xyz], detector.device))
+        distinct, point_of_row = distinct_points(BatchPoints.of([hits.xyz], detector.device))
         hit_table = detector.with_inputs(detector.place(distinct)[0], point_of_row, hits.extra)
         points = distinct.xyz.numpy(force=True)
         point = point_of_row.numpy(force=True)
