@@ -123,17 +123,17 @@ def test_pieces_join_by_the_sum_of_their_edges_so_one_false_edge_bridges_nothing
     labels = np.array([0, 0, 1, 1, 2, 2, -1, -1])
     edges = np.array([[1, 0, 3, 2, 3, 5, 0], [2, 2, 4, 4, 5, 6, 7]])
     logits = np.float32([3, -1, 4, -3, -3, 2, -2])
-    joined, probability = join_pieces(labels, np.float32(labels >= 0), edges, logits, 1, 2)
+    joined, probability = join_pieces(labels, np.float32(labels >= 0), edges, logits, 1, 0.5, 2)
     assert same_partition(joined, np.array([0, 0, 0, 0, 1, 1, 1, -1]))
     assert probability[5:] == pytest.approx([1, 1 / (1 + np.exp(-2)), 0])
-    assert same_partition(join_pieces(labels, probability, edges, logits, 3, 2)[0], labels)
+    assert same_partition(join_pieces(labels, probability, edges, logits, 3, 0.5, 2)[0], labels)
 
 
 @given(st.integers(0, 1000))
 def test_after_joining_no_two_clusters_have_evidence_for_joining(seed):
     edges = np.array(np.triu_indices(12, 1))
     logits = np.random.default_rng(seed).uniform(-5, 3, edges.shape[1]).astype(np.float32)
-    labels, _ = join_pieces(np.full(12, -1), np.zeros(12, np.float32), edges, logits, 1, 1)
+    labels, _ = join_pieces(np.full(12, -1), np.zeros(12, np.float32), edges, logits, 1, 0.5, 1)
     between = np.zeros((12, 12))
     np.add.at(between, tuple(np.sort(labels[edges], axis=0)), logits)
     assert np.triu(between, 1).max() <= 0 < np.diag(between).max()

@@ -97,6 +97,15 @@ class LabelledCloud(NamedTuple):
         nearest = distance_to_patch.argsort()[: len(noise) * clusters // self.clusters]
         return self.subset(chosen, noise[nearest])
 
+    def ball(self, points: int, dimensions: int, rng: np.random.Generator) -> "LabelledCloud":
+        """That many `points` around a random one, in the first `dimensions` columns. It may cut through clusters."""
+        if len(self.label) <= points:
+            return self
+        position = self.values[:, :dimensions]
+        distance = np.linalg.norm(position - rng.choice(position), axis=1)
+        near = self.take(np.sort(distance.argpartition(points)[:points]))
+        return near.subset(np.unique(near.label[near.label != NOISE]), near.noise_rows)
+
 
 def cluster_sizes(label: np.ndarray) -> np.ndarray:
     """(clusters,) how many points have each label from 0."""

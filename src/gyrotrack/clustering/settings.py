@@ -58,7 +58,8 @@ class Reduction(Settings, frozen=True):
 class TrainingSettings(Settings, frozen=True):
     """Training ends after `steps` or, if set, `minutes`. A step takes events until it has `batch_edges`.
 
-    An event with more than `patch_clusters` gives only a patch of that many.
+    An event with more than `patch_clusters` gives only a patch of that many, and likewise for `patch_points`.
+    It ends early after `patience` of its `records` validations in a row have brought no gain.
     The Transformer joins in once the edge AUC passes `auc_gate`, or after the share `gate_latest` at most.
     """
 
@@ -66,6 +67,7 @@ class TrainingSettings(Settings, frozen=True):
     minutes: Positive | None = None
     batch_edges: Count = 20_000
     patch_clusters: Count | None = None
+    patch_points: Count | None = None
     learning_rate: Positive = 3e-3
     final_learning_rate: NotNegative = 0.0
     cycles: Count = 1
@@ -77,6 +79,7 @@ class TrainingSettings(Settings, frozen=True):
     validation_share: Share = 0.1
     validation_edges: Count = 500_000
     records: Count = 20
+    patience: Count | None = None
     tune_cuts: bool = True
     guard: bool = True
     reduction: Reduction | None = None

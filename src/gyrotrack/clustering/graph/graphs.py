@@ -1,7 +1,7 @@
 """The starting graph: the pairs of points that the GNN is asked about.
 
-Its candidates are every pair, or those that voxels link, or those that enough levels of a pyramid of voxels
-link. A small two-point network, which sees one pair at a time, may then thin them.
+Its candidates are every pair, or each point's nearest neighbours, or the pairs that voxels link, or enough levels
+of a pyramid of voxels. A small two-point network, which sees one pair at a time, may then thin them.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from gyrotrack.clustering.graph.cells import Cells
 from gyrotrack.clustering.graph.connectivity import Connectivity
 from gyrotrack.clustering.graph.frames import Frames, feature_counts
 from gyrotrack.clustering.graph.inputs import ColumnRoles
+from gyrotrack.clustering.graph.neighbours import KINKS, kinks, nearest, nearest_pairs
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.settings import Count, Settings, Share
 from gyrotrack.hypertrack.voxels import Links, pack_links, unpack_links
@@ -33,13 +34,15 @@ class GraphSettings(Settings, frozen=True):
     """Several `cells` make a pyramid, in which a pair needs the `votes` of that many levels.
 
     The graph is made as sparse as `efficiency` allows, and sparser if `false_positive_rate` demands it.
+    Training chooses the number of `neighbours` in that way where it is 0.
     With `neural`, it begins denser, and a two-point network thins it to the same targets.
     """
 
-    estimator: Literal["auto", "voxels", "full"] = "auto"
+    estimator: Literal["auto", "voxels", "neighbours", "full"] = "auto"
     connectivity: Connectivity = "hyper"
     cells: Annotated[tuple[CellCount, ...], msgspec.Meta(min_length=1)] = (512,)
     votes: Count = 1
+    neighbours: Annotated[int, msgspec.Meta(ge=0)] = 0
     efficiency: Share = 0.96
     false_positive_rate: Share = 1.0
     neural: bool = False
@@ -51,16 +54,23 @@ class GraphSettings(Settings, frozen=True):
         if self.votes > len(self.cells):
             raise ValueError(f"{self.votes} votes need as many levels of cells")
 
+    @property
+    def kinks(self) -> int:
+        """How many each edge has."""
+        return KINKS if self.estimator == "neighbours" else 0
+
 
 class CloudGraph(NamedTuple):
     """One or more clouds: `scaled` (n, columns), `edges` (2, m) and each point's `degree` over its cloud's mean.
 
     Points are in canonical order, and an edge stands once, with its lower point first.
+    `kinks` is (m, 0), except in a graph of neighbours.
     """
 
     scaled: Tensor
     edges: Tensor
     degree: Tensor
+    kinks: Tensor
 
     def to(self, device: torch.device) -> "CloudGraph":
         return CloudGraph(*(part.to(device) for part in self))
@@ -73,6 +83,7 @@ def join(graphs: Sequence[CloudGraph]) -> CloudGraph:
         scaled=torch.cat([graph.scaled for graph in graphs]),
         edges=torch.cat([graph.edges + first for graph, first in zip(graphs, first_points, strict=True)], 1),
         degree=torch.cat([graph.degree for graph in graphs]),
+        kinks=torch.cat([graph.kinks for graph in graphs]),
     )
 
 
@@ -90,7 +101,7 @@ def two_point_network(roles: ColumnRoles, settings: GraphSettings) -> MLP:
 
 @dataclass(frozen=True)
 class GraphMaker:
-    """With no `levels`, every pair is a candidate. `two_point` keeps those whose logit is above its `cut`."""
+    """Voxels have `levels`. `two_point` keeps the candidates whose logit is above its `cut`."""
 
     roles: ColumnRoles
     settings: GraphSettings
@@ -100,20 +111,35 @@ class GraphMaker:
 
     def __call__(self, scaled: np.ndarray) -> CloudGraph:
         """The graph of one cloud (n, columns) in canonical order, on the CPU."""
-        edges = self.candidates(scaled)
+        near = self._nearest(scaled)
+        edges = self.candidates(scaled) if near is None else nearest_pairs(near)
         if self.two_point is not None:
             edges = edges[:, self.two_point_logits(scaled, edges) > self.cut]
         degree = torch.bincount(edges.flatten(), minlength=len(scaled)).float()
-        return CloudGraph(torch.from_numpy(scaled), edges, degree / degree.mean().clamp(min=1e-9))
+        return CloudGraph(
+            scaled=torch.from_numpy(scaled),
+            edges=edges,
+            degree=degree / degree.mean().clamp(min=1e-9),
+            kinks=torch.empty(edges.shape[1], 0)
+            if near is None
+            else kinks(self.roles.coordinates_of(scaled), near, edges),
+        )
+
+    def _nearest(self, scaled: np.ndarray) -> np.ndarray | None:
+        """Each point's neighbours, if the graph is made of those."""
+        if self.settings.estimator != "neighbours":
+            return None
+        self._refuse_past_limit(len(scaled) * self.settings.neighbours)
+        return nearest(self.roles.coordinates_of(scaled), self.settings.neighbours)
 
     def candidates(self, scaled: np.ndarray) -> Tensor:
         """The (2, m) pairs before the two-point network. Too many are refused before they are allocated."""
         points = len(scaled)
         limit = self.settings.max_edges
+        if (near := self._nearest(scaled)) is not None:
+            return nearest_pairs(near)
         if not self.levels:
-            pairs = points * (points - 1) // 2
-            if pairs > limit:
-                raise GyrotrackError(f"is too dense: it makes {pairs:,} edges, and the limit is {limit:,}")
+            self._refuse_past_limit(points * (points - 1) // 2)
             return torch.triu_indices(points, points, 1)
 
         linked = (
@@ -124,6 +150,11 @@ class GraphMaker:
         keys = torch.cat([lower * points + higher for lower, higher in linked])
         distinct, votes = np.unique(keys.numpy(), return_counts=True)
         return torch.from_numpy(np.stack(np.divmod(distinct[votes >= self.settings.votes], points)))
+
+    def _refuse_past_limit(self, edges: int) -> None:
+        limit = self.settings.max_edges
+        if edges > limit:
+            raise GyrotrackError(f"is too dense: it makes {edges:,} edges, and the limit is {limit:,}")
 
     @torch.no_grad()
     def two_point_logits(self, scaled: np.ndarray, edges: Tensor) -> Tensor:

@@ -89,14 +89,14 @@ class GeodesicScore(nn.Module):
 class EdgeGNN(nn.Module):
     """Encodes `points` and `edges`, passes messages in `layers`, fuses every layer's states, and scores edges."""
 
-    def __init__(self, roles: ColumnRoles, settings: EdgeGNNSettings) -> None:
+    def __init__(self, roles: ColumnRoles, settings: EdgeGNNSettings, kinks: int = 0) -> None:
         super().__init__()
         self.roles = roles
         self.settings = settings
         width = settings.width
         features = feature_counts(roles)
         self.points = MLP(features.point, width, width)
-        self.edges = MLP(features.pair + 1, 2 * width, width)  # see `_edge_features`
+        self.edges = MLP(features.pair + 1 + kinks, 2 * width, width)  # see `_edge_features`
         self.layers = nn.ModuleList(
             [SuperEdgeConv(width, settings.aggregation) for _ in range(settings.layers)]
         )
@@ -112,17 +112,20 @@ class EdgeGNN(nn.Module):
         frames = Frames(self.roles, graph.scaled)
         stride = 1 + graph.edges.shape[1] // SAMPLE_EDGES
         self.points.standardise(frames.points)
-        self.edges.standardise(_edge_features(frames, graph, *graph.edges[:, ::stride]))
+        self.edges.standardise(
+            _edge_features(frames, graph, *graph.edges[:, ::stride], graph.kinks[::stride])
+        )
 
     def standardised_pairs(self, pairs: Tensor) -> Tensor:
         """`Frames.pairs` (m, features), scaled as the edge encoder scales them."""
-        return (pairs - self.edges.shift[:-1]) * self.edges.scale[:-1]
+        features = pairs.shape[1]
+        return (pairs - self.edges.shift[:features]) * self.edges.scale[:features]
 
     def forward(self, graph: CloudGraph) -> EncodedGraph:
         frames = Frames(self.roles, graph.scaled)
         incidence = Incidence(graph.edges, len(graph.scaled))
         x = self.points(frames.points).float()
-        e = over_edges(partial(self._encode_edges, frames, graph), graph.edges, width=x.shape[1])
+        e = over_edges(partial(self._encode_edges, frames, graph), graph.edges, graph.kinks, width=x.shape[1])
 
         states = []
         attention = []
@@ -134,11 +137,11 @@ class EdgeGNN(nn.Module):
         latent = self.fusion(torch.cat(states, 1)).float()
         return EncodedGraph(frames, latent, self.score(latent, graph.edges, e), attention)
 
-    def _encode_edges(self, frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor) -> Tensor:
-        return self.edges(_edge_features(frames, graph, i, j))
+    def _encode_edges(self, frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, kinks: Tensor) -> Tensor:
+        return self.edges(_edge_features(frames, graph, i, j, kinks))
 
 
-def _edge_features(frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor) -> Tensor:
-    """(m, pair features + 1). The last is the difference of the two points' degrees."""
+def _edge_features(frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, kinks: Tensor) -> Tensor:
+    """(m, features): those of the pair, the difference of its points' degrees, and its `kinks`."""
     degree_difference = graph.degree.index_select(0, i) - graph.degree.index_select(0, j)
-    return torch.cat([frames.pairs(i, j).T, degree_difference[None]]).T
+    return torch.cat([frames.pairs(i, j).T, degree_difference[None], kinks.T]).T

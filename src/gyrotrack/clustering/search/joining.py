@@ -8,7 +8,7 @@ al., arXiv:1505.06973), with many contractions at once.
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from gyrotrack.core.events import NOISE
 
@@ -21,11 +21,13 @@ def join_pieces(
     edges: np.ndarray,
     logits: np.ndarray,
     join_from: int,
+    join_cut: float,
     smallest: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (n,) `labels` and `probability` after joining along the (2, m) `edges`, whose `logits` are (m,).
 
     One of two pieces that join must have `join_from` points. A point of noise is a piece of one.
+    An edge counts for joining as far as its probability is above `join_cut`.
     """
     if join_from > 1 and np.bincount(labels - NOISE)[1:].max(initial=0) < join_from:
         return labels, probability
@@ -33,7 +35,7 @@ def join_pieces(
     piece = np.where(labels == NOISE, points + np.arange(points), labels)
     piece = np.unique(piece, return_inverse=True)[1]
     first, second = piece[edges]
-    evidence = logits.clip(-MAX_EVIDENCE, MAX_EVIDENCE).astype(np.float64)
+    evidence = (logits - logit(join_cut)).clip(-MAX_EVIDENCE, MAX_EVIDENCE).astype(np.float64)
     while True:
         first, second, evidence = _between_pieces(first, second, evidence, points)
         is_large = np.bincount(piece, minlength=points) >= join_from

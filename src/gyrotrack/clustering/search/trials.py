@@ -29,6 +29,7 @@ class SearchSettings(Settings, frozen=True):
     """`walks` is 0 for greedy walks. Training chooses `max_members` and `join_from` where they are 0.
 
     Clusters of `join_from` points or more may be pieces, and are joined at the end. In a model, 0 joins none.
+    With no `trials`, single points are joined, and the Transformer has no part.
     """
 
     edge_cut: Share = 0.2
@@ -40,9 +41,10 @@ class SearchSettings(Settings, frozen=True):
     threshold: Literal["fixed", "otsu"] = "fixed"
     member_cut: Share = 0.5
     real_cut: Share = 0.2
-    trials: Count = 8
+    trials: Annotated[int, msgspec.Meta(ge=0)] = 8
     max_failures: Count = 2
     join_from: Annotated[int, msgspec.Meta(ge=0)] = 0
+    join_cut: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.5
 
     def __post_init__(self) -> None:
         if 0 < self.max_members < self.pivots:
@@ -112,7 +114,12 @@ def search(
         return labels, probability
     scored_edges = (edges.cpu().numpy(), logits.cpu().numpy())
     joined = join_pieces(
-        labels.numpy(), probability.numpy(), *scored_edges, settings.join_from, settings.smallest
+        labels.numpy(),
+        probability.numpy(),
+        *scored_edges,
+        settings.join_from,
+        settings.join_cut,
+        settings.smallest,
     )
     return torch.from_numpy(joined[0]), torch.from_numpy(joined[1])
 

@@ -48,6 +48,8 @@ class CloudSplit:
             cloud = self._prepared(int(rng.integers(len(self.clouds))), pileup, rng)
             if plan.patch_clusters:
                 cloud = cloud.patch(plan.patch_clusters, len(self.settings.inputs.coordinates), rng)
+            if plan.patch_points:
+                cloud = cloud.ball(plan.patch_points, len(self.settings.inputs.coordinates), rng)
             yield cloud
 
     def sample(self, pileup: float | None = None) -> Iterator[LabelledCloud]:

@@ -15,6 +15,7 @@ from gyrotrack.clustering.model import ClustererCard, ClustererParts
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
+from gyrotrack.clustering.training.choices import resolved
 from gyrotrack.clustering.training.guard import fit_guard
 from gyrotrack.clustering.training.trainer import ClustererTrainer
 from gyrotrack.clustering.training.two_point import fit_two_point
@@ -25,11 +26,8 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.training.loop import seeded
 
 MIN_CLOUDS = 3  # one for each split
-FULL_POINTS = 400  # up to here a fully connected graph costs less than it would lose
 SAMPLE_POINTS = 80_000  # measure a graph's efficiency to about 0.002
 SCALING_POINTS = 2_000_000  # more would only take memory
-MEMBER_ROOM = 2  # a micro-graph holds this many times the largest cluster
-FULL_SHARE = 0.6  # a cluster that fills this much of a micro-graph may have been cut short by it
 GUARD_VALIDATIONS = 4  # measuring the confidence for the guard costs as much as this many validations
 DENSITY_SHARE = 0.2  # of the graph's split, kept from its fit to choose its density on
 
@@ -67,7 +65,7 @@ def train(
     scaling = ColumnScaling.learn(settings.inputs, sample)
     clouds = [cloud._replace(values=scaling.apply(cloud.values)) for cloud in clouds]
 
-    splits = _split(clouds, _resolved(settings, clouds))
+    splits = _split(clouds, resolved(settings, clouds))
     progress.say(
         "{} clouds for the graph, {} for the networks, {} held out".format(*(len(s.clouds) for s in splits))
     )
@@ -80,21 +78,6 @@ def train(
     edges = GUARD_VALIDATIONS * settings.training.validation_edges
     guard = fit_guard(model, ordinary, list(splits.validation.sample()), edges)
     return model._replace(card=replace(model.card, guard=guard))
-
-
-def _resolved(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> ClustererSettings:
-    """With the choices made that the preset left to the data."""
-    graph = settings.graph
-    if graph.estimator == "auto":
-        are_small = max(len(cloud.label) for cloud in clouds) <= FULL_POINTS
-        graph = replace(graph, estimator="full" if are_small else "voxels")
-    search = settings.search
-    if not search.max_members:
-        largest = max(int(cluster_sizes(cloud.label).max()) for cloud in clouds)
-        search = replace(search, max_members=MEMBER_ROOM * largest + search.pivots)
-    if not search.join_from:
-        search = replace(search, join_from=max(int(FULL_SHARE * search.max_members), 1))
-    return replace(settings, graph=graph, search=search)
 
 
 def _split(clouds: Sequence[LabelledCloud], settings: ClustererSettings) -> CloudSplits:

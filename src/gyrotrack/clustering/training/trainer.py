@@ -36,7 +36,7 @@ def batch_losses(
     with torch.autocast(network.device.type, torch.bfloat16, settings.training.mixed_precision):
         encoded = network.gnn(batch.graph)
         losses = [*edge_losses(encoded, batch, settings.loss)]
-        if rng:
+        if rng and settings.search.trials:
             edges, probability = cut_edges(batch.graph.edges, encoded.logits, settings.search.edge_cut)
             no_failures = torch.zeros(len(batch.label))
             sets = propose(edges, probability, no_failures, settings.search, rng, randomised=True)
@@ -59,9 +59,13 @@ class _KeepBestWhenDue(KeepBest):
     """Validates whenever `is_due(step)`, since a run that the clock ends has no known number of steps."""
 
     def __init__(
-        self, network: HyperTrack, validate: Callable[[int], float], is_due: Callable[[int], bool]
+        self,
+        network: HyperTrack,
+        validate: Callable[[int], float],
+        is_due: Callable[[int], bool],
+        patience: int | None,
     ) -> None:
-        super().__init__(network, validate, every=1)
+        super().__init__(network, validate, every=1, patience=patience)
         self.is_due = is_due
 
     def after_step(self, step: int, loss: Tensor) -> bool:
@@ -92,7 +96,7 @@ class ClustererTrainer:
         self._figures = [f"{figure}{suffix}" for suffix in validation for figure in ("edge AUC", "score")]
         self.clock = TrainingClock(self.plan)
         self.curve = LearningCurve(network, self.plan.records, self._figures)
-        self.best = _KeepBestWhenDue(network, self._validate, self._is_validation_due)
+        self.best = _KeepBestWhenDue(network, self._validate, self._is_validation_due, self.plan.patience)
         loss_weights = [getattr(self.settings.loss, name) for name in LOSSES]
         self._loss_weights = torch.tensor(loss_weights, device=network.device)
         self._builders = ThreadPoolExecutor(BATCHES_AHEAD)

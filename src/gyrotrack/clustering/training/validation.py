@@ -20,6 +20,7 @@ CUTS_TRIED = {
     "real_cut": (0.05, 0.2, 0.5),
     "join_from": (1,),
 }
+JOIN_CUTS_TRIED = {"join_cut": (0.3, 0.5, 0.7, 0.85)}  # with no trials, the others have no effect
 MIN_CUT_GAIN = 5e-4  # a smaller gain in score is taken for a fluctuation
 
 # A model is useless if its score is low, or no better than that of calling each cloud one cluster.
@@ -62,7 +63,7 @@ def tune_cuts(network: HyperTrack, batches: Sequence[CloudBatch], settings: Sear
         return float(np.mean([_search_score(network, batch, graph, tried) for batch, graph in encoded]))
 
     best_score = mean_score(settings)
-    for cut, values in CUTS_TRIED.items():
+    for cut, values in (CUTS_TRIED if settings.trials else JOIN_CUTS_TRIED).items():
         for value in [value for value in values if value != getattr(settings, cut)]:
             tried = replace(settings, **{cut: value})
             score = mean_score(tried)

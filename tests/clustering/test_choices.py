@@ -1,0 +1,94 @@
+"""What training chooses from the data, and the graph of neighbours that it chooses for long clusters."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from toy_clouds import CLOUDS, LABELS, ROUND, SETTINGS
+
+from gyrotrack import Clusterer
+from gyrotrack.clustering.graph.inputs import ColumnRoles
+from gyrotrack.clustering.graph.neighbours import SMALLEST_KINK, kinks, nearest, nearest_pairs
+from gyrotrack.clustering.labelled import LabelledCloud
+from gyrotrack.clustering.settings import ClustererSettings
+from gyrotrack.clustering.training import trainer
+from gyrotrack.clustering.training.choices import resolved
+from gyrotrack.clustering.training.validation import ValidationFigures
+
+OPEN = ClustererSettings(ColumnRoles(("x", "y", "z")))
+
+
+def strings(rng, count, size):
+    """Straight lines of evenly spaced points, anywhere in a cube."""
+    direction = rng.normal(size=(count, 1, 3))
+    direction /= np.linalg.norm(direction, axis=2, keepdims=True)
+    points = rng.uniform(-1, 1, (count, 1, 3)) + direction * np.linspace(-1, 1, size)[:, None]
+    return LabelledCloud.of(points.reshape(-1, 3).astype(np.float32), np.repeat(np.arange(count), size))
+
+
+@given(st.integers(0, 12), st.integers(1, 5))
+def test_neighbours_and_their_kinks_are_those_of_a_loop_over_all_points(points, neighbours):
+    position = np.random.default_rng(points).normal(size=(points, 3)).astype(np.float32)
+    by_distance = np.linalg.norm(position[:, None] - position, axis=2).argsort(1)[:, 1 : neighbours + 1]
+    near = nearest(position, neighbours)
+    edges = nearest_pairs(near)
+    assert edges.T.tolist() == sorted(
+        map(list, {(min(a, b), max(a, b)) for a in range(points) for b in by_distance[a]})
+    )
+
+    def at_end(end, other):
+        steps = position[[other, *(point for point in by_distance[end] if point != other)]] - position[end]
+        steps /= np.linalg.norm(steps, axis=1, keepdims=True)
+        cosines = np.r_[steps[1:] @ steps[0], 0]
+        return [1 - cosines.max(), 1 + cosines.min()]
+
+    expected = np.reshape([at_end(a, b) + at_end(b, a) for a, b in edges.T.tolist()], (-1, 4))
+    assert kinks(position, near, edges).exp().numpy() == pytest.approx(expected, abs=2 * SMALLEST_KINK)
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "estimator"), [(5, 60, "full"), (90, 10, "voxels"), (70, 60, "neighbours")]
+)
+def test_the_graph_suits_the_sizes_of_clouds_and_clusters(count, size, estimator):
+    settings = resolved(OPEN, [strings(np.random.default_rng(0), count, size)])
+    assert settings.graph.estimator == estimator
+    assert (settings.search.trials == 0) == (estimator == "neighbours")
+
+
+def test_voxels_are_kept_so_sparse_that_the_largest_cloud_is_well_within_the_limit():
+    limited = replace(OPEN, graph=replace(OPEN.graph, max_edges=40_000))
+    rate = resolved(limited, [strings(np.random.default_rng(0), 100, 10)]).graph.false_positive_rate
+    assert rate * 1000**2 / 2 == pytest.approx(10_000)
+
+
+def test_a_ball_is_the_nearest_points_with_their_clusters_numbered_afresh():
+    cloud = LabelledCloud.of(np.arange(100.0)[:, None], np.arange(100) // 10)
+    ball = cloud.ball(21, 1, np.random.default_rng(0))
+    assert np.diff(ball.values[:, 0]).tolist() == [1] * 20
+    assert ball.label.tolist() == (ball.values[:, 0] // 10 - ball.values[0, 0] // 10).tolist()
+
+
+def test_long_clusters_are_learnt_from_neighbours_and_found_whole(tmp_path):
+    rng = np.random.default_rng(0)
+    clouds, labels, _ = zip(*(strings(rng, 6, 80) for _ in range(12)), strict=True)
+    settings = replace(
+        SETTINGS,
+        graph=replace(SETTINGS.graph, estimator="neighbours"),
+        training=replace(SETTINGS.training, steps=60, guard=False),
+    )
+    Clusterer.fit(clouds, labels, preset=settings, device="cpu").save(tmp_path / "model")
+    model = Clusterer.load(tmp_path / "model", "cpu")
+    unseen = strings(rng, 6, 80)
+    assert unseen.tally(model.find(unseen.values)).score > 0.9
+    assert model.find(unseen.values[:1]).tolist() == [-1]
+    assert model.find(unseen.values[:0]).tolist() == []
+
+
+def test_training_stops_when_validation_does(monkeypatch):
+    scores = iter([0.5, 0.9, 0.8, 0.9, 1.0])
+    monkeypatch.setattr(trainer, "validate", lambda *_: ValidationFigures(1.0, next(scores)))
+    plan = replace(SETTINGS.training, steps=10, records=10, patience=2, tune_cuts=False, guard=False)
+    settings = replace(SETTINGS, graph=replace(SETTINGS.graph, estimator="full"), training=plan)
+    model = Clusterer.fit(CLOUDS[:5], LABELS[:5], preset=settings, device="cpu", force=True, **ROUND)
+    assert model.card.history["step"] == [1, 2, 3, 4]
