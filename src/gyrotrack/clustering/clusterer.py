@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from gyrotrack.clustering.graph.graphs import CloudGraph, GraphMaker, under
-from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_points
+from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_rows
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.model import ClustererCard, ClustererParts
 from gyrotrack.clustering.networks.network import HyperTrack
@@ -253,7 +253,7 @@ class Clusterer:
         >>> graph, node = Clusterer.load("tracks").graph(xyz)
         """
         roles = self.card.settings.inputs
-        scaled, node = distinct_points(roles, self.card.scaling.apply(roles.table(points)))
+        scaled, node = distinct_rows(roles, self.card.scaling.apply(roles.table(points)))
         if not force:
             self.card.check_input(scaled)
         return self.maker(scaled), node

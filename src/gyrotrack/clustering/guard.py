@@ -1,9 +1,12 @@
 """Refusing a cloud that the model does not suit, by figures that need no labels.
 
 Networks answer confidently about anything. So a model remembers what its training clouds looked like: the range,
-level and spread of each column, the spacing of the points, how many there were, and how confident it was about
-them. A small cloud's figures scatter widely, so there are bounds for each *size class*: class k holds the clouds of
-2^k to 2^(k+1) - 1 points. `training/guard.py` chooses the bounds.
+mean and standard deviation of each column, the spacing of the points, how many there were, and how confident it
+was about them. A small cloud's figures scatter widely, so there are bounds for each *size class*: class k holds the
+clouds of 2^k to 2^(k+1) - 1 points. `training/guard.py` chooses the bounds.
+
+Columns are first *compressed* as asinh(value / knee), which is linear below the knee and a logarithm above it.
+A wrong unit then shifts the mean, and a long tail matters little.
 """
 
 from collections.abc import Sequence
@@ -21,7 +24,7 @@ from gyrotrack.core.events import NOISE
 T = TypeVar("T")
 
 # Stored bounds depend on these.
-LEAST_SPREAD = 0.02  # keeps the logarithm of a constant column's spread finite
+LEAST_DEVIATION = 0.02  # keeps the logarithm of a constant column's standard deviation finite
 LEAST_SPACING = 1e-5  # the same, for points with equal coordinates
 SPACING_POINTS = 256  # whose nearest neighbours give the spacing to about 5%
 FEW_POINTS = 20  # up to here only ranges are checked: any few rows of an ordinary cloud must pass
@@ -36,7 +39,7 @@ _REMEDY = "or train a model on such clouds; --force, or force=True, answers anyw
 
 
 def quantities(roles: ColumnRoles, scaled: np.ndarray) -> np.ndarray:
-    """(quantities, n): what the symmetries leave of the (n, columns) points, in the order of `_describe`."""
+    """(quantities, n): what the symmetries leave of the (n, columns) points, in the order of `_meanings`."""
     rows = [*fold(roles, scaled).position.T, *scaled.T[roles.indices(roles.features)]]
     if roles.momentum:
         *vector, energy = scaled.T[roles.indices(roles.momentum)]
@@ -45,8 +48,23 @@ def quantities(roles: ColumnRoles, scaled: np.ndarray) -> np.ndarray:
     return np.array(rows, np.float64)
 
 
+def _meanings(roles: ColumnRoles, scaling: ColumnScaling) -> list[tuple[str, float, float]]:
+    """For each of `quantities`: its name, and the unit and centre that give it back in the user's terms."""
+
+    def like(column: str, name: str) -> tuple[str, float, float]:
+        index = roles.columns.index(column)
+        return name, scaling.unit[index], scaling.centre[index]
+
+    meanings = list(map(like, [*roles.rotation[:1], *roles.unrotated], roles.folded_names))
+    meanings += [like(name, name) for name in roles.features]
+    if roles.momentum:
+        energy = roles.momentum[-1]
+        meanings += [like(energy, energy), (f"atan(|momentum| / {energy})", 1.0, 0.0)]
+    return meanings
+
+
 def compressed_quantities(roles: ColumnRoles, scaled: np.ndarray, knees: tuple[float, ...]) -> np.ndarray:
-    """asinh(quantity / knee), a logarithm above the knee: a wrong unit shifts it, and a long tail matters little."""
+    """(quantities, n), each compressed with its own knee."""
     return np.arcsinh(quantities(roles, scaled) / np.array(knees)[:, None])
 
 
@@ -55,7 +73,7 @@ def cloud_figures(compressed: np.ndarray, coordinates: np.ndarray) -> np.ndarray
     tree = KDTree(coordinates, balanced_tree=False, compact_nodes=False)
     to_nearest, _ = tree.query(coordinates[:: 1 + len(coordinates) // SPACING_POINTS], [2])
     spacing = np.log(to_nearest + LEAST_SPACING).mean()
-    return np.r_[compressed.mean(1), np.log(compressed.std(1) + LEAST_SPREAD), spacing]
+    return np.r_[compressed.mean(1), np.log(compressed.std(1) + LEAST_DEVIATION), spacing]
 
 
 class Confidence(NamedTuple):
@@ -144,33 +162,28 @@ class CloudGuard(msgspec.Struct, frozen=True):
     def _unusual_figure(
         self, roles: ColumnRoles, scaling: ColumnScaling, figures: np.ndarray, bounds: Interval
     ) -> str | None:
-        """A level says most about the cause, so those come first."""
+        """A mean says most about the cause, so those come first."""
         excess = figures - figures.clip(bounds.low, bounds.high)
-        levels, spreads, (spacing,) = np.split(excess, [len(self.knees), 2 * len(self.knees)])
-        if levels.any():
-            worst = np.abs(levels).argmax()
+        means, deviations, (spacing,) = np.split(excess, [len(self.knees), 2 * len(self.knees)])
+        if means.any():
+            worst = np.abs(means).argmax()
             shown = [figures[worst], bounds.low[worst], bounds.high[worst]]
             name, (found, low, high) = self._describe(roles, scaling, worst, shown)
             return f"{name} is typically {found:.3g}, where {low:.3g} to {high:.3g} would be ordinary"
         if spacing:
             return f"its points lie much {'further apart' if spacing > 0 else 'closer together'}"
-        if spreads.any():
-            worst = np.abs(spreads).argmax()
+        if deviations.any():
+            worst = np.abs(deviations).argmax()
             name, _ = self._describe(roles, scaling, worst, [])
-            return f"{name} varies much {'more' if spreads[worst] > 0 else 'less'}"
+            return f"{name} varies much {'more' if deviations[worst] > 0 else 'less'}"
         return None
 
     def _describe(
         self, roles: ColumnRoles, scaling: ColumnScaling, quantity: np.intp, compressed: list[float]
     ) -> tuple[str, np.ndarray]:
         """A quantity's name, and `compressed` values of it in the user's own unit."""
-        values = np.sinh(compressed) * self.knees[quantity]
-        energy = roles.momentum[-1:]
-        names = [*roles.folded_names, *roles.features, *energy]
-        if quantity == len(names):
-            return f"atan(|momentum| / {energy[0]})", values
-        column = roles.indices([*roles.rotation[:1], *roles.unrotated, *roles.features, *energy])[quantity]
-        return names[quantity], values * scaling.unit[column] + scaling.centre[column]
+        name, unit, centre = _meanings(roles, scaling)[quantity]
+        return name, np.sinh(compressed) * self.knees[quantity] * unit + centre
 
 
 def _for_size(by_class: Sequence[T], points: int) -> T:

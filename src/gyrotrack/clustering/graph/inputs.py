@@ -148,7 +148,7 @@ def canonical_order(roles: ColumnRoles, scaled: np.ndarray) -> np.ndarray:
     return np.lexsort((*scaled.T, squared_distance))
 
 
-def distinct_points(roles: ColumnRoles, scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct_rows(roles: ColumnRoles, scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows of (n, columns) in canonical order, and the (n,) index of each row among them."""
     order = canonical_order(roles, scaled)
     is_new = np.diff(scaled[order], axis=0, prepend=np.nan).any(1)

@@ -20,9 +20,8 @@ from gyrotrack.kernels.segments import owners
 # Gives the logits of members (members,) and of whole sets (sets,).
 MicrographScorer = Callable[[PivotedMicrographs], tuple[Tensor, Tensor]]
 
-RANDOM_WALK_SHARE = (
-    0.5  # of training steps, so that the Transformer also meets pivots from different clusters
-)
+# Of training steps, so that the Transformer also meets pivots from different clusters.
+RANDOM_WALK_SHARE = 0.5
 
 
 class SearchSettings(Settings, frozen=True):
@@ -67,6 +66,7 @@ def propose(
     randomised: bool = False,
 ) -> PivotedMicrographs:
     """One trial's micro-graphs. The best linked points seed first, and those with more `failures` (n,) later.
+    A point has failed each time that it was a pivot and stayed unclustered; after `max_failures` no walk visits it.
 
     With `randomised`, as in training, the order of the seeds is partly random and so are the walks.
     """

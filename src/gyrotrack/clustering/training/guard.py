@@ -5,12 +5,13 @@ parts of them of every size. Each figure's range is then widened about its media
 way, and a hard limit little.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 
-from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_points
+from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_rows
 from gyrotrack.clustering.guard import (
     FEW_POINTS,
     CloudGuard,
@@ -32,9 +33,7 @@ KNEE_CLOUDS = 100
 
 PARTS_OF_EACH = 3  # for the figures of small clouds, which have the longest tails
 MIN_PARTS = 300
-KNEE_QUANTILE = (
-    0.02  # of a quantity that is never negative, which is then logarithmic over nearly all its range
-)
+KNEE_QUANTILE = 0.02  # of a quantity that is never negative, so that nearly all of it is above
 SPARE_NOISE = 50  # points: a quiet event may keep this much noise beyond its share
 
 # Chosen on simulated clouds of the shipped models' four tasks, as docs/clusters-benchmarks.md describes.
@@ -55,36 +54,75 @@ def fit_guard(
     roles = model.card.settings.inputs
     rng = np.random.default_rng(0)
     largest = max(clouds, key=lambda cloud: len(cloud.label))
-    size_classes = range(len(largest.label).bit_length())
     clouds = clouds[:MAX_CLOUDS]
     knees = _knees(roles, clouds[:KNEE_CLOUDS])
-    widening = WIDENING * _caution(len(clouds))
+    figures = _figure_bounds(roles, largest, clouds, knees, rng)
+    least_confidence, usual_confidence = _confidence_bounds(model, largest, held_out, edges, rng)
+    return CloudGuard(
+        knees=knees,
+        ranges=_point_ranges(roles, clouds, knees),
+        figures=figures,
+        least_confidence=least_confidence,
+        crowded_points=_crowded_points(largest, clouds),
+        usual_confidence=usual_confidence,
+    )
 
+
+def _point_ranges(roles: ColumnRoles, clouds: Sequence[LabelledCloud], knees: tuple[float, ...]) -> Interval:
+    """From each cloud's extremes, which show whether a quantity ends at a hard limit."""
     compressed = (compressed_quantities(roles, cloud.values, knees) for cloud in clouds)
     minima, maxima = np.stack([(each.min(1), each.max(1)) for each in compressed], 1)
-    ranges = Interval(
+    widening = WIDENING * _caution(len(clouds))
+    return Interval(
         _widened(minima, widening, RANGE_MARGIN).low, _widened(maxima, widening, RANGE_MARGIN).high
     )
 
-    parts = max(PARTS_OF_EACH, -(-MIN_PARTS // len(clouds)))
-    sizes, figures = _figures(roles, chain([largest], _with_parts(clouds, parts, rng)), knees)
-    bounds = [
-        _widened(figures[_near(k, sizes, FIGURE_NEIGHBOURS)], widening) for k in size_classes if len(sizes)
-    ]
 
+def _figure_bounds(
+    roles: ColumnRoles,
+    largest: LabelledCloud,
+    clouds: Sequence[LabelledCloud],
+    knees: tuple[float, ...],
+    rng: np.random.Generator,
+) -> tuple[Interval, ...]:
+    """For each size class."""
+    parts = max(PARTS_OF_EACH, math.ceil(MIN_PARTS / len(clouds)))
+    sizes, figures = _figures(roles, chain([largest], _with_parts(clouds, parts, rng)), knees)
+    if not len(sizes):
+        return ()
+    widening = WIDENING * _caution(len(clouds))
+    return tuple(
+        _widened(figures[_near(size_class, sizes, FIGURE_NEIGHBOURS)], widening, FIGURE_MARGIN)
+        for size_class in _size_classes(largest)
+    )
+
+
+def _confidence_bounds(
+    model: ClustererParts,
+    largest: LabelledCloud,
+    held_out: Sequence[LabelledCloud],
+    edges: int,
+    rng: np.random.Generator,
+) -> tuple[tuple[float, ...], float]:
+    """The least confidence for each size class, and the usual one about the largest clouds."""
     answers = _confidences(model, chain([largest], _with_parts(held_out, PARTS_OF_EACH, rng)), edges)
     mean, clustered, _ = np.transpose(answers)
-    least = [mean[_near(k, clustered.clip(min=1), CONFIDENCE_NEIGHBOURS)].min() for k in size_classes]
-    usual_points = np.median([len(cloud.label) for cloud in clouds])
-    crowded = max(CROWDING * len(largest.label), 2 * len(largest.label) - usual_points)
-    return CloudGuard(
-        knees=knees,
-        ranges=ranges,
-        figures=tuple(bounds),
-        least_confidence=_rounded(np.array(least) - CONFIDENCE_MARGIN * _caution(len(held_out))),
-        crowded_points=int(crowded * _caution(len(clouds))),
-        usual_confidence=round(float(np.median(mean[clustered >= clustered.max() / 2])), 3),
-    )
+    least = [
+        mean[_near(size_class, clustered.clip(min=1), CONFIDENCE_NEIGHBOURS)].min()
+        for size_class in _size_classes(largest)
+    ]
+    usual = np.median(mean[clustered >= clustered.max() / 2])
+    return _rounded(np.array(least) - CONFIDENCE_MARGIN * _caution(len(held_out))), round(float(usual), 3)
+
+
+def _crowded_points(largest: LabelledCloud, clouds: Sequence[LabelledCloud]) -> int:
+    most = len(largest.label)
+    usual = np.median([len(cloud.label) for cloud in clouds])
+    return int(max(CROWDING * most, 2 * most - usual) * _caution(len(clouds)))
+
+
+def _size_classes(largest: LabelledCloud) -> range:
+    return range(len(largest.label).bit_length())
 
 
 def _caution(clouds: int) -> float:
@@ -95,7 +133,7 @@ def _rounded(values: np.ndarray) -> tuple[float, ...]:
     return tuple(values.round(2).tolist())
 
 
-def _widened(seen: np.ndarray, widening: float, margin: float = FIGURE_MARGIN) -> Interval:
+def _widened(seen: np.ndarray, widening: float, margin: float) -> Interval:
     """Bounds for each column of `seen`."""
     median = np.median(seen, axis=0)
     return Interval(
@@ -150,8 +188,8 @@ def _figures(
     figures = []
     points = 0
     for cloud in clouds:
-        scaled, _ = distinct_points(roles, cloud.values)
-        if len(scaled) > FEW_POINTS / 2:
+        scaled, _ = distinct_rows(roles, cloud.values)
+        if len(scaled) > FEW_POINTS / 2:  # the smallest class that is judged reaches down to about here
             sizes.append(len(scaled))
             figures.append(
                 cloud_figures(compressed_quantities(roles, scaled, knees), roles.coordinates_of(scaled))
