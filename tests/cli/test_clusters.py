@@ -99,3 +99,13 @@ def test_the_shipped_tracks_model_clusters_a_public_event(command, public_data, 
     event, result = public_data / "trackml/thinned", tmp_path / "found.csv"
     assert command("clusters", "find", event, "-o", result, "--model", "tracks").status == 0
     assert json.loads(command("clusters", "score", event, result, "--json").out)["score"] > 0.8
+
+
+def test_fine_tuning_reads_the_models_own_columns_and_never_replaces_it(command, work, tmp_path):
+    tune = ("clusters", "train", work / "train.parquet", *NAMES, "--from", work / "model", "--steps", 2)
+    tune += ("--preset", work / "tiny.toml", "--device", "cpu")
+    assert "is also an input" in command(*tune, "-o", work / "model", "--overwrite").err
+    assert command(*tune, "-o", tmp_path / "tuned").status == 0
+    card = json.loads((tmp_path / "tuned/model.json").read_text())["model"]
+    assert card["settings"]["inputs"]["features"] == ["<b>$"]
+    assert card["training"]["validation"]["score"] > 0.9

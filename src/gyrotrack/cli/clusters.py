@@ -60,6 +60,9 @@ def train(
     noise: Noise = "-1",
     weight: Weight = "weight",
     names: Names = AS_GIVEN,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this model, by name or folder.")
+    ] = None,
     steps: Annotated[
         int | None, typer.Option(min=1, help="Train this many steps.", show_default="the preset's")
     ] = None,
@@ -88,6 +91,7 @@ def train(
         noise=noise,
         weight=weight,
         names=names,
+        start_from=start_from,
         steps=steps,
         minutes=minutes,
         seed=seed,

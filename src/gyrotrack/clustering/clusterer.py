@@ -6,20 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from gyrotrack.clustering.graph.graphs import CloudGraph, GraphMaker, under
+from gyrotrack.clustering.graph.graphs import CloudGraph
 from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_rows
 from gyrotrack.clustering.labelled import LabelledCloud
-from gyrotrack.clustering.model import ClustererCard, ClustererParts
-from gyrotrack.clustering.networks.network import HyperTrack
+from gyrotrack.clustering.model import ClustererParts, load_parts
 from gyrotrack.clustering.settings import JOB, ClustererSettings, ColumnList
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
-from gyrotrack.core.model_folders import load_model, model_origin, save_model
+from gyrotrack.core.model_folders import model_origin, save_model
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.io.table.memory import as_array, column_names
@@ -67,6 +65,7 @@ class Clusterer:
         *,
         noise: int | str = NOISE,
         preset: str | Path | ClustererSettings = "default",
+        start_from: str | Path | None = None,
         steps: int | None = None,
         minutes: float | None = None,
         seed: int = 0,
@@ -90,6 +89,9 @@ class Clusterer:
             The label of points that are in no cluster.
         preset
             The name of a shipped preset, or a TOML file.
+        start_from
+            A shipped model or a folder to fine-tune. The clouds then have its columns, and the preset gives only
+            `[training]` and `[loss]`.
         steps, minutes
             How long the networks train; by default, as the preset says.
         seed
@@ -99,7 +101,7 @@ class Clusterer:
         force
             Return the model even if validation shows it to be useless.
         progress
-            Hears of each stage, and of each validation.
+            Is told of each stage, and of each validation.
         roles
             The columns that are `coordinates`, `features` and `momentum`, and the symmetries `rotation` and
             `mirrors`. Unless they or the preset name the coordinates, those are all the columns with no other
@@ -114,13 +116,18 @@ class Clusterer:
         >>> clusterer = Clusterer.fit(clouds, labels, coordinates="x,y", rotation="x,y", minutes=1)
         >>> found = clusterer.find(points)
         """
-        from gyrotrack.clustering.training.train import train  # here, so that inference loads no training
+        # Here, so that inference loads no training.
+        from gyrotrack.clustering.training.fine_tuning import inherited
+        from gyrotrack.clustering.training.train import train
 
         counts = [len(given) for given in (clouds, labels, weights) if given is not None]
         if len(set(counts)) > 1 or not counts[0]:
             raise GyrotrackError(f"needs lists of clouds and labels of one length, not of {counts}")
         settings = ClustererSettings.choose(preset, roles, steps, minutes)
-        if not settings.inputs.coordinates:
+        parent = None if start_from is None else load_parts(start_from)
+        if parent:
+            settings = inherited(settings, parent)
+        elif not settings.inputs.coordinates:
             settings = replace(settings, inputs=_with_coordinates(settings.inputs, clouds))
         settings.inputs.check()
 
@@ -130,7 +137,7 @@ class Clusterer:
                 weight = None if weights is None else weights[number]
                 examples.append(LabelledCloud.of(settings.inputs.table(cloud), label, weight, noise))
         with use_threads(threads):
-            parts = train(examples, settings, seed, pick_device(device), force=force, progress=progress)
+            parts = train(examples, settings, seed, pick_device(device), None, force, progress, parent)
         return cls(parts, threads)
 
     @classmethod
@@ -156,17 +163,9 @@ class Clusterer:
         >>> clusterer = Clusterer.load("tracks", threads=1)
         """
         place = pick_device(device)
-        card, tensors = load_model(model, JOB, ClustererCard)
-        mismatch = f"{model}: its weights do not fit its settings"
-        with (
-            error_context(mismatch, TypeError, KeyError, RuntimeError, ValueError),
-            torch.random.fork_rng(devices=[]),  # making a network draws its first weights
-        ):
-            card.settings.inputs.check()
-            maker = GraphMaker.restore(card.settings.inputs, card.settings.graph, tensors)
-            network = HyperTrack(card.settings)
-            network.load_state_dict(under("network.", tensors))
-        clusterer = cls(ClustererParts(card, maker, network.to(place)), threads)
+        parts = load_parts(model)
+        parts.network.to(place)
+        clusterer = cls(parts, threads)
         clusterer.origin = model_origin(model, JOB)
         return clusterer
 

@@ -1,15 +1,20 @@
 """A trained clusterer's parts, and its `model.json`."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import torch
 
-from gyrotrack.clustering.graph.graphs import GraphMaker
+from gyrotrack.clustering.graph.graphs import GraphMaker, under
 from gyrotrack.clustering.graph.inputs import ColumnScaling
 from gyrotrack.clustering.guard import CloudGuard
 from gyrotrack.clustering.networks.network import HyperTrack
-from gyrotrack.clustering.settings import ClustererSettings
+from gyrotrack.clustering.settings import JOB, ClustererSettings
+from gyrotrack.core.errors import error_context
+from gyrotrack.core.model_folders import load_model
+from gyrotrack.core.torch_modes import plain_torch
 
 
 class ClustererCard(msgspec.Struct, frozen=True):
@@ -44,3 +49,19 @@ class ClustererParts(NamedTuple):
     card: ClustererCard
     maker: GraphMaker
     network: HyperTrack
+
+
+@plain_torch()
+def load_parts(model: str | Path) -> ClustererParts:
+    """A folder or a shipped model, on the CPU."""
+    card, tensors = load_model(model, JOB, ClustererCard)
+    mismatch = f"{model}: its weights do not fit its settings"
+    with (
+        error_context(mismatch, TypeError, KeyError, RuntimeError, ValueError),
+        torch.random.fork_rng(devices=[]),  # making a network draws its first weights
+    ):
+        card.settings.inputs.check()
+        maker = GraphMaker.restore(card.settings.inputs, card.settings.graph, tensors)
+        network = HyperTrack(card.settings)
+        network.load_state_dict(under("network.", tensors))
+    return ClustererParts(card, maker, network)

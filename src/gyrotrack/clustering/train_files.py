@@ -8,7 +8,9 @@ from typing import Any
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.jobs import read_examples
 from gyrotrack.clustering.labelled import LabelledCloud
+from gyrotrack.clustering.model import load_parts
 from gyrotrack.clustering.settings import JOB, ClustererSettings, ColumnList
+from gyrotrack.clustering.training.fine_tuning import inherited
 from gyrotrack.clustering.training.train import train
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import error_context
@@ -36,6 +38,7 @@ def train_clusterer(
     noise: int | str = NOISE,
     weight: str = WEIGHT,
     names: Names = AS_GIVEN,
+    start_from: str | Path | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     seed: int = 0,
@@ -64,8 +67,8 @@ def train_clusterer(
     overwrite
         Replace an earlier clusterer in `folder`.
     roles
-        As for `Clusterer.fit`, but the `coordinates` must be named here or in the preset.
-    preset, noise, steps, minutes, seed, device, threads, force, progress
+        As for `Clusterer.fit`, but the `coordinates` must be named here, in the preset or by `start_from`.
+    preset, start_from, noise, steps, minutes, seed, device, threads, force, progress
         As for `Clusterer.fit`.
 
     Returns
@@ -78,11 +81,19 @@ def train_clusterer(
     """
     paths = as_paths(data)
     settings = ClustererSettings.choose(preset, roles, steps, minutes)
+    if start_from is not None:
+        settings = inherited(settings, load_parts(start_from))
     settings.inputs.check()
     pick_device(device)
-    check_model_output(Path(folder), JOB, overwrite, [*paths, preset])
+    check_model_output(Path(folder), JOB, overwrite, [*paths, preset, start_from])
     layout = Layout(event, label, str(noise), weight, names)
-    options = {"seed": seed, "threads": None, "overwrite": overwrite, "force": force}
+    options = {
+        "seed": seed,
+        "threads": None,
+        "overwrite": overwrite,
+        "force": force,
+        "start_from": start_from,
+    }
     one_rank = partial(_read_and_train, paths, Path(folder), settings, layout, **options)
     clusterer = run_distributed(one_rank, processes, device, threads, progress)
     clusterer.threads = threads
@@ -113,15 +124,23 @@ def train_into(
     overwrite: bool,
     progress: Progress,
     force: bool = False,
+    start_from: str | Path | None = None,
 ) -> Clusterer:
     """Train on clouds in memory, with checkpoints beside `folder`, and save the model there.
 
     The checkpoint of a model that is refused as useless stays, so `force` then needs no second training.
     """
     place = pick_device(device)
-    with unfinished_work(folder, (settings, seed, place.type, clouds)) as work, use_threads(threads):
+    parent = None if start_from is None else load_parts(start_from)
+    first_weights = parent and [weight.numpy() for weight in parent.network.state_dict().values()]
+    with (
+        unfinished_work(folder, (settings, seed, place.type, clouds, first_weights)) as work,
+        use_threads(threads),
+    ):
         checkpoint = work.checkpoint("networks")
-        clusterer = Clusterer(train(clouds, settings, seed, place, checkpoint, force, progress), threads)
+        clusterer = Clusterer(
+            train(clouds, settings, seed, place, checkpoint, force, progress, parent), threads
+        )
         clusterer.save(folder, overwrite)
         work.discard()
     return clusterer

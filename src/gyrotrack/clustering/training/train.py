@@ -16,6 +16,7 @@ from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
 from gyrotrack.clustering.training.choices import resolved
+from gyrotrack.clustering.training.fine_tuning import graph_still_holds
 from gyrotrack.clustering.training.guard import fit_guard
 from gyrotrack.clustering.training.trainer import ClustererTrainer
 from gyrotrack.clustering.training.two_point import fit_two_point
@@ -48,10 +49,12 @@ def train(
     checkpoint: Path | None = None,
     force: bool = False,
     progress: Progress = SILENT,
+    parent: ClustererParts | None = None,
 ) -> ClustererParts:
     """A run that finds its `checkpoint` fits the same starting graph again, and carries on with the networks.
 
-    A useless model is an error, unless `force` is set.
+    A useless model is an error, unless `force` is set. To fine-tune a `parent`, whose network is changed in place,
+    `settings` must be `inherited` from it.
     """
     clouds = [cloud for cloud in clouds if cloud.weight.any() and cluster_sizes(cloud.label).max() > 1]
     if len(clouds) < MIN_CLOUDS:
@@ -59,36 +62,44 @@ def train(
             f"{len(clouds)} clouds have weight and a cluster of two points; training needs {MIN_CLOUDS} or more"
         )
     clouds = [clouds[index] for index in np.random.default_rng(seed).permutation(len(clouds))]
-
-    stride = 1 + sum(len(cloud.label) for cloud in clouds) // SCALING_POINTS
-    sample = np.concatenate([cloud.values[::stride] for cloud in clouds], dtype=float)
-    scaling = ColumnScaling.learn(settings.inputs, sample)
+    scaling = parent.card.scaling if parent else _learn_scaling(settings, clouds)
     clouds = [cloud._replace(values=scaling.apply(cloud.values)) for cloud in clouds]
+    settings = resolved(settings, clouds)
+    all_clouds = CloudSplit(clouds, settings)
 
-    splits = _split(clouds, resolved(settings, clouds))
-    progress.say(
-        "{} clouds for the graph, {} for the networks, {} held out".format(*(len(s.clouds) for s in splits))
-    )
+    maker = None
+    if parent and graph_still_holds(parent, _enough_to_measure(all_clouds)):
+        maker = parent.maker
+    learns_graph = maker is None and (settings.graph.estimator == "voxels" or settings.graph.neural)
+    splits = _split(clouds, settings, learns_graph)
+    sizes = [len(split.clouds) for split in splits]
+    progress.say("{} clouds for the graph, {} for the networks, {} held out".format(*sizes))
     with seeded(seed):
-        maker = fit_graph(splits.graph, seed, progress)
-        model = train_networks(maker, splits, scaling, seed, device, checkpoint, force, progress)
+        maker = maker or fit_graph(splits.graph, seed, progress)
+        network = parent.network if parent else None
+        model = train_networks(maker, splits, scaling, seed, device, checkpoint, force, progress, network)
     if not settings.training.guard:
         return model
-    ordinary = list(CloudSplit(clouds, splits.networks.settings).sample())
     edges = GUARD_VALIDATIONS * settings.training.validation_edges
-    guard = fit_guard(model, ordinary, list(splits.validation.sample()), edges)
+    guard = fit_guard(model, list(all_clouds.sample()), list(splits.validation.sample()), edges)
     return model._replace(card=replace(model.card, guard=guard))
 
 
-def _split(clouds: Sequence[LabelledCloud], settings: ClustererSettings) -> CloudSplits:
+def _learn_scaling(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> ColumnScaling:
+    stride = 1 + sum(len(cloud.label) for cloud in clouds) // SCALING_POINTS
+    sample = np.concatenate([cloud.values[::stride] for cloud in clouds], dtype=float)
+    return ColumnScaling.learn(settings.inputs, sample)
+
+
+def _split(clouds: Sequence[LabelledCloud], settings: ClustererSettings, learns_graph: bool) -> CloudSplits:
     """Each split that is needed gets at least one cloud."""
-    plan = settings.training
-    for_validation = int(np.clip(round(plan.validation_share * len(clouds)), 1, len(clouds) - 2))
+    shares = settings.training
+    for_validation = int(np.clip(round(shares.validation_share * len(clouds)), 1, len(clouds) - 2))
     validation = clouds[:for_validation]
     rest = clouds[for_validation:]
     for_graph = 0
-    if settings.graph.estimator == "voxels" or settings.graph.neural:
-        for_graph = int(np.clip(round(plan.graph_share * len(clouds)), 1, len(rest) - 1))
+    if learns_graph:
+        for_graph = int(np.clip(round(shares.graph_share * len(clouds)), 1, len(rest) - 1))
     return CloudSplits(
         graph=CloudSplit(rest[:for_graph], settings),
         networks=CloudSplit(rest[for_graph:], settings),
@@ -110,9 +121,9 @@ def _enough_to_measure(split: CloudSplit) -> list[LabelledCloud]:
 def fit_graph(split: CloudSplit, seed: int, progress: Progress = SILENT) -> GraphMaker:
     """The voxels and the two-point network, as far as the settings ask for them."""
     settings = split.settings
-    spare = max(int(DENSITY_SHARE * len(split.clouds)), 1)
-    fitted = CloudSplit(split.clouds[spare:] or split.clouds, settings)
-    held_out = CloudSplit(split.clouds[:spare], settings)
+    for_density = max(int(DENSITY_SHARE * len(split.clouds)), 1)
+    fitted = CloudSplit(split.clouds[for_density:] or split.clouds, settings)
+    held_out = CloudSplit(split.clouds[:for_density], settings)
     maker = GraphMaker(settings.inputs, settings.graph)
     if settings.graph.estimator == "voxels":
         maker = fit_voxels(settings, fitted.clouds, _enough_to_measure(held_out), seed, progress)
@@ -130,8 +141,9 @@ def train_networks(
     checkpoint: Path | None = None,
     force: bool = False,
     progress: Progress = SILENT,
+    trained: HyperTrack | None = None,
 ) -> ClustererParts:
-    """Train the GNN and the Transformer on `maker`'s graphs, and tune the search's cuts."""
+    """Train new networks, or `trained` ones further, on `maker`'s graphs, and tune the search's cuts."""
     settings = splits.networks.settings
     edges = measure(maker, _enough_to_measure(splits.validation))
     shown = (f"{name.replace('_', ' ')} {value:,.4g}" for name, value in edges.items())
@@ -140,10 +152,14 @@ def train_networks(
     if not typical.edges.numel():
         raise GyrotrackError("the starting graph has no edges; training needs more clouds or fewer cells")
 
-    network = HyperTrack(settings)
-    network.gnn.standardise(typical)
+    network = trained
+    if network is None:
+        network = HyperTrack(settings)
+        network.gnn.standardise(typical)
     validation = _validation_batches(splits.validation, maker)
-    trainer = ClustererTrainer(network.to(device), maker, splits.networks, validation, seed, progress)
+    trainer = ClustererTrainer(
+        network.to(device), maker, splits.networks, validation, seed, progress, is_trained=trained is not None
+    )
     trainer.run(checkpoint)
 
     batches = list(validation.values())

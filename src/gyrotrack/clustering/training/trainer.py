@@ -64,8 +64,9 @@ class _KeepBestWhenDue(KeepBest):
         validate: Callable[[int], float],
         is_due: Callable[[int], bool],
         patience: int | None,
+        include_start: bool,
     ) -> None:
-        super().__init__(network, validate, every=1, patience=patience)
+        super().__init__(network, validate, every=1, patience=patience, include_start=include_start)
         self.is_due = is_due
 
     def after_step(self, step: int, loss: Tensor) -> bool:
@@ -73,7 +74,10 @@ class _KeepBestWhenDue(KeepBest):
 
 
 class ClustererTrainer:
-    """Trains `network` in place. The keys of `validation` end the names of their batches' figures."""
+    """Trains `network` in place. The keys of `validation` end the names of their batches' figures.
+
+    A network that `is_trained` already is validated before the first step too, so that it cannot end up worse.
+    """
 
     def __init__(
         self,
@@ -83,6 +87,7 @@ class ClustererTrainer:
         validation: dict[str, CloudBatch],
         seed: int,
         progress: Progress = SILENT,
+        is_trained: bool = False,
     ) -> None:
         self.network = network
         self.maker = maker
@@ -95,8 +100,12 @@ class ClustererTrainer:
 
         self._figures = [f"{figure}{suffix}" for suffix in validation for figure in ("edge AUC", "score")]
         self.clock = TrainingClock(self.plan)
-        self.curve = LearningCurve(network, self.plan.records, self._figures)
-        self.best = _KeepBestWhenDue(network, self._validate, self._is_validation_due, self.plan.patience)
+        self.clock.gate_open.fill_(is_trained)
+        self._rows_at_start = 1 if is_trained else 0
+        self.curve = LearningCurve(network, self._rows_at_start + self.plan.records, self._figures)
+        self.best = _KeepBestWhenDue(
+            network, self._validate, self._is_validation_due, self.plan.patience, is_trained
+        )
         loss_weights = [getattr(self.settings.loss, name) for name in LOSSES]
         self._loss_weights = torch.tensor(loss_weights, device=network.device)
         self._builders = ThreadPoolExecutor(BATCHES_AHEAD)
@@ -154,7 +163,8 @@ class ClustererTrainer:
         return gather(clouds, self.maker, self.plan.batch_edges)
 
     def _is_validation_due(self, step: int) -> bool:
-        return self.clock.share_done(step) * self.plan.records >= int(self.curve.recorded) + 1
+        recorded = int(self.curve.recorded) - self._rows_at_start
+        return self.clock.share_done(step) * self.plan.records >= recorded + 1
 
     def _validate(self, step: int) -> float:
         """Add a row to the learning curve, and return the mean score."""
