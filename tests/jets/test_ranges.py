@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def figures_of(tagger, jets):
-    (batch,) = tagger.describe(jet_sources(jets)[0], force=True)
+    ((batch, _),) = tagger.describe(jet_sources(jets)[0], force=True)
     return batch.figures
 
 

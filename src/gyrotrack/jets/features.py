@@ -31,7 +31,7 @@ PARTICLE_ID = {
 # The next two lie far outside physics in any unit, and keep every square within float32.
 MAX_VALUE = 1e9  # anything larger counts as missing, as NaN does
 MIN_MOMENTUM = 1e-6  # a particle or jet with less pT or energy is padding
-# particles with a missing value are left out, while that changes the jet this little
+# Particles with a missing value are left out, while that changes the jet this little.
 MAX_LOST_PT_SHARE = 0.01
 
 # Each of these is added in quadrature, so that a logarithm stays finite and smooth.

@@ -224,6 +224,6 @@ class EmbedJets(_JetJob):
 
 
 def _explain(tagger: "Tagger", totals: Mapping[str, int]) -> Iterator[str]:
-    yield from tagger.explain(totals)
+    yield from tagger.guard.explain(totals)
     if missing := totals.get("jets_without_points"):
         yield f"{missing} of {totals['jets']} jets get NaN points, as they would get NaN scores; tagging says why"

@@ -8,7 +8,6 @@ beyond 0.4. It is judged on a batch as a whole, by the share of its jets that ar
 """
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -86,7 +85,7 @@ RADIUS = len(JetFigures._fields)  # its column
 TAIL = 1e-4  # the share of training jets on each side that a range ignores, so that a few corrupt ones do not count
 
 # A jet's radius is the ΔR of its outermost particle.
-# of a sample's radii, it is near the R of the jet algorithm, and ignores stray particles
+# This quantile of a sample's radii is near the R of the jet algorithm, and ignores stray particles.
 RADIUS_QUANTILE = 0.8
 NARROW = 0.65  # times that quantile: 0.5 for R = 0.8, which three quarters of such jets exceed
 WIDE = 1.2
@@ -210,36 +209,3 @@ class RangeCheck:
             if len(self.radii) >= MIN_RADIUS_JETS and has_another_radius(self.radii, *self.radius_range):
                 outside[RADIUS] = ~np.isnan(by_figure[0])
         return outside
-
-
-def range_names(inputs: TaggerInputs) -> list[str]:
-    """What is checked of a jet: the FIGURES, then the user's own columns."""
-    return [*FIGURES, *(f"column_{name}" for name in inputs.own_features)]
-
-
-def count_outside(outside: np.ndarray, inputs: TaggerInputs) -> Counter[str]:
-    """The jets outside any range, and outside each, from a mask (`range_names`, jets)."""
-    counts = Counter(jets_outside_range=int(np.count_nonzero(outside.any(0))), jets_outside_pt_range=0)
-    if counts["jets_outside_range"]:
-        for name, number in zip(range_names(inputs), outside.sum(1).tolist(), strict=True):
-            if number:
-                counts[f"jets_outside_{name}_range"] = number
-    return counts
-
-
-def explain_outside(counts: Mapping[str, int], ranges: Ranges, inputs: TaggerInputs) -> list[str]:
-    """A line for each range that some jets were outside of, the most frequent first."""
-    described = {name: (FIGURES[name].meaning, ranges.get(name), FIGURES[name].advice) for name in FIGURES}
-    for name, scaling in inputs.own_features.items():
-        meaning = f"a {name}" if scaling.may_be_missing else f"a {name} that is missing or"
-        described[f"column_{name}"] = meaning, scaling.known, "give it as it was in training"
-    outside = Counter({name: counts.get(f"jets_outside_{name}_range", 0) for name in described})
-    lines = []
-    for name, number in (+outside).most_common():
-        meaning, known, advice = described[name]
-        assert known is not None
-        lines.append(
-            f"{number} of {counts['jets']} jets have {meaning} outside the {known[0]:.4g} to {known[1]:.4g} "
-            f"that the model knows; {advice}"
-        )
-    return lines

@@ -3,8 +3,7 @@
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,13 +17,12 @@ from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.model_folders import load_model, model_folder, model_origin, save_model
 from gyrotrack.core.settings import Settings
 from gyrotrack.core.torch_modes import plain_torch
-from gyrotrack.io.jet_layouts import CLASSES as JETCLASS
-from gyrotrack.io.jets import IN_MEMORY, Jets, JetSource, jet_sources
-from gyrotrack.jets import ranges
+from gyrotrack.io.jets import IN_MEMORY, JetSource, jet_sources
 from gyrotrack.jets.analysis.training_jets import TRAINING_JETS_FILE
 from gyrotrack.jets.columns import read_jets
 from gyrotrack.jets.features import MOMENTA, TaggerInputs
 from gyrotrack.jets.few_jets import MAX_JETS, few_plain_jets
+from gyrotrack.jets.guard import CheckedJets, JetGuard
 from gyrotrack.jets.networks.fused.featurise import FeaturisedJets, featurise
 from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.fused.runner import NetworkRunner
@@ -36,12 +34,6 @@ if TYPE_CHECKING:
     from gyrotrack.jets.settings import TaggerSettings
 
 JOB = "jets"
-# The shipped model that needs four-momenta alone, for each set of classes.
-KINEMATIC_MODELS: dict[tuple[str, ...], str] = {
-    ("QCD", "Tbqq"): "top-kin",
-    ("QCD", "H4q"): "h4q-kin",
-    JETCLASS: "jetclass-kin",
-}
 
 
 class TaggerCard(Settings, frozen=True):
@@ -90,10 +82,7 @@ class Tagger:
         self.network = build_network(card.architecture, card.inputs, len(card.classes))
         self.network.assign(weights)
         self.network.requires_grad_(False).eval().to(device)
-        # Jets are counted against the first, and refused by the second.
-        self.known_ranges = self.enforced_ranges = card.ranges
-        if not card.ranges:
-            self.known_ranges, self.enforced_ranges = ranges.ranges_of_format_1(card.jet_pt_gev, card.inputs)
+        self.guard = JetGuard(card.ranges, card.jet_pt_gev, card.inputs, card.classes)
 
     @classmethod
     @plain_torch()
@@ -215,7 +204,7 @@ class Tagger:
         """
         scores, counts = self.predict_with_counts(jets, force)
         if counts["jets_without_scores"] or (counts["jets_outside_range"] and not force):
-            warnings.warn("\n".join(self.explain(counts)), stacklevel=2)
+            warnings.warn("\n".join(self.guard.explain(counts)), stacklevel=2)
         return scores
 
     def predict_with_counts(self, jets: Any, force: bool = False) -> TaggedJets:
@@ -237,8 +226,8 @@ class Tagger:
         >>> counts["jets_outside_pt_range"]
         """
         if (few := few_plain_jets(jets, self.card.inputs)) is not None:
-            (checked,) = self._checked_batches(IN_MEMORY, [few], force)
-            return self._tag(*checked)
+            ((batch, counts),) = self.guard.check(IN_MEMORY, [featurise(few, self.card.inputs)], force)
+            return TaggedJets(self.score(batch), counts)
         parts = [np.empty((0, len(self.card.classes)), np.float32)]
         total: Counter[str] = Counter()
         for source in self.open(jets):
@@ -247,32 +236,7 @@ class Tagger:
                 total.update(counts)
         return TaggedJets(np.concatenate(parts), total)
 
-    def explain(self, counts: Mapping[str, int]) -> list[str]:
-        """Lines that say which of the counted jets were unusable or outside a range, and what would help."""
-        lines = ranges.explain_outside(counts, self.enforced_ranges | self.known_ranges, self.card.inputs)
-        unusable = counts.get("jets_without_particles", 0)
-        if refused := counts.get("jets_without_scores", 0) - unusable:
-            lines.append(
-                f"{refused} jets get NaN scores for that; force=True, or --force, scores them anyway"
-            )
-        if unusable:
-            advice = "the order must be px, py, pz, energy"
-            if self.card.inputs.identity:
-                advice = self.without_particle_id
-            lines.append(
-                f"{unusable} of {counts['jets']} jets have no usable particles, or particles with a missing value "
-                f"or no energy, and get NaN scores; {advice}"
-            )
-        return lines
-
-    @property
-    def without_particle_id(self) -> str:
-        """Advice for jets that lack particle id."""
-        lacking = "particle id or impact parameters" if self.card.inputs.displaced else "particle id"
-        models = "a model trained on four-momenta alone"
-        if self.card.classes in KINEMATIC_MODELS:
-            models = f"the model {KINEMATIC_MODELS[self.card.classes]}, or {models}"
-        return f"without {lacking}, use {models}"
+    # What follows is for the jobs, reports and export of this package.
 
     def on_cpu(self) -> "Tagger":
         """This tagger, or if it is on a GPU, a copy of it."""
@@ -292,19 +256,18 @@ class Tagger:
         sources = jet_sources(jets, extra=inputs.own_columns)
         for source in sources:
             source.require(MOMENTA, "every model needs each particle's four-momentum under JetClass's names")
-            source.require(inputs.standard_branches, self.without_particle_id)
+            source.require(inputs.standard_branches, self.guard.without_particle_id)
             source.require(inputs.own_columns, "this model was trained with it as an input")
         return sources
 
     def stream(self, source: JetSource, force: bool = False) -> Iterator[TaggedJets]:
         """Scores and counts, a batch at a time."""
-        for checked in self._checked_batches(source.name, read_jets(source, self.card.inputs), force):
-            yield self._tag(*checked)
+        for batch, counts in self.describe(source, force):
+            yield TaggedJets(self.score(batch), counts)
 
-    def describe(self, source: JetSource, force: bool = False) -> Iterator[FeaturisedJets]:
-        """The features, and which jets are `refused`, a batch at a time."""
-        for batch, _ in self._checked_batches(source.name, read_jets(source, self.card.inputs), force):
-            yield batch
+    def describe(self, source: JetSource, force: bool = False) -> Iterator[CheckedJets]:
+        """The features with which jets are `refused`, and the counts, a batch at a time."""
+        return self.guard.check(source.name, self._featurised(source), force)
 
     def score(self, batch: FeaturisedJets) -> np.ndarray:
         """Scores (jets, classes) for what `describe` gave, and NaN for the refused jets."""
@@ -321,37 +284,8 @@ class Tagger:
         scores[batch.refused] = np.nan
         return scores
 
-    def _tag(self, batch: FeaturisedJets, outside: np.ndarray) -> TaggedJets:
-        counts = ranges.count_outside(outside, self.card.inputs)
-        counts["jets"] = len(batch.counts)
-        counts["jets_without_scores"] = int(np.count_nonzero(batch.refused))
-        counts["jets_without_particles"] = len(batch.counts) - int(np.count_nonzero(batch.counts))
-        return TaggedJets(self.score(batch), counts)
-
-    def _checked_batches(
-        self, name: str, batches: Iterable[Jets], force: bool
-    ) -> Iterator[tuple[FeaturisedJets, np.ndarray]]:
-        """Each of a source's batches that has jets, with which ranges they are outside of."""
-        enforced = ranges.RangeCheck(self.enforced_ranges)
-        is_first = True
-        for jets in filter(len, batches):
-            with use_threads(self.threads) if len(jets) > MAX_JETS else nullcontext():
+    def _featurised(self, source: JetSource) -> Iterator[FeaturisedJets]:
+        for jets in filter(len, read_jets(source, self.card.inputs)):
+            with use_threads(self.threads):
                 batch = featurise(jets, self.card.inputs)
-            outside = np.concatenate([enforced(batch.figures), batch.unknown_columns])
-            if not force and outside.any():
-                if is_first and not batch.refused.all():
-                    self._check_unit(name, batch.pt_gev[~batch.refused])
-                batch.refused[outside.any(0)] = True
-            if self.known_ranges is not self.enforced_ranges:
-                outside[: len(ranges.FIGURES)] |= ranges.RangeCheck(self.known_ranges)(batch.figures)
-            is_first = False
-            yield batch, outside
-
-    def _check_unit(self, name: str, pt: np.ndarray) -> None:
-        """A whole file in another unit is an error, and not a table of NaN."""
-        low, high = self.card.jet_pt_gev
-        if pt.min() > high * ranges.WRONG_UNIT or pt.max() < low / ranges.WRONG_UNIT:
-            raise GyrotrackError(
-                f"{name}: the median jet pT is {np.median(pt):.3g}, and this model knows {low:.0f} to "
-                f"{high:.0f} GeV; give momenta in GeV, or train a model on such jets"
-            )
+            yield batch

@@ -96,7 +96,7 @@ def embedding_batches(
     embedder = _Embedder(tagger)
     for file_index, source in enumerate(sources):
         entry = 0
-        for found in tagger.describe(source, force):
+        for found, _ in tagger.describe(source, force):
             jets = len(found.pt_gev)
             place = [np.full(jets, file_index, np.int32), np.arange(entry, entry + jets)]
             yield pa.record_batch(place + embedder.columns(found, tangent), schema=schema)
@@ -173,7 +173,7 @@ def embed_particles(
     embedder = _Embedder(tagger)
     features = []
     vectors = []
-    outside = RangeCheck({} if force else tagger.enforced_ranges)
+    outside = RangeCheck({} if force else tagger.guard.enforced)
     truth = truth.with_labels_of(tagger.card.training, sources)
     for batch in first_jets(sources, tagger.classes, with_pt, truth, jets):
         padded = batch.jets[torch.from_numpy(~outside(batch.facts.figures).any(0))]

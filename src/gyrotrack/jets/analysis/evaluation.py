@@ -15,7 +15,6 @@ from gyrotrack.jets.analysis.scoring import measure_scores
 from gyrotrack.jets.analysis.sculpting import Sculpting, measure_sculpting
 from gyrotrack.jets.analysis.training_jets import TaggerPast
 from gyrotrack.jets.analysis.truth import JetTruth
-from gyrotrack.jets.ranges import RangeCheck, count_outside
 from gyrotrack.jets.tagger import Tagger
 
 
@@ -70,14 +69,8 @@ def _tag(
     masses = [np.empty(0, np.float32)]
     counts: Counter[str] = Counter()
     for source in tagger.open(sources):
-        outside = RangeCheck(tagger.known_ranges)
-        for found in tagger.describe(source, force):
+        for found, own_counts in tagger.describe(source, force):
             scores.append(tagger.score(found))
             masses.append(found.mass_gev)
-            counts.update(
-                count_outside(outside(found.figures)),
-                jets=len(found.counts),
-                jets_without_scores=int(found.refused.sum()),
-                jets_without_particles=int(np.sum(found.counts == 0)),
-            )
-    return np.concatenate(scores), np.concatenate(masses), tagger.explain(counts)
+            counts.update(own_counts)
+    return np.concatenate(scores), np.concatenate(masses), tagger.guard.explain(counts)

@@ -164,7 +164,7 @@ def export_onnx(
     check_file(output, overwrite)
     tagger = tagger.on_cpu() if isinstance(tagger, Tagger) else Tagger.load(tagger)
     inputs = tagger.card.inputs
-    ranges = {} if force else tagger.enforced_ranges
+    ranges = {} if force else tagger.guard.enforced
 
     standalone = StandaloneTagger(tagger.network, inputs, ranges)
     radius_check = StandaloneRadiusCheck(inputs, ranges["radius"]) if "radius" in ranges else _NoRadiusCheck()

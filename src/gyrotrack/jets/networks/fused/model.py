@@ -27,7 +27,7 @@ GPU_TWINS: dict[type, Twin] = {PMMLP: FusedPMMLP}
 TRIAL_SLOTS = 3
 TRIAL_FEATURE_SIZE = 0.3  # about that of scaled features
 TRIAL_WEIGHT_NOISE = 0.02  # wakes layers that start at zero, and leaves a trained network much as it is
-# on the median jet's logits; rounding gives about 1e-6, and more only near a rim or pole
+# On the median jet's logits; rounding gives about 1e-6, and more only near a rim or pole.
 TRIAL_TOLERANCE = 1e-3
 
 
