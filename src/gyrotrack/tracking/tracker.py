@@ -12,7 +12,6 @@ import torch
 
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
-from gyrotrack.core.events import Hits
 from gyrotrack.core.model_folders import load_model, model_origin, save_model
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
@@ -28,6 +27,7 @@ from gyrotrack.tracking.fit.fitter import Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
 from gyrotrack.tracking.guard.figures import EventFigures
 from gyrotrack.tracking.guard.inputs import check_positions
+from gyrotrack.tracking.guard.reference import measure_reference
 from gyrotrack.tracking.guard.rules import fit_quality, fit_refusal, refused
 from gyrotrack.tracking.settings import TrackerSettings
 from gyrotrack.tracking.weights import from_tensors, to_tensors
@@ -151,7 +151,7 @@ class Tracker:
         force
             Train on a detector that is beyond the tracker's reach, and keep a model that validates badly.
         progress
-            Hears of each stage, and of each validation.
+            Is told of each stage, and of each validation.
 
         Returns
         -------
@@ -159,7 +159,7 @@ class Tracker:
 
         Example
         -------
-        >>> Tracker.train(events, particle_ids, preset="fast").save("my-model")  # doctest: +SKIP
+        >>> Tracker.train(events, particle_ids, preset="fast").save("my-model")
         """
         # Imported here, so that loading a model imports nothing of training.
         from gyrotrack.tracking.training.train import train_on_arrays
@@ -375,25 +375,7 @@ class Tracker:
         -------
         >>> guarded = tracker.with_reference([xyz])
         """
-        sums = []
-        chi2_per_ndf = []
-        for event in events:
-            xyz, extra = (event.xyz, event.extra) if isinstance(event, Hits) else (event, None)
-            (found,) = self.find_each([xyz], [extra], force=True)
-            if isinstance(found, GyrotrackError):
-                raise found
-            sums.append(found.sums)
-            if self.fitter is not None:
-                with self._inference():
-                    tracks = self.fitter(*self.ordered_hits(xyz, found.labels)[1:])
-                chi2_per_ndf.extend(fit_quality(tracks))
-        if not any(event.tracks for event in sums):
-            raise GyrotrackError("the model finds no track in these events, so they cannot be its reference")
-        median = float(np.median(chi2_per_ndf)) if chi2_per_ndf else None
-        beam_mm = self.card.settings.training.variation.beam_mm
-        reference = msgspec.structs.replace(
-            EventFigures.pooled(sums), chi2_per_ndf=median, beam_range_mm=beam_mm
-        )
+        reference = measure_reference(self, events)
         return replace(self, card=msgspec.structs.replace(self.card, reference=reference))
 
     def without_reference(self) -> "Tracker":

@@ -5,8 +5,8 @@ that. Tracks are short if only the pixel hits are given, and few hits are on tra
 yet both are tracked well. Residuals are wide, or hits off the layers, long before any track is lost. So most
 rules ask for a *cause*, which ordinary events never show, together with its *effect* on the tracks.
 
-A small event's figures scatter, so the limits widen for it. All
-were chosen on simulated events of pile-up 0 to 300, at a loss of 5 to 7%; `benchmarks/guard.py` checks them.
+A small event's figures scatter, so the limits widen for it. All were chosen on simulated events of pile-up 0 to 800,
+at a loss of 5 to 7%. `benchmarks/guard.py` checks them on others.
 """
 
 import math
@@ -20,8 +20,6 @@ from gyrotrack.tracking.guard.figures import EventFigures
 from gyrotrack.tracking.guard.sums import OFF_LAYER_MM, EventSums
 
 ADAPT = "adapt the model to these events, or train one on such events"
-
-
 FEWEST = 8  # tracks, or hits: fewer can look like anything by chance
 
 
@@ -35,24 +33,24 @@ class Limit(NamedTuple):
         return max(self.large, self.scatter / math.sqrt(n)) if n >= FEWEST else math.inf
 
 
-# Effects, as ratios to the reference.
-FEW_ON_TRACKS = 0.94
-SHORT_TRACKS = 0.92
+# Effects, as ratios to the reference. Either goes with a loss of about 6% of the score.
+FEW_ON_TRACKS = 0.94  # in the share of the hits that are on tracks
+SHORT_TRACKS = 0.92  # in the hits on a track
 
 # Causes, as shares by which a figure differs from the reference's ...
 WIDER_PULLS = Limit(0.35, 3.0)  # modules that are off by 20 µm give 0.3, and by 50 µm 0.55
-WIDER_AZIMUTHAL_PULLS = Limit(0.15, 3.0)
+WIDER_AZIMUTHAL_PULLS = Limit(0.15, 3.0)  # a beam that is off by 1 mm gives 0.27
 NARROWER_PULLS = Limit(0.42, 3.0)  # twice the field gives 0.37, and so do hits without smearing
 # ... as plain differences from it ...
-OFF_LAYERS = Limit(0.1, 2.0)
+OFF_LAYERS = Limit(0.1, 2.0)  # in the share of such hits: moving the detector by 3 mm gives 0.1 to 0.2
 HOLES = Limit(0.06, 0.6)  # losing a tenth of the hits gives 0.05, and a fifth 0.09
 BEAM_OFFSET = Limit(0.033, 0.4)  # over the radius of the tracks' first hits: 2.5 mm in TrackML's detector
-DOUBT_WHEN_CROWDED = Limit(0.06, 0.5)  # pile-up 800 gives 0.035, and loses as much of its score
-DOUBT = Limit(0.15, 1.0)
+LOWER_PROBABILITY = Limit(0.15, 1.0)  # the pixel barrel alone gives 0.03
+LOWER_PROBABILITY_IF_CROWDED = Limit(0.06, 0.5)  # pile-up 800 gives 0.035, and loses as much of its score
 # ... and as ratios to it.
-STRONG_BENDING = 1.3
-WEAK_BENDING = 0.4
-CROWDED = 1.5
+STRONG_BENDING = 1.3  # in curvature: three times the field gives 2, since the slowest tracks are lost
+WEAK_BENDING = 0.4  # a quarter of the field gives 0.3; this only chooses the message
+CROWDED = 1.5  # in hits: pile-up 300 against 200
 
 # A track fits badly if its χ² / ndf is this many times the reference's median. With modules off by 70 µm, where
 # `accurate` loses a tenth of its score, three quarters do.
@@ -67,7 +65,7 @@ def refused(cause: str) -> GyrotrackError:
 def refusal(sums: EventSums, usual: EventFigures) -> str | None:
     """Why a tracker with the reference `usual` does not suit an event, and what would; None if it does."""
     event = EventFigures.of(sums)
-    for rule in (_beam_offset, _off_layers, _wide_residuals, _strong_field, _holes, _doubtful_tracks):
+    for rule in (_beam_offset, _off_layers, _wide_residuals, _strong_field, _holes, _improbable_tracks):
         if cause := rule(sums, event, usual):
             return cause
     return None
@@ -156,18 +154,18 @@ def _holes(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | N
     )
 
 
-def _doubtful_tracks(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+def _improbable_tracks(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
     is_crowded = event.hits > CROWDED * usual.hits
-    limit = DOUBT_WHEN_CROWDED if is_crowded else DOUBT
+    limit = LOWER_PROBABILITY_IF_CROWDED if is_crowded else LOWER_PROBABILITY
     if not usual.probability - event.probability > limit.at(sums.tracks):
         return None
-    doubt = (
+    finding = (
         f"a hit on a track is right with a probability of only {event.probability:.2f}, against "
         f"{usual.probability:.2f} in training"
     )
     if is_crowded:
         return (
-            f"has {event.hits:,.0f} hits where training had {usual.hits:,.0f}, and {doubt}. Check that it is one "
+            f"has {event.hits:,.0f} hits where training had {usual.hits:,.0f}, and {finding}. Check that it is one "
             "event, or train a model at this pile-up"
         )
-    return f"{doubt}. Check that these are one event's hits, or train a model on such events"
+    return f"{finding}. Check that these are one event's hits, or train a model on such events"

@@ -53,7 +53,7 @@ def check_validation(figures: Mapping[str, float], ceilings: Mapping[str, float]
         cause = f"{figures['fake_rate']:.0%} of its tracks are fake in validation; {REMEDIES['final tracks']}"
     else:
         return
-    raise GyrotrackError(f"the model is of no use: {cause} {FORCE.format('keeps it')}")
+    raise GyrotrackError(f"the model is useless: {cause} {FORCE.format('keeps it anyway')}")
 
 
 def _some_particles(events: Iterable[LabelledHits]) -> list[tuple[np.ndarray, np.ndarray]]:

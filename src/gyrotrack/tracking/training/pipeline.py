@@ -1,4 +1,4 @@
-"""The course of a training: from labelled events in memory to a tracker."""
+"""From labelled events in memory to a tracker."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -73,11 +73,14 @@ def train(
         del events[settings.training.max_events :]
         progress.say(f"using {len(events)} events, the preset's training.max_events")
     split = EventSplit.of(len(events), settings.training)
-    held_out, for_voxels, for_networks = (len(events[part]) for part in split)
-    progress.say(f"{for_voxels} events for the voxels, {for_networks} for the networks, {held_out} held out")
+    for_training = slice(split.held_out.stop, None)
+    for_validation, for_voxels, for_networks = (len(events[part]) for part in split)
+    progress.say(
+        f"{for_voxels} events for the voxels, {for_networks} for the networks, {for_validation} held out"
+    )
     record = {"seed": seed, "voxel_events": for_voxels, "network_events": for_networks}
 
-    detector = _detector(events[held_out:], torch.device(device))
+    detector = _detector(events[for_training], torch.device(device))
     progress.say(
         f"{len(detector.layers.place)} layers, of which {int(detector.layers.barrel.sum())} are cylinders"
     )
@@ -86,7 +89,9 @@ def train(
         check_reach(label(hits, truth) for hits, truth, _ in events)
 
     # The fit and the guard learn from the events as they are, and the search from their varied forms.
-    for_fit = _first([event for event in events[held_out:] if event.particles] or events[held_out:], FIT_HITS)
+    for_fit = _first(
+        [event for event in events[for_training] if event.particles] or events[for_training], FIT_HITS
+    )
     for_reference = _first(events[split.held_out] + events[split.networks], REFERENCE_HITS)
     labelled = []
     for number in progress.track(range(len(events)), "placing hits"):

@@ -62,7 +62,7 @@ def train_tracker(
 
     Example
     -------
-    >>> tracker = train_tracker("events", "my-model", "fast")  # doctest: +SKIP
+    >>> tracker = train_tracker("events", "my-model", "fast")
     """
     paths = as_paths(data)
     settings = load_preset(JOB, preset, TrackerSettings)

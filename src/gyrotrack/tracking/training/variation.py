@@ -16,7 +16,7 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
-from gyrotrack.tracking.detector.points import Points
+from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.fit.ordering import flight_order
 from gyrotrack.tracking.settings import VariationSettings
 from gyrotrack.tracking.training.samples import TrainingEvent
@@ -108,7 +108,7 @@ def with_beam_and_field(
 
 
 def _is_on_cylinder(xyz: np.ndarray, detector: Detector) -> np.ndarray:
-    tags = detector.place(Points.of([xyz], detector.device))[0].tags.numpy(force=True)
+    tags = detector.place(BatchPoints.of([xyz], detector.device))[0].tags.numpy(force=True)
     is_on_cylinder = np.zeros(len(xyz), bool)
     is_on_cylinder[tags[POINT]] = detector.layers.barrel.numpy(force=True)[tags[LAYER_BIN] // BINS_PER_LAYER]
     return is_on_cylinder

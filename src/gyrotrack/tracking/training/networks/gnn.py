@@ -16,9 +16,7 @@ from gyrotrack.tracking.training.context import NothingToLearn, StageContext, dr
 from gyrotrack.tracking.training.labelled import LabelledHits
 
 MAX_WEDGES = 4  # narrower wedges in azimuth would cut most slow tracks
-TRUE_BONUS = (
-    0.25  # added to a true triplet's weight, so that particles which the score ignores are learned too
-)
+TRUE_BONUS = 0.25  # on a true triplet's weight, so that particles which the score ignores are learned
 NODES_PER_SAMPLE = 4  # the graphs may hold this many times `samples`, since they cannot be thinned
 SCALING_STRIDE = 16  # one node in this many shows the features' means and deviations well enough
 
