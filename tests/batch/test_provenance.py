@@ -110,6 +110,21 @@ def test_another_tools_result_is_taken_if_its_rows_match(found, tmp_path):
         fit_tracks(small, result, tmp_path / "small.csv")
 
 
+def test_a_refused_event_is_left_out_of_the_tracks_and_of_their_fits(tmp_path):
+    good, bad = event(0), event(1)
+    for place, name in enumerate("xyz"):
+        bad = bad.set_column(place, name, [bad[name].to_numpy() / 1000])
+    both = pa.concat_tables([bad, good]).append_column("event_id", [np.repeat([4, 5], HITS)])
+    hits = saved(both, tmp_path / "hits.parquet")
+    with pytest.raises(GyrotrackError, match=r"1 of 2 events were refused.*event 4: "):
+        find_tracks("fast", hits, tmp_path / "t.csv")
+    with pytest.raises(GyrotrackError, match=r"event 4: is not in t\.incomplete\.csv"):
+        fit_tracks(hits, tmp_path / "t.incomplete.csv", tmp_path / "f.csv")
+    assert set(read_result(tmp_path / "f.incomplete.csv")["event_id"].to_pylist()) == {5}
+    with pytest.raises(GyrotrackError, match="that result is incomplete"):
+        score_tracks(hits, tmp_path / "t.incomplete.csv")
+
+
 def test_a_result_of_another_kind_is_named(found, tmp_path):
     with pytest.raises(GyrotrackError, match="written by tracks find; this needs a result of clusters find"):
         score_clusters(found / "in", found / "tracks.csv")
@@ -134,9 +149,9 @@ def test_fit_and_vertices_in_shards_give_the_same_rows(found, tmp_path, monkeypa
     assert read_provenance(tmp_path / "whole.csv").field_tesla == -2
 
 
-@pytest.mark.parametrize("order", [range(6), [5, 1, 3, 2, 0, 4], [3, 5]])
+@pytest.mark.parametrize("order", [range(6), [5, 1, 3, 2, 0, 4], [3, 5, 5], range(19, -1, -1)])
 def test_a_results_events_can_be_asked_for_in_any_order(tmp_path, order):
-    numbers = np.arange(6)
+    numbers = np.arange(20)
     write_table(
         tmp_path / "t.csv", {"event_id": numbers, "hit_id": numbers * 0 + 1, "track_id": numbers + 10}
     )

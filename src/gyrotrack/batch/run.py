@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import msgspec
 
 from gyrotrack.batch.destination import Destination
+from gyrotrack.batch.execution import HERE
 from gyrotrack.batch.job import TableJob, TaskSummary
 from gyrotrack.batch.parts import Part
 from gyrotrack.batch.records import Finished, job_digest, job_provenance, task_version
@@ -46,8 +48,9 @@ class _Run:
         self.workers = self.execution.workers or workers
         self.key = job_digest(job), job.model and job.model.device
         self.parts = [self._part(*placed) for placed in self.execution.share(list(enumerate(tasks)))]
-        self.direct = len(tasks) == len(self.parts) == 1 and not self.execution.scheduler
-        self.causes: list[str] = []  # of the failures so far
+        self.direct = len(tasks) == len(self.parts) == 1 and replace(self.execution, workers=None) == HERE
+        self.failures: list[str] = []  # a message for each task that has failed so far
+        self.refusals: list[str] = []  # and for each event that was refused
         self.failed_before = destination.unfinished.place_for("failed").with_suffix(".mark")
         self.provenance = job_provenance(job, tasks, self.execution.shard, self.failed_before.exists())
 
@@ -85,6 +88,7 @@ class _Run:
             ]
             summary = self.job.write(part.read(self.job), appends, self.progress)
             finished.append(Finished(part, summary))
+        self._report_refusals(summary)
         return finished
 
     def _writer(self, table: int, finished: Sequence[Finished]) -> Any:
@@ -108,12 +112,13 @@ class _Run:
                     outcome = attempt(partial(_claim_events, sources, outcome), part)
                 if isinstance(outcome, TaskSummary):
                     finished.append(Finished(part, outcome))
+                    self._report_refusals(outcome)
                     continue
                 self._note_failure()
                 if len(self.parts) == 1:
                     raise GyrotrackError(outcome.message)
                 self.progress.say(f"error: {outcome.message}")
-                self.causes.append(outcome.message)
+                self.failures.append(outcome.message)
         return finished
 
     def _outcomes(self) -> Generator[TaskSummary | Failure, None, None]:
@@ -135,33 +140,35 @@ class _Run:
         for part, items in zip(parts, inputs, strict=False):
             yield attempt(partial(Part.make, job=self.job, items=items, progress=self.progress), part)
 
-    def _problem(self, finished: Sequence[Finished]) -> str:
-        """Name the refused events, and sum up what is missing, if anything is. Raise if nothing is left."""
-        refused = [message for each in finished for message in each.summary.refused]
-        failed = len(self.parts) - len(finished)
-        if not refused and not failed:
-            return ""
-        self._note_failure()
-        answered = _totals(finished)["events"]
-        if len(refused) == 1 and not answered and not failed:
-            raise GyrotrackError(refused[0])
-        for message in refused[:MOST_REFUSALS_SHOWN]:
+    def _report_refusals(self, summary: TaskSummary) -> None:
+        """As they come, so that a long job with the wrong model can be stopped. A job's only event ends it."""
+        if summary.refused:
+            self._note_failure()
+            if len(self.parts) == len(summary.events) == 1:
+                raise GyrotrackError(summary.refused[0])
+        for message in summary.refused[: max(MOST_REFUSALS_SHOWN - len(self.refusals), 0)]:
             self.progress.say(f"error: {message}")
-        self.causes += refused
+        self.refusals += summary.refused
+
+    def _problem(self, finished: Sequence[Finished]) -> str:
+        """Sum up what is missing, if anything is. Raise if nothing is left."""
+        answered = _totals(finished)["events"]
         counts = []
-        if failed:
-            counts.append(f"{failed} of {len(self.parts)} {self.job.unit} failed")
-        if refused:
-            counts.append(f"{len(refused)} of {len(refused) + answered} events were refused")
+        if self.failures:
+            counts.append(f"{len(self.failures)} of {len(self.parts)} {self.job.unit} failed")
+        if self.refusals:
+            counts.append(f"{len(self.refusals)} of {len(self.refusals) + answered} events were refused")
         problem = " and ".join(counts)
-        if not finished or (refused and not answered):
+        if problem and (not finished or (self.refusals and not answered)):
             raise self._error(problem)
         return problem
 
     def _error(self, verdict: str) -> GyrotrackError:
         """A caller who does not listen to the progress still learns a cause."""
         return GyrotrackError(
-            f"{verdict}. The first: {self.causes[0]}" if self.progress is SILENT else verdict
+            f"{verdict}. The first: {(self.failures + self.refusals)[0]}"
+            if self.progress is SILENT
+            else verdict
         )
 
     def _note_failure(self) -> None:

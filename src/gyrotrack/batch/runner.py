@@ -118,9 +118,10 @@ def _on_cluster(
     from distributed import Client, KilledWorker
     from distributed.client import CancelledError
 
-    def submit(task: T) -> Any:
-        # Dask looks inside its arguments, so each task travels inside a function.
-        return client.submit(partial(work, task), pure=False)
+    def submit(place: int) -> Any:
+        # Dask looks inside its arguments, so each task travels inside a function. Tasks that run in
+        # their order read an earlier result from start to end.
+        return client.submit(partial(work, tasks[place]), pure=False, priority=-place)
 
     def wait(future: Any) -> Any:
         return _wait_for(future, client, progress)
@@ -129,7 +130,7 @@ def _on_cluster(
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     dropped = f"the Dask scheduler at {address} dropped the job; run it again to resume"
     with client, error_context(dropped, CancelledError, ours=False):
-        futures = list(map(submit, tasks))
+        futures = list(map(submit, range(len(tasks))))
         for place, task in enumerate(tasks):
             future = wait(futures[place])
             if isinstance(future.exception(), KilledWorker):
@@ -137,7 +138,7 @@ def _on_cluster(
                 # workers while none of our others is running is itself the cause.
                 for later in futures[place + 1 :]:
                     wait(later)
-                future = wait(submit(task))
+                future = wait(submit(place))
             yield _died(task) if isinstance(future.exception(), KilledWorker) else future.result()
             future.release()
 

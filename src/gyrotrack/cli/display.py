@@ -10,9 +10,17 @@ from gyrotrack.core.progress import Progress
 T = TypeVar("T")
 
 
+LOG_SECONDS = 30  # between lines of progress where there is no terminal
+
+
+def _printable(text: str) -> str:
+    """Control characters in users' names are spelt out, not sent to the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def say(text: str) -> None:
-    """One line on standard error. Control characters in users' names are spelt out, not sent to the terminal."""
-    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), file=sys.stderr, flush=True)
+    """One line on standard error."""
+    print(_printable(text), file=sys.stderr, flush=True)
 
 
 class Bars(Progress):
@@ -26,7 +34,8 @@ class Bars(Progress):
         from rich.console import Console
 
         total = total or length_hint(items) or None
-        console, logged_at = Console(stderr=True), monotonic()
+        console = Console(stderr=True)
+        logged_at = monotonic()
         with progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -41,7 +50,7 @@ class Bars(Progress):
             for done, item in enumerate(items, 1):
                 yield item
                 bar.advance(task)
-                if not console.is_terminal and monotonic() - logged_at > 30:
+                if not console.is_terminal and monotonic() - logged_at > LOG_SECONDS:
                     say(f"{label}: {done}" + (f" of {total}" if total else ""))
                     logged_at = monotonic()
 
@@ -60,4 +69,5 @@ def show(figures: Mapping[str, object], as_json: bool) -> None:
         return
     width = max(map(len, figures))
     for name, value in figures.items():
-        print(f"{name:<{width}}  {f'{value:.4f}' if isinstance(value, float) else value}")
+        text = f"{value:.4f}" if isinstance(value, float) else value
+        print(_printable(f"{name:<{width}}  {text}"))

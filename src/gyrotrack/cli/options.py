@@ -69,7 +69,11 @@ _GROUPS: dict[type, Callable[..., Any]] = {Names: _names, Execution: _execution}
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's parameters of the types `Names` and `Execution` into the options that make them."""
+    """Turn a command's parameters of the types `Names` and `Execution` into the options that make them.
+
+    Typer reads a function's signature, so the wrapper is given one in which those of `_names` and `_execution`
+    stand in for these parameters.
+    """
     own = inspect.signature(command).parameters.values()
     makers = {p.name: _GROUPS[kind] for p in own for kind in _GROUPS if p.annotation is kind}
     options = {name: inspect.signature(make).parameters for name, make in makers.items()}

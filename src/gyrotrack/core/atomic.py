@@ -20,18 +20,15 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextmanager
-def atomic(path: Path, replace_folder: bool = False) -> Iterator[Path]:
+def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden name to write a file or folder under; it takes the place of `path` on success.
 
-    A file replaces a file. A folder replaces an empty folder, or with `replace_folder` any: the old one
-    is deleted only once the new one stands.
+    A file replaces a file, and a folder only an empty folder. A user's outputs go through `outputs.py`.
     """
     path = path.resolve()
-    with drafting(path) as draft, drafting(path) as old:
+    with drafting(path) as draft:
         yield draft
         flush(draft)
-        if replace_folder and path.is_dir():
-            path.replace(old)
         draft.replace(path)
 
 

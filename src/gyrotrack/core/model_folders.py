@@ -49,11 +49,6 @@ def check_model_output(folder: Path, job: str, overwrite: bool, inputs: Iterable
     check_folder(folder, _kind(job), overwrite, inputs)
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
-    if not overwrite:
-        check_model_output(folder, "any", overwrite)
-
-
 def save_model(
     folder: Path,
     job: str,

@@ -60,9 +60,12 @@ def ahead(items: Iterable[A]) -> Iterator[A]:
     coming = iter(items)
 
     def follow(future: Future[A | None]) -> Iterator[A]:
-        with reader:
+        try:
             while (item := future.result()) is not None:
                 future = reader.submit(next, coming, None)
                 yield item
+        finally:
+            # The garbage collector may close this on any thread, at a moment when joining one would deadlock.
+            reader.shutdown(wait=False)
 
     return follow(reader.submit(next, coming, None))

@@ -37,6 +37,13 @@ from gyrotrack.io.table.source import under_our_names
 
 _WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_index", "entry", "label")
 OR_FORCE = "or pass --force (force=True)"
+MOST_REWINDS = (
+    8  # a cluster reorders a few tasks; more show that the input is in another order than the result
+)
+
+
+class MissingEventError(GyrotrackError):
+    """A result has nothing for an event of the input."""
 
 
 def read_provenance(result: str | Path) -> Provenance | None:
@@ -144,6 +151,7 @@ class EventResult:
         self._lookup: EventLookup[EventRows] | None = None
         self._wanted = 0
         self._passed: set[int] = set()
+        self._rewinds = 0
 
     def events(self, first_file: int = 0) -> Iterator[EventRows]:
         """All of them, beginning with one of its shards."""
@@ -151,14 +159,16 @@ class EventResult:
         return distinct_events(event for file in files for event in self._read(file))
 
     def take(self, other: AboutEvent) -> EventRows | None:
-        """The event that goes with `other`, if there is one. Each is handed out once."""
+        """The event that goes with `other`, if there is one. One that was passed is found by reading again."""
         self._wanted = other.event_id
-        if self._lookup is None:
-            self._lookup = EventLookup(self._wanted_events())
-        elif other.event_id in self._passed:  # the orders differ, so from now on events are held
+        if self._lookup is None or other.event_id in self._passed:
+            hold = self._rewinds >= MOST_REWINDS
+            self._rewinds += 1
             self._passed.clear()
-            self._lookup = EventLookup(self.events())
-        return self._lookup.take(other)
+            self._lookup = EventLookup(self.events() if hold else self._wanted_events())
+        found = self._lookup.take(other)
+        self._passed.add(other.event_id)
+        return found
 
     def _wanted_events(self) -> Iterator[EventRows]:
         for place, event in enumerate(self.events(self._shard_with(self._wanted))):
@@ -183,7 +193,9 @@ class EventResult:
             which = (
                 f"it is event {event.event_id}" if event.numbered else "add an event_id column to say which"
             )
-            raise GyrotrackError(f"{event.source}: matches no event of {self.path}; {which}")
+            if self.provenance and self.provenance.incomplete:
+                which = "that result is incomplete"
+            raise MissingEventError(f"{event.source}: matches no event of {self.path}; {which}")
         listed = found.rows[self._id]
         if not self.provenance and ids.min() == 0 and np.array_equal(listed, ids + 1):
             listed = ids  # gyrotrack 0.1 counted every file's rows from 1
@@ -252,7 +264,7 @@ class TrackResult(EventResult):
         super().__init__(path, ["tracks find"], {"track_id": int}, ["hit_id"], force)
 
     def labels(self, event: Hits | Truth) -> np.ndarray:
-        """(n,) the track of each of the event's hits, or `NO_TRACK`. Each event can be asked for once."""
+        """(n,) the track of each of the event's hits, or `NO_TRACK`."""
         if isinstance(event, Hits):
             self.check_points(EventPoints(event, event.hit_id, event.xyz))
         tracks = self.column("track_id", event, event.hit_id, all_points=isinstance(event, Hits))

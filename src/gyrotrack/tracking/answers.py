@@ -17,7 +17,7 @@ from gyrotrack.core.events import NOISE, Hits
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.names import Names
-from gyrotrack.io.results import TrackResult
+from gyrotrack.io.results import MissingEventError, TrackResult
 
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
     from gyrotrack.tracking.tracker import Tracker
@@ -141,9 +141,19 @@ class FitTracks(_TrackerJob):
     def read(self, task: File, position: int) -> Iterable[Hits]:
         return read_hits(task, (), self.names, position)
 
-    def prepare(self, event: Hits) -> tuple[Hits, np.ndarray]:
-        return event, self.found.opened().labels(event) + NOISE
+    def prepare(self, event: Hits) -> tuple[Hits, np.ndarray | None]:
+        """With its labels. An event that was refused when tracks were found has none, and costs no other."""
+        found = self.found.opened()
+        try:
+            return event, found.labels(event) + NOISE
+        except MissingEventError:
+            if found.provenance and found.provenance.incomplete:
+                return event, None
+            raise
 
-    def answer(self, event: tuple[Hits, np.ndarray]) -> EventAnswer:
-        tables, tracks = self._fit(*event, self.schemas)
+    def answer(self, event: tuple[Hits, np.ndarray | None]) -> EventAnswer:
+        hits, labels = event
+        if labels is None:
+            raise GyrotrackError(f"is not in {self.found.path.name}, which is incomplete")
+        tables, tracks = self._fit(hits, labels, self.schemas)
         return EventAnswer(tables, {"tracks": tracks})

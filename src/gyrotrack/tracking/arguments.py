@@ -69,7 +69,7 @@ def checked_labels(labels: Any, hits: int) -> tuple[np.ndarray, np.ndarray]:
             f"labels must be {hits} integers, one for each hit, not {labels.dtype} {labels.shape}"
         )
     labels = labels.astype(np.int64).clip(min=NOISE)
-    if labels.max(initial=0) > hits:
+    if labels.max(initial=0) > hits:  # too sparse to count
         names, rank = np.unique(np.append(labels, NOISE), return_inverse=True)
         return names[1:], rank[:-1] - 1
     used = np.bincount(labels + 1, minlength=1)[1:] > 0  # ten times as fast as sorting

@@ -24,17 +24,9 @@ from gyrotrack.cli.jets.training import scan, train
 from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped
 from gyrotrack.io.names import AS_GIVEN, Names
 
-app = typer.Typer(help="Tag jets, and find the geometry that suits them.", no_args_is_help=True)
-
-app.command()(tag)
+app = typer.Typer(no_args_is_help=True)
 
 
-app.command()(score)
-app.command()(train)
-app.command()(scan)
-
-
-@app.command()
 @grouped
 def delta(
     data: Data,
@@ -77,13 +69,6 @@ def delta(
         show_table(rows, list(rows[0]))
 
 
-app.command()(report)
-
-
-app.command()(embed)
-
-
-@app.command()
 def export(
     model: Annotated[str, typer.Argument(help="A shipped tagger's name, or a model folder.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="An .onnx file.")],
@@ -105,4 +90,5 @@ def export(
     show({name: ", ".join(names) for name, names in columns.items() if names}, False)
 
 
-app.command()(simulate)
+for command in (tag, score, train, scan, delta, report, embed, export, simulate):
+    app.command()(command)
