@@ -49,7 +49,7 @@ def from_edm4hep(table: Table, names: Names) -> Table:
             derived[member.lower()] = _end_to_end(hits, member)
     if table.has("EventHeader.eventNumber"):
         derived["eventNumber"] = DerivedColumn(["EventHeader.eventNumber"], flat)
-    truth = _HitOwners(table, hits, simulated)
+    truth = _PodioTruth(table, hits, simulated)
     if truth.is_known:
         derived["particle_id"] = _from_branches(truth.branches, truth.particle_ids)
     if truth.is_known and len(particles := _collections(table, "generatorStatus", "vertex.x")) == 1:
@@ -78,7 +78,7 @@ def collection_id(name: str) -> int:
     return state ^ state >> 16
 
 
-class _HitOwners:
+class _PodioTruth:
     """The particle of each hit in the collections `hits`, from the `branches` of a batch of events."""
 
     def __init__(self, table: Table, hits: Sequence[str], simulated: Sequence[str]) -> None:
