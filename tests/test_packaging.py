@@ -153,6 +153,15 @@ for file in sorted(Path("hits").iterdir()):
 """
 
 
+FIND_ON_DASK = """
+from distributed import LocalCluster
+import gyrotrack
+
+with LocalCluster(n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None) as cluster:
+    gyrotrack.find_tracks("fast", "events", "on-dask.csv", scheduler=cluster.scheduler_address)
+"""
+
+
 def write_every_format(folder):
     """The same two events in each container, written by today's libraries."""
     sizes = [5, 7]
@@ -171,7 +180,9 @@ def write_every_format(folder):
     sys.version_info >= (3, 12), reason="the oldest libraries have wheels for the oldest Python"
 )
 def test_the_lowest_declared_versions_work(clean, wheel, tmp_path):
-    install(clean, wheel, *lowest_versions("dask", "export", "simulate"), "pytest", "hypothesis")
+    install(
+        clean, wheel, *lowest_versions("dask", "export", "simulate", "tensorboard"), "pytest", "hypothesis"
+    )
     python = clean / "bin/python"
     assert_demo_runs(clean, tmp_path)
 
@@ -182,7 +193,7 @@ def test_the_lowest_declared_versions_work(clean, wheel, tmp_path):
     for line in (
         "jets export top -o top.onnx",
         "jets simulate -o jets.parquet --classes QCD,Tbqq --jets 150",
-        "jets train jets.parquet -o tagger --signal Tbqq --steps 200 --seeds 2",
+        "jets train jets.parquet -o tagger --signal Tbqq --steps 200 --seeds 2 --tensorboard curves",
         "jets tag jets.parquet -o scores.root --model tagger",
         "jets score jets.parquet scores.root",
         "tracks simulate -o events --pileup 5",
@@ -191,6 +202,9 @@ def test_the_lowest_declared_versions_work(clean, wheel, tmp_path):
     ):
         done = run(clean / "bin/gyrotrack", *line.split(), cwd=tmp_path)
         assert done.returncode == 0, f"{line}: {done.stderr}"
+
+    done = run(python, "-c", FIND_ON_DASK, cwd=tmp_path)
+    assert (tmp_path / "on-dask.csv").exists(), done.stderr
 
     done = run(python, "-m", "pytest", "-p", "no:cacheprovider", PROJECT / "tests/release", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
