@@ -51,7 +51,8 @@ def smaller(words):
 @pytest.mark.examples
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(page, stand_ins, command):
-    variables = stand_ins(INPUTS)
+    simulates_events = "-o events " in page.read_text()
+    variables = stand_ins(INPUTS if simulates_events else (*INPUTS, "events"))
     for kind, code in examples(page):
         if kind == "python":
             exec(code, variables)
