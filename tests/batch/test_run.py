@@ -282,8 +282,7 @@ def test_a_refused_event_costs_no_other(tmp_path):
 
 @pytest.mark.parametrize("share", [1, 0.3, 0.001])
 def test_events_that_are_answered_together_keep_their_own_files_fates(tmp_path, monkeypatch, share):
-    monkeypatch.setattr(Sum, "share_of_group", lambda job, event: share)
-    monkeypatch.setattr(Sum, "batch_size", lambda job: 4)
+    monkeypatch.setattr(Sum, "share_of_batch", lambda job, event: share)
     folder, heard = events(tmp_path / "in", 6), Listener()
     (folder / SECOND).write_text("no,hits\n")
     (folder / "event000000002-hits.csv").write_text("event_id,x,y,z\n2,3,0,0\n20,-1,0,0\n21,4,0,0\n")

@@ -14,7 +14,7 @@ from gyrotrack.core.unfinished import Unfinished, unfinished_work
 from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.table.provenance import Provenance, check_sidecar, file_provenance, publish, remove_result
-from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, marked, receipt
+from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, legacy_job_file, marked
 from gyrotrack.io.table.writers import check_table_name
 
 
@@ -46,16 +46,17 @@ class Destination:
         for file in dict.fromkeys([*self.outputs, *self.files]):
             if file.exists():
                 refuse_inputs(file, [other for each in self.inputs for other in companions(each)])
-                check_file(file, self.overwrite or self._mark(file, file).exists(), self.inputs)
+                left_by_killed_run = self._placed_note(file).exists()
+                check_file(file, self.overwrite or left_by_killed_run, self.inputs)
             check_sidecar(file)
 
     def publish(self, provenance: Provenance | None) -> None:
         """The first table goes last, so that where it stands, all do."""
         self.check()
         for table, file in reversed(list(enumerate(self.files))):
-            self._mark(self.staged(table), file).touch()
+            self._placed_note(self.staged(table)).touch()
             publish(self.staged(table), file, provenance)
-            receipt(file).unlink(missing_ok=True)
+            legacy_job_file(file).unlink(missing_ok=True)
             if is_incomplete_result(earlier := marked(file, INCOMPLETE)):
                 remove_result(earlier)
         if self.execution.shard:
@@ -81,10 +82,14 @@ class Destination:
                 if all(map(file_provenance, files)):
                     remove_result(output)
 
-    def _mark(self, content: Path, file: Path) -> Path:
-        """Exists if a run put `content` in place as `file`, and was killed before it could clear up."""
-        status = content.stat()
-        return self.unfinished.place_for(file.name, status.st_size, status.st_mtime_ns).with_suffix(".placed")
+    def _placed_note(self, table: Path) -> Path:
+        """A file that says: this very table is ours. It is made before the table moves into place, and outlasts
+        only a run that is killed before it has cleared up. Moving keeps a table's name, size and time.
+        """
+        status = table.stat()
+        return self.unfinished.place_for(table.name, status.st_size, status.st_mtime_ns).with_suffix(
+            ".placed"
+        )
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from gyrotrack.batch.records import task_version
+from gyrotrack.batch.records import task_fingerprint
 from gyrotrack.io.identity import content_id
 from gyrotrack.io.table.shards import whole_or_shards
 
@@ -18,12 +18,12 @@ _opened: dict[str, Any] = {}  # in this process, by run
 
 @dataclass(frozen=True)
 class EarlierResult(Generic[R]):
-    """What `opener(path)` gives. `content_ids` are for the provenance, and `versions` for resuming."""
+    """What `opener(path)` gives. `content_ids` are for the provenance, and `fingerprints` for resuming."""
 
     path: Path
     opener: Callable[[Path], R]
     content_ids: list[str]
-    versions: list[object]
+    fingerprints: list[object]
     run: str
 
     def opened(self) -> R:
@@ -40,7 +40,7 @@ def earlier_result(path: Path, opener: Callable[[Path], R]) -> Iterator[EarlierR
     files = whole_or_shards(path)
     identities = list(map(content_id, files))
     result = EarlierResult(
-        path.absolute(), opener, identities, list(map(task_version, files)), secrets.token_hex()
+        path.absolute(), opener, identities, list(map(task_fingerprint, files)), secrets.token_hex()
     )
     try:
         result.opened()

@@ -1,9 +1,7 @@
 """Jobs that answer event by event, where a refused event costs no other.
 
 Events are read ahead, and answered in batches that may span files, so that a model can keep all its threads busy
-even where each file holds one event. Every file still gets its own rows and its own errors. A batch is made of
-groups, which depend on their file alone: a model that answers each group by itself gives the same bits however
-the job is shared out or resumed.
+even where each file holds one event. Every file still gets its own rows and its own errors.
 """
 
 from collections import Counter, deque
@@ -11,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +19,10 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import claim_event
 from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import Progress
-from gyrotrack.io.table.provenance import FEWEST_PROBES, MOST_PROBES, PROBED_EVENTS, probe_rows, take_probes
+from gyrotrack.io.table.provenance import FEWEST_SPOTS, MOST_SPOTS, SPOT_EVENTS, spot_rows, take_spot_sums
 from gyrotrack.io.table.writers import Append
 
-MOST_GROUPS = 256  # in a batch, however small they are, since each is a file that a kill would lose
+FIRST_BATCH = 1 / 8  # of a full one; batches then double, so that the first results and refusals come soon
 
 
 class EventAnswer(NamedTuple):
@@ -47,15 +45,11 @@ class EventJob(TableJob):
         """Raising a `GyrotrackError` refuses this event, and no other."""
         raise NotImplementedError
 
-    def answers(self, groups: Sequence[Sequence[Any]]) -> list[EventAnswer | GyrotrackError]:
-        """For each event of a batch. A job whose model gains from batches gives this, and the next two."""
-        return [or_refusal(self.answer, event) for group in groups for event in group]
+    def answers(self, events: Sequence[Any]) -> list[EventAnswer | GyrotrackError]:
+        """For a batch. A job whose model gains from that gives this in place of `answer`, and `share_of_batch`."""
+        return [or_refusal(self.answer, event) for event in events]
 
-    def share_of_group(self, event: Any) -> float:
-        return 1
-
-    def batch_size(self) -> float:
-        """In full groups."""
+    def share_of_batch(self, event: Any) -> float:
         return 1
 
     def points(self, event: Any) -> tuple[np.ndarray, np.ndarray] | None:
@@ -78,33 +72,26 @@ class EventJob(TableJob):
                 deque(events, maxlen=0)
 
     def _batched(self, tasks: Sequence[tuple[Any, int]]) -> Iterator[list["_Queued | _End"]]:
-        """All tasks' events and ends. Batches start small and double, so that results and refusals come soon."""
+        """All tasks' events and ends, a batch at a time."""
         batch = _Batch(self)
-        room = 1.0
-        for group in self._grouped(tasks):
-            batch.groups.append(group)
-            batch.share += group.share
-            if batch.share >= room or len(batch.groups) == MOST_GROUPS:
-                yield list(batch.items())
-                batch = _Batch(self)
-                room = min(2 * room, self.batch_size())
-        yield list(batch.items())
-
-    def _grouped(self, tasks: Sequence[tuple[Any, int]]) -> Iterator["_Group"]:
+        items: list[_Queued | _End] = []
+        room = FIRST_BATCH
         for task, position in tasks:
-            group = _Group()
             try:
                 for event in self.read(task, position):
-                    if group.share >= 1:
-                        yield group
-                        group = _Group()
-                    group.prepared.append(self.prepare(event))
-                    group.events.append(event)
-                    group.share += self.share_of_group(event)
-                group.end = _End(None)
+                    batch.events.append(self.prepare(event))
+                    batch.share += self.share_of_batch(event)
+                    items.append(_Queued(event, batch, len(batch.events) - 1))
+                    if batch.share >= room:
+                        yield items
+                        batch = _Batch(self)
+                        items = []
+                        room = min(2 * room, 1)
             except Exception as error:
-                group.end = _End(error)
-            yield group
+                items.append(_End(error))
+            else:
+                items.append(_End(None))
+        yield items
 
     def write(self, items: Iterable["_Queued"], appends: Sequence[Append], progress: Progress) -> TaskSummary:
         summary = TaskSummary(forced=self.force)
@@ -127,10 +114,10 @@ class EventJob(TableJob):
     def _note(self, event: Any, summary: TaskSummary) -> None:
         summary.events.append(event.event_id)
         summary.stride = event.stride
-        if len(summary.events) <= PROBED_EVENTS and (points := self.points(event)):
+        if len(summary.events) <= SPOT_EVENTS and (points := self.points(event)):
             ids, values = points
-            wanted = max(MOST_PROBES // len(summary.events), FEWEST_PROBES)
-            summary.probes[event.event_id] = take_probes(ids, values, probe_rows(len(ids), wanted))
+            count = max(MOST_SPOTS // len(summary.events), FEWEST_SPOTS)
+            summary.spot_sums[event.event_id] = take_spot_sums(ids, values, spot_rows(len(ids), count))
 
 
 def or_refusal(answer: Callable[..., EventAnswer], *arguments: Any) -> EventAnswer | GyrotrackError:
@@ -141,33 +128,16 @@ def or_refusal(answer: Callable[..., EventAnswer], *arguments: Any) -> EventAnsw
 
 
 @dataclass
-class _Group:
-    """Events that follow each other in a task, as read and as prepared. The task's last group has its `end`."""
-
-    events: list[Any] = field(default_factory=list)
-    prepared: list[Any] = field(default_factory=list)
-    share: float = 0
-    end: "_End | None" = None
-
-
-@dataclass
 class _Batch:
-    """Groups that are answered together, when the first answer is asked for."""
+    """Events that are answered together, when the first answer is asked for."""
 
     job: EventJob
-    groups: list[_Group] = field(default_factory=list)
+    events: list[Any] = field(default_factory=list)
     share: float = 0
 
     @cached_property
     def answers(self) -> list[EventAnswer | GyrotrackError]:
-        return self.job.answers([group.prepared for group in self.groups])
-
-    def items(self) -> Iterator["_Queued | _End"]:
-        places = count()
-        for group in self.groups:
-            yield from (_Queued(event, self, next(places)) for event in group.events)
-            if group.end:
-                yield group.end
+        return self.job.answers(self.events)
 
 
 class _Queued(NamedTuple):

@@ -13,7 +13,7 @@ from gyrotrack.batch.models import JobModel
 from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.table.provenance import (
-    Probes,
+    SpotSums,
 )
 from gyrotrack.io.table.writers import Append, Metadata, table_writer
 
@@ -26,7 +26,7 @@ class TaskSummary(msgspec.Struct):
 
     totals: dict[str, int] = {}
     events: list[int] = []
-    probes: dict[int, Probes] = {}
+    spot_sums: dict[int, SpotSums] = {}
     refused: list[str] = []
     stride: int = 0
     position: int = 0

@@ -15,7 +15,7 @@ from gyrotrack.core.events import claim_event
 from gyrotrack.io.formats.archives import DAMAGE
 from gyrotrack.io.results import joint_provenance, result_tables
 from gyrotrack.io.table.provenance import KEY, file_provenance, remove_result
-from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, marked, receipt, shard_names
+from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, legacy_job_file, marked, shard_names
 from gyrotrack.io.table.writers import PARQUET_SUFFIXES, table_writer
 
 
@@ -72,7 +72,7 @@ def merge_shards(output: str | Path, *, force: bool = False) -> int:
         destination.publish(provenance)
         for shard in shards:
             remove_result(shard)
-            receipt(shard).unlink(missing_ok=True)
+            legacy_job_file(shard).unlink(missing_ok=True)
     return len(shards)
 
 
@@ -83,7 +83,7 @@ def _whole_or_incomplete(shard: Path) -> Path:
 
 def _refuse_unrecorded(shards: Sequence[Path]) -> None:
     for shard in shards:
-        if not file_provenance(shard) and not receipt(shard).exists():
+        if not file_provenance(shard) and not legacy_job_file(shard).exists():
             raise GyrotrackError(
                 f"{shard}: does not say which job made it, so it cannot be checked against the other shards; "
                 "copy the .provenance.json files along with CSV shards, or pass --force (force=True)"

@@ -40,10 +40,10 @@ class Finished:
     def record(self) -> InputRecord | None:
         """None for a task that read nothing."""
         task, position = self.part.task, self.part.position
-        probes = {number + self.shift: found for number, found in self.summary.probes.items()}
+        spot_sums = {number + self.shift: found for number, found in self.summary.spot_sums.items()}
         if isinstance(task, File):
-            return InputRecord(position, _printable(task.name), content_id(task), probes)
-        return InputRecord(position, _printable(str(task)), "", probes) if probes else None
+            return InputRecord(position, _printable(task.name), content_id(task), spot_sums)
+        return InputRecord(position, _printable(str(task)), "", spot_sums) if spot_sums else None
 
 
 def job_digest(job: TableJob) -> str:
@@ -53,7 +53,7 @@ def job_digest(job: TableJob) -> str:
 
 
 def job_provenance(job: TableJob, tasks: Sequence[Any], shard: Shard | None, mended: bool) -> Provenance:
-    """All but the inputs, which are added as they are finished."""
+    """All but the inputs, which are added as they are finished. A shard is `mended` if it failed before."""
     shares = [_share_digest(each.of(tasks)) for each in shard.siblings()] if shard else []
     return Provenance(
         command=job.command,
@@ -66,7 +66,7 @@ def job_provenance(job: TableJob, tasks: Sequence[Any], shard: Shard | None, men
     )
 
 
-def task_version(task: Any) -> object:
+def task_fingerprint(task: Any) -> object:
     """Changes whenever the task's input does."""
     if not isinstance(task, File):
         return task

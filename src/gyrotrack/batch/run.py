@@ -13,7 +13,7 @@ from gyrotrack.batch.destination import Destination
 from gyrotrack.batch.execution import HERE
 from gyrotrack.batch.job import TableJob, TaskSummary
 from gyrotrack.batch.parts import Part
-from gyrotrack.batch.records import Finished, job_digest, job_provenance, task_version
+from gyrotrack.batch.records import Finished, job_digest, job_provenance, task_fingerprint
 from gyrotrack.batch.runner import Failure, attempt, run_tasks
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import claim_event
@@ -46,18 +46,20 @@ class _Run:
         self.progress = progress
         self.execution = destination.execution
         self.workers = self.execution.workers or workers
-        self.key = job_digest(job), job.model and job.model.device
+        self.key = job_digest(job), job.model and job.model.device  # what every part depends on
         self.parts = [self._part(*placed) for placed in self.execution.share(list(enumerate(tasks)))]
+        # A lone task that runs here has nothing to resume, so it writes the tables itself, with no part.
         self.direct = len(tasks) == len(self.parts) == 1 and replace(self.execution, workers=None) == HERE
         self.failures: list[str] = []  # a message for each task that has failed so far
         self.refusals: list[str] = []  # and for each event that was refused
+        # A shard that has failed leaves this file. Its inputs may then differ from what the other shards saw.
         self.failed_before = destination.unfinished.place_for("failed").with_suffix(".mark")
         self.provenance = job_provenance(job, tasks, self.execution.shard, self.failed_before.exists())
 
     def _part(self, position: int, task: Any) -> Part:
         if self.execution.scheduler and isinstance(task, File):
             task = task.absolute()
-        key = self.key, self.job.depends_on(position), task_version(task)
+        key = self.key, self.job.depends_on(position), task_fingerprint(task)
         return Part(task, position, self.destination.unfinished.place_for(key))
 
     def finish(self) -> dict[str, int]:
@@ -79,7 +81,6 @@ class _Run:
         return msgspec.structs.replace(self.provenance, inputs=inputs, incomplete=incomplete)
 
     def _write_directly(self) -> list[Finished]:
-        """A lone task has nothing to resume, so it needs no part."""
         (part,) = self.parts
         finished: list[Finished] = []
         with ExitStack() as writers:
@@ -163,12 +164,12 @@ class _Run:
             raise self._error(problem)
         return problem
 
-    def _error(self, verdict: str) -> GyrotrackError:
+    def _error(self, problem: str) -> GyrotrackError:
         """A caller who does not listen to the progress still learns a cause."""
         return GyrotrackError(
-            f"{verdict}. The first: {(self.failures + self.refusals)[0]}"
+            f"{problem}. The first: {(self.failures + self.refusals)[0]}"
             if self.progress is SILENT
-            else verdict
+            else problem
         )
 
     def _note_failure(self) -> None:

@@ -40,6 +40,5 @@ class SimulatePieces(TableJob):
     def writer(self, path: Path, schema: pa.Schema, metadata: Metadata) -> AbstractContextManager[Append]:
         if not self.own_writer:
             return super().writer(path, schema, metadata)
-        return self.own_writer(
-            path, schema.with_metadata(metadata())
-        )  # with no inputs, that is known already
+        # A job that reads nothing knows its provenance before it has any rows.
+        return self.own_writer(path, schema.with_metadata(metadata()))

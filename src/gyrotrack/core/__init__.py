@@ -1,1 +1,1 @@
-"""What every job shares: errors, atomic writes, settings, threads and compiled loops."""
+"""What every job shares: errors, settings, progress, devices, processes, and writing outputs safely."""

@@ -25,11 +25,11 @@ from gyrotrack.io.identity import content_id
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.numbering import AboutEvent, EventLookup, distinct_events
 from gyrotrack.io.table.provenance import (
-    PROBED_EVENTS,
+    SPOT_EVENTS,
     Provenance,
     file_provenance,
-    probes_agree,
-    take_probes,
+    spot_sums_agree,
+    take_spot_sums,
 )
 from gyrotrack.io.table.reading import BATCH_ROWS, open_table
 from gyrotrack.io.table.shards import whole_or_shards
@@ -146,7 +146,9 @@ class EventResult:
         if self.provenance and not EventFile(self.files[0], [self._id]).has(self._id):
             raise GyrotrackError(f"{path}: has no column {self._id}; give the job's other table")
         inputs = self.provenance.inputs if self.provenance else []
-        self._probes = {number: probes for each in inputs for number, probes in each.probes.items()}
+        self._spot_sums = {
+            number: spot_sums for each in inputs for number, spot_sums in each.spot_sums.items()
+        }
         self._copies = {(each.position, each.name, each.content_id) for each in inputs}
         self._lookup: EventLookup[EventRows] | None = None
         self._wanted = 0
@@ -181,7 +183,7 @@ class EventResult:
         """So that a job's last shard need not read all of an earlier job's."""
         for place, file in enumerate(self.files if len(self.files) > 1 else []):
             provenance = file_provenance(file)
-            if provenance and any(number in each.probes for each in provenance.inputs):
+            if provenance and any(number in each.spot_sums for each in provenance.inputs):
                 return place
         return 0
 
@@ -233,7 +235,7 @@ class EventResult:
         stranger = None
         for reading in [names] if names == recorded else [names, recorded]:
             with suppress(GyrotrackError):
-                events = islice(read(reading), PROBED_EVENTS)
+                events = islice(read(reading), SPOT_EVENTS)
                 if not (stranger := next((each for each in events if not self._agrees(each)), None)):
                     return
         if stranger:
@@ -241,12 +243,12 @@ class EventResult:
 
     def _agrees(self, points: EventPoints) -> bool:
         event, ids, values = points
-        lone = len(self._probes) == 1 and not event.numbered
-        recorded = self._probes.get(next(iter(self._probes)) if lone else event.event_id)
+        lone = len(self._spot_sums) == 1 and not event.numbered
+        recorded = self._spot_sums.get(next(iter(self._spot_sums)) if lone else event.event_id)
         if self.force or not recorded:
             return True
         rows = np.flatnonzero(np.isin(ids, list(recorded)))
-        return probes_agree(recorded, take_probes(ids, values, rows))
+        return spot_sums_agree(recorded, take_spot_sums(ids, values, rows))
 
 
 def _file_events(

@@ -18,14 +18,12 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.jets import BATCH_JETS, JetSource, jet_files, jet_source, jet_sources, paths_in
 from gyrotrack.io.names import AS_GIVEN, Names
-from gyrotrack.io.table.provenance import Probes
+from gyrotrack.io.table.provenance import SpotSums
 from gyrotrack.io.table.writers import PARQUET_SUFFIXES, Append
-from gyrotrack.jets.results import SCORE, probing
+from gyrotrack.jets.results import SCORE, with_spot_sums
 
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
     from gyrotrack.jets.tagger import Tagger
-
-JOB = "jets"
 
 _Batch = tuple[Mapping[str, Any], Mapping[str, int]]  # some jets' columns, and what they add to the totals
 
@@ -146,7 +144,7 @@ def _run(
         raise GyrotrackError("jets in memory cannot be shared out; write them to files first")
     files = jet_files(paths, [output]) if paths else []
     with claim_outputs([output], files, execution, overwrite) as destination:
-        from gyrotrack.jets.tagger import Tagger
+        from gyrotrack.jets.tagger import JOB, Tagger
 
         job = make_job(JobModel.of(tagger, Tagger, JOB, device, threads, destination.staging))
         job.own_columns = job.model.load().card.inputs.own_columns
@@ -182,8 +180,8 @@ class _JetJob(TableJob):
 
     def write(self, items: Iterable[Any], appends: Sequence[Append], progress: Progress) -> TaskSummary:
         ((source, position),) = items
-        probes: Probes = {}
-        (source,) = self.model.load().open([probing(source, probes)])
+        spot_sums: SpotSums = {}
+        (source,) = self.model.load().open([with_spot_sums(source, spot_sums)])
         totals = Counter(files=1)
         entry = 0
         for columns, counts in progress.track(self.batches(source), "jets", -(-source.jets // BATCH_JETS)):
@@ -192,7 +190,7 @@ class _JetJob(TableJob):
             appends[0]({**columns, **place})
             totals.update(counts)
             entry += jets
-        return TaskSummary(dict(totals), probes={position: probes}, stride=1)
+        return TaskSummary(dict(totals), spot_sums={position: spot_sums}, stride=1)
 
 
 class TagJets(_JetJob):

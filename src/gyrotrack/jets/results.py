@@ -17,24 +17,24 @@ from gyrotrack.io.identity import content_id
 from gyrotrack.io.jets import JetSource
 from gyrotrack.io.results import OR_FORCE, checked_provenance, read_result
 from gyrotrack.io.table.columns import flat, floats
-from gyrotrack.io.table.provenance import InputRecord, Probes, probe_rows, probes_agree, take_probes
+from gyrotrack.io.table.provenance import InputRecord, SpotSums, spot_rows, spot_sums_agree, take_spot_sums
 
 SCORE = "score_"  # before a class's name, in a table's header
-PROBED_BRANCH = "part_px"
-PROBED_JETS = 16
+SPOT_BRANCH = "part_px"
+SPOT_JETS = 16
 
 
-def probing(source: JetSource, probes: Probes) -> JetSource:
-    """The same source, which enters a few jets' Σpx in `probes` as they are read."""
-    entries = probe_rows(source.jets, PROBED_JETS)
+def with_spot_sums(source: JetSource, spot_sums: SpotSums) -> JetSource:
+    """The same source, which enters a few jets' Σpx in `spot_sums` as they are read."""
+    entries = spot_rows(source.jets, SPOT_JETS)
 
     def read(columns: list[str]) -> Iterator[pa.RecordBatch]:
         start = 0
         for batch in source.read(columns):
             for entry in entries:
                 if start <= entry < start + len(batch):
-                    px = np.nan_to_num(floats(flat(batch[PROBED_BRANCH].slice(entry - start, 1))))
-                    probes.update(take_probes(np.array([entry]), px[None], [0]))
+                    px = np.nan_to_num(floats(flat(batch[SPOT_BRANCH].slice(entry - start, 1))))
+                    spot_sums.update(take_spot_sums(np.array([entry]), px[None], [0]))
             start += len(batch)
             yield batch
 
@@ -100,13 +100,13 @@ def _copied(source: JetSource, inputs: Sequence[InputRecord]) -> InputRecord | N
 
 
 def _recognised(source: JetSource, inputs: Sequence[InputRecord], place: int) -> InputRecord | None:
-    if PROBED_BRANCH not in source.columns:  # labels alone say nothing of their jets, and must be in order
+    if SPOT_BRANCH not in source.columns:  # labels alone say nothing of their jets, and must be in order
         return next((each for each in inputs if each.position == place), None)
-    found: Probes = {}
-    for _ in probing(source, found).batches([PROBED_BRANCH], len):
+    found: SpotSums = {}
+    for _ in with_spot_sums(source, found).batches([SPOT_BRANCH], len):
         pass
     for each in inputs:
-        recorded = each.probes.get(each.position, {})
-        if recorded.keys() == found.keys() and probes_agree(recorded, found):
+        recorded = each.spot_sums.get(each.position, {})
+        if recorded.keys() == found.keys() and spot_sums_agree(recorded, found):
             return each
     return None

@@ -23,10 +23,12 @@ if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused fir
     from gyrotrack.tracking.tracker import Tracker
 
 # What the tracker is handed at once. A kill loses one batch, so none is larger than it need be.
-GROUP_HITS = 40_000  # one of its passes on a CPU
-GROUP_EVENTS = 512
-GROUPS_PER_THREAD = 12  # four events at pile-up 200, so that all threads end at about the same time
-GPU_GROUPS = 100
+LONE_THREAD_BATCH_HITS = 40_000  # one of its passes
+THREAD_BATCH_HITS = (
+    500_000  # four events at pile-up 200 for each thread, so that all end at about the same time
+)
+GPU_BATCH_HITS = 4_000_000
+MOST_BATCH_EVENTS = 4096
 
 
 def fit_schemas(tracker: "Tracker", field_tesla: float | None, flat: bool, lists: bool) -> list[pa.Schema]:
@@ -90,25 +92,20 @@ class FindTracks(_TrackerJob):
     def points(self, event: Hits) -> tuple[np.ndarray, np.ndarray]:
         return event.hit_id, event.xyz
 
-    def share_of_group(self, event: Hits) -> float:
-        return max(len(event.xyz) / GROUP_HITS, 1 / GROUP_EVENTS)
-
-    def batch_size(self) -> float:
+    def share_of_batch(self, event: Hits) -> float:
         tracker = self.model.load()
-        if tracker.device.type != "cpu":
-            return GPU_GROUPS
         threads = tracker.threads or allowed_cores()
-        return 1 if threads == 1 else threads * GROUPS_PER_THREAD
+        if tracker.device.type != "cpu":
+            hits = GPU_BATCH_HITS
+        else:
+            hits = LONE_THREAD_BATCH_HITS if threads == 1 else threads * THREAD_BATCH_HITS
+        return max(len(event.xyz) / hits, 1 / MOST_BATCH_EVENTS)
 
-    def answers(self, groups: Sequence[Sequence[Hits]]) -> list[EventAnswer | GyrotrackError]:
+    def answers(self, events: Sequence[Hits]) -> list[EventAnswer | GyrotrackError]:
         tracker = self.model.load()
-        events = [event for group in groups for event in group]
+        extras = [event.extra for event in events] if tracker.extra_inputs else None
         outcomes = tracker.find_each(
-            [event.xyz for event in events],
-            [event.extra for event in events] if tracker.extra_inputs else None,
-            groups=[number for number, group in enumerate(groups) for _ in group],
-            field_tesla=self.given_tesla,
-            force=self.force,
+            [event.xyz for event in events], extras, field_tesla=self.given_tesla, force=self.force
         )
         return [
             found
@@ -136,7 +133,10 @@ class FitTracks(_TrackerJob):
         return super().settings | {"tracks": self.found.content_ids}
 
     def depends_on(self, position: int) -> object:
-        return position, self.found.versions  # an event with no number is looked up by its file's position
+        return (
+            position,
+            self.found.fingerprints,
+        )  # an event with no number is looked up by its file's position
 
     def read(self, task: File, position: int) -> Iterable[Hits]:
         return read_hits(task, (), self.names, position)

@@ -38,11 +38,10 @@ _local = threading.local()
 
 
 class CheckedEvent(NamedTuple):
-    """Finite positions (n, 3), and the model's (n, k) extra inputs if it has any. See `find_each` for `group`."""
+    """Finite positions (n, 3), and the model's (n, k) extra inputs if it has any."""
 
     xyz: np.ndarray
     extra: np.ndarray | None
-    group: int | None = None
 
 
 class FoundTracks(NamedTuple):
@@ -78,16 +77,14 @@ def _batches(tracker: "Tracker", events: Sequence[CheckedEvent], threads: int) -
     rings = max(road_rings, *(round_.links.cells for round_ in tracker.rounds))
     most_events = min(MAX_EVENTS_PER_BATCH, MAX_RINGS // rings)
     most_hits = HITS_PER_BATCH[tracker.device.type]
-    on_cpu = tracker.device.type == "cpu"
-    if on_cpu and all(event.group is None for event in events):
+    if tracker.device.type == "cpu":
         share = -(-sum(len(event.xyz) for event in events) // threads)
         most_hits = min(most_hits, max(share, MIN_HITS_PER_BATCH))
     first = 0
     hits = 0
     for number, event in enumerate(events, 1):
         hits += len(event.xyz)
-        ends_group = number == len(events) or (on_cpu and events[number].group != event.group)
-        if hits >= most_hits or number - first == most_events or ends_group:
+        if hits >= most_hits or number - first == most_events or number == len(events):
             yield slice(first, number)
             first = number
             hits = 0

@@ -5,7 +5,8 @@ from pathlib import Path
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import PRESETS
 from gyrotrack.tracking.evaluation.scoring import score_tracks
-from gyrotrack.tracking.jobs import JOB, USUAL_MODEL, find_tracks
+from gyrotrack.tracking.jobs import USUAL_MODEL, find_tracks
+from gyrotrack.tracking.tracker import JOB
 
 EVENT = PRESETS / JOB / "demo.parquet"  # pile-up 20, with labels; no shipped model was trained on it
 RESULT = "tracks.csv"

@@ -23,7 +23,6 @@ from gyrotrack.tracking.answers import FindTracks, FitTracks, fit_schemas
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
     from gyrotrack.tracking.tracker import Tracker
 
-JOB = "tracks"
 USUAL_MODEL = "accurate"
 FITS_MARK = "-fits"
 
@@ -85,7 +84,7 @@ def find_tracks(
     outputs = track_outputs(Path(output), fit, colliderml)
     files = find_files(inputs, "hits", outputs)
     with claim_outputs(outputs, files, Execution.of(workers, shard, scheduler), overwrite) as destination:
-        from gyrotrack.tracking.tracker import Tracker
+        from gyrotrack.tracking.tracker import JOB, Tracker
 
         tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
         schemas = [SUBMISSION if is_csv(outputs[0]) else WITH_PROBABILITY]
@@ -157,7 +156,7 @@ def fit_tracks(
         claim_outputs(outputs, [*files, *whole_or_shards(result)], execution, overwrite) as destination,
         earlier_result(result, partial(TrackResult, force=force)) as found,
     ):
-        from gyrotrack.tracking.tracker import Tracker
+        from gyrotrack.tracking.tracker import JOB, Tracker
 
         model, field_tesla = fit_settings(result, model, field_tesla, progress)
         tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
@@ -170,6 +169,8 @@ def fit_settings(
     result: str | Path, model: Any = None, field_tesla: float | None = None, progress: Progress = SILENT
 ) -> tuple[Any, float | None]:
     """The model and field with which to fit a result's tracks: those given, or else those that found them."""
+    from gyrotrack.tracking.tracker import JOB
+
     provenance = read_provenance(result)
     if not provenance or not provenance.model:
         if model is None:

@@ -289,7 +289,6 @@ class Tracker:
         events: Iterable[Any],
         extras: Iterable[Any] | None = None,
         *,
-        groups: Sequence[int] | None = None,
         field_tesla: float | None = None,
         force: bool = False,
     ) -> list[FoundTracks | GyrotrackError]:
@@ -299,9 +298,6 @@ class Tracker:
         ----------
         events, extras, field_tesla, force
             As for `find_many`.
-        groups
-            A number for each event. On a CPU only neighbours with the same number then share a pass, however many
-            threads there are. A probability's last digit can depend on the other events in its pass.
 
         Returns
         -------
@@ -316,11 +312,7 @@ class Tracker:
             check_field(field_tesla)
         with self._inference():
             checked = checked_events(events, extras, self.extra_inputs)
-            sound = [
-                event._replace(group=groups[number]) if groups else event
-                for number, event in enumerate(checked)
-                if isinstance(event, CheckedEvent)
-            ]
+            sound = [event for event in checked if isinstance(event, CheckedEvent)]
             found = iter(find_in_batches(self, sound, field_tesla, force))
         return [next(found) if isinstance(event, CheckedEvent) else event for event in checked]
 

@@ -3,6 +3,9 @@
 Parquet and ROOT files hold this as JSON under the key `gyrotrack`. A CSV file has no room for it (a TrackML
 submission may have no further line or column), so there it stands in `NAME.provenance.json`, together with
 the table's content id. A sidecar that is left over from another table is thus known, and ignored.
+
+Inputs are recognised by a spot check: for a few points spread over each event, the sum of their coordinates is kept.
+Unlike a hash, these spot sums survive another format, rounding, another order of rows, and a selection of the points.
 """
 
 from collections.abc import Mapping
@@ -20,14 +23,14 @@ from gyrotrack.io.identity import content_id
 from gyrotrack.io.table.writers import PARQUET_SUFFIXES
 
 KEY = "gyrotrack"
-# A result keeps about 300 probes of each file, in 5 kB: most for its first event, and two for its hundredth.
-PROBED_EVENTS = 100
-MOST_PROBES = 32
-FEWEST_PROBES = 2
-# Of an event's largest probe. Text with six digits passes, and hits that moved by a tenth of a mm do not.
-PROBE_TOLERANCE = 1e-4
+# A result keeps about 300 spot sums of each file, in 5 kB: most for its first event, and two for its hundredth.
+SPOT_EVENTS = 100
+MOST_SPOTS = 32
+FEWEST_SPOTS = 2
+# Of an event's largest spot sum. Text with six digits passes, and hits that moved by a tenth of a mm do not.
+SPOT_TOLERANCE = 1e-4
 
-Probes = dict[int, float]  # for a few points of an event, by id: the sum of their coordinates
+SpotSums = dict[int, float]  # for a few points of an event, by id: the sum of their coordinates
 
 
 class ModelRecord(msgspec.Struct, frozen=True):
@@ -38,7 +41,7 @@ class ModelRecord(msgspec.Struct, frozen=True):
 
 
 class InputRecord(msgspec.Struct, frozen=True):
-    """An input file. `content_id` knows its copies, and `probes`, by event, know its data in any format.
+    """An input file. `content_id` knows its copies, and `spot_sums`, by event, know its data in any format.
 
     A file of jets counts as one event, numbered by its `position` among the inputs, whose points are jets.
     """
@@ -46,7 +49,7 @@ class InputRecord(msgspec.Struct, frozen=True):
     position: int
     name: str
     content_id: str
-    probes: dict[int, Probes] = {}
+    spot_sums: dict[int, SpotSums] = {}
 
 
 class ShardRecord(msgspec.Struct, frozen=True):
@@ -151,18 +154,18 @@ def _read_sidecar(file: Path) -> _Sidecar | None:
         return None
 
 
-def probe_rows(size: int, count: int) -> list[int]:
+def spot_rows(size: int, count: int) -> list[int]:
     """Up to `count` rows, spread evenly over `size`."""
     return sorted({(2 * place + 1) * size // (2 * count) for place in range(count)}) if size else []
 
 
-def take_probes(ids: np.ndarray, values: np.ndarray, rows: list[int] | np.ndarray) -> Probes:
-    """The probes at `rows` of an event's `ids` (n,) and `values` (n, d)."""
+def take_spot_sums(ids: np.ndarray, values: np.ndarray, rows: list[int] | np.ndarray) -> SpotSums:
+    """The spot sums at `rows` of an event's `ids` (n,) and `values` (n, d)."""
     sums = np.nan_to_num(values[rows].sum(axis=1))
     return {point: float(f"{total:.6g}") for point, total in zip(ids[rows].tolist(), sums, strict=True)}
 
 
-def probes_agree(recorded: Mapping[int, float], found: Mapping[int, float]) -> bool:
+def spot_sums_agree(recorded: Mapping[int, float], found: Mapping[int, float]) -> bool:
     """Whether the points that both have lie in the same places."""
-    margin = PROBE_TOLERANCE * max(map(abs, recorded.values()), default=0)
+    margin = SPOT_TOLERANCE * max(map(abs, recorded.values()), default=0)
     return all(abs(recorded[point] - found[point]) <= margin for point in recorded.keys() & found.keys())

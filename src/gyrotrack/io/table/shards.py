@@ -60,7 +60,7 @@ def unmarked(name: str) -> str:
     return _MARKS.sub("", name)
 
 
-def receipt(shard: Path) -> Path:
+def legacy_job_file(shard: Path) -> Path:
     """Where gyrotrack 0.1 kept a digest of the job that made a shard."""
     return shard.with_name(f".{shard.name}.job")
 
@@ -104,8 +104,8 @@ def _strangers(files: list[Path]) -> tuple[Path, Path] | None:
     for file, record in zip(files, records, strict=True):
         if record:
             jobs.setdefault(record.job, file)
-        elif receipt(file).exists():
-            jobs.setdefault(receipt(file).read_bytes(), file)
+        elif legacy_job_file(file).exists():
+            jobs.setdefault(legacy_job_file(file).read_bytes(), file)
     if len(jobs) > 1:
         first, second, *_ = jobs.values()
         return first, second

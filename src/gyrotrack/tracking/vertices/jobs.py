@@ -148,7 +148,7 @@ class FindVertices(EventJob):
         return self.fitted_tesla
 
     def depends_on(self, position: int) -> object:
-        return self.fits.versions
+        return self.fits.fingerprints
 
     def read(self, task: EventRun, position: int) -> Iterable[_Wanted]:
         return [_Wanted(f"{self.fits.path}, event {number}", number) for number in task.numbers]
