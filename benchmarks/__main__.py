@@ -11,6 +11,7 @@ JOBS = [
     "guard",
     "adapt",
     "vertices",
+    "secondary",
     "commands",
     "clusters",
     "jets",

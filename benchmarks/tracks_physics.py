@@ -23,7 +23,7 @@ from gyrotrack.core.events import rows_of
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import read_hits, read_particles, read_truth, truth_beside
 from gyrotrack.io.table.reading import Columns
-from gyrotrack.tracking.fit.fitter import PARAMETERS
+from gyrotrack.tracking.fit.perigee import PARAMETERS
 from gyrotrack.tracking.matching import Matches, core_width, kinematics, match_tracks, residuals
 
 DISPLACED_MM, DISPLACED_HITS = (10, 100), 6

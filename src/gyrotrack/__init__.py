@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gyrotrack.tracking.training.train import train_tracker
     from gyrotrack.tracking.training.vertices import train_vertexer
     from gyrotrack.tracking.vertices.jobs import find_vertices
+    from gyrotrack.tracking.vertices.secondary import find_secondary_vertices
     from gyrotrack.tracking.vertices.vertexer import Vertexer
 
 _HOMES = {
@@ -36,6 +37,7 @@ _HOMES = {
     "Vertexer": "gyrotrack.tracking.vertices.vertexer",
     "adapt_tracker": "gyrotrack.tracking.adaptation.adapt",
     "find_clusters": "gyrotrack.clustering.jobs",
+    "find_secondary_vertices": "gyrotrack.tracking.vertices.secondary",
     "find_tracks": "gyrotrack.tracking.jobs",
     "find_vertices": "gyrotrack.tracking.vertices.jobs",
     "fit_tracks": "gyrotrack.tracking.jobs",
@@ -57,6 +59,7 @@ __all__ = [
     "Vertexer",
     "adapt_tracker",
     "find_clusters",
+    "find_secondary_vertices",
     "find_tracks",
     "find_vertices",
     "fit_tracks",

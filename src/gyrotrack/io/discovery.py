@@ -32,6 +32,12 @@ def as_paths(given: Paths) -> list[Path]:
     return list(map(Path, paths))
 
 
+def listed_paths(paths: Sequence[Path], most: int = 3) -> str:
+    """The first few, for a message."""
+    text = ", ".join(map(str, paths[:most]))
+    return f"{text} and {len(paths) - most:,} more" if len(paths) > most else text
+
+
 def find_files(
     inputs: Paths, part: str, outputs: Sequence[Path] = (), result: Path | None = None
 ) -> list[File]:

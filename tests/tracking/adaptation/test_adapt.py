@@ -16,7 +16,7 @@ from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.adaptation import steps
 from gyrotrack.tracking.adaptation.check import CheckFigures, DecoyCheck
 from gyrotrack.tracking.adaptation.labelling import model_labelled
-from gyrotrack.tracking.adaptation.self_training import joined_links, loosened
+from gyrotrack.tracking.adaptation.self_training import joined_links, relaxed
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.simulation.samples import Conditions, write_event
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
@@ -130,10 +130,10 @@ def test_loosening_on_an_unchanged_detector_raises_the_score_and_not_the_fake_ra
     (held_out, _), *events = (next(read_labelled(file)) for file in sorted(tmp_path.glob("*-hits.csv")))
     old = Tracker.load("fast", "cpu")
     adaptation = adapting(old, DecoyCheck(old, [held_out], np.random.default_rng(0)))
-    adaptation.repeat("loosening", 1, lambda tracker, *_: loosened(tracker))
+    adaptation.repeat("loosening", 1, lambda tracker, *_: relaxed(tracker))
     before, unchecked, after = (
         summarise([tally(truth.particle_id, truth.weight, tracker.find(hits.xyz)) for hits, truth in events])
-        for tracker in (old, loosened(old), adaptation.best)
+        for tracker in (old, relaxed(old), adaptation.best)
     )
     assert after["score"] > before["score"] + 0.003
     assert after["fake_rate"] <= before["fake_rate"] < unchecked["fake_rate"]
@@ -255,9 +255,9 @@ def test_model_labelled_tracks_are_still_tracks_and_the_rest_holds_none():
     assert np.mean(Tracker.load("accurate", "cpu").find(left, force=True) >= 0) < 0.02
 
 
-def test_a_loosened_model_finds_more_is_stored_whole_and_leaves_its_source_alone(tmp_path):
+def test_a_relaxed_model_finds_more_is_stored_whole_and_leaves_its_source_alone(tmp_path):
     old, (event,) = Tracker.load("fast", "cpu"), read_hits(EVENT)
-    before, new = old.find(event.xyz), loosened(old)
+    before, new = old.find(event.xyz), relaxed(old)
     new.save(tmp_path / "new")
     np.testing.assert_array_equal(Tracker.load(tmp_path / "new", "cpu").find(event.xyz), new.find(event.xyz))
     np.testing.assert_array_equal(old.find(event.xyz), before)

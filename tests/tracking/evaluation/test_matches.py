@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gyrotrack.hypertrack.score import tally
-from gyrotrack.tracking.fit.fitter import PARAMETERS, true_perigee
+from gyrotrack.tracking.fit.perigee import PARAMETERS, perigee_of
 from gyrotrack.tracking.matching import core_width, distance_to_jet, match_tracks, residuals
 
 
@@ -27,7 +27,7 @@ def test_residuals_are_of_matched_tracks_and_wrap_in_phi():
     }
     # Track 0 has no labelled hit, 1 is particle 9, and 2 holds only a third of particle 5.
     matches = match_tracks(np.array([1, 1, 2, -1, -1]), np.array([9, 9, 5, 5, 5]))
-    fits = {name: np.full(3, value[1]) for name, value in true_perigee(particles, 2).items()}
+    fits = {name: np.full(3, value[1]) for name, value in perigee_of(particles, 2).items()}
     fits |= {f"cov_{name}_{name}": np.full(3, 1e-4) for name in PARAMETERS}
     fits |= {
         "track_id": np.arange(3),

@@ -10,7 +10,8 @@ from gyrotrack import Tracker
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.hits import read_hits, read_labelled, read_particles
 from gyrotrack.tracking.demo import EVENT
-from gyrotrack.tracking.fit.fitter import COLUMNS, PARAMETERS, true_perigee
+from gyrotrack.tracking.fit.fitter import COLUMNS
+from gyrotrack.tracking.fit.perigee import PARAMETERS, perigee_of
 from gyrotrack.tracking.matching import core_width, match_tracks, residuals
 from gyrotrack.tracking.training.likelihood import PaddedTracks, negative_log_likelihood, usable_tracks
 
@@ -50,7 +51,7 @@ def particle(origin, momentum, charge):
 def test_true_perigee_is_where_the_integrated_path_is_nearest_to_the_axis(charge):
     origin, momentum = np.array([30.0, -20.0, 15.0]), np.array([0.3, 0.1, 0.5])
     ((x, y, z, tx, ty, _),) = fly(origin, momentum, charge, [lambda _, s: s[0] * s[3] + s[1] * s[4]], -200)
-    found = true_perigee(particle(origin, momentum, charge), 2.0)
+    found = perigee_of(particle(origin, momentum, charge), 2.0)
     phi = np.arctan2(ty, tx)
     np.testing.assert_allclose(
         [-found["d0"][0] * np.sin(phi), found["d0"][0] * np.cos(phi)], [x, y], atol=1e-5
@@ -68,7 +69,7 @@ def test_an_integrated_path_gives_its_particle_back(tracker, seed):
         :, :3
     ]
     fit = {name: column[0] for name, column in tracker.fit(xyz, np.full(len(xyz), 7)).items()}
-    true = true_perigee(particle(origin, momentum, charge), 2.0)
+    true = perigee_of(particle(origin, momentum, charge), 2.0)
     assert (fit["track_id"], fit["charge"], fit["hits"], fit["ndf"]) == (7, charge, 8, 11)
     assert fit["pt"] == pytest.approx(pt, rel=0.01) and fit["eta"] == pytest.approx(eta, abs=1e-3)
     assert [fit["d0"], fit["z0"]] == pytest.approx([true["d0"][0], true["z0"][0]], abs=0.01)

@@ -13,7 +13,7 @@ from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.hypertrack.score import tally
 from gyrotrack.io.table.writers import write_table
-from gyrotrack.tracking.fit.fitter import PARAMETERS
+from gyrotrack.tracking.fit.perigee import PARAMETERS
 from gyrotrack.tracking.matching import core_width, match_tracks, residuals
 from gyrotrack.tracking.settings import TrackerTrainingSettings
 from gyrotrack.tracking.training.checks import check_validation, circle_to_origin

@@ -8,7 +8,7 @@ from gyrotrack.core.settings import PRESETS
 from gyrotrack.io.table.reading import read_table
 from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.demo import EVENT
-from gyrotrack.tracking.fit.fitter import true_perigee
+from gyrotrack.tracking.fit.perigee import perigee_of
 from gyrotrack.tracking.simulation.samples import Conditions, write_event
 from gyrotrack.tracking.training import vertices as learning
 from gyrotrack.tracking.vertices.beam import find_beam, seen_from
@@ -26,7 +26,7 @@ def tracks_from(places, each, seed=0):
     n = len(collision)
     phi, eta, pt = rng.uniform(-np.pi, np.pi, n), rng.uniform(-1, 1, n), 1 + 1 / (1 + collision)
     momenta = {"px": pt * np.cos(phi), "py": pt * np.sin(phi), "pz": pt * np.sinh(eta), "q": np.ones(n)}
-    true = true_perigee(dict(zip(("vx", "vy", "vz"), places[collision].T, strict=True)) | momenta, 2.0)
+    true = perigee_of(dict(zip(("vx", "vy", "vz"), places[collision].T, strict=True)) | momenta, 2.0)
     constants = {"cov_d0_d0": D0_ERROR**2, "cov_d0_z0": 0.0, "cov_z0_z0": Z0_ERROR**2, "probability": 0.9999}
     measured = {"d0": rng.normal(true["d0"], D0_ERROR), "z0": rng.normal(true["z0"], Z0_ERROR)}
     return measured | {"phi": phi, "eta": eta, "pt": pt} | {

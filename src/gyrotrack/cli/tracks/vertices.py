@@ -19,6 +19,13 @@ def vertices(
     per_vertex: Annotated[
         Path | None, typer.Option(help="Also write a row for each vertex to this file.")
     ] = None,
+    secondary: Annotated[
+        bool,
+        typer.Option("--secondary", help="Also write two-track decays and conversions, to <name>-secondary."),
+    ] = False,
+    field: Annotated[
+        float | None, typer.Option(help="The fits' field along z in tesla.", show_default="as they record it")
+    ] = None,
     model: Annotated[str, typer.Option(help="collisions, or a folder from train-vertices.")] = "collisions",
     beam_width: Annotated[
         float | None, typer.Option(help="The beam's σx and σy in mm.", show_default="from the tracks")
@@ -43,6 +50,8 @@ def vertices(
         fits,
         output,
         per_vertex=per_vertex,
+        secondary=secondary,
+        field_tesla=field,
         beam_width_mm=beam_width,
         beam_mm=beam_mm,
         force=force,

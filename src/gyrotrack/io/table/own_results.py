@@ -25,6 +25,7 @@ _SIGNATURES = (
     {"event_id", "track_id", "hits", "phi", "z0"},  # fits
     {"event_id", "track_id", "vertex_id", "in_fit"},  # tracks' vertices
     {"event_id", "vertex_id", "tracks_in_fit"},  # vertices
+    {"event_id", "positive_track", "negative_track", "is_best"},  # secondary vertices
     {"file_index", "entry"},  # jets' scores and embeddings
 )
 # These have no other columns either, since an input may have them among its own. Other tools' tracks count too.
@@ -35,7 +36,7 @@ _EXACT = (
     {"event_id", "point_id", "cluster_id", "probability"},
 )
 _MEASURED = {"x", "part_px", "part_pt"}  # a user's input may have a result's columns joined to it
-_KEY_COLUMN = re.compile(rb"track_id|cluster_id|vertex_id|file_index")
+_KEY_COLUMN = re.compile(rb"track_id|cluster_id|vertex_id|positive_track|file_index")
 # The hidden list of what we wrote into a folder. Simulated events have one too, but those are inputs.
 _RECORD = re.compile(r"\.gyrotrack-.*(model|scan|report).*\.json")
 

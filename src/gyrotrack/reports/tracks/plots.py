@@ -28,6 +28,8 @@ X_LABELS = {
     "fake_probability": "predicted probability of a fake [%]",
     "hits": "hits",
     "jet": "Δ$R$ from the jet's axis",
+    "mass_k0s": "$m$(π⁺π⁻) [GeV]",
+    "mass_lambda": "$m$(pπ), both charges [GeV]",
     "p": "$p$ [GeV]",
     "phi": "φ [rad]",
     "probability": "probability that the track is real",
@@ -116,6 +118,15 @@ def per_event(histogram: Histogram, note: str) -> Figure:
     figure = spectrum(histogram, "events", note)
     figure.axes[0].set_xlim(*histogram.bins.edges[[0, -1]])
     figure.axes[0].locator_params(axis="x", nbins=5)
+    return figure
+
+
+def peak(histogram: Histogram, known_mass_gev: float, note: str) -> Figure:
+    figure = spectrum(histogram, "vertices", note)
+    axes = figure.axes[0]
+    axes.axvline(known_mass_gev, color=ORANGE, linewidth=1, linestyle="--", label="known mass")
+    axes.set_xlim(*histogram.bins.edges[[0, -1]])
+    _legend(axes, where="upper right")
     return figure
 
 

@@ -1,11 +1,10 @@
 """The tracks' report: one page on a result, against whatever truth there is."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.discovery import Paths, as_paths, find_files
+from gyrotrack.io.discovery import Paths, as_paths, find_files, listed_paths
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.table.writers import write_table
 from gyrotrack.kernels.launch import announcing_compilation
@@ -20,7 +19,6 @@ from gyrotrack.tracking.tracker import Tracker
 
 FINDER = "auto"  # in place of a model: the one that found the tracks
 HISTOGRAMS = "histograms.csv"
-MAX_LISTED = 3  # paths in a message
 
 
 def report_tracks(
@@ -104,13 +102,17 @@ def report_tracks(
             )
         if survey.shown is None:
             which = "" if event is None else f" in event {event}"
-            raise GyrotrackError(f"{_listed(inputs)}: has no hits{which}")
+            raise GyrotrackError(f"{listed_paths(inputs)}: has no hits{which}")
         if truth_files and not survey.samples:
-            raise GyrotrackError(f"{_listed(truth)}: labels none of the events of {_listed(inputs)}")
+            raise GyrotrackError(
+                f"{listed_paths(truth)}: labels none of the events of {listed_paths(inputs)}"
+            )
         if (rules or particles) and not survey.samples:
-            raise GyrotrackError(f"{_listed(inputs)}: has no labels, so there is nothing to match or cut")
+            raise GyrotrackError(
+                f"{listed_paths(inputs)}: has no labels, so there is nothing to match or cut"
+            )
 
-        about = f"The tracks of {result} in {_listed(inputs)}, {fitted_by}."
+        about = f"The tracks of {result} in {listed_paths(inputs)}, {fitted_by}."
         if not survey.samples:
             about += " No truth came with the hits; --truth (truth=) names a file of labels."
         sections.add_summary(page, survey, about)
@@ -118,6 +120,7 @@ def report_tracks(
         for sample in survey.samples:
             sections.TruthSections(page, sample).add()
         sections.add_tracks(page, survey.tracks)
+        sections.add_peaks(page, survey.peaks)
         write_table(page.folder / HISTOGRAMS, as_table(survey.histograms()))
     return Path(output) / PAGE
 
@@ -138,8 +141,3 @@ def _fitter(
         tracker.require_fit(field_tesla)
     tesla = field_tesla or tracker.field_tesla
     return tracker, field_tesla, f"fitted by the model {name} in a field of {tesla:.3g} T"
-
-
-def _listed(paths: Sequence[Path]) -> str:
-    text = ", ".join(map(str, paths[:MAX_LISTED]))
-    return f"{text} and {len(paths) - MAX_LISTED:,} more" if len(paths) > MAX_LISTED else text

@@ -11,6 +11,7 @@ from gyrotrack.reports.tracks import event_display, plots
 from gyrotrack.tracking.evaluation.counts import TrackCounts, TruthCounts
 from gyrotrack.tracking.evaluation.histograms import Histogram
 from gyrotrack.tracking.evaluation.kinematics import JET_PT_GEV, JET_RADIUS
+from gyrotrack.tracking.evaluation.peaks import KNOWN_MASS_GEV, MAX_MASS_ERROR_GEV, MassPeaks
 from gyrotrack.tracking.evaluation.resolutions import PROMPT_MM
 from gyrotrack.tracking.evaluation.rules import ALL, ScoringRules
 from gyrotrack.tracking.evaluation.survey import LabelledSample, ShownEvent, Survey
@@ -69,6 +70,20 @@ def add_display(page: Page, event: ShownEvent) -> None:
 def add_tracks(page: Page, tracks: TrackCounts) -> None:
     page.section("Tracks", "All tracks that were found, real or not. These plots use no truth.")
     page.gallery(_spectra(tracks.histograms(), _events(len(tracks.tracks))))
+
+
+def add_peaks(page: Page, peaks: MassPeaks) -> None:
+    if histograms := peaks.histograms():
+        page.section(
+            "K⁰s and Λ",
+            "The masses of two-track vertices whose momentum points back to the beam, where their error is under "
+            f"{1000 * MAX_MASS_ERROR_GEV:g} MeV. A peak that is off its line shows a wrong field. These use no truth.",
+        )
+        note = _events(peaks.events)
+        page.gallery(
+            (name, plots.peak(each, KNOWN_MASS_GEV[each.bins.column], note))
+            for name, each in histograms.items()
+        )
 
 
 def _spectra(histograms: dict[str, Histogram], note: str) -> Gallery:

@@ -16,7 +16,7 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.core.unfinished import unfinished_work
-from gyrotrack.io.discovery import Paths, as_paths, find_files
+from gyrotrack.io.discovery import Paths, as_paths, find_files, listed_paths
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.names import AS_GIVEN, Names
@@ -31,7 +31,7 @@ from gyrotrack.tracking.weights import to_tensors
 
 MAX_HITS = 4_000_000  # of the events that are read: about 32 at pile-up 200
 HELD_OUT_SHARE = 0.25
-# Of training's steps and learning rate, in each pass. More forgets the rare tracks that no label shows.
+# Of training's steps and learning rate, in each pass.
 STEP_SHARE = 0.3
 RATE_SHARE = 0.4
 FIELD_TOLERANCE = 0.08  # tracks that bend this much more or less than in training may be in another field
@@ -101,7 +101,7 @@ def adapt_tracker(
     if field_tesla is not None:
         with error_context(model):
             tracker.require_fit(field_tesla).tesla.fill_(field_tesla)
-    listed = ", ".join(map(str, paths[:3]))
+    listed = listed_paths(paths)
     rng = np.random.default_rng(seed)
     events = _read(files, tracker, names, rng, progress)
     if len(events) < 2:
@@ -175,6 +175,7 @@ def _finished(adaptation: Adaptation, held_out: Sequence[Hits], force: bool) -> 
     """The best tracker, with its errors and its reference made anew wherever the old ones no longer hold.
 
     A new reference makes the model accept such events, so it is given only if they are now tracked well.
+    A refusal by the fit alone only means that its errors must be learned again.
     """
     old_reference = adaptation.best.card.reference
     still_refused = _refuses(adaptation.best, held_out, fit=False)
@@ -210,9 +211,10 @@ def _compare_bending(tracker: Tracker, events: Sequence[Hits], field_given: bool
     """Hits alone cannot measure a field, and a fit in the wrong one would give wrong momenta without a sign."""
     if tracker.fitter is None:
         return
-    tracks = [
-        tracker.ordered_hits(hits.xyz, tracker.find(hits.xyz, hits.extra, force=True))[2] for hits in events
-    ]
+    tracks = []
+    for hits in events:
+        _, _, ordered = tracker.ordered_hits(hits.xyz, tracker.find(hits.xyz, hits.extra, force=True))
+        tracks.append(ordered)
     curvature = usual_curvature(tracks)
     change = curvature / float(tracker.fitter.usual_curvature) - 1
     if field_given and math.isfinite(curvature):

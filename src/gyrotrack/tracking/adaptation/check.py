@@ -13,10 +13,12 @@ import numpy as np
 from gyrotrack.core.events import NOISE, Hits
 from gyrotrack.tracking.tracker import Tracker
 
-FREE_HITS = 2.5  # any five coordinates make a helix; charging for them also makes a split track cost
+# A helix has five parameters and a hit two coordinates, so some helix passes through any 2.5 hits. They explain
+# nothing, and are taken off each track. That also makes it cost to split one.
+FREE_HITS = 2.5
 DECOY_SHARE = 0.25  # of the leftover hits; more would make fakes of their own
 DECOY_COST = 1.5 / DECOY_SHARE  # for each wrong hit that was counted as right, and half again for its harm
-# Both signs of fakes rise a tenth less than the fake rate does, so they must fall by as much.
+# Where `decoy_share` and `fake_probability` are unchanged, the true fake rate can be a tenth higher. Hence this factor.
 FAKE_MARGIN = 0.9
 
 

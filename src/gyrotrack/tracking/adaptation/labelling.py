@@ -18,7 +18,7 @@ from gyrotrack.tracking.adaptation.check import rotated
 from gyrotrack.tracking.detector.hit_table import POINT
 from gyrotrack.tracking.tracker import Tracker
 
-# These were chosen on simulated events with another field, and with more material.
+# Chosen on simulated validation events.
 MIN_EVENTS = 8  # fewer are used again, with their tracks rotated against each other
 MIN_PROBABILITY = 0.25  # the mean over a confident track's hits
 MIN_HITS = 4

@@ -20,16 +20,15 @@ from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.tracking.training.rounds import left_after, train_round
 from gyrotrack.tracking.training.voxels import link_rings
 
-# These were chosen on simulated events with another field, and with more material.
+# Chosen on simulated validation events.
 TEACHER_MEMBER = 0.15  # the teacher keeps hits that are this likely, to see what the tracker misses
 OLD_SHARE = 0.3  # of each weight stays, or the rare tracks that no label shows would be forgotten
 # One loosening multiplies two prices and the roads' width by these.
 DOUBLET_FACTOR = 0.3
 TRIPLET_FACTOR = 0.2
 ROAD_FACTOR = 1.3
-SETTLED = (
-    0.8  # after it, a track leaves the search only if it is this likely to be whole, and a hit to be its own
-)
+# after it, a track leaves the search only if it is this likely to be whole, and a hit to be its own
+SETTLED = 0.8
 
 
 def retrained(tracker: Tracker, events: Sequence[Hits], context: StageContext) -> Tracker:
@@ -57,7 +56,7 @@ def retrained(tracker: Tracker, events: Sequence[Hits], context: StageContext) -
     return replace(tracker, rounds=rounds)
 
 
-def loosened(tracker: Tracker) -> Tracker:
+def relaxed(tracker: Tracker) -> Tracker:
     """The same weights at lower prices, with a trial and a round more: harder tracks take more time."""
     rounds = [_cheaper(each) for each in tracker.rounds]
     for each in rounds:
@@ -102,7 +101,7 @@ def _teacher(tracker: Tracker) -> Tracker:
     """It searches wider and keeps more, even where an earlier step has made the tracker stricter."""
     real = min(tracker.card.settings.assignment.real, AssignmentSettings().real)
     return with_cuts(
-        loosened(tracker), member=TEACHER_MEMBER, settled_member=TEACHER_MEMBER, real=real, fitted_real=0
+        relaxed(tracker), member=TEACHER_MEMBER, settled_member=TEACHER_MEMBER, real=real, fitted_real=0
     )
 
 

@@ -10,19 +10,17 @@ from collections.abc import Callable, Sequence
 from gyrotrack.core.events import Hits
 from gyrotrack.tracking.adaptation.alignment import realigned, with_errors_relearned
 from gyrotrack.tracking.adaptation.check import CheckFigures, DecoyCheck
-from gyrotrack.tracking.adaptation.self_training import loosened, retrained, with_cuts
+from gyrotrack.tracking.adaptation.self_training import relaxed, retrained, with_cuts
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 
 # At most; each starts from the tracks that the last one let be found.
 ALIGNMENTS = 4
 TRAININGS = 2
-MIN_GAIN = (
-    0.002  # in the share of hits explained, which the choice of decoys moves by about a quarter of this
-)
-CHANGED_GAIN = (
-    0.03  # a step that gains more has met another detector; on their own, the shipped models gain 0.01
-)
+# in the share of hits explained, which the choice of decoys moves by about a quarter of this
+MIN_GAIN = 0.002
+# a step that gains more has met another detector; on its own, `fast` gains 0.01
+CHANGED_GAIN = 0.03
 STRICTER_CUTS = (0.5, 0.6, 0.7, 0.8)  # on a track's probability; up to 0.7 they cost under 0.001 of the score
 
 
@@ -46,7 +44,7 @@ class Adaptation:
         self._aligned_figures = self.figures
         self.repeat("training", TRAININGS, retrained)
         if "training" in self.kept:
-            self.repeat("loosening", loosenings, lambda tracker, *_: loosened(tracker))
+            self.repeat("loosening", loosenings, lambda tracker, *_: relaxed(tracker))
 
     def relearn_errors(self) -> None:
         """The fit's resolutions and material. They change the tracks only where the fit is what drops fakes."""

@@ -10,7 +10,7 @@ from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.evaluation.histograms import PT, Bins, BinValues, Histogram
 from gyrotrack.tracking.evaluation.kinematics import kinematics
 from gyrotrack.tracking.evaluation.matches import Matches
-from gyrotrack.tracking.fit.fitter import PARAMETERS, true_perigee
+from gyrotrack.tracking.fit.perigee import PARAMETERS, perigee_of, polar_angle
 
 CORE = (15.866, 84.134)  # the percentiles at ±1σ of a Gaussian
 MEDIAN_ERROR = 1.253  # a Gaussian's median has this many times the error of its mean
@@ -50,8 +50,8 @@ def residuals(fits: Columns, matches: Matches, particles: Columns, tesla: float)
     charged = np.append(particles["q"], 0)[row] != 0
     kept = matched & charged & np.isfinite(fits["qop"])
     own = {name: column[row[kept]] for name, column in particles.items()}
-    true = true_perigee(own, tesla)
-    fits = fits | {"theta": 2 * np.arctan(np.exp(-fits["eta"]))}
+    true = perigee_of(own, tesla)
+    fits = fits | {"theta": polar_angle(fits["eta"])}
     table = kinematics(own)
     for name in PARAMETERS:
         error = fits[name][kept] - true[name]

@@ -10,7 +10,7 @@ from gyrotrack.core.locks import lock_output
 from gyrotrack.core.outputs import check_file
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.hypertrack.score import summarise, tally
-from gyrotrack.io.discovery import Paths, as_paths, find_files
+from gyrotrack.io.discovery import Paths, as_paths, find_files, listed_paths
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import read_particles, read_truth
 from gyrotrack.io.names import AS_GIVEN, Names
@@ -74,7 +74,7 @@ def score_tracks(
     files = find_files(truth, "truth", result=Path(result))
     for position, file in enumerate(files):
         found.check_truth(file, position, names)
-    listed = ", ".join(map(str, truth))
+    listed = listed_paths(truth)
     particle_files = as_paths(particles)
     if rules is None and histograms is None and not particle_files:
         return _trackml_figures(files, found, names, progress, listed)

@@ -18,6 +18,7 @@ from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.evaluation.counts import TrackCounts, TruthCounts
 from gyrotrack.tracking.evaluation.histograms import Histogram
 from gyrotrack.tracking.evaluation.labelled_tracks import ParticleReader
+from gyrotrack.tracking.evaluation.peaks import MassPeaks
 from gyrotrack.tracking.evaluation.resolutions import ResidualSample
 from gyrotrack.tracking.evaluation.rules import ScoringRules
 from gyrotrack.tracking.fit.ordering import flight_order
@@ -60,12 +61,13 @@ class Survey(NamedTuple):
     """`shown` is None if the event that was asked for has no hits."""
 
     tracks: TrackCounts
+    peaks: MassPeaks
     samples: list[LabelledSample]
     shown: ShownEvent | None
 
     def histograms(self) -> dict[str, Histogram]:
         labelled = {s.prefix + name: each for s in self.samples for name, each in s.histograms().items()}
-        return labelled | self.tracks.histograms()
+        return labelled | self.tracks.histograms() | self.peaks.histograms()
 
 
 def survey_tracks(
@@ -86,6 +88,7 @@ def survey_tracks(
     found = TrackResult(result, force)
     reader = ParticleReader(files, truth_files, particle_files, rules.columns, names)
     tracks = TrackCounts()
+    peaks = MassPeaks()
     samples = {complete: LabelledSample(TruthCounts(rules, complete)) for complete in (True, False)}
     shown = None
     for hits, truth, particles in progress.track(read_described(files, truth_files, names), "events"):
@@ -93,6 +96,8 @@ def survey_tracks(
         with error_context(hits.source):
             fits = tracker.fit(hits.xyz, labels, field_tesla=field_tesla, force=force) if tracker else None
         tracks.add(labels, fits)
+        if tracker and fits:
+            peaks.add(fits, field_tesla or tracker.field_tesla)
         fakes = None
         if truth and len(truth.hit_id):
             sample = samples[len(truth.hit_id) == len(labels)]
@@ -108,7 +113,7 @@ def survey_tracks(
                 fakes = matches.track_id[matches.majority == 0]
         if shown is None and len(labels) and shown_event in (None, hits.event_id):
             shown = ShownEvent(hits.source, hits.xyz, labels, flight_order(hits.xyz, labels), fits, fakes)
-    return Survey(tracks, [sample for sample in samples.values() if sample.hits], shown)
+    return Survey(tracks, peaks, [sample for sample in samples.values() if sample.hits], shown)
 
 
 def _labelled_rows(hits: Hits, truth: Truth) -> np.ndarray:

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from gyrotrack.core.events import Hits
 from gyrotrack.tracking.fit.ordering import flight_order
+from gyrotrack.tracking.fit.perigee import PARAMETERS, polar_angle
 
-PERIGEE = ("d0", "z0", "phi", "theta", "qop")
 SCHEMA = pa.schema(
     [
         ("event_id", pa.int64()),
-        *((name, pa.list_(pa.float64())) for name in PERIGEE),
+        *((name, pa.list_(pa.float64())) for name in PARAMETERS),
         ("hit_ids", pa.list_(pa.list_(pa.int64()))),
         ("track_id", pa.list_(pa.int64())),
     ]
@@ -28,7 +28,7 @@ def event_row(hits: Hits, labels: np.ndarray, fits: Mapping[str, np.ndarray]) ->
     sizes = np.unique(labels[rows], return_counts=True)[1]
     tracks = {
         **fits,
-        "theta": 2 * np.arctan(np.exp(-fits["eta"])),
+        "theta": polar_angle(fits["eta"]),
         "hit_ids": pa.ListArray.from_arrays(np.r_[0, sizes.cumsum()], hits.hit_id[rows]),
     }
     return {name: pa.ListArray.from_arrays([0, len(sizes)], tracks[name]) for name in SCHEMA.names[1:]}

@@ -5,15 +5,12 @@ Its parameters stay on the CPU, where they are trained; tracks are fitted on the
 """
 
 import math
-from collections.abc import Mapping
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.nn.mlp import MLP, sigmoid
 from gyrotrack.tracking.detector.hit_table import HitTable
@@ -22,17 +19,14 @@ from gyrotrack.tracking.fit import kalman
 from gyrotrack.tracking.fit.filtering import ERROR_FEATURES, FEATURES, FilteredTracks, filter_tracks
 from gyrotrack.tracking.fit.kalman import CURVATURE_PER_TESLA
 from gyrotrack.tracking.fit.ordering import OrderedHits
+from gyrotrack.tracking.fit.perigee import COVARIANCES, PARAMETERS
 
-PARAMETERS = ("d0", "z0", "phi", "theta", "qop")  # ACTS's, for a perigee
-_COVARIANCES = {
-    f"cov_{PARAMETERS[a]}_{PARAMETERS[b]}": (a, b) for a, b in combinations_with_replacement(range(5), 2)
-}
 COLUMNS = {  # without theta, which `vector` refuses beside eta
     **dict.fromkeys(("track_id", "hits"), np.int64),
     **dict.fromkeys(("charge", "pt", "eta", "phi", "d0", "z0", "qop", "chi2"), np.float64),
     "ndf": np.int64,
     "probability": np.float64,
-    **dict.fromkeys(_COVARIANCES, np.float64),
+    **dict.fromkeys(COVARIANCES, np.float64),
 }
 
 MIN_TESLA = 0.01  # a weaker field measures no momentum
@@ -71,7 +65,7 @@ class Fitter(nn.Module):
         self.barrel = layers.barrel.cpu()
         self.tesla = nn.Buffer(torch.ones(()))
         self.usual_curvature = nn.Buffer(torch.ones(()))
-        # For each layer, a parabola's three coefficients for Bz, Br, log σu, log σv and log scattering.
+        # (layer, a parabola's coefficient, quantity), where those are Bz, Br, log σu, log σv and log scattering.
         self.profiles = nn.Parameter(torch.zeros(len(layers.place), 3, 5))
         self.energy_loss = nn.Parameter(torch.zeros(1))  # one for all layers, or it would mimic the field
         self.errors = MLP(ERROR_FEATURES, *HIDDEN, len(PARAMETERS))
@@ -176,7 +170,7 @@ class Fitter(nn.Module):
             "chi2": filtered.chi2,
             "ndf": ordered_hits.ndf,
             "probability": logit.sigmoid().where(fitted, math.nan),
-            **{name: covariance[:, a, b] for name, (a, b) in _COVARIANCES.items()},
+            **{name: covariance[:, a, b] for name, (a, b) in COVARIANCES.items()},
         }
         table = torch.stack(list(columns.values())).numpy(force=True)  # one copy from a GPU
         return {name: row.astype(COLUMNS[name], copy=False) for name, row in zip(columns, table, strict=True)}
@@ -187,24 +181,3 @@ def _rename_format_1(_: nn.Module, tensors: dict[str, Tensor], prefix: str, *res
     old = f"{prefix}verdict."
     for name in [name for name in tensors if name.startswith(old)]:
         tensors[f"{prefix}scorer.{name.removeprefix(old)}"] = tensors.pop(name)
-
-
-def true_perigee(particles: Mapping[str, np.ndarray], tesla: float) -> dict[str, np.ndarray]:
-    """The `PARAMETERS` of particles with `vx`..`vz` in mm, `px`..`pz` in GeV and `q`, in a uniform field."""
-    x, y, z, px, py, pz, q = (
-        np.asarray(particles[name], float) for name in ("vx", "vy", "vz", "px", "py", "pz", "q")
-    )
-    pt = np.hypot(px, py) + 1e-12
-    k = -CURVATURE_PER_TESLA * tesla * q / pt + 1e-15
-    # Where the z axis lies as the particle sees it, and then the same step as in `kalman.propagate`.
-    forward = -(x * px + y * py) / pt
-    left = (x * py - y * px) / pt
-    turn = np.arctan2(k * forward, 1 - k * left)
-    distance = np.hypot(k * forward, 1 - k * left)
-    return {
-        "d0": (k * (x * x + y * y) - 2 * left) / (1 + distance),
-        "z0": z + pz / pt * turn / k,
-        "phi": wrap_angle(np.arctan2(py, px) + turn),
-        "theta": np.arctan2(pt, pz),
-        "qop": q / np.hypot(pt, pz),
-    }

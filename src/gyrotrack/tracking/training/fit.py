@@ -17,9 +17,10 @@ from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.events import rows_of
 from gyrotrack.tracking.detector.hit_table import HitTable
 from gyrotrack.tracking.fit.filtering import ERROR_FEATURES, FilteredTracks
-from gyrotrack.tracking.fit.fitter import MAX_TESLA, MIN_TESLA, PARAMETERS, Fitter, true_perigee
+from gyrotrack.tracking.fit.fitter import MAX_TESLA, MIN_TESLA, Fitter
 from gyrotrack.tracking.fit.kalman import CURVATURE_PER_TESLA
 from gyrotrack.tracking.fit.ordering import OrderedHits
+from gyrotrack.tracking.fit.perigee import PARAMETERS, perigee_of
 from gyrotrack.tracking.matching import match_tracks
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.context import StageContext, draw
@@ -69,7 +70,7 @@ class MatchedTracks(NamedTuple):
 
     def true_perigees(self, fitter: Fitter) -> Tensor:
         """(t, 5)"""
-        true = true_perigee(self.particles, fitter.field_tesla)
+        true = perigee_of(self.particles, fitter.field_tesla)
         return torch.tensor(np.stack([true[name] for name in PARAMETERS], 1))
 
 

@@ -13,7 +13,7 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.core.model_folders import check_model_output
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import load_preset
-from gyrotrack.io.discovery import as_paths, find_files
+from gyrotrack.io.discovery import as_paths, find_files, listed_paths
 from gyrotrack.io.experiments.acts import ID_FIELDS
 from gyrotrack.io.hits import read_labelled
 from gyrotrack.io.names import AS_GIVEN, Names
@@ -83,7 +83,7 @@ def train_vertexer(
     files = find_files(paths, "hits")
     check_model_output(Path(folder), JOB, overwrite, [*paths, *files, tracker, preset])
     events = list(labelled_tracks(Tracker.load(tracker, device, threads), files, names, progress))
-    with error_context(", ".join(map(str, paths[:3]))):
+    with error_context(listed_paths(paths)):
         if not events:
             raise GyrotrackError("holds no events")
         clouds = labelled_clouds(events, CLOUDS, seed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,15 +17,26 @@ from gyrotrack.batch.models import JobModel
 from gyrotrack.batch.run import run_job
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.settings import JOB
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.events import EventRows
 from gyrotrack.io.results import EventResult
-from gyrotrack.io.table.shards import whole_or_shards
+from gyrotrack.io.table.shards import marked, whole_or_shards
+from gyrotrack.io.table.writers import check_table_name
+from gyrotrack.tracking.fit.fitter import check_field
 from gyrotrack.tracking.vertices.beam import check_beam
-from gyrotrack.tracking.vertices.vertexer import NEEDED, Vertexer, Vertices
+from gyrotrack.tracking.vertices.secondary import (
+    FURTHER,
+    VALUE_COLUMNS,
+    WHOLE_COLUMNS,
+    find_secondary_vertices,
+)
+from gyrotrack.tracking.vertices.selection import NEEDED
+from gyrotrack.tracking.vertices.vertexer import Vertexer, Vertices
 
 EVENTS_PER_TASK = 20  # some seconds of work at pile-up 200
+FIELD_TOLERANCE = 0.02  # a learned field is about this close to the nominal one
 POSITION = ("x", "y", "z", "x_error", "y_error", "z_error")
 
 
@@ -38,6 +50,8 @@ TRACKS = _schema(
 VERTICES = _schema(
     ["event_id", "vertex_id", "tracks", "tracks_in_fit"], [*POSITION, "sum_pt2", "beam_x", "beam_y"]
 )
+SECONDARY = _schema(["event_id", *WHOLE_COLUMNS], VALUE_COLUMNS)
+SECONDARY_MARK = "-secondary"
 
 
 def find_vertices(
@@ -46,6 +60,8 @@ def find_vertices(
     output: str | Path,
     *,
     per_vertex: str | Path | None = None,
+    secondary: bool = False,
+    field_tesla: float | None = None,
     beam_width_mm: float | None = None,
     beam_mm: Sequence[float] | None = None,
     force: bool = False,
@@ -67,6 +83,10 @@ def find_vertices(
         What `fit_tracks` wrote, or the name that its shards were given.
     output, per_vertex
         A .csv, .csv.gz, .parquet or .root file, and optionally another with a row for each vertex.
+    secondary
+        Also write a row for each two-track decay or conversion, to the output's name with `-secondary`.
+    field_tesla
+        The field of the fits, which `secondary` needs, if they do not record it.
     beam_width_mm, beam_mm, force
         As `Vertexer.find` takes them.
     workers, shard, scheduler, device, threads, overwrite, progress
@@ -82,7 +102,16 @@ def find_vertices(
     """
     check_beam(beam_mm, beam_width_mm)
     fits = Path(fits)
-    outputs = [Path(file) for file in (output, per_vertex) if file]
+    check_table_name(Path(output))
+    outputs = [Path(output)]
+    schemas = [TRACKS]
+    if per_vertex:
+        outputs.append(Path(per_vertex))
+        schemas.append(VERTICES)
+    if secondary:
+        outputs.append(marked(Path(output), SECONDARY_MARK))
+        schemas.append(SECONDARY)
+    open_fits = partial(_open_fits, columns=NEEDED + FURTHER if secondary else NEEDED)
     execution = Execution.of(workers, shard, scheduler)
     with claim_outputs(outputs, whole_or_shards(fits), execution, overwrite) as destination:
         named = model.clusterer if isinstance(model, Vertexer) else model
@@ -94,18 +123,33 @@ def find_vertices(
             "beam_width_mm": None if beam_width_mm is None else float(beam_width_mm),
             "beam_mm": None if beam_mm is None else list(map(float, beam_mm)),
         }
-        found = _open_fits(fits)
+        found = open_fits(fits)
         numbers = [event.event_id for event in found.events()]
         starts = range(0, len(numbers), EVENTS_PER_TASK)
         tasks = [EventRun(numbers[start : start + EVENTS_PER_TASK]) for start in starts]
-        tesla = found.provenance.field_tesla if found.provenance else None
-        with earlier_result(fits, _open_fits) as tracks:
-            job = FindVertices(vertexer, [TRACKS, VERTICES][: len(outputs)], tracks, beam, force, tesla)
+        tesla = _field_of(found, field_tesla, needed=secondary)
+        with earlier_result(fits, open_fits) as tracks:
+            job = FindVertices(vertexer, schemas, tracks, beam, force, tesla)
             return run_job(job, tasks, destination, progress)
 
 
-def _open_fits(path: Path) -> EventResult:
-    types = dict.fromkeys(NEEDED, float)
+def _field_of(fits: EventResult, given_tesla: float | None, needed: bool) -> float | None:
+    """Momenta give the tracks' curvatures back only in the field that they were fitted in."""
+    check_field(given_tesla)
+    recorded = fits.provenance.field_tesla if fits.provenance else None
+    if given_tesla is None and recorded is None and needed:
+        raise GyrotrackError(
+            f"{fits.path}: does not record the field of its fits; give it with --field (field_tesla=)"
+        )
+    if given_tesla and recorded and abs(given_tesla / recorded - 1) > FIELD_TOLERANCE:
+        raise GyrotrackError(
+            f"{fits.path}: was fitted in {recorded:.3g} T, not in {given_tesla:g} T; fit the tracks again in that field"
+        )
+    return recorded or (given_tesla and float(given_tesla))
+
+
+def _open_fits(path: Path, columns: Sequence[str]) -> EventResult:
+    types = dict.fromkeys(columns, float)
     return EventResult(path, ["tracks fit", "tracks find"], types, ["track_id"], finite=False)
 
 
@@ -141,7 +185,11 @@ class FindVertices(EventJob):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.beam | {"force": self.force, "fits": self.fits.content_ids}
+        return self.beam | {
+            "force": self.force,
+            "fits": self.fits.content_ids,
+            "field_tesla": self.fitted_tesla,
+        }
 
     @property
     def field_tesla(self) -> float | None:
@@ -160,7 +208,16 @@ class FindVertices(EventJob):
         found = self.model.load().find(event.rows, force=self.force, **self.beam)
         tracks, vertices = _tables(found)
         totals = {"tracks": len(found.vertex), "vertices": len(found.position)}
-        return EventAnswer([tracks | {"track_id": event.rows["track_id"]}, vertices], totals)
+        track_id = event.rows["track_id"]
+        tables = [tracks | {"track_id": track_id}]
+        if VERTICES in self.schemas:
+            tables.append(vertices)
+        if SECONDARY in self.schemas and self.fitted_tesla:
+            decays = find_secondary_vertices(event.rows, self.fitted_tesla, **self.beam)
+            tables.append(
+                decays | {name: track_id[decays[name]] for name in ("positive_track", "negative_track")}
+            )
+        return EventAnswer(tables, totals)
 
 
 def _tables(found: Vertices) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:

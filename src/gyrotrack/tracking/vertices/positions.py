@@ -18,7 +18,7 @@ from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.vertices.beam import Beam
 
 STUDENT_NDF = 8.0  # a track's errors are a Student's t, so that an outlier pulls little
-REWEIGHTINGS = 4  # the positions no longer move after three
+REWEIGHTINGS = 4
 
 
 class VertexFit(NamedTuple):

@@ -11,7 +11,7 @@ from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.vertices.beam import Beam, find_beam, seen_from
 
 NEEDED = ("d0", "z0", "phi", "eta", "pt", "cov_d0_d0", "cov_d0_z0", "cov_z0_z0", "probability")
-# The clusterer's columns, as its models store them. The last is the probability that the track is a fake.
+# The clusterer's columns, under the names that its models store. "doubt" is the probability of a fake.
 CLOUD = ("z0", "z0_error", "d0_pull", "pt", "abs_eta", "doubt")
 
 # The shipped model learned from tracks with these cuts.
@@ -19,7 +19,7 @@ MIN_PROBABILITY = 0.5
 MAX_D0_PULL = 4.0
 MAX_D0_MM = 3.0
 MAX_Z0_ERROR_MM = 0.3  # about the distance between neighbouring collisions at pile-up 200
-MAX_PT_GEV = 20.0  # beyond this, the error of z0 no longer depends on pT
+MAX_PT_GEV = 20.0
 
 ENOUGH_TRACKS = 20  # with fewer, an event can be odd by chance
 MAX_MEDIAN_PT_GEV = 100.0  # the least that a tracker sees is 100 MeV, so a median above this is in MeV

@@ -14,14 +14,11 @@ from gyrotrack.tracking.vertices.assignment import assign
 from gyrotrack.tracking.vertices.positions import fit_positions
 from gyrotrack.tracking.vertices.selection import (
     CLOUD,
-    NEEDED,
     PromptTracks,
     checked_tracks,
     prompt_tracks,
     refuse_unsuited,
 )
-
-__all__ = ["MODEL", "NEEDED", "Vertexer", "Vertices"]
 
 MODEL = "collisions"  # the shipped clustering model, and its preset
 MIN_TRACKS = 2  # in a vertex's fit
