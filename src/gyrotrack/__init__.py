@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gyrotrack.jets.tagger import Tagger
     from gyrotrack.reports.tracks.report import report_tracks
     from gyrotrack.tracking.adaptation.adapt import adapt_tracker
+    from gyrotrack.tracking.details.track_details import TrackDetails
     from gyrotrack.tracking.evaluation.rules import ScoringRules
     from gyrotrack.tracking.evaluation.scoring import score_tracks
     from gyrotrack.tracking.jobs import find_tracks, fit_tracks
@@ -33,6 +34,7 @@ _HOMES = {
     "GyrotrackError": "gyrotrack.core.errors",
     "ScoringRules": "gyrotrack.tracking.evaluation.rules",
     "Tagger": "gyrotrack.jets.tagger",
+    "TrackDetails": "gyrotrack.tracking.details.track_details",
     "Tracker": "gyrotrack.tracking.tracker",
     "Vertexer": "gyrotrack.tracking.vertices.vertexer",
     "adapt_tracker": "gyrotrack.tracking.adaptation.adapt",
@@ -55,6 +57,7 @@ __all__ = [
     "GyrotrackError",
     "ScoringRules",
     "Tagger",
+    "TrackDetails",
     "Tracker",
     "Vertexer",
     "adapt_tracker",

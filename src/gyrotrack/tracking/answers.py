@@ -30,6 +30,15 @@ THREAD_BATCH_HITS = (
 GPU_BATCH_HITS = 4_000_000
 MOST_BATCH_EVENTS = 4096
 
+# What `tracks fit --details` adds to each track, and its table of their hits.
+DETAIL_COUNTS = ("layers", "holes", "outliers")
+RESIDUALS = pa.schema(
+    [
+        *((name, pa.int64()) for name in ("event_id", "track_id", "hit_id", "layer", "outlier")),
+        *((name, pa.float64()) for name in ("residual_u", "residual_v", "error_u", "error_v", "chi2")),
+    ]
+)
+
 
 def fit_schemas(tracker: "Tracker", field_tesla: float | None, flat: bool, lists: bool) -> list[pa.Schema]:
     """Those that are wanted of our table of fits and ColliderML's, once it is known that they can be made."""
@@ -46,6 +55,12 @@ def fit_schemas(tracker: "Tracker", field_tesla: float | None, flat: bool, lists
     if schemas:
         tracker.require_fit(field_tesla)
     return schemas
+
+
+def with_details(schemas: Sequence[pa.Schema]) -> list[pa.Schema]:
+    """`fit_schemas` with more columns in the first, and the table of residuals last."""
+    fits, *others = schemas
+    return [pa.schema([*fits, *((name, pa.int64()) for name in DETAIL_COUNTS)]), *others, RESIDUALS]
 
 
 @dataclass
@@ -72,12 +87,22 @@ class _TrackerJob(EventJob):
 
     def _fit(self, hits: Hits, labels: np.ndarray, schemas: Sequence[pa.Schema]) -> tuple[list[Any], int]:
         """The event's rows for each of `schemas`, and its number of tracks."""
+        from gyrotrack.tracking.details.track_details import TrackDetails
         from gyrotrack.tracking.fit.colliderml import SCHEMA, event_row
 
-        fits = self.model.load().fit(hits.xyz, labels, field_tesla=self.given_tesla, force=self.force)
+        tracker = self.model.load()
+        residuals = []
+        if RESIDUALS in schemas:
+            details = TrackDetails(tracker, hits.xyz, labels, field_tesla=self.given_tesla, force=self.force)
+            fits = details.tracks
+            ids = {"track_id": details.hits["track_id"] - NOISE, "hit_id": hits.hit_id[details.hits["row"]]}
+            residuals.append(details.hits | ids)
+            schemas = schemas[:-1]
+        else:
+            fits = tracker.fit(hits.xyz, labels, field_tesla=self.given_tesla, force=self.force)
         fits["track_id"] = fits["track_id"] - NOISE
         tables = [event_row(hits, labels, fits) if schema == SCHEMA else fits for schema in schemas]
-        return tables, len(fits["track_id"])
+        return [*tables, *residuals], len(fits["track_id"])
 
 
 class FindTracks(_TrackerJob):

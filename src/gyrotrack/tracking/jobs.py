@@ -18,13 +18,14 @@ from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.results import TrackResult, read_provenance
 from gyrotrack.io.table.shards import marked, whole_or_shards
 from gyrotrack.io.table.writers import PARQUET_SUFFIXES, check_table_name, is_csv
-from gyrotrack.tracking.answers import FindTracks, FitTracks, fit_schemas
+from gyrotrack.tracking.answers import FindTracks, FitTracks, fit_schemas, with_details
 
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
     from gyrotrack.tracking.tracker import Tracker
 
 USUAL_MODEL = "accurate"
 FITS_MARK = "-fits"
+RESIDUALS_MARK = "-residuals"
 
 
 def find_tracks(
@@ -111,6 +112,7 @@ def fit_tracks(
     output: str | Path,
     model: "str | Path | Tracker | None" = None,
     *,
+    details: bool = False,
     colliderml: str | Path | None = None,
     field_tesla: float | None = None,
     force: bool = False,
@@ -133,6 +135,9 @@ def fit_tracks(
         A table with `hit_id` and `track_id`, or the name that its shards were given.
     output
         A .csv, .csv.gz, .parquet or .root file.
+    details
+        Also count each track's layers, holes and outliers, and write a row for each of its hits to the output's
+        name with `-residuals`.
     model, field_tesla
         By default those with which the tracks were found, or `accurate` and its field for another tool's.
     force
@@ -150,6 +155,8 @@ def fit_tracks(
     """
     result = Path(result)
     outputs = track_outputs(Path(output), False, colliderml)
+    if details:
+        outputs.append(marked(Path(output), RESIDUALS_MARK))
     files = find_files(inputs, "hits", outputs, result)
     execution = Execution.of(workers, shard, scheduler)
     with (
@@ -161,6 +168,8 @@ def fit_tracks(
         model, field_tesla = fit_settings(result, model, field_tesla, progress)
         tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
         schemas = fit_schemas(tracker.load(), field_tesla, True, bool(colliderml))
+        if details:
+            schemas = with_details(schemas)
         job = FitTracks(tracker, schemas, names, field_tesla, force, found)
         return run_job(job, files, destination, progress)
 

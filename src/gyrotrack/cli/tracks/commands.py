@@ -97,6 +97,12 @@ def fit(
             help="fast, accurate, thorough, or a model folder.", show_default="the one that found them"
         ),
     ] = None,
+    details: Annotated[
+        bool,
+        typer.Option(
+            "--details", help="Also count holes and outliers, and write each hit to <name>-residuals."
+        ),
+    ] = False,
     colliderml: ColliderML = None,
     field: Annotated[
         float | None,
@@ -121,6 +127,7 @@ def fit(
         result,
         output,
         model,
+        details=details,
         colliderml=colliderml,
         field_tesla=field,
         force=force,

@@ -26,6 +26,7 @@ _SIGNATURES = (
     {"event_id", "track_id", "vertex_id", "in_fit"},  # tracks' vertices
     {"event_id", "vertex_id", "tracks_in_fit"},  # vertices
     {"event_id", "positive_track", "negative_track", "is_best"},  # secondary vertices
+    {"event_id", "track_id", "residual_u", "residual_v"},  # hits' residuals
     {"file_index", "entry"},  # jets' scores and embeddings
 )
 # These have no other columns either, since an input may have them among its own. Other tools' tracks count too.

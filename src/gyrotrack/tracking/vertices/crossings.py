@@ -23,7 +23,7 @@ MIN_D0_CHI2 = 16.0  # summed over the two tracks
 PAIRS_AT_ONCE = 200_000  # bounds the memory
 
 
-class Helices(NamedTuple):
+class PerigeeHelices(NamedTuple):
     """Each (t,): the circle's `centre` as x + iy, the curvature `k`, and at the perigee `phi`, `z0` and so on."""
 
     centre: np.ndarray
@@ -34,8 +34,8 @@ class Helices(NamedTuple):
     pt: np.ndarray
     d0_chi2: np.ndarray  # to the beam
 
-    def take(self, rows: np.ndarray) -> "Helices":
-        return Helices(*(column[rows] for column in self))
+    def take(self, rows: np.ndarray) -> "PerigeeHelices":
+        return PerigeeHelices(*(column[rows] for column in self))
 
     def at(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """φ and z where each passes nearest to its `point`, x + iy, within half a turn of the perigee."""
@@ -43,7 +43,7 @@ class Helices(NamedTuple):
         return phi, self.z0 + self.slope * wrap_angle(phi - self.phi) / self.k
 
 
-class Crossings(NamedTuple):
+class PairSeeds(NamedTuple):
     """For each pair: the rows `tracks` (n, 2), the point `xyz` (n, 3), and each track's `phi` (n, 2) there."""
 
     tracks: np.ndarray
@@ -51,17 +51,19 @@ class Crossings(NamedTuple):
     phi: np.ndarray
 
 
-def find_crossings(helices: Helices, first: np.ndarray, second: np.ndarray, beam: complex) -> Crossings:
+def find_crossings(
+    helices: PerigeeHelices, first: np.ndarray, second: np.ndarray, beam: complex
+) -> PairSeeds:
     """Between each of the rows `first` and each of `second`. A pair can cross twice."""
     blocks = max(len(first) * len(second) // PAIRS_AT_ONCE, 1)
     parts = []
     for block in np.array_split(first, blocks):
         pairs = _light_pairs(helices, block, second)
         parts += [_crossing(helices, pairs, side, beam) for side in (-1, 1)]
-    return Crossings(*map(np.concatenate, zip(*parts, strict=True)))
+    return PairSeeds(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _light_pairs(helices: Helices, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _light_pairs(helices: PerigeeHelices, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(n, 2). Whatever their azimuths, two massless particles have m² ≥ 2 pT₁ pT₂ (cosh Δη - 1)."""
     a = helices.take(first)
     b = helices.take(second)
@@ -71,7 +73,7 @@ def _light_pairs(helices: Helices, first: np.ndarray, second: np.ndarray) -> np.
     return np.column_stack([first[i], second[j]])
 
 
-def _crossing(helices: Helices, pairs: np.ndarray, side: int, beam: complex) -> Crossings:
+def _crossing(helices: PerigeeHelices, pairs: np.ndarray, side: int, beam: complex) -> PairSeeds:
     a = helices.take(pairs[:, 0])
     b = helices.take(pairs[:, 1])
     radius_a, radius_b = 1 / np.abs(a.k), 1 / np.abs(b.k)
@@ -91,4 +93,4 @@ def _crossing(helices: Helices, pairs: np.ndarray, side: int, beam: complex) -> 
     z_gap = MAX_Z_GAP_MM + PATH_ERROR_MM * np.abs(a.slope - b.slope) + PATH_DIFFERENCE_MM * np.abs(a.slope)
     kept = (np.abs(z_a - z_b) < z_gap) & (flight.real > 0) & (np.abs(flight.imag) < MAX_MISS_MM)
     xyz = np.column_stack([point.real, point.imag, (z_a + z_b) / 2])
-    return Crossings(pairs[near][kept], xyz[kept], np.column_stack([phi_a, phi_b])[kept])
+    return PairSeeds(pairs[near][kept], xyz[kept], np.column_stack([phi_a, phi_b])[kept])

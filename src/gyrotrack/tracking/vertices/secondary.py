@@ -15,7 +15,7 @@ from gyrotrack.tracking.fit.fitter import check_field
 from gyrotrack.tracking.fit.kalman import CURVATURE_PER_TESLA
 from gyrotrack.tracking.fit.perigee import COVARIANCES, covariance_matrices, polar_angle
 from gyrotrack.tracking.vertices.beam import Beam, seen_from
-from gyrotrack.tracking.vertices.crossings import Helices, find_crossings
+from gyrotrack.tracking.vertices.crossings import PerigeeHelices, find_crossings
 from gyrotrack.tracking.vertices.pair_fit import PairFit, momenta, refit_pairs
 from gyrotrack.tracking.vertices.selection import (
     MIN_PROBABILITY,
@@ -121,7 +121,7 @@ def _fitted_pairs(tracks: Columns, beam: Beam, tesla: float) -> tuple[np.ndarray
     theta = polar_angle(tracks["eta"])
     k = -CURVATURE_PER_TESLA * tesla * qop / np.sin(theta)
     centre = 1j * np.exp(1j * tracks["phi"]) * (tracks["d0"] + 1 / k)
-    helices = Helices(
+    helices = PerigeeHelices(
         centre, k, tracks["phi"], tracks["z0"], np.sinh(tracks["eta"]), tracks["pt"], tracks["d0_chi2"]
     )
     pairs, xyz, phi = find_crossings(

@@ -1,0 +1,54 @@
+"""Carrying tracks to a surface, from the last hit before it.
+
+Material lies only at the layers, so from that hit a track is a helix in the field there. A surface is given by the
+signed distance f of a point from it, and its normal. Newton's method solves f = 0 along the helix.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gyrotrack.tracking.details.frames import tangent
+from gyrotrack.tracking.details.smoother import TrackStates
+from gyrotrack.tracking.fit.kalman import Surface, TrackState
+
+# Of the points (n, 3) and directions (n, 3) of tracks: f (n,) and the normal (n, 3).
+Target = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+NEWTON_STEPS = 12
+MAX_STEP_RAD = 0.7  # so that a slow track is not sent round its circle
+TOLERANCE_MM = 1e-3
+
+
+def transverse_path(states: TrackStates, surfaces: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+    """The signed path (n,) to the `target`, NaN if that is not within half a turn, and the point (n, 3) there."""
+    state = TrackState(*states.values.T)
+    surface = Surface(*surfaces.T)
+    outward = (state.x * state.tx + state.y * state.ty) / torch.hypot(state.x, state.y)
+    field = surface.field_z - state.slope * outward * surface.field_r
+    k = state.bend * (1 + state.slope**2).sqrt() * field + 1e-12
+    start = torch.complex(state.tx, state.ty)
+
+    path = torch.zeros_like(k)
+    for _ in range(NEWTON_STEPS):
+        direction = start * torch.exp(1j * k * path)
+        moved = (direction - start) / (1j * k)
+        point = states.values[:, :3] + torch.stack([moved.real, moved.imag, state.slope * path], 1)
+        along = torch.stack([direction.real, direction.imag, state.slope], 1)
+        distance, normal = target(point, along)
+        step = -distance / (along * normal).sum(1)
+        path = path + step.clamp(-MAX_STEP_RAD / k.abs(), MAX_STEP_RAD / k.abs())
+    reached = (distance.abs() < TOLERANCE_MM) & ((k * path).abs() < math.pi)
+    return path.where(reached, math.nan), point
+
+
+def carried(
+    states: TrackStates, surfaces: Tensor, point: Tensor, target: Target
+) -> tuple[TrackStates, Tensor]:
+    """The states on the `target` near the `point` of their helices, and its normals there."""
+    states = states.propagated(point, surfaces, surfaces)
+    distance, normal = target(states.values[:, :3], tangent(states))
+    # The field's radial part has moved them off the helix a little.
+    states.values[:, :3] -= tangent(states) * (distance / (tangent(states) * normal).sum(1))[:, None]
+    return states, normal

@@ -1,0 +1,137 @@
+"""Each track's state at each of its hits, from all its other hits.
+
+One Kalman filter runs inwards and one outwards. At a hit, the first has seen only the hits beyond it and the second
+only those before, so their predictions a and b are independent, and combine as
+
+    x = a + K (b - a),        C = A - K A,        K = A (A + B)⁻¹.
+
+A hit's residual from x is unbiased. The filters are `fit/kalman.py`'s, run by torch on all tracks at once.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gyrotrack.kernels.launch import for_torch
+from gyrotrack.tracking.fit import kalman
+from gyrotrack.tracking.fit.kalman import Surface, TrackState
+
+
+class HitsByTrack(NamedTuple):
+    """Track t has `sizes[t]` hits from `starts[t]` on, innermost first, in `xyz` (n, 3) and `surfaces` (n, 7).
+
+    Its `seed` (t, 4) is a helix at the outermost, and `middle` (t, 7) the surface halfway along.
+    """
+
+    starts: Tensor
+    sizes: Tensor
+    xyz: Tensor
+    surfaces: Tensor
+    seed: Tensor
+    middle: Tensor
+
+
+class TrackStates(NamedTuple):
+    """A `TrackState` in each row of `values` (n, 7), and the `covariance` (n, 5, 5) of each."""
+
+    values: Tensor
+    covariance: Tensor
+
+    @classmethod
+    def of(cls, state: TrackState, covariance: tuple) -> "TrackStates":
+        return cls(torch.stack(state, 1), torch.stack([torch.stack(row, 1) for row in covariance], 1))
+
+    def take(self, rows: Tensor) -> "TrackStates":
+        return TrackStates(self.values[rows], self.covariance[rows])
+
+    def put(self, rows: Tensor, new: "TrackStates") -> None:
+        self.values[rows] = new.values
+        self.covariance[rows] = new.covariance
+
+    def propagated(self, xyz: Tensor, here: Tensor, there: Tensor) -> "TrackStates":
+        step = (xyz[:, 0], xyz[:, 1], Surface(*here.T), Surface(*there.T))
+        return TrackStates.of(*for_torch(kalman.propagate)(*self._as_tuples(), *step))
+
+    def updated(self, xyz: Tensor, surfaces: Tensor) -> tuple["TrackStates", Tensor]:
+        """With these hits filtered, and their χ²."""
+        state, covariance, chi2, _ = for_torch(kalman.update)(
+            *self._as_tuples(), xyz.T, Surface(*surfaces.T), 1.0
+        )
+        return TrackStates.of(state, covariance), chi2
+
+    def across_material(self, surfaces: Tensor, inverse_p: Tensor, outwards: bool) -> "TrackStates":
+        surface = Surface(*surfaces.T)
+        if outwards:
+            surface = surface._replace(energy_loss=-surface.energy_loss)
+        return TrackStates.of(*for_torch(kalman.cross_material)(*self._as_tuples(), surface, inverse_p, 1.0))
+
+    def _as_tuples(self) -> tuple[TrackState, tuple]:
+        return TrackState(*self.values.T), tuple(tuple(row) for row in self.covariance.permute(1, 2, 0))
+
+
+def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float) -> tuple[TrackStates, Tensor]:
+    """At each hit, as the track leaves its layer; and each track's 1 / p, at which its material acts."""
+    outermost = hits.starts + hits.sizes - 1
+    start = TrackStates.of(
+        *for_torch(kalman.start)(hits.xyz[outermost].T, hits.seed.T, Surface(*hits.middle.T))
+    )
+    inverse_p = TrackState(*start.values.T).bend.abs() / bend_at_1_gev
+
+    from_beyond = _empty(len(hits.xyz))
+    current = TrackStates(start.values.clone(), start.covariance.clone())
+    for tracks, previous, rows in _steps(hits.sizes, outermost, -1):
+        states = current.take(tracks).propagated(hits.xyz[rows], hits.surfaces[previous], hits.surfaces[rows])
+        from_beyond.put(rows, states)
+        states, _ = states.updated(hits.xyz[rows], hits.surfaces[rows])
+        current.put(tracks, states.across_material(hits.surfaces[rows], inverse_p[tracks], outwards=False))
+
+    # The way back starts where the way in ended, but knows as little as that did at its start.
+    from_before = _empty(len(hits.xyz))
+    current = current._replace(covariance=start.covariance)
+    for tracks, previous, rows in _steps(hits.sizes, hits.starts, 1):
+        states = current.take(tracks).propagated(hits.xyz[rows], hits.surfaces[previous], hits.surfaces[rows])
+        states = states.across_material(hits.surfaces[rows], inverse_p[tracks], outwards=True)
+        from_before.put(rows, states)
+        current.put(tracks, states.updated(hits.xyz[rows], hits.surfaces[rows])[0])
+    return _combined(from_beyond, from_before), inverse_p
+
+
+def _empty(count: int) -> TrackStates:
+    return TrackStates(
+        torch.empty(count, 7, dtype=torch.float64), torch.empty(count, 5, 5, dtype=torch.float64)
+    )
+
+
+def _steps(sizes: Tensor, first: Tensor, direction: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """The tracks that have a further hit, and the rows of their previous hits and of those."""
+    for step in range(int(sizes.max()) if len(sizes) else 0):
+        tracks = (sizes > step).nonzero()[:, 0]
+        yield tracks, first[tracks] + direction * max(step - 1, 0), first[tracks] + direction * step
+
+
+def _combined(first: TrackStates, second: TrackStates) -> TrackStates:
+    a = TrackState(*first.values.T)
+    b = TrackState(*second.values.T)
+    ahead = (b.x - a.x) * a.tx + (b.y - a.y) * a.ty
+    difference = [
+        (b.y - a.y) * a.tx - (b.x - a.x) * a.ty,
+        torch.atan2(a.tx * b.ty - a.ty * b.tx, a.tx * b.tx + a.ty * b.ty),
+        b.bend - a.bend,
+        b.z - a.z - ahead * b.slope,
+        b.slope - a.slope,
+    ]
+    gain = torch.linalg.solve_ex(first.covariance + second.covariance, first.covariance).result.mT
+    offset, turn, bend, z, slope = (gain @ torch.stack(difference, 1)[:, :, None])[:, :, 0].T
+    state = TrackState(
+        x=a.x - offset * a.ty,
+        y=a.y + offset * a.tx,
+        z=a.z + z,
+        tx=a.tx * turn.cos() - a.ty * turn.sin(),
+        ty=a.ty * turn.cos() + a.tx * turn.sin(),
+        slope=a.slope + slope,
+        bend=a.bend + bend,
+    )
+    covariance = gain @ second.covariance  # equal to A - K A, without its cancellation
+    return TrackStates(torch.stack(state, 1), (covariance + covariance.mT) / 2)
