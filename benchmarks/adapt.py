@@ -1,5 +1,6 @@
 """What `tracks adapt` recovers, on changed simulations and on real events. `docs/tracks-adapt.md` has the method."""
 
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
@@ -34,7 +35,7 @@ def simulated(bench: Bench, change: str) -> list[str]:
         ", ".join(f"{name} = {value}" for name, value in conditions.items()) or change,
         *(f"{before[name]:.4f} → {after[name]:.4f}" for name in ("score", "fake_rate")),
         f"{gain / (usual - before['score']):.0%}" if conditions else "",
-        f"{median(seconds(new.find, xyz) / seconds(old.find, xyz) for xyz in positions(test)):.1f}×",
+        f"{median(seconds(new.find, xyz) / seconds(partial(old.find, force=True), xyz) for xyz in positions(test)):.1f}×",
         ", ".join(new.card.training["adaptations"][-1]["kept"]) or "nothing",
     ]
 

@@ -7,7 +7,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -54,10 +54,11 @@ def positions(folder: Path) -> list[np.ndarray]:
 
 
 def figures(tracker: Tracker, folder: Path, matrix: np.ndarray | None = None) -> dict:
-    """`tracks score`'s figures, with the hits first multiplied by `matrix`."""
+    """`tracks score`'s figures, with the hits first multiplied by `matrix`. No event is refused."""
     events = (event for file in find_files([folder], "hits") for event in read_labelled(file))
     moved = ((hits.xyz if matrix is None else hits.xyz @ matrix, truth) for hits, truth in events)
-    return summarise([tally(truth.particle_id, truth.weight, tracker.find(xyz)) for xyz, truth in moved])
+    found = ((tracker.find(xyz, force=True), truth) for xyz, truth in moved)
+    return summarise([tally(truth.particle_id, truth.weight, labels) for labels, truth in found])
 
 
 class Bench:
@@ -96,13 +97,14 @@ class Bench:
 
     def find_cost(self, model: str, hits: Path, **environment: str) -> Cost:
         options = ("-o", self.result, "--model", model, "--device", self.options.device, "--overwrite")
-        return command_cost("tracks", "find", hits, *options, environment=os.environ | environment)
+        return command_cost("tracks", "find", hits, "--force", *options, environment=os.environ | environment)
 
     def at_pileup(self, model: str, pileup: float) -> tuple[float, float, float, float]:
         """Hits, score, median seconds, and the command's peak gigabytes."""
         folder = self.sample(10) if pileup == 200 else self.sample(10 if pileup < 200 else 1, pileup=pileup)
         tracker, events = self.tracker(model), positions(folder)
-        score, time = figures(tracker, folder)["score"], median(seconds(tracker.find, xyz) for xyz in events)
+        score = figures(tracker, folder)["score"]
+        time = median(seconds(partial(tracker.find, force=True), xyz) for xyz in events)
         memory = self.find_cost(model, find_files([folder], "hits")[0]).gigabytes
         return np.mean(list(map(len, events))), score, time, memory
 

@@ -46,7 +46,7 @@ OFF_LAYERS = Limit(0.1, 2.0)  # in the share of such hits: moving the detector b
 HOLES = Limit(0.06, 0.6)  # losing a tenth of the hits gives 0.05, and a fifth 0.09
 BEAM_OFFSET = Limit(0.033, 0.4)  # over the radius of the tracks' first hits: 2.5 mm in TrackML's detector
 LOWER_PROBABILITY = Limit(0.15, 1.0)  # the pixel barrel alone gives 0.03
-LOWER_PROBABILITY_IF_CROWDED = Limit(0.06, 0.5)  # pile-up 800 gives 0.035, and loses as much of its score
+LOWER_PROBABILITY_IF_CROWDED = Limit(0.08, 0.5)  # pile-up 800 gives 0.035, and loses as much of its score
 # ... and as ratios to it.
 STRONG_BENDING = 1.3  # in curvature: three times the field gives 2, since the slowest tracks are lost
 WEAK_BENDING = 0.4  # a quarter of the field gives 0.3; this only chooses the message
