@@ -243,7 +243,7 @@ def _assemble(traced: dict[str, "GraphProto"], tagger: Tagger, refusing: bool) -
 
 def _subgraphs(graph: "GraphProto") -> dict[str, Any]:
     """All graphs within `graph`, at any depth, by name."""
-    found = {}
+    found: dict[str, Any] = {}
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):

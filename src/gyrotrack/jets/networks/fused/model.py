@@ -59,7 +59,7 @@ def _agrees(twin: Twin, network: TaggerNetwork) -> bool:
 
     trial = copy.deepcopy(network)
     for parameter in trial.parameters():
-        parameter += TRIAL_WEIGHT_NOISE * noise(*parameter.shape)
+        parameter.add_(TRIAL_WEIGHT_NOISE * noise(*parameter.shape))
     lanes = torch.arange(BLOCK_LANES, device=network.device)
     counts = TRIAL_SLOTS - lanes % 2
     jets = PaddedJets(TRIAL_FEATURE_SIZE * noise(BLOCK_LANES, TRIAL_SLOTS, network.features), counts)
