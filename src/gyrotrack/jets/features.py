@@ -67,7 +67,7 @@ class WholeJet(NamedTuple):
     particles: Tensor
 
 
-class Direction(NamedTuple):
+class AxisOffset(NamedTuple):
     """From the jet's axis. As in JetClass, Δη is positive away from η = 0."""
 
     delta_eta: Tensor
@@ -106,13 +106,13 @@ def transverse_momentum(momentum: FourMomentum | WholeJet) -> Tensor:
     return (momentum.px * momentum.px + momentum.py * momentum.py).sqrt()
 
 
-def direction(particle: FourMomentum, jet: WholeJet) -> Direction:
+def direction(particle: FourMomentum, jet: WholeJet) -> AxisOffset:
     jet_pt = transverse_momentum(jet)
     cos, sin = jet.px / jet_pt, jet.py / jet_pt
     along = particle.px * cos + particle.py * sin
     across = particle.py * cos - particle.px * sin
     delta_eta = (particle.pz / transverse_momentum(particle)).asinh() - (jet.pz / jet_pt).asinh()
-    return Direction(delta_eta.where(jet.pz > 0, -delta_eta), across.atan2(along))
+    return AxisOffset(delta_eta.where(jet.pz > 0, -delta_eta), across.atan2(along))
 
 
 def log_angle(eta: Tensor, phi: Tensor, other_eta: Tensor, other_phi: Tensor) -> Tensor:
@@ -121,7 +121,7 @@ def log_angle(eta: Tensor, phi: Tensor, other_eta: Tensor, other_phi: Tensor) ->
     return 0.5 * (eta_gap * eta_gap + phi_gap * phi_gap + SOFT_ANGLE**2).log()
 
 
-def kinematic_features(particle: FourMomentum, jet: WholeJet, hardest: Direction) -> KinematicFeatures:
+def kinematic_features(particle: FourMomentum, jet: WholeJet, hardest: AxisOffset) -> KinematicFeatures:
     pt = transverse_momentum(particle)
     delta_eta, delta_phi = direction(particle, jet)
     return KinematicFeatures(

@@ -13,7 +13,7 @@ from gyrotrack.jets import features as formulas
 from gyrotrack.jets.columns import encode_jets
 from gyrotrack.jets.features import (
     MAX_VALUE,
-    Direction,
+    AxisOffset,
     DisplacementFeatures,
     FourMomentum,
     ImpactParameters,
@@ -39,7 +39,7 @@ _DERIVED = len(formulas.DERIVED)
 _WHOLE_JET = len(WholeJet._fields)
 _JET_FIGURES = len(JetFigures._fields)
 
-_direction = lift(formulas.direction, Direction)
+_direction = lift(formulas.direction, AxisOffset)
 _kinematic_features = lift(formulas.kinematic_features, KinematicFeatures)
 _displacement_features = lift(formulas.displacement_features, DisplacementFeatures)
 _jet_figures = lift(jet_figures, JetFigures)
@@ -66,7 +66,7 @@ class FeaturisedJets(NamedTuple):
     refused: np.ndarray
 
 
-class _Particles(NamedTuple):
+class _LaneParticles(NamedTuple):
     """Lane l of block b takes `counts[b, l]` columns of `values` (branches, particles), from `starts[b, l]` on."""
 
     values: Array
@@ -103,7 +103,7 @@ def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
     starts = np.zeros(counts.shape, np.int64)
     starts.ravel()[: len(order)] = jets.offsets[order]
     values = jets.values.take(selection.chosen, 1, mode="clip") if selection.moved.any() else jets.values
-    particles = _Particles(values, starts, counts.astype(np.int32), selection.whole_jets, order)
+    particles = _LaneParticles(values, starts, counts.astype(np.int32), selection.whole_jets, order)
     choice = _FeatureChoice(
         positions=np.array(inputs.positions),
         scaling=inputs.scaling,
@@ -145,7 +145,7 @@ def _featurise_blocks(
     start: int,
     stop: int,
     scratch: _BlockScratch,
-    particles: _Particles,
+    particles: _LaneParticles,
     choice: _FeatureChoice,
     counts: Array,
     out: Array,
@@ -162,7 +162,7 @@ def _featurise_blocks(
 
 
 @kernel
-def _gather(particles: _Particles, block: int, jets: Array, scratch: _BlockScratch) -> None:
+def _gather(particles: _LaneParticles, block: int, jets: Array, scratch: _BlockScratch) -> None:
     """Put a block's jets and their particles' branches into lanes."""
     for lane in range(len(jets)):
         for i in range(_WHOLE_JET):
