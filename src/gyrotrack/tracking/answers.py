@@ -85,7 +85,9 @@ class _TrackerJob(EventJob):
             return self.model.load().field_tesla if self.given_tesla is None else self.given_tesla
         return None
 
-    def _fit(self, hits: Hits, labels: np.ndarray, schemas: Sequence[pa.Schema]) -> tuple[list[Any], int]:
+    def _fit(
+        self, hits: Hits, labels: np.ndarray, schemas: Sequence[pa.Schema], mass_gev: float | None = None
+    ) -> tuple[list[Any], int]:
         """The event's rows for each of `schemas`, and its number of tracks."""
         from gyrotrack.tracking.details.track_details import TrackDetails
         from gyrotrack.tracking.fit.colliderml import SCHEMA, event_row
@@ -93,13 +95,17 @@ class _TrackerJob(EventJob):
         tracker = self.model.load()
         residuals = []
         if RESIDUALS in schemas:
-            details = TrackDetails(tracker, hits.xyz, labels, field_tesla=self.given_tesla, force=self.force)
+            details = TrackDetails(
+                tracker, hits.xyz, labels, field_tesla=self.given_tesla, mass_gev=mass_gev, force=self.force
+            )
             fits = details.tracks
             ids = {"track_id": details.hits["track_id"] - NOISE, "hit_id": hits.hit_id[details.hits["row"]]}
             residuals.append(details.hits | ids)
             schemas = schemas[:-1]
         else:
-            fits = tracker.fit(hits.xyz, labels, field_tesla=self.given_tesla, force=self.force)
+            fits = tracker.fit(
+                hits.xyz, labels, field_tesla=self.given_tesla, mass_gev=mass_gev, force=self.force
+            )
         fits["track_id"] = fits["track_id"] - NOISE
         tables = [event_row(hits, labels, fits) if schema == SCHEMA else fits for schema in schemas]
         return [*tables, *residuals], len(fits["track_id"])
@@ -149,13 +155,14 @@ class FindTracks(_TrackerJob):
 @dataclass
 class FitTracks(_TrackerJob):
     found: EarlierResult[TrackResult]
+    mass_gev: float | None
 
     command = "tracks fit"
     counted = ("events", "tracks")
 
     @property
     def settings(self) -> dict[str, Any]:
-        return super().settings | {"tracks": self.found.content_ids}
+        return super().settings | {"tracks": self.found.content_ids, "mass_gev": self.mass_gev}
 
     def depends_on(self, position: int) -> object:
         return (
@@ -180,5 +187,5 @@ class FitTracks(_TrackerJob):
         hits, labels = event
         if labels is None:
             raise GyrotrackError(f"is not in {self.found.path.name}, which is incomplete")
-        tables, tracks = self._fit(hits, labels, self.schemas)
+        tables, tracks = self._fit(hits, labels, self.schemas, self.mass_gev)
         return EventAnswer(tables, {"tracks": tracks})

@@ -113,6 +113,7 @@ def fit_tracks(
     model: "str | Path | Tracker | None" = None,
     *,
     details: bool = False,
+    mass_gev: float | None = None,
     colliderml: str | Path | None = None,
     field_tesla: float | None = None,
     force: bool = False,
@@ -135,6 +136,8 @@ def fit_tracks(
         A table with `hit_id` and `track_id`, or the name that its shards were given.
     output
         A .csv, .csv.gz, .parquet or .root file.
+    mass_gev
+        The mass that every track is taken to have; by default, the pion's.
     details
         Also count each track's layers, holes and outliers, and write a row for each of its hits to the output's
         name with `-residuals`.
@@ -163,14 +166,18 @@ def fit_tracks(
         claim_outputs(outputs, [*files, *whole_or_shards(result)], execution, overwrite) as destination,
         earlier_result(result, partial(TrackResult, force=force)) as found,
     ):
+        from gyrotrack.tracking.fit.fitter import mass_squared
         from gyrotrack.tracking.tracker import JOB, Tracker
 
+        mass_squared(mass_gev)  # refuses a bad one before any event is read
         model, field_tesla = fit_settings(result, model, field_tesla, progress)
         tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
         schemas = fit_schemas(tracker.load(), field_tesla, True, bool(colliderml))
         if details:
             schemas = with_details(schemas)
-        job = FitTracks(tracker, schemas, names, field_tesla, force, found)
+        job = FitTracks(
+            tracker, schemas, names, field_tesla, force, found, None if mass_gev is None else float(mass_gev)
+        )
         return run_job(job, files, destination, progress)
 
 

@@ -317,7 +317,13 @@ class Tracker:
         return [next(found) if isinstance(event, CheckedEvent) else event for event in checked]
 
     def fit(
-        self, xyz: Any, labels: Any, *, field_tesla: float | None = None, force: bool = False
+        self,
+        xyz: Any,
+        labels: Any,
+        *,
+        field_tesla: float | None = None,
+        mass_gev: float | None = None,
+        force: bool = False,
     ) -> dict[str, np.ndarray]:
         """Fit the tracks of one event. An event that the model does not suit raises `GyrotrackError`.
 
@@ -330,6 +336,9 @@ class Tracker:
         field_tesla
             The central field along z, if it is not that of training. Hits cannot show it: momenta go as its
             strength, and charges as its sign.
+        mass_gev
+            The mass that every track is taken to have, which sets how slow ones scatter and lose energy. By
+            default it is the pion's.
         force
             Answer even if the model does not suit the event.
 
@@ -345,7 +354,7 @@ class Tracker:
         fitter = self.require_fit(field_tesla)
         with self._inference():
             track_id, hit_table, ordered_hits = self._ordered_hits(xyz, labels, force, self.device)
-            tracks = {"track_id": track_id} | fitter(hit_table, ordered_hits, field_tesla)
+            tracks = {"track_id": track_id} | fitter(hit_table, ordered_hits, field_tesla, mass_gev)
         reference = self.card.reference
         if reference and not force and (cause := fit_refusal(fit_quality(tracks), reference)):
             raise refused(cause)

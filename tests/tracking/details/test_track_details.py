@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gyrotrack import GyrotrackError, TrackDetails, Tracker, find_tracks
+from gyrotrack import GyrotrackError, TrackDetails, Tracker, find_tracks, read_provenance
 from gyrotrack.io.hits import read_hits
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.matching import core_width
@@ -61,7 +61,7 @@ def test_a_helix_is_carried_to_a_radius_a_plane_and_a_point(tracker):
             assert state["position"][0] == pytest.approx(position, abs=0.1)
             assert state["momentum"][0] == pytest.approx(momentum, abs=0.05)
     assert details.at_plane((0, 0, 50), (0, 0, 1))["covariance"][0, 2] == pytest.approx(0, abs=1e-12)
-    assert np.isnan(details.at_radius(1e5)["position"]).all()
+    assert np.isnan(details.at_radius(4000)["position"]).all()  # where the field is not known
     with pytest.raises(GyrotrackError, match="three finite numbers"):
         details.at_point((0, 0))
 
@@ -90,6 +90,20 @@ def test_the_command_writes_the_same_details_under_the_files_ids(command, simula
     assert pd.read_parquet(tmp_path / "f.parquet")["holes"].tolist() == details.tracks["holes"].tolist()
     rows = pd.read_parquet(tmp_path / "f-residuals.parquet").merge(pd.read_parquet(result), on="hit_id")
     assert (rows["track_id_x"] == rows["track_id_y"]).all() and len(rows) == len(details.hits["row"])
+
+
+def test_the_command_fits_with_the_mass_that_it_is_given_and_records_it(
+    command, tracker, simulated, tmp_path
+):
+    find_tracks("fast", EVENT, result := tmp_path / "t.parquet")
+    assert (
+        command("tracks", "fit", EVENT, result, "-o", fits := tmp_path / "f.parquet", "--mass", 0.938).status
+        == 0
+    )
+    np.testing.assert_array_equal(
+        pd.read_parquet(fits)["pt"], tracker.fit(*simulated[:2], mass_gev=0.938)["pt"]
+    )
+    assert read_provenance(fits).settings["mass_gev"] == 0.938
 
 
 def test_no_tracks_give_empty_tables(tracker):

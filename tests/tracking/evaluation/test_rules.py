@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from gyrotrack import GyrotrackError, ScoringRules, score_tracks
 from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.evaluation.histograms import wilson_errors
-from gyrotrack.tracking.evaluation.matches import HitOwners, match_tracks
+from gyrotrack.tracking.evaluation.matches import HitParticles, match_tracks
 
 # Particle 1 is found whole, 2 in two pieces, and 3 by a track with a third of wrong hits. 4 is short, and 5 is lost.
 PARTICLE = np.repeat([1, 2, 3, 0, 4, 5], [4, 8, 4, 2, 3, 4])
@@ -78,7 +78,7 @@ def test_a_shared_hit_counts_for_each_of_its_particles(files, tmp_path):
 def test_the_purity_rule_agrees_with_sets_of_hits(hits, purity):
     labels = np.array([label for label, _ in hits], int)
     pairs = np.array([(row, owner) for row, (_, owners) in enumerate(hits) for owner in owners], int)
-    matches = match_tracks(labels, np.zeros_like(labels), purity, HitOwners(*pairs.reshape(-1, 2).T))
+    matches = match_tracks(labels, np.zeros_like(labels), purity, HitParticles(*pairs.reshape(-1, 2).T))
     tracks = [set(np.flatnonzero(labels == label)) for label in matches.track_id]
     real = set()
     for place, particle in enumerate(matches.particle_id):

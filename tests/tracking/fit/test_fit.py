@@ -89,6 +89,24 @@ def test_a_reversed_field_flips_each_charge_and_a_stronger_one_scales_the_moment
             tracker.fit(*event, field_tesla=field_tesla)
 
 
+def test_a_heavier_particle_scatters_and_loses_more_only_while_it_is_slow(tracker, event):
+    pion = tracker.fit(*event)
+    proton = tracker.fit(*event, mass_gev=0.938)
+    np.testing.assert_allclose(tracker.fit(*event, mass_gev=0.13957)["pt"], pion["pt"], rtol=1e-3)
+    p = 1 / np.abs(pion["qop"])
+    slow = (p > 0.4) & (p < 0.6)
+    _, hit_table, ordered = tracker.ordered_hits(*event)
+    heavy, light = (
+        tracker.fitter.filter(hit_table, ordered, None, m).covariance[:, 1, 1] for m in (0.938, None)
+    )
+    beta_ratio2 = (p**2 + 0.938**2) / (p**2 + 0.1396**2)  # Highland's angle goes as 1 / βp
+    assert np.median(((heavy / light).numpy() / beta_ratio2)[slow]) == pytest.approx(1, abs=0.15)
+    assert np.median((proton["pt"] / pion["pt"])[slow]) > 1.005
+    assert np.median((proton["pt"] / pion["pt"])[p > 10]) == pytest.approx(1, abs=1e-3)
+    with pytest.raises(GyrotrackError, match="mass must be from 0 to 10 GeV"):
+        tracker.fit(*event, mass_gev=938)
+
+
 def test_neither_row_order_nor_repeated_hits_change_a_fit(tracker, event):
     xyz, labels = event
     rows = np.random.default_rng(0).permutation(np.r_[: len(xyz), :100])
@@ -174,7 +192,7 @@ def test_momenta_and_charges_of_a_public_event(tracker, public_data):
 def test_a_folder_with_only_a_finder_in_it_still_finds(tracker, event, tmp_path):
     tracker.save(tmp_path / "model")
     file = tmp_path / "model/weights.safetensors"
-    tensors = {n: t for n, t in load_file(file).items() if not n.startswith(("fit.", "detector."))}
+    tensors = {n: t for n, t in load_file(file).items() if not n.startswith("fit.")}
     file.write_bytes(save({n: t if t.is_floating_point() else t.int() for n, t in tensors.items()}))
     finder = Tracker.load(tmp_path / "model", "cpu")
     np.testing.assert_array_equal(finder.find(event[0]), event[1])

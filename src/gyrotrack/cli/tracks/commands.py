@@ -97,6 +97,10 @@ def fit(
             help="fast, accurate, thorough, or a model folder.", show_default="the one that found them"
         ),
     ] = None,
+    mass: Annotated[
+        float | None,
+        typer.Option(help="The mass in GeV that every track is taken to have.", show_default="the pion's"),
+    ] = None,
     details: Annotated[
         bool,
         typer.Option(
@@ -128,6 +132,7 @@ def fit(
         output,
         model,
         details=details,
+        mass_gev=mass,
         colliderml=colliderml,
         field_tesla=field,
         force=force,

@@ -18,11 +18,12 @@ from gyrotrack.tracking.fit.kalman import Surface, TrackState
 Target = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 NEWTON_STEPS = 12
 MAX_STEP_RAD = 0.7  # so that a slow track is not sent round its circle
+MAX_FLIGHT_MM = 2000.0  # further from a hit, its field says little
 TOLERANCE_MM = 1e-3
 
 
 def transverse_path(states: TrackStates, surfaces: Tensor, target: Target) -> tuple[Tensor, Tensor]:
-    """The signed path (n,) to the `target`, NaN if that is not within half a turn, and the point (n, 3) there."""
+    """The signed path (n,) to the `target`, NaN if that is not within reach, and the point (n, 3) there."""
     state = TrackState(*states.values.T)
     surface = Surface(*surfaces.T)
     outward = (state.x * state.tx + state.y * state.ty) / torch.hypot(state.x, state.y)
@@ -40,6 +41,7 @@ def transverse_path(states: TrackStates, surfaces: Tensor, target: Target) -> tu
         step = -distance / (along * normal).sum(1)
         path = path + step.clamp(-MAX_STEP_RAD / k.abs(), MAX_STEP_RAD / k.abs())
     reached = (distance.abs() < TOLERANCE_MM) & ((k * path).abs() < math.pi)
+    reached &= path.abs() * (1 + state.slope**2).sqrt() < MAX_FLIGHT_MM
     return path.where(reached, math.nan), point
 
 

@@ -61,17 +61,21 @@ class TrackStates(NamedTuple):
         )
         return TrackStates.of(state, covariance), chi2
 
-    def across_material(self, surfaces: Tensor, inverse_p: Tensor, outwards: bool) -> "TrackStates":
+    def across_material(
+        self, surfaces: Tensor, inverse_p: Tensor, mass2: float, outwards: bool
+    ) -> "TrackStates":
         surface = Surface(*surfaces.T)
         if outwards:
             surface = surface._replace(energy_loss=-surface.energy_loss)
-        return TrackStates.of(*for_torch(kalman.cross_material)(*self._as_tuples(), surface, inverse_p, 1.0))
+        return TrackStates.of(
+            *for_torch(kalman.cross_material)(*self._as_tuples(), surface, inverse_p, mass2, 1.0)
+        )
 
     def _as_tuples(self) -> tuple[TrackState, tuple]:
         return TrackState(*self.values.T), tuple(tuple(row) for row in self.covariance.permute(1, 2, 0))
 
 
-def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float) -> tuple[TrackStates, Tensor]:
+def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float, mass2: float) -> tuple[TrackStates, Tensor]:
     """At each hit, as the track leaves its layer; and each track's 1 / p, at which its material acts."""
     outermost = hits.starts + hits.sizes - 1
     start = TrackStates.of(
@@ -85,14 +89,16 @@ def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float) -> tuple[TrackState
         states = current.take(tracks).propagated(hits.xyz[rows], hits.surfaces[previous], hits.surfaces[rows])
         from_beyond.put(rows, states)
         states, _ = states.updated(hits.xyz[rows], hits.surfaces[rows])
-        current.put(tracks, states.across_material(hits.surfaces[rows], inverse_p[tracks], outwards=False))
+        current.put(
+            tracks, states.across_material(hits.surfaces[rows], inverse_p[tracks], mass2, outwards=False)
+        )
 
     # The way back starts where the way in ended, but knows as little as that did at its start.
     from_before = _empty(len(hits.xyz))
     current = current._replace(covariance=start.covariance)
     for tracks, previous, rows in _steps(hits.sizes, hits.starts, 1):
         states = current.take(tracks).propagated(hits.xyz[rows], hits.surfaces[previous], hits.surfaces[rows])
-        states = states.across_material(hits.surfaces[rows], inverse_p[tracks], outwards=True)
+        states = states.across_material(hits.surfaces[rows], inverse_p[tracks], mass2, outwards=True)
         from_before.put(rows, states)
         current.put(tracks, states.updated(hits.xyz[rows], hits.surfaces[rows])[0])
     return _combined(from_beyond, from_before), inverse_p

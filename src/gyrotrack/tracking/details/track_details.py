@@ -17,6 +17,7 @@ from gyrotrack.tracking.details.holes import find_holes
 from gyrotrack.tracking.details.smoother import HitsByTrack, unbiased_states
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
+from gyrotrack.tracking.fit.fitter import mass_squared
 from gyrotrack.tracking.fit.kalman import OUTLIER_CHI2
 from gyrotrack.tracking.tracker import Tracker
 
@@ -35,7 +36,7 @@ class TrackDetails:
     ----------
     tracker
         The model that fits.
-    xyz, labels, field_tesla, force
+    xyz, labels, field_tesla, mass_gev, force
         As for `Tracker.fit`.
 
     Example
@@ -53,12 +54,14 @@ class TrackDetails:
         labels: Any,
         *,
         field_tesla: float | None = None,
+        mass_gev: float | None = None,
         force: bool = False,
     ) -> None:
-        fits = tracker.fit(xyz, labels, field_tesla=field_tesla, force=force)
+        fits = tracker.fit(xyz, labels, field_tesla=field_tesla, mass_gev=mass_gev, force=force)
         fitter = tracker.require_fit(field_tesla)
         track_id, hit_table, ordered = tracker.ordered_hits(xyz, labels)
         self._bend_at_1_gev = fitter.curvature_at_1_gev(field_tesla)
+        self._mass2 = mass_squared(mass_gev)
         self._fitted = torch.from_numpy(np.flatnonzero(np.isfinite(fits["chi2"])))
         sizes = ordered.sizes[self._fitted]
         slots, starts = spans(ordered.starts[self._fitted], sizes)
@@ -73,7 +76,7 @@ class TrackDetails:
             seed=ordered.helix[self._fitted].double(),
             middle=surfaces[layer_bin[ordered.middle[self._fitted]]],
         )
-        unbiased, self._inverse_p = unbiased_states(self._hits, abs(self._bend_at_1_gev))
+        unbiased, self._inverse_p = unbiased_states(self._hits, abs(self._bend_at_1_gev), self._mass2)
         self._smoothed, chi2 = unbiased.updated(self._hits.xyz, self._hits.surfaces)
         residuals = layer_residuals(unbiased, self._hits.xyz, self._hits.surfaces)
 
@@ -113,7 +116,7 @@ class TrackDetails:
         Returns
         -------
         For each row of `tracks`: its `position` (t, 3) in mm, its `momentum` (t, 3) in GeV, and the `covariance`
-        (t, 6, 6) of both. They are NaN if the track does not get there within half a turn of a hit.
+        (t, 6, 6) of both. They are NaN if the track does not get there within half a turn and 2 m of a hit.
 
         Example
         -------
@@ -187,7 +190,7 @@ class TrackDetails:
         states = self._smoothed.take(rows)
         behind = (path[rows] < 0).nonzero()[:, 0]
         entering = states.take(behind).across_material(
-            hits.surfaces[rows[behind]], self._inverse_p[behind], False
+            hits.surfaces[rows[behind]], self._inverse_p[behind], self._mass2, outwards=False
         )
         states.put(behind, entering)
 

@@ -17,7 +17,7 @@ from gyrotrack.io.names import Names
 from gyrotrack.io.numbering import EventLookup, events_of
 from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.evaluation.kinematics import distance_to_jet, kinematics
-from gyrotrack.tracking.evaluation.matches import HitOwners
+from gyrotrack.tracking.evaluation.matches import HitParticles
 
 HIT_LISTS = "hit_ids"  # a column of the particles' file that lists each one's hits
 
@@ -32,7 +32,7 @@ class LabelledTracks(NamedTuple):
     labels: np.ndarray
     truth: Truth
     descriptions: Sequence[Columns]
-    owners: HitOwners | None
+    owners: HitParticles | None
 
     def particle_table(self, particle_id: np.ndarray) -> Columns:
         """All descriptions of these particles, with NaN where there is none."""
@@ -78,7 +78,7 @@ class ParticleReader:
             descriptions.append(particles.columns | derived | {"jet": distance_to_jet(derived)})
         return LabelledTracks(labels, truth, descriptions, self._owners(truth))
 
-    def _owners(self, truth: Truth) -> HitOwners | None:
+    def _owners(self, truth: Truth) -> HitParticles | None:
         if self._hit_lists is None:
             return None
         event = self._hit_lists.take(truth)
@@ -87,7 +87,7 @@ class ParticleReader:
                 raise GyrotrackError(f"{truth.source}: its particles are not in the particles' file")
             return None
         row = rows_of(event.rows[HIT_LISTS], truth.hit_id)
-        return HitOwners(row[row != ABSENT], event.rows["particle_id"][row != ABSENT])
+        return HitParticles(row[row != ABSENT], event.rows["particle_id"][row != ABSENT])
 
     def _open(self, file: File, columns: Collection[str]) -> EventFile:
         names = self._main.names if file == self._main.file else replace(self._main.names, tree=None)

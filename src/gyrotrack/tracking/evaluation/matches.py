@@ -14,7 +14,7 @@ from gyrotrack.core.events import ABSENT, NOISE, rows_of
 MAJORITY = 0.5
 
 
-class HitOwners(NamedTuple):
+class HitParticles(NamedTuple):
     """For truth in which particles share hits: a `row` of the labelled hits and a `particle_id` for each pair."""
 
     row: np.ndarray
@@ -45,7 +45,10 @@ class Matches(NamedTuple):
 
 
 def match_tracks(
-    labels: np.ndarray, particle_id: np.ndarray, purity: float | None = None, owners: HitOwners | None = None
+    labels: np.ndarray,
+    particle_id: np.ndarray,
+    purity: float | None = None,
+    owners: HitParticles | None = None,
 ) -> Matches:
     """Match one event's tracks with its particles. Pass labelled hits only.
 

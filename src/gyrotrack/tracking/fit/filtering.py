@@ -60,9 +60,9 @@ class FilteredTracks(NamedTuple):
 
 
 def filter_tracks(
-    hit_table: HitTable, ordered: OrderedHits, surfaces: Tensor, bend_at_1_gev: float
+    hit_table: HitTable, ordered: OrderedHits, surfaces: Tensor, bend_at_1_gev: float, mass2: float
 ) -> FilteredTracks:
-    """`surfaces` (layer bins, 7) has a `Surface` in each row."""
+    """`surfaces` (layer bins, 7) has a `Surface` in each row. `mass2` is in GeV²."""
     tracks = len(ordered.sizes)
     features = surfaces.new_empty(tracks, FEATURES)
     out = FilteredTracks(
@@ -71,7 +71,17 @@ def filter_tracks(
         chi2=features.new_full((tracks,), math.nan, dtype=torch.float64),
         features=features,
     )
-    launch(_filter_track, tracks, out, ordered, hit_table, surfaces, bend_at_1_gev, grain=TRACKS_PER_THREAD)
+    launch(
+        _filter_track,
+        tracks,
+        out,
+        ordered,
+        hit_table,
+        surfaces,
+        bend_at_1_gev,
+        mass2,
+        grain=TRACKS_PER_THREAD,
+    )
     bounded = out.parameters.abs().amax(1) < DIVERGED
     positive = out.covariance.diagonal(dim1=1, dim2=2).amin(1) > 0
     failed = ~(bounded & positive)
@@ -120,6 +130,7 @@ def _filter_track(
     hit_table: HitTable,
     surfaces: Array,
     bend_at_1_gev: float,
+    mass2: float,
 ) -> None:
     size = ordered.sizes[track]
     if size == 0:
@@ -143,7 +154,7 @@ def _filter_track(
         state, covariance = kalman.propagate(state, covariance, hit[0], hit[1], here, there)
         state, covariance, hit_chi2, _ = kalman.update(state, covariance, hit, there, 1.0)
         if row != outermost:  # what the track does after its last hit is not seen
-            state, covariance = kalman.cross_material(state, covariance, there, seed_inverse_p, 1.0)
+            state, covariance = kalman.cross_material(state, covariance, there, seed_inverse_p, mass2, 1.0)
         here = there
         chi2 += hit_chi2
         worst_chi2 = max(worst_chi2, hit_chi2)

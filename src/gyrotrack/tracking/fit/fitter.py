@@ -31,6 +31,7 @@ COLUMNS = {  # without theta, which `vector` refuses beside eta
 
 MIN_TESLA = 0.01  # a weaker field measures no momentum
 MAX_TESLA = 15.0  # far above any experiment's solenoid: such a value is in another unit
+MAX_MASS_GEV = 10.0  # above the light nuclei: such a value is in MeV
 HIDDEN = (48, 32)
 FIELD_STEP = 0.03  # of the field for a unit of its parameters, so that one learning rate suits all parameters
 # Where training starts: coarse silicon sensors in a uniform field.
@@ -47,6 +48,17 @@ def check_field(field_tesla: float | None) -> None:
             f"a field of {field_tesla} T measures no momentum; give --field, or field_tesla=, in tesla along z, "
             f"from {MIN_TESLA:g} to {MAX_TESLA:g} with either sign, or leave it out"
         )
+
+
+def mass_squared(mass_gev: float | None) -> float:
+    """Of a mass hypothesis, with None for the pion."""
+    if mass_gev is None:
+        return kalman.PION_MASS_SQUARED
+    if not 0 <= mass_gev <= MAX_MASS_GEV:
+        raise GyrotrackError(
+            f"the mass must be from 0 to {MAX_MASS_GEV:g} GeV, as a proton's 0.938, not {mass_gev:g}"
+        )
+    return float(mass_gev) ** 2
 
 
 class Fitter(nn.Module):
@@ -108,12 +120,20 @@ class Fitter(nn.Module):
         return torch.stack(torch.broadcast_tensors(*columns), 2).flatten(0, 1)
 
     def filter(
-        self, hit_table: HitTable, ordered_hits: OrderedHits, field_tesla: float | None = None
+        self,
+        hit_table: HitTable,
+        ordered_hits: OrderedHits,
+        field_tesla: float | None = None,
+        mass_gev: float | None = None,
     ) -> FilteredTracks:
         """The Kalman filter alone, without the networks."""
         bend_at_1_gev = abs(self.curvature_at_1_gev(field_tesla))
         return filter_tracks(
-            hit_table, ordered_hits, self._cached_surfaces(hit_table.hits.device), bend_at_1_gev
+            hit_table,
+            ordered_hits,
+            self._cached_surfaces(hit_table.hits.device),
+            bend_at_1_gev,
+            mass_squared(mass_gev),
         )
 
     @torch.no_grad()
@@ -149,10 +169,14 @@ class Fitter(nn.Module):
         return torch.stack([d0, z0, phi, torch.atan2(one, slope), qop_per_bend * bend], 1), covariance
 
     def forward(
-        self, hit_table: HitTable, ordered_hits: OrderedHits, field_tesla: float | None = None
+        self,
+        hit_table: HitTable,
+        ordered_hits: OrderedHits,
+        field_tesla: float | None = None,
+        mass_gev: float | None = None,
     ) -> dict[str, np.ndarray]:
         """All the `COLUMNS` but `track_id`, each (t,)."""
-        filtered = self.filter(hit_table, ordered_hits, field_tesla)
+        filtered = self.filter(hit_table, ordered_hits, field_tesla, mass_gev)
         parameters, covariance = self.in_perigee_terms(filtered.parameters, filtered.covariance, field_tesla)
         log_scale, logit = (output.double() for output in self.networks(filtered.features))
         covariance = covariance * (log_scale[:, :, None] + log_scale[:, None]).exp()

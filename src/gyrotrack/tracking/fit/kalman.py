@@ -21,9 +21,9 @@ from gyrotrack.kernels.launch import kernel
 CURVATURE_PER_TESLA = 0.299792458e-3  # 1 / mm, at a transverse momentum of 1 GeV
 OUTLIER_CHI2 = 25.0  # a hit that is over 5σ off is given the error that brings it back to 5σ
 OFFSET, AZIMUTH, BEND, Z, SLOPE = range(5)  # the rows and columns of the covariance
+PION_MASS_SQUARED = 0.0195  # GeV²; training takes every particle for a pion
 
 # These are float32, like the literals in a kernel.
-PION_MASS_SQUARED = np.float32(0.0195)  # GeV²
 GRAZING = np.float32(0.002)  # added to cos² of the incidence, so that no path exceeds 22 times the thickness
 # The variances at the start: far wider than any sensor's, so that the seed's hits are not counted twice.
 START_OFFSET_VARIANCE = np.float32(100.0)
@@ -275,9 +275,9 @@ def update(state: TrackState, covariance: tuple, hit: tuple, surface: Surface, w
 
 @kernel
 def cross_material(
-    state: TrackState, covariance: tuple, surface: Surface, inverse_p: float, weight: float
+    state: TrackState, covariance: tuple, surface: Surface, inverse_p: float, mass2: float, weight: float
 ) -> tuple:
-    """Go back through a layer's material as a pion with 1 / p = `inverse_p`, or with `weight` 0 do nothing.
+    """Go back through a layer's material with 1 / p = `inverse_p` and m² = `mass2`, or with `weight` 0 do nothing.
 
     Over a path of L thicknesses, the direction scatters by θ₀² = scattering² L / (β p)², as in Highland's formula,
     and the momentum was higher by energy_loss L / β³, as in Bethe's, each without its logarithm.
@@ -286,7 +286,7 @@ def cross_material(
     secant2 = 1.0 + slope * slope
     outward, _ = _radial(x, y, tx, ty)
     normal = surface.barrel * outward + (1.0 - surface.barrel) * slope
-    inverse_beta2 = 1.0 + PION_MASS_SQUARED * inverse_p * inverse_p
+    inverse_beta2 = 1.0 + mass2 * inverse_p * inverse_p
     strength = weight * inverse_beta2 * inverse_p / math.sqrt(normal * normal / secant2 + GRAZING)  # L / β² p
     azimuth_noise = surface.scattering * surface.scattering * strength * inverse_p * secant2
     slope_noise = azimuth_noise * secant2

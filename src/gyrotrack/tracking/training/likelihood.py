@@ -87,7 +87,9 @@ def negative_log_likelihood(
         there = kalman.Surface(*surface)
         state, covariance = propagate(state, covariance, hit[0], hit[1], here, there)
         state, covariance, chi2, variance = update(state, covariance, hit, there, (count > 0).double())
-        state, covariance = cross_material(state, covariance, there, seed_inverse_p, (count > 1).double())
+        state, covariance = cross_material(
+            state, covariance, there, seed_inverse_p, kalman.PION_MASS_SQUARED, (count > 1).double()
+        )
         # The first two hits are predicted by the seed, which has seen them.
         total = total + student(chi2, variance, 2).where(count > 2, 0)
         here = there
