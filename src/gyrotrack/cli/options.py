@@ -11,9 +11,7 @@ import typer
 from gyrotrack.batch.execution import Execution
 from gyrotrack.io.names import Names
 
-Device = Annotated[
-    str, typer.Option(help="cpu, cuda, cuda:N, or auto for a GPU where there is one and it is faster.")
-]
+Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N. auto means the CPU.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Cores to use.", show_default="all that the process is allowed")
 ]

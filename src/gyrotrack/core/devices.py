@@ -17,11 +17,11 @@ def allowed_cores() -> int:
 
 
 def pick_device(name: "str | torch.device") -> "torch.device":
-    """`cpu`, `cuda`, `cuda:N`, or `auto` for a GPU where there is one."""
+    """`cpu`, `cuda`, `cuda:N`, or `auto` for the fastest device on which this code has been measured."""
     import torch
 
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cpu"  # until `make gpu-check` has shown a job to be right and faster on a GPU
     known = ["cpu"]
     if name != "cpu" and torch.cuda.is_available():
         known += ["cuda", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]

@@ -94,7 +94,7 @@ class Tagger:
         model
             `top`, `h4q` or `jetclass`; one of them with `-kin`, for four-momenta alone; or a model folder.
         device
-            `cpu`, `cuda` or `cuda:N`. `auto` is the CPU, where jets are read and prepared in any case.
+            `cpu`, `cuda`, `cuda:N` or `auto`.
         threads
             How many it may use. By default, all that the process is allowed.
 
@@ -110,7 +110,7 @@ class Tagger:
         file = model_folder(model, JOB) / TRAINING_JETS_FILE
         with error_context(file, OSError, ValueError, EOFError):
             training_jets = np.load(file, mmap_mode="r") if file.exists() else None
-        place = pick_device("cpu" if device == "auto" else device)
+        place = pick_device(device)
         with error_context(model):
             tagger = cls(card, weights, training_jets, place, threads)
         tagger.origin = model_origin(model, JOB)

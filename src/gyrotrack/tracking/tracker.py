@@ -15,7 +15,7 @@ from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.model_folders import load_model, model_origin, save_model
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
-from gyrotrack.kernels.launch import HOST, has_cuda_kernels
+from gyrotrack.kernels.launch import HOST
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.tracking.arguments import checked_events, checked_hits, checked_labels
 from gyrotrack.tracking.batches import CheckedEvent, FoundTracks, find_in_batches
@@ -421,8 +421,8 @@ class Tracker:
 
 
 def tracking_device(name: str) -> torch.device:
-    """A GPU needs the `cuda` extra. Without it, `auto` means the CPU."""
-    device = pick_device("cpu" if name == "auto" and not has_cuda_kernels() else name)
+    """A GPU needs the `cuda` extra."""
+    device = pick_device(name)
     if device.type == "cuda":
         require_extra("cuda", "numba_cuda")
     return device
