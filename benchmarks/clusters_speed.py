@@ -66,8 +66,10 @@ def rows(name: str, usual: LabelledCloud, dense: LabelledCloud, peer: str | None
             ]
         yield [
             "Pile-up 100: points, directed edges",
-            f"{len(dense.label):,}, {model.graph(dense.values)[0].edges.numel():,}",
+            f"{len(dense.label):,}, {model.graph(dense.values, force=True)[0].edges.numel():,}",
         ]
         write_table(table, dict(zip("xyz", dense.values.T, strict=True)))
-        cost = command_cost("clusters", "find", table, "-o", result, "--model", name, "--device", "cpu")
+        cost = command_cost(
+            "clusters", "find", table, "-o", result, "--model", name, "--device", "cpu", "--force"
+        )
         yield ["Pile-up 100: `clusters find`", f"{cost.seconds:.0f} s, {cost.gigabytes:.1f} GB"]

@@ -120,6 +120,8 @@ class Clusterer:
         from gyrotrack.clustering.training.fine_tuning import inherited
         from gyrotrack.clustering.training.train import train
 
+        if getattr(clouds, "ndim", None) == 2 or column_names(clouds) is not None:
+            raise GyrotrackError("needs a list of clouds, one for each event, and not one table of points")
         counts = [len(given) for given in (clouds, labels, weights) if given is not None]
         if len(set(counts)) > 1 or not counts[0]:
             raise GyrotrackError(f"needs lists of clouds and labels of one length, not of {counts}")
@@ -136,6 +138,8 @@ class Clusterer:
             with error_context(f"cloud {number}"):
                 weight = None if weights is None else weights[number]
                 examples.append(LabelledCloud.of(settings.inputs.table(cloud), label, weight, noise))
+        if str(noise) != str(NOISE) and not any(len(example.noise_rows) for example in examples):
+            raise GyrotrackError(f"no point has the label {noise}, which is to be noise")
         with use_threads(threads):
             parts = train(examples, settings, seed, pick_device(device), None, force, progress, parent)
         return cls(parts, threads)

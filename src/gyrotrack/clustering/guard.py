@@ -16,7 +16,6 @@ import msgspec
 import numpy as np
 from scipy.spatial import KDTree
 
-from gyrotrack.clustering.graph.cells import fold
 from gyrotrack.clustering.graph.inputs import ColumnRoles, ColumnScaling
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
@@ -40,10 +39,14 @@ _REMEDY = "or train a model on such clouds; --force, or force=True, answers anyw
 
 def quantities(roles: ColumnRoles, scaled: np.ndarray) -> np.ndarray:
     """(quantities, n): what the symmetries leave of the (n, columns) points, in the order of `_meanings`."""
-    rows = [*fold(roles, scaled).position.T, *scaled.T[roles.indices(roles.features)]]
+    column = dict(zip(roles.columns, scaled.T, strict=True))
+    # The coordinates are folded as the voxels' are, but in NumPy, which is quicker than torch for a small cloud.
+    rows = [np.hypot(*(column[name] for name in roles.rotation))] if roles.rotation else []
+    for name in (*roles.unrotated, *roles.features):
+        rows.append(np.abs(column[name]) if name in roles.mirrors else column[name])
     if roles.momentum:
-        *vector, energy = scaled.T[roles.indices(roles.momentum)]
-        mass_shell_angle = np.arctan2(np.linalg.norm(vector, axis=0), energy)  # π/4 for a massless particle
+        px, py, pz, energy = (column[name] for name in roles.momentum)
+        mass_shell_angle = np.arctan2(np.sqrt(px**2 + py**2 + pz**2), energy)  # π/4 for a massless particle
         rows += [energy, mass_shell_angle]
     return np.array(rows, np.float64)
 
@@ -164,6 +167,8 @@ class CloudGuard(msgspec.Struct, frozen=True):
     ) -> str | None:
         """A mean says most about the cause, so those come first."""
         excess = figures - figures.clip(bounds.low, bounds.high)
+        if not excess.any():
+            return None
         means, deviations, (spacing,) = np.split(excess, [len(self.knees), 2 * len(self.knees)])
         if means.any():
             worst = np.abs(means).argmax()
@@ -172,11 +177,9 @@ class CloudGuard(msgspec.Struct, frozen=True):
             return f"{name} is typically {found:.3g}, where {low:.3g} to {high:.3g} would be ordinary"
         if spacing:
             return f"its points lie much {'further apart' if spacing > 0 else 'closer together'}"
-        if deviations.any():
-            worst = np.abs(deviations).argmax()
-            name, _ = self._describe(roles, scaling, worst, [])
-            return f"{name} varies much {'more' if deviations[worst] > 0 else 'less'}"
-        return None
+        worst = np.abs(deviations).argmax()
+        name, _ = self._describe(roles, scaling, worst, [])
+        return f"{name} varies much {'more' if deviations[worst] > 0 else 'less'}"
 
     def _describe(
         self, roles: ColumnRoles, scaling: ColumnScaling, quantity: np.intp, compressed: list[float]

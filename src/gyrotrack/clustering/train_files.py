@@ -87,7 +87,7 @@ def train_clusterer(
     pick_device(device)
     check_model_output(Path(folder), JOB, overwrite, [*paths, preset, start_from])
     layout = Layout(event, label, str(noise), weight, names)
-    options = {
+    options: dict[str, Any] = {
         "seed": seed,
         "threads": None,
         "overwrite": overwrite,

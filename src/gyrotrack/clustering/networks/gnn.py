@@ -111,10 +111,9 @@ class EdgeGNN(nn.Module):
         """Scale the inputs to a typical graph's."""
         frames = Frames(self.roles, graph.scaled)
         stride = 1 + graph.edges.shape[1] // SAMPLE_EDGES
+        i, j = graph.edges[:, ::stride]
         self.points.standardise(frames.points)
-        self.edges.standardise(
-            _edge_features(frames, graph, *graph.edges[:, ::stride], graph.kinks[::stride])
-        )
+        self.edges.standardise(_edge_features(frames, graph, i, j, graph.kinks[::stride]))
 
     def standardised_pairs(self, pairs: Tensor) -> Tensor:
         """`Frames.pairs` (m, features), scaled as the edge encoder scales them."""
