@@ -45,6 +45,7 @@ tagger ($inputs) => (float[jets, $classes] scores)
 <int64[1] zero = {0}, int64[1] one = {1}, int64 scalar_zero = {0}, int64 scalar_one = {1}, float nothing = {0},
  int64[1] most_jets = {$most_jets}, int64[1] class_count = {$classes}, int64[1] column_count = {$columns},
  int64[2] no_rows = {0, $classes}, int64[2] all_rows = {-1, $columns}, int64[6] one_slot = {0, 0, 0, 0, 1, 0},
+ int64 energy_branch = {3},
  int64[1] radius_jets = {$radius_jets}, int64[1] min_radius_jets = {$min_radius_jets}, float tolerated = {$tolerated}>
 {
     jet_count = Shape<end = 1>(particles)
@@ -57,12 +58,9 @@ tagger ($inputs) => (float[jets, $classes] scores)
         slot_end = Squeeze(slot_count)
         slot_indices = Range(scalar_zero, slot_end, scalar_one)
         slot_numbers = Cast<to = 1>(slot_indices)
-        px = Gather<axis = 2>(particles, scalar_zero)
-        py = Gather<axis = 2>(particles, scalar_one)
-        px_size = Abs(px)
-        py_size = Abs(py)
-        transverse_size = Add(px_size, py_size)
-        is_filled = Greater(transverse_size, nothing)
+        energies = Gather<axis = 2>(particles, energy_branch)
+        is_padding = Equal(energies, nothing)
+        is_filled = Not(is_padding)
         filled = Cast<to = 1>(is_filled)
         filled_numbers = Mul(filled, slot_numbers)
         last_slots = ReduceMax<keepdims = 0>(filled_numbers, one)

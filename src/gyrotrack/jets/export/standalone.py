@@ -138,7 +138,8 @@ class StandaloneTagger(nn.Module):
                 zip(DISPLACEMENT, displacement_features(track, kinematic.delta_phi), strict=True)
             )
         available |= given
-        features = torch.stack([available[name].expand_as(particle.px) for name in self.inputs.features])
+        chosen = [available[name] for name in self.inputs.features]
+        features = torch.stack([each if each.dim() == 2 else each.expand_as(particle.px) for each in chosen])
         return (features - self.centre) * self.factor
 
 
@@ -161,15 +162,19 @@ def _totals(
     def total(values: Tensor) -> Tensor:
         return values.where(filled, 0).sum(0)
 
+    charged = counts
     least_d0_error = torch.full_like(counts, MAX_VALUE)
     if track is not None:
         least_d0_error = track.d0_error.where(filled & (track.d0_error > 0), MAX_VALUE).amin(0)
+        if "charge" in identity:
+            charged = total(identity["charge"].abs())
+    sizes = [values.abs() for values in identity.values()]
     return KeptParticles(
         number=counts,
         energy=total(particle.energy),
         momentum=total(momentum_size(particle)),
-        identity=total(sum((values.abs() for values in identity.values()), torch.zeros_like(particle.px))),
-        charged=total(identity["charge"].abs()) if "charge" in identity else counts,
+        identity=total(sum(sizes[1:], sizes[0])) if sizes else torch.zeros_like(counts),
+        charged=charged,
         least_d0_error=least_d0_error,
     )
 
