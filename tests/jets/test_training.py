@@ -159,6 +159,10 @@ def test_the_log_and_tensorboard_get_the_models_curves(tmp_path):
         points = written.Scalars(f"{part}_loss/copy_{record['chosen_seed']}")
         assert [point.step for point in points] == record["curves"]["step"] == [20, 30]
         assert [point.value for point in points] == pytest.approx(record["curves"][f"{part}_loss"], abs=1e-5)
+    with pytest.raises(GyrotrackError, match="outside the model's"):
+        train_tagger(
+            demo_jets(), CLASSES, QUICK, output=tmp_path / "model", tensorboard=tmp_path / "model/log"
+        )
     assert any(line.startswith("step 30: the loss is") for line in log.lines)
 
 

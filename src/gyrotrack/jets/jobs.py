@@ -20,7 +20,7 @@ from gyrotrack.io.jets import BATCH_JETS, JetSource, jet_files, jet_source, jet_
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.table.provenance import SpotSums
 from gyrotrack.io.table.writers import PARQUET_SUFFIXES, Append
-from gyrotrack.jets.results import SCORE, with_spot_sums
+from gyrotrack.jets.results import with_spot_sums
 
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
     from gyrotrack.jets.tagger import Tagger
@@ -69,7 +69,7 @@ def tag_files(
     execution = Execution.of(workers, shard, scheduler)
 
     def job(model: "JobModel[Tagger]") -> TagJets:
-        scores = [(SCORE + name, pa.float32()) for name in model.load().classes]
+        scores = [(name, pa.float32()) for name in model.load().columns]
         schema = pa.schema([("file_index", pa.int32()), ("entry", pa.int64()), *scores])
         return TagJets(model, [schema], names, force)
 

@@ -4,7 +4,7 @@ JetClass's files all have the same length and one class each, so the rows of one
 input is therefore recognised: a copy by its content id, and the same jets in another file by a few of them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,8 +20,23 @@ from gyrotrack.io.table.columns import flat, floats
 from gyrotrack.io.table.provenance import InputRecord, SpotSums, spot_rows, spot_sums_agree, take_spot_sums
 
 SCORE = "score_"  # before a class's name, in a table's header
+ESTIMATE = "predicted_"  # before a target's name
+ERROR = "error_"  # likewise, for the estimate's error
 SPOT_BRANCH = "part_px"
 SPOT_JETS = 16
+
+
+def answer_columns(classes: Iterable[str], targets: Iterable[str]) -> list[str]:
+    """A table's names for a tagger's answers, in their order."""
+    estimates = [kind + name for name in targets for kind in (ESTIMATE, ERROR)]
+    return [SCORE + name for name in classes] + estimates
+
+
+def answered(columns: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The classes and the targets that a table has answers for."""
+    classes = [name.removeprefix(SCORE) for name in columns if name.startswith(SCORE)]
+    estimated = [name.removeprefix(ESTIMATE) for name in columns if name.startswith(ESTIMATE)]
+    return classes, [name for name in estimated if ERROR + name in columns]
 
 
 def with_spot_sums(source: JetSource, spot_sums: SpotSums) -> JetSource:
@@ -47,10 +62,11 @@ def read_scores(result: Path, sources: Sequence[JetSource], force: bool = False)
     With `force`, or for a table with no provenance, the rows need only fit the sources as they are given.
     """
     provenance = checked_provenance(result, ["jets tag"])
-    table = read_result(result, wanted=lambda name: name.startswith(SCORE))
+    table = read_result(result, wanted=lambda name: name.startswith((SCORE, ESTIMATE, ERROR)))
     sizes = [source.jets for source in sources]
     with error_context(result, *DAMAGE):
-        if sum(name.startswith(SCORE) for name in table.column_names) < 2:
+        classes, targets = answered(table.column_names)
+        if len(classes) < 2 and not targets:
             raise GyrotrackError(
                 f"has no {SCORE}<class> columns; give the jets first and the table of scores last"
             )

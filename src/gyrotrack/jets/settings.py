@@ -37,6 +37,7 @@ class TaggerSchedule(Schedule, frozen=True):
     patience: Annotated[int, msgspec.Meta(ge=0)] = 0
     decorrelate: Literal["", "mass"] = ""
     decorrelation: NotNegative = 0.3
+    regression: Positive = 0.3
 
     def rate(self, step: int) -> float:
         if self.decay == "cosine":

@@ -28,6 +28,8 @@ from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.fused.runner import NetworkRunner
 from gyrotrack.jets.networks.models import build_network
 from gyrotrack.jets.networks.network import Architecture
+from gyrotrack.jets.results import answer_columns
+from gyrotrack.jets.targets import TargetScaling, answers_of
 from gyrotrack.kernels.threads import use_threads
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ class TaggerCard(Settings, frozen=True):
     jet_pt_gev: tuple[float, float]
     training: dict[str, Any]
     ranges: dict[str, tuple[float, float]] = msgspec.field(default_factory=dict)
+    targets: dict[str, TargetScaling] = msgspec.field(default_factory=dict)
 
 
 class TaggedJets(NamedTuple):
@@ -79,7 +82,7 @@ class Tagger:
         self.training_jets = training_jets  # their sorted fingerprints
         self.threads = threads
         self.origin: str | None = None  # the name or folder that `load` found it under
-        self.network = build_network(card.architecture, card.inputs, len(card.classes))
+        self.network = build_network(card.architecture, card.inputs, len(self.columns))
         self.network.assign(weights)
         self.network.requires_grad_(False).eval().to(device)
         self.guard = JetGuard(card.ranges, card.jet_pt_gev, card.inputs, card.classes)
@@ -182,6 +185,11 @@ class Tagger:
         """The classes' names, in the order of the scores."""
         return list(self.card.classes)
 
+    @property
+    def columns(self) -> list[str]:
+        """What `predict` gives, as `jets tag` names it: the scores, then any target's value and error."""
+        return answer_columns(self.card.classes, self.card.targets)
+
     def predict(self, jets: Any, force: bool = False) -> np.ndarray:
         """Score jets. A warning counts those that get no score, and says why.
 
@@ -196,7 +204,7 @@ class Tagger:
         Returns
         -------
         (jets, classes), each row adding up to 1. A row is NaN if the jet has no usable particles, or lies
-        outside the model's ranges.
+        outside the model's ranges. A tagger with targets adds each one's value and error: see `columns`.
 
         Example
         -------
@@ -228,7 +236,7 @@ class Tagger:
         if (few := few_plain_jets(jets, self.card.inputs)) is not None:
             ((batch, counts),) = self.guard.check(IN_MEMORY, [featurise(few, self.card.inputs)], force)
             return TaggedJets(self.score(batch), counts)
-        parts = [np.empty((0, len(self.card.classes)), np.float32)]
+        parts = [np.empty((0, len(self.columns)), np.float32)]
         total: Counter[str] = Counter()
         for source in self.open(jets):
             for scores, counts in self.stream(source, force):
@@ -271,12 +279,14 @@ class Tagger:
 
     def score(self, batch: FeaturisedJets) -> np.ndarray:
         """Scores (jets, classes) for what `describe` gave, and NaN for the refused jets."""
-        logits = self.runner.few_jets(batch.blocks) if len(batch.counts) <= MAX_JETS else None
+        targets = self.card.targets
+        logits = self.runner.few_jets(batch.blocks) if len(batch.counts) <= MAX_JETS and not targets else None
         if logits is None:
             with plain_torch(), torch.no_grad(), use_threads(self.threads, self.runner.torch_threads):
                 blocks = batch.blocks.to(self.network.device)
-                by_class = self.runner(blocks)[0].mT.softmax(0)  # jets are adjacent in memory
-                scores = blocks.unsort(by_class.mT.contiguous()).cpu().numpy()
+                outputs = self.runner(blocks)[0]  # jets are adjacent in memory
+                answers = answers_of(outputs, targets) if targets else outputs.mT.softmax(0).mT
+                scores = blocks.unsort(answers.contiguous()).cpu().numpy()
         else:
             odds = np.exp(logits - logits.max(1, keepdims=True))
             scores = np.empty_like(odds)

@@ -38,6 +38,9 @@ HeldOut = Annotated[
         metavar="FILES", help="A file or folder for this part; repeatable.", show_default="15% of the jets"
     ),
 ]
+Target = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="A number to estimate, with its error; repeatable.")
+]
 Patience = Annotated[
     int | None,
     typer.Option(min=0, metavar="STEPS", help="Stop after so long without a lower validation loss."),
@@ -85,6 +88,7 @@ def train(
     weight: Weight = None,
     select: Select = None,
     reweight: Reweight = None,
+    target: Target = None,
     validation: HeldOut = None,
     test: HeldOut = None,
     names: Names = AS_GIVEN,
@@ -145,6 +149,7 @@ def train(
         weight=weight,
         select=select,
         reweight=reweight,
+        target=",".join(target or ()),
         validation=validation or None,
         test=test or None,
         names=names,
@@ -155,8 +160,8 @@ def train(
     with announcing_compilation(Bars()):
         tagger = run_distributed(trainer, processes, device, threads, Bars())
     record = tagger.card.training
-    accuracies = record["validation_accuracy_by_seed"]
-    say(f"validation accuracy over the seeds: {min(accuracies):.4f} to {max(accuracies):.4f}")
+    if accuracies := record["validation_accuracy_by_seed"]:
+        say(f"validation accuracy over the seeds: {min(accuracies):.4f} to {max(accuracies):.4f}")
     say(f"kept seed {record['chosen_seed']} at step {record['chosen_step']}. On test jets:")
     show(record["test"], as_json)
 
@@ -198,6 +203,7 @@ def scan(
     weight: Weight = None,
     select: Select = None,
     reweight: Reweight = None,
+    target: Target = None,
     validation: HeldOut = None,
     test: HeldOut = None,
     names: Names = AS_GIVEN,
@@ -239,6 +245,7 @@ def scan(
         weight=weight,
         select=select,
         reweight=reweight,
+        target=",".join(target or ()),
         validation=validation or None,
         test=test or None,
         names=names,

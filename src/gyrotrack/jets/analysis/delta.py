@@ -97,8 +97,9 @@ def class_deltas(
     jets: int = JETS_PER_CLASS,
     seed: int = 0,
     progress: Progress = SILENT,
+    required: bool = True,
 ) -> list[ClassDelta]:
-    """For the classes `asked`, or else for all that have enough jets."""
+    """For the classes `asked`, or else for all that have enough jets, of which there must be one if `required`."""
     for source in sources:
         source.require(MOMENTA, "δ needs each particle's four-momentum")
         source.require(inputs.branches, "measure δ without particle id")
@@ -114,7 +115,7 @@ def class_deltas(
         )
     joined = {name: np.concatenate(parts, 1) for name, parts in found.items()}
     lacking = [name for name in classes if joined[name].shape[1] < 2 or joined[name][-1].sum() <= 0]
-    if len(lacking) == len(classes) or (asked and lacking):
+    if (required and len(lacking) == len(classes)) or (asked and lacking):
         which = ", ".join(lacking) or "any class"
         raise GyrotrackError(f"{sources[0].name}: too few jets of {which} have four usable particles")
     return [_summarise(name, *joined[name]) for name in classes if name not in lacking]

@@ -16,7 +16,7 @@ from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.geometry import Product
 from gyrotrack.io.jets import JetSource
 from gyrotrack.jets.analysis.labelled import first_jets
-from gyrotrack.jets.analysis.truth import JetTruth
+from gyrotrack.jets.analysis.truth import ALL_JETS, JetTruth
 from gyrotrack.jets.features import PARTICLE_ID, FeatureScaling, PaddedJets
 from gyrotrack.jets.networks.fused.blocks import JetBlocks, pack
 from gyrotrack.jets.networks.fused.featurise import FeaturisedJets
@@ -175,7 +175,7 @@ def embed_particles(
     vectors = []
     outside = RangeCheck({} if force else tagger.guard.enforced)
     truth = truth.with_labels_of(tagger.card.training, sources)
-    for batch in first_jets(sources, tagger.classes, with_pt, truth, jets):
+    for batch in first_jets(sources, tagger.classes or [ALL_JETS], with_pt, truth, jets):
         padded = batch.jets[torch.from_numpy(~outside(batch.facts.figures).any(0))]
         features.append(padded.features[torch.arange(padded.features.shape[1]) < padded.counts[:, None]])
         seen = PaddedJets(padded.features[..., : len(own.features)].contiguous(), padded.counts)

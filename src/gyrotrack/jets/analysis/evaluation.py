@@ -42,10 +42,19 @@ def evaluate_tagger(
     classes = tagger.classes
     past = TaggerPast.of(tagger)
     rejected = background_of(classes, background or past.record.get("background"))
+    background = classes[rejected] if classes else ""
     scores, mass_gev, remarks = _tag(tagger, sources, force)
     try:
         measured = measure_scores(
-            scores, classes, sources, truth, past, EFFICIENCIES, classes[rejected], all_jets
+            scores,
+            classes,
+            list(tagger.card.targets),
+            sources,
+            truth,
+            past,
+            EFFICIENCIES,
+            background,
+            all_jets,
         )
     except GyrotrackError as error:
         raise GyrotrackError("; ".join([str(error), *remarks])) from error
@@ -58,14 +67,14 @@ def evaluate_tagger(
         curve = roc_curve(scores, labels, weights, signal, rejected)
         curves[classes[signal]] = ROC_EFFICIENCIES, curve.background_at(ROC_EFFICIENCIES)
         sculpting[classes[signal]] = measure_sculpting(scores, labels, weights, mass_gev, signal, rejected)
-    return TaggerEvaluation(measured.figures, classes[rejected], curves, sculpting, remarks, past.record)
+    return TaggerEvaluation(measured.figures, background, curves, sculpting, remarks, past.record)
 
 
 def _tag(
     tagger: Tagger, sources: Sequence[JetSource], force: bool
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The jets' scores and masses, and lines that say which were outside the tagger's ranges."""
-    scores = [np.empty((0, len(tagger.classes)), np.float32)]
+    scores = [np.empty((0, len(tagger.columns)), np.float32)]
     masses = [np.empty(0, np.float32)]
     counts: Counter[str] = Counter()
     for source in tagger.open(sources):

@@ -29,6 +29,11 @@ def find_column(source: JetSource, name: str) -> str | None:
     return next((column for column in source.columns if plain_name(column) == plain_name(name)), None)
 
 
+def has_numbers(source: JetSource, name: str) -> bool:
+    """Whether `read_numbers` knows `name`."""
+    return bool(find_column(source, name)) or plain_name(name).removeprefix("jet_") in _FROM_PARTICLES
+
+
 def read_column(source: JetSource, name: str) -> pa.ChunkedArray:
     """A column with one number, flag or text for each jet."""
     column = find_column(source, name)

@@ -24,6 +24,7 @@ class JetFacts:
     figures: np.ndarray  # those of `jets.ranges`
     weight: np.ndarray
     spectra: np.ndarray  # the columns to reweight in
+    targets: np.ndarray
 
     def __getitem__(self, rows: np.ndarray | slice) -> "JetFacts":
         return JetFacts(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -71,6 +72,7 @@ def class_batches(
                 figures=found.figures,
                 weight=known.weights[own],
                 spectra=known.spectra[own],
+                targets=known.targets[own],
             )
             for label in np.flatnonzero(wanted()).tolist():
                 is_member = known.labels[own] == label

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.jets.analysis.arguments import as_list
 
 BACKGROUND = "QCD"  # unless the user names another
 EFFICIENCIES = (0.5,)  # of the signal; JetClass quotes most rejections here
@@ -166,6 +167,8 @@ def score_jets(
     >>> score_jets([[0.9, 0.1], [0.2, 0.8]], [0, 1], ["QCD", "Tbqq"])["auc"]
     1.0
     """
+    classes = as_list(classes)
+    efficiencies = [float(efficiency) for efficiency in as_list(efficiencies)]
     scores = np.asarray(scores)
     labels = np.asarray(labels)
     _check_arguments(scores, labels, classes, efficiencies)

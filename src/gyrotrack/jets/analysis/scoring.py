@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from gyrotrack.batch.models import model_record
 from gyrotrack.core.errors import GyrotrackError, error_context
@@ -16,11 +17,13 @@ from gyrotrack.io.jet_labels import UNLABELLED
 from gyrotrack.io.jets import JetSource, jet_sources
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.results import read_provenance
+from gyrotrack.jets.analysis.jet_columns import has_numbers
 from gyrotrack.jets.analysis.metrics import EFFICIENCIES, Figures, check_class_weights, score_jets
+from gyrotrack.jets.analysis.regression import score_targets
 from gyrotrack.jets.analysis.reweighting import equalise_spectra
 from gyrotrack.jets.analysis.training_jets import TaggerPast
-from gyrotrack.jets.analysis.truth import ClassValues, JetTruth
-from gyrotrack.jets.results import SCORE, read_scores
+from gyrotrack.jets.analysis.truth import ALL_JETS, ClassValues, JetTruth
+from gyrotrack.jets.results import answer_columns, answered, read_scores
 
 if TYPE_CHECKING:
     from gyrotrack.jets.tagger import Tagger
@@ -73,7 +76,7 @@ def score_files(
 
     Returns
     -------
-    The figures of `score_jets`.
+    The figures of `score_jets`, and for each target whose truth the jets have, its bias, resolution and pull.
 
     Example
     -------
@@ -85,17 +88,21 @@ def score_files(
     columns, named = JetTruth.parse(classes, label, weight, select, reweight)
     sources = jet_sources(truth, names)
     table = read_scores(result, sources, force)
-    scored = [name.removeprefix(SCORE) for name in table.column_names if name.startswith(SCORE)]
+    scored, targets = answered(table.column_names)
     if unknown := [name for name in named if name not in scored]:
         raise GyrotrackError(f"{result}: has no scores for {unknown[0]}; its classes are {', '.join(scored)}")
     if named and not columns.values:
         scored = named
     with error_context(result, pa.ArrowException):
-        scores = np.stack([table[SCORE + name].cast(pa.float64()).to_numpy() for name in scored], 1)
+        scores = np.stack(
+            [table[name].cast(pa.float64()).to_numpy() for name in answer_columns(scored, targets)], 1
+        )
     past = _past_of(result, model, all_jets)
     if not background and past.record.get("background") in scored:
         background = past.record["background"]
-    return measure_scores(scores, scored, sources, columns, past, efficiencies, background, all_jets).figures
+    return measure_scores(
+        scores, scored, targets, sources, columns, past, efficiencies, background, all_jets
+    ).figures
 
 
 def _past_of(result: Path, model: "str | Path | Tagger | None", all_jets: bool) -> TaggerPast:
@@ -133,6 +140,7 @@ class MeasuredScores:
 def measure_scores(
     scores: np.ndarray,
     classes: Sequence[str],
+    targets: Sequence[str],
     sources: Sequence[JetSource],
     truth: JetTruth,
     past: TaggerPast,
@@ -140,19 +148,43 @@ def measure_scores(
     background: str | None,
     all_jets: bool,
 ) -> MeasuredScores:
-    """`score_jets` for `scores` (jets, classes) of all jets in `sources`. Those that count are reweighted."""
-    known = truth.with_labels_of(past.record, sources).read(sources, classes)
+    """For a tagger's answers (jets, classes + 2 targets) on all jets in `sources`. Those that count are reweighted."""
+    checked = [
+        name for name in targets if not classes or all(has_numbers(source, name) for source in sources)
+    ]
+    truth = replace(
+        truth.with_labels_of(past.record, sources), targets=tuple(checked), ignores_labels=not classes
+    )
+    known = truth.read(sources, classes or [ALL_JETS])
     seen = np.zeros(len(scores), bool) if all_jets else past.has_seen(sources)
     used = (known.labels != UNLABELLED) & ~seen & np.isfinite(scores).all(1)
     weights = known.weights
     with error_context(sources[0].name):
         if truth.reweight and used.any():
-            check_class_weights(known.labels[used], weights[used], classes)
+            check_class_weights(known.labels[used], weights[used], classes or [ALL_JETS])
             weights[used] = equalise_spectra(known.spectra[used], known.labels[used], weights[used])
         rows = known.selected if truth.select else slice(None)
-        figures = score_jets(
-            scores[rows], known.labels[rows], classes, efficiencies, background, seen[rows], weights[rows]
-        )
+        if classes:
+            figures = score_jets(
+                scores[rows, : len(classes)],
+                known.labels[rows],
+                classes,
+                efficiencies,
+                background,
+                seen[rows],
+                weights[rows],
+            )
+        else:
+            figures = {
+                "jets": int(used.sum()),
+                "jets_without_scores": int(np.sum(known.selected & ~seen & ~used)),
+                "jets_seen_in_training": int(np.sum(known.selected & seen)),
+            }
+        if checked:
+            places = [
+                len(classes) + 2 * targets.index(name) + output for name in checked for output in (0, 1)
+            ]
+            figures |= score_targets(checked, scores[:, places][used], known.targets[used], weights[used])
     if truth.select:
         figures["jets_not_selected"] = int(np.sum(~known.selected))
     return MeasuredScores(figures, np.where(used, known.labels, UNLABELLED), weights)

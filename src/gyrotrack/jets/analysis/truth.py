@@ -19,6 +19,7 @@ from gyrotrack.jets.analysis.jet_columns import find_column, read_column, read_n
 
 MAX_CLASSES = 200  # JetClass-II has 188; a column with more values holds no labels
 MAX_REWEIGHTED = 3  # columns; beyond this the bins of their joint histogram are too wide to equalise anything
+ALL_JETS = "all"  # the one class of a regression that reads no labels
 _FLAGS = {"false": "0", "true": "1"}
 
 ClassValues = Sequence[str] | Mapping[str, Any] | str | None  # as `--classes` gives them, or names to values
@@ -32,6 +33,7 @@ class TruthColumns:
     selected: np.ndarray
     weights: np.ndarray
     spectra: np.ndarray  # (jets, reweighted columns)
+    targets: np.ndarray  # (jets, targets), NaN where missing
 
 
 class JetTruth(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -45,6 +47,8 @@ class JetTruth(msgspec.Struct, frozen=True, omit_defaults=True):
     weight: str = ""
     select: str = ""
     reweight: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    ignores_labels: bool = False  # every jet is then of the class ALL_JETS
 
     @classmethod
     def parse(
@@ -54,15 +58,18 @@ class JetTruth(msgspec.Struct, frozen=True, omit_defaults=True):
         weight: str | None = None,
         select: str | None = None,
         reweight: Sequence[str] | None = None,
+        target: Sequence[str] | None = None,
     ) -> tuple["JetTruth", list[str]]:
-        """From a caller's arguments. It also returns the names in `classes`, in their order."""
+        """From a caller's arguments. It also returns the names in `classes`. A target with none is learned alone."""
         names, values = _parse_classes(classes, bool(label))
         columns = tuple(dict.fromkeys(as_list(reweight)))
         if len(columns) > MAX_REWEIGHTED:
             raise GyrotrackError(f"cannot reweight in {', '.join(columns)}; give at most {MAX_REWEIGHTED}")
         if select:
             Cut(select)
-        return cls(label or "", values, weight or "", select or "", columns), names
+        targets = tuple(dict.fromkeys(as_list(target)))
+        ignores_labels = bool(targets) and not names and not label
+        return cls(label or "", values, weight or "", select or "", columns, targets, ignores_labels), names
 
     @classmethod
     def parse_pairs(
@@ -86,6 +93,8 @@ class JetTruth(msgspec.Struct, frozen=True, omit_defaults=True):
     def with_labels_of(self, record: Mapping[str, Any], sources: Sequence[JetSource]) -> "JetTruth":
         """With the label column of a tagger's training `record`, if the jets have it and no other was given."""
         trained = msgspec.convert(record.get("truth", {}), JetTruth)
+        if trained.ignores_labels and not self.label:
+            return msgspec.structs.replace(self, ignores_labels=True)
         if self.label:
             applies = self.label == trained.label and not self.values
         else:
@@ -94,6 +103,8 @@ class JetTruth(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def classes_in(self, sources: Sequence[JetSource]) -> list[str]:
         """The classes that are named, or else all that have jets."""
+        if self.ignores_labels:
+            return [ALL_JETS]
         if not self.label:
             return classes_present(sources)
         if self.values:
@@ -117,9 +128,9 @@ class JetTruth(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
     def _read(self, source: JetSource, classes: Sequence[str]) -> TruthColumns:
-        labels = self._read_labels(source, classes) if self.label else read_labels(source, classes)
+        labels = self._read_labels(source, classes)
         cut = Cut(self.select) if self.select else None
-        counted = [self.weight, *self.reweight] if self.weight else list(self.reweight)
+        counted = [name for name in (self.weight, *self.reweight, *self.targets) if name]
         numbers = read_numbers(source, counted + (cut.columns if cut else []))
         selected = cut(numbers) if cut else np.ones(len(labels), bool)
         labels[~selected] = UNLABELLED
@@ -129,10 +140,17 @@ class JetTruth(msgspec.Struct, frozen=True, omit_defaults=True):
                 f"{source.name}: {missing} jets have no finite {self.weight}; "
                 f"a cut such as 'abs({self.weight}) < 1e30' leaves them out"
             )
-        spectra = np.array([numbers[name] for name in self.reweight]).reshape(len(self.reweight), len(labels))
-        return TruthColumns(labels, selected, weights, spectra.T)
+
+        def table(names: Sequence[str]) -> np.ndarray:
+            return np.array([numbers[name] for name in names]).reshape(len(names), len(labels)).T
+
+        return TruthColumns(labels, selected, weights, table(self.reweight), table(self.targets))
 
     def _read_labels(self, source: JetSource, classes: Sequence[str]) -> np.ndarray:
+        if self.ignores_labels:
+            return np.zeros(source.jets, np.int16)
+        if not self.label:
+            return read_labels(source, classes)
         column = read_column(source, self.label).combine_chunks()
         is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
         labels = np.full(len(column), UNLABELLED, np.int16)

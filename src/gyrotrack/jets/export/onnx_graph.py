@@ -134,7 +134,8 @@ def export_onnx(
 
     The graph takes `particles` (jets, particles, branches), padded with zeros, and gives `scores` (jets, classes).
     Like `Tagger.predict`, it gives NaN for a jet outside the tagger's ranges. Its metadata names the `branches`,
-    `classes` and `ranges`. A tagger with columns for each jet also takes `jet_features` (jets, columns).
+    `classes` and `ranges`. A tagger with columns for each jet also takes `jet_features` (jets, columns). One
+    with targets gives their values and errors after the scores, as the metadata's `columns` say.
 
     Parameters
     ----------
@@ -164,7 +165,7 @@ def export_onnx(
     inputs = tagger.card.inputs
     ranges = {} if force else tagger.guard.enforced
 
-    standalone = StandaloneTagger(tagger.network, inputs, ranges)
+    standalone = StandaloneTagger(tagger.network, inputs, ranges, tagger.card.targets)
     radius_check = StandaloneRadiusCheck(inputs, ranges["radius"]) if "radius" in ranges else _NoRadiusCheck()
     modules = {"network": standalone, "radius": radius_check}
     traced = {name: _trace(module, name, inputs) for name, module in modules.items()}
@@ -177,7 +178,12 @@ def export_onnx(
             f"{output}: not written, since onnxruntime differs from torch by {difference:.2g}"
         )
     model = _assemble(traced, tagger, refusing=True)
-    about = {"classes": tagger.classes, "branches": inputs.branches, "ranges": ranges}
+    about = {
+        "classes": tagger.classes,
+        "columns": tagger.columns,
+        "branches": inputs.branches,
+        "ranges": ranges,
+    }
     if inputs.jet_columns:
         about["jet_features"] = inputs.jet_columns
     for key, value in about.items():
@@ -220,8 +226,8 @@ def _assemble(traced: dict[str, "GraphProto"], tagger: Tagger, refusing: bool) -
     text = _OUTER_GRAPH.substitute(
         inputs=declared,
         merge=_WITH_JET_FEATURES if inputs.jet_columns else "all_columns = Identity(particles)",
-        classes=len(tagger.classes),
-        columns=len(tagger.classes) + 1,
+        classes=len(tagger.columns),
+        columns=len(tagger.columns) + 1,
         most_jets=tagger.network.jets_in_cache,
         radius_jets=RADIUS_JETS,
         min_radius_jets=MIN_RADIUS_JETS,
@@ -262,7 +268,11 @@ def _differences(model: "ModelProto", standalone: StandaloneTagger) -> list[np.n
         if standalone.inputs.jet_columns:
             given["jet_features"] = random[:, 0, branches:].numpy()
         (scores,) = session.run(None, given)
-        differences.append(np.abs(scores - standalone(random)[:, :-1].numpy()).max(1))
+        expected = standalone(random)[:, :-1].numpy()
+        units = np.ones_like(expected)
+        if deviations := [each.deviation for each in standalone.targets.values()]:
+            units[:, -2 * len(deviations) :] = np.repeat(deviations, 2)
+        differences.append((np.abs(scores - expected) / np.maximum(units, np.abs(expected))).max(1))
     return differences
 
 

@@ -37,6 +37,7 @@ from gyrotrack.jets.ranges import (
     limits,
     momentum_size,
 )
+from gyrotrack.jets.targets import TargetScaling, answers_of
 
 
 class UsableParticles(NamedTuple):
@@ -82,8 +83,11 @@ class StandaloneTagger(nn.Module):
     the others are its scores all the same.
     """
 
-    def __init__(self, network: TaggerNetwork, inputs: TaggerInputs, ranges: Ranges) -> None:
+    def __init__(
+        self, network: TaggerNetwork, inputs: TaggerInputs, ranges: Ranges, targets: dict[str, TargetScaling]
+    ) -> None:
         super().__init__()
+        self.targets = targets
         self.network = network
         self.inputs = inputs
         self.has_ranges = bool(ranges)
@@ -111,7 +115,7 @@ class StandaloneTagger(nn.Module):
         track = _measured(branches[-len(IMPACT) :]) if self.inputs.displaced else None
         features = self._features(particle, given, track, usable.jet).where(filled, 0)
         logits = self.network(PaddedJets(features.permute(2, 1, 0), counts))[0]
-        scores = logits.softmax(-1).where(usable.has_score[:, None], math.nan)
+        scores = answers_of(logits, self.targets).where(usable.has_score[:, None], math.nan)
 
         outside = torch.zeros_like(counts)
         if self.has_ranges:

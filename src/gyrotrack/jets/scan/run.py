@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from gyrotrack.batch.execution import Execution
+from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.outputs import check_folder, output_folder
 from gyrotrack.core.progress import SILENT, Progress
@@ -55,6 +56,7 @@ def scan_geometries(
     weight: str | None = None,
     select: str | None = None,
     reweight: Sequence[str] | None = None,
+    target: Sequence[str] | None = None,
     validation: Any = None,
     test: Any = None,
     names: Names = AS_GIVEN,
@@ -91,7 +93,7 @@ def scan_geometries(
         The class that the signals are told from.
     label, classes
         A column of labels, and the classes' values in it, as in `{"QCD": 0, "top": 1}`.
-    weight, select, reweight, validation, test
+    weight, select, reweight, target, validation, test
         As for `train_tagger`. Each signal is reweighted against the background on its own.
     names
         The files' own names and units for branches.
@@ -127,10 +129,12 @@ def scan_geometries(
     execution = Execution.of(workers, shard, scheduler)
     settings = checked_settings(settings)
     check_seed(seed)
+    if not scheduler:
+        pick_device(device)
     if settings.start_from:
         raise GyrotrackError("a scan builds a new network for each geometry, so it cannot start from a model")
     truth, (background, *signals) = JetTruth.parse_pairs(
-        background, signals, classes, label, weight, select, reweight
+        background, signals, classes, label, weight, select, reweight, target
     )
     models = candidates(
         settings, as_list(geometries), _whole_numbers(dimensions), as_list(jet_geometries) or [None], budget

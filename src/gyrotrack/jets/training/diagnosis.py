@@ -2,12 +2,16 @@
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import Progress
+from gyrotrack.jets.analysis.metrics import Figures
 from gyrotrack.jets.settings import TaggerSchedule
 from gyrotrack.jets.training.sample import TEST, TRAINING
 from gyrotrack.jets.training.seeds import least_useful_auc
 from gyrotrack.jets.training.training_set import TrainingSet
 
 SEPARATING_AUC = 0.6  # of a spectrum alone; our simulated classes, all cut to one range of pT, stay below it
+MIN_EXPLAINED = (
+    0.05  # of a target's variance; below this the resolution is within 3% of always answering the mean
+)
 FEW_STEPS = 100  # with the default preset, a signal as clear as H→4q has not been learned much before this
 FEW_JETS = 200  # of a class: below this, the test cannot tell a weak tagger from chance
 
@@ -15,6 +19,8 @@ FEW_JETS = 200  # of a class: below this, the test cannot tell a weak tagger fro
 def warn_of_spectra(jets: TrainingSet, progress: Progress) -> None:
     """A difference in pT usually comes from how the samples were made. One in mass is usually the signal."""
     aucs = jets.spectrum_aucs
+    if not aucs:
+        return
     if aucs["pt"] >= _separating_auc(jets):
         progress.say(
             f"warning: the pT spectra of {', '.join(jets.classes)} alone separate them, with an AUC of "
@@ -55,3 +61,14 @@ def refuse_useless(auc: float, jets: TrainingSet, schedule: TaggerSchedule, prog
     if schedule.decorrelate:
         causes.append("the classes may differ in nothing but their mass")
     raise GyrotrackError(f"{found}; {'; '.join(causes)}. --force (force=True) keeps it anyway")
+
+
+def refuse_useless_targets(figures: Figures, jets: TrainingSet) -> None:
+    for name in jets.targets:
+        explained = figures[f"{name}_explained"] or 0
+        if explained < MIN_EXPLAINED:
+            raise GyrotrackError(
+                f"the estimate of {name} is no better than its mean: it explains {explained:.0%} of its variance on "
+                "the test jets; check that the particles show it, that a missing value is not written as a number, "
+                "and that there were enough steps. --force (force=True) keeps it anyway"
+            )

@@ -22,8 +22,14 @@ _CLASS_BIASES = ("output.bias", "output.bias.coordinates")
 _Pairs = tuple[list[int], list[int]]  # places along an axis in the new network, and the same in the old
 
 
-def start_from(network: TaggerNetwork, tagger: Tagger, classes: Sequence[str], inputs: TaggerInputs) -> None:
-    """Give every copy of `network`, which is for these `classes` and `inputs`, the weights of `tagger`."""
+def start_from(
+    network: TaggerNetwork,
+    tagger: Tagger,
+    classes: Sequence[str],
+    inputs: TaggerInputs,
+    targets: Sequence[str] = (),
+) -> None:
+    """Give every copy of `network`, which is for these `classes`, `inputs` and `targets`, the weights of `tagger`."""
     if network.settings != tagger.card.architecture:
         raise GyrotrackError(
             f"fine-tuning keeps the model's network, which is a {tagger.card.architecture.network} on "
@@ -31,6 +37,10 @@ def start_from(network: TaggerNetwork, tagger: Tagger, classes: Sequence[str], i
         )
     features = _shared(list(inputs.features), list(tagger.card.inputs.features))
     outputs = _shared_classes(classes, tagger.classes)
+    for new_place, old_place in zip(*_shared(targets, list(tagger.card.targets)), strict=True):
+        for output in range(2):  # the value and its error
+            outputs[0].append(len(classes) + 2 * new_place + output)
+            outputs[1].append(len(tagger.classes) + 2 * old_place + output)
     old_weights = tagger.network.weights(0)
     for copy in range(network.copies):
         for name, new in network.weights(copy).items():
@@ -42,6 +52,8 @@ def start_from(network: TaggerNetwork, tagger: Tagger, classes: Sequence[str], i
                 columns = outputs
             elif name.startswith("output."):
                 rows = outputs
+            if name == "output.weight":
+                new[len(classes) :] = 0  # a new target starts at its mean
             if name.endswith("weight"):
                 new[rows[0]] = 0
             _copy(old, new, rows, columns)

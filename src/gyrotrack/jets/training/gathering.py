@@ -46,8 +46,9 @@ class LabelledFiles:
         cls, data: Any, truth: JetTruth, validation: Any, test: Any, names: Names, inputs: TaggerInputs
     ) -> "LabelledFiles":
         extra = inputs.own_columns
-        if truth.label in extra:
-            raise GyrotrackError(f"{truth.label} is the label, and so cannot be an input")
+        for name in (truth.label, *truth.targets):
+            if name in extra:
+                raise GyrotrackError(f"{name} is the label or a target, and so cannot be an input")
         held_out = [() if given is None else jet_sources(given, names, extra) for given in (validation, test)]
         return cls(jet_sources(data, names, extra), truth, *held_out)
 
@@ -81,7 +82,7 @@ def gather_sample(
     fingerprints that a model to be fine-tuned has seen; they are kept out of the test.
     """
     if not (folder / _INDEX).exists():
-        _check_request(files.sources, classes, inputs)
+        _check_request(files, classes, inputs)
         inputs = learn_columns(inputs, files.data)
         try:
             with atomic(folder) as draft:
@@ -100,8 +101,9 @@ def gather_sample(
     return msgspec.structs.replace(sample, folder=str(folder))
 
 
-def _check_request(sources: Sequence[JetSource], classes: Sequence[str], inputs: TaggerInputs) -> None:
-    if len(classes) < 2 or len(set(classes)) < len(classes):
+def _check_request(files: LabelledFiles, classes: Sequence[str], inputs: TaggerInputs) -> None:
+    sources = files.sources
+    if not files.truth.ignores_labels and (len(classes) < 2 or len(set(classes)) < len(classes)):
         found = ", ".join(classes) or "none"
         raise GyrotrackError(
             f"{sources[0].name}: training needs two or more different classes; found {found}"
@@ -227,7 +229,7 @@ def _checked(batches: Iterable[ClassBatch]) -> Iterator[ClassBatch]:
     """The same batches, refused with their file's name if their four-momenta cannot be right."""
 
     def check(source: str, figures: list[np.ndarray]) -> None:
-        if figures:
+        if any(map(len, figures)):
             with error_context(source):
                 check_training_jets(np.concatenate(figures))
         figures.clear()

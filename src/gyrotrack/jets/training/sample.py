@@ -71,6 +71,7 @@ class JetSample(msgspec.Struct, frozen=True):
                 ("figures", np.float32, (len(FIGURES),)),
                 ("weight", np.float64),
                 ("spectra", np.float64, (len(self.truth.reweight),)),
+                ("targets", np.float64, (len(self.truth.targets),)),
             ]
         )
 

@@ -9,13 +9,16 @@ import numpy as np
 import torch
 
 from gyrotrack.core.digests import package_version
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.jets.analysis.metrics import (
+    Figures,
     balanced_shares,
     chance_auc_error,
     effective_jets,
     is_correct,
     score_jets,
 )
+from gyrotrack.jets.analysis.regression import score_targets
 from gyrotrack.jets.analysis.training_jets import MAX_NAMED_SOURCES
 from gyrotrack.jets.networks.fused.model import fuse
 from gyrotrack.jets.networks.fused.runner import NetworkRunner
@@ -47,7 +50,7 @@ class TrainedSeeds:
     test_accuracy: np.ndarray  # (copies,)
     test_correct: np.ndarray  # (copies, jets)
     test_scores: np.ndarray  # (jets, classes), the best copy's
-    is_useful: bool  # whether it is better than chance
+    is_useful: bool  # whether it tells any classes apart better than chance
 
 
 def least_useful_auc(labels: np.ndarray, weights: np.ndarray) -> float:
@@ -65,26 +68,36 @@ def train_seeds(
     parent: Tagger | None = None,
 ) -> TrainedSeeds:
     """Copy i of the stack starts from the seed `run.seed` + i, and then takes what it can of `parent`'s weights."""
-    classes = jets.classes
+    classes = jets.scored_classes
+    targets = jets.targets
+    if parent is not None:  # its outputs are in its own units
+        targets.update({name: own for name, own in parent.card.targets.items() if name in targets})
+    _check_settings(jets, settings)
     inputs = jets.sample.inputs
     test_labels = jets.labels(TEST)
     test_weights = jets.weights(TEST)
     seeds = range(run.seed, run.seed + settings.seeds)
-    network = build_network(settings.architecture, inputs, len(classes), seeds).to(device)
+    network = build_network(settings.architecture, inputs, len(classes) + 2 * len(targets), seeds).to(device)
     if parent is not None:
-        start_from(network, parent, classes, inputs)
+        start_from(network, parent, classes, inputs, list(targets))
     runner = fuse(network)
     history = train_stack(runner, jets, settings.schedule, run, is_pretrained=parent is not None)
 
     best = int(history.best_loss.argmin())
     validation_accuracy, _, _ = _apply(runner, best, jets, VALIDATION)
     test_accuracy, test_correct, test_scores = _apply(runner, best, jets, TEST)
-    background = classes[jets.background]
-    figures = score_jets(test_scores, test_labels, classes, background=background, weights=test_weights)
+    background = classes[jets.background] if classes else None
+    figures: Figures = {"jets": len(test_labels)}
+    if classes:
+        scores = test_scores[:, : len(classes)]
+        figures = score_jets(scores, test_labels, classes, background=background, weights=test_weights)
+    if targets:
+        truth = jets.facts(TEST, np.arange(len(test_labels))).targets
+        figures |= score_targets(list(targets), test_scores[:, len(classes) :], truth, test_weights)
     record: dict[str, Any] = {
         "gyrotrack": package_version(),
         "sources": jets.sample.sources[:MAX_NAMED_SOURCES],
-        "jets": {name: jets.sample.sizes[name] for name in classes},
+        "jets": {name: jets.sample.sizes[name] for name in jets.classes},
         "background": background,
         "truth": msgspec.to_builtins(jets.sample.truth),
         "auc_of_spectra": jets.spectrum_aucs,
@@ -96,15 +109,25 @@ def train_seeds(
         "chosen_step": int(history.best_step[best]),
         "best_step_by_seed": history.best_step.tolist(),
         "validation_loss_by_seed": history.best_loss.round(5).tolist(),
-        "validation_accuracy_by_seed": validation_accuracy.round(5).tolist(),
+        "validation_accuracy_by_seed": validation_accuracy.round(5).tolist() if classes else [],
         "test": figures,
         "curves": history.curves.of_copy(best, int(history.best_step[best])),
     }
     tagger = Tagger(_card(jets, settings, record), network.weights(best), _seen_jets(jets, parent))
-    is_useful = record["test"]["auc"] >= least_useful_auc(test_labels, test_weights)
+    is_useful = not classes or record["test"]["auc"] >= least_useful_auc(test_labels, test_weights)
     return TrainedSeeds(
         network, tagger, best, validation_accuracy, test_accuracy, test_correct, test_scores, is_useful
     )
+
+
+def _check_settings(jets: TrainingSet, settings: TaggerSettings) -> None:
+    if jets.targets and settings.architecture.jet_geometry:
+        raise GyrotrackError(
+            "a network with a jet geometry gives distances to its classes, and no other numbers; "
+            "for a target, set the jet geometry to none"
+        )
+    if not jets.scored_classes and (settings.schedule.decorrelate or jets.sample.truth.reweight):
+        raise GyrotrackError("decorrelation and reweighting compare classes, so name some beside the target")
 
 
 def _apply(
@@ -114,8 +137,8 @@ def _apply(
     correct = []
     scores = []
     for label, batch in jets.batches(part):
-        found = stack_scores(runner, batch)
-        correct.append(is_correct(found, np.array(label)))
+        found = stack_scores(runner, batch, jets.targets)
+        correct.append(is_correct(found[..., : len(jets.classes)], np.array(label)))
         scores.append(found[best].copy())
     all_correct = np.concatenate(correct, 1)
     shares = balanced_shares(jets.labels(part), jets.weights(part))
@@ -127,7 +150,8 @@ def _card(jets: TrainingSet, settings: TaggerSettings, record: dict[str, Any]) -
     by_class = [facts.pt_gev[labels == label].astype(float) for label in range(len(jets.classes))]
     pt_ranges = np.array([np.quantile(pt_gev, PT_QUANTILES) for pt_gev in by_class])
     return TaggerCard(
-        classes=tuple(jets.classes),
+        classes=tuple(jets.scored_classes),
+        targets=jets.targets,
         inputs=jets.sample.inputs,
         architecture=settings.architecture,
         jet_pt_gev=(round(float(pt_ranges.min()), 3), round(float(pt_ranges.max()), 3)),

@@ -5,7 +5,7 @@ import torch
 
 from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.training.sample import TRAINING
-from gyrotrack.jets.training.training_set import TrainingSet
+from gyrotrack.jets.training.training_set import TrainingSet, scaled_targets
 
 BUFFER_BYTES = 512 << 20  # holds 300,000 jets of each of two classes, at the paper's sizes
 PIECES = 256  # stretches of a class's jets that make up its share of the buffer, when not all of them fit
@@ -13,7 +13,7 @@ PASSES = 2  # how often the buffer's jets are drawn, on average, before others t
 
 
 class ShuffleBuffer:
-    """`draw` fills `labels` (batch,), and `rows` (batch,) with indices into `jets` and `mass_gev`.
+    """`draw` fills `labels` (batch,), and `rows` (batch,) with indices into `jets`, `mass_gev` and `targets`.
 
     A jet is drawn in proportion to the size of its weight, which gives steadier gradients than weighting the loss
     would. Only if some weights are negative are there `loss_weights` (batch,), to carry their signs.
@@ -25,6 +25,7 @@ class ShuffleBuffer:
         self._sample = sample = jets.sample
         self._classes = classes = jets.classes
         self._seed = seed
+        self._scalings = jets.targets
         shape = (sample.inputs.particles, len(sample.inputs.features))
         jet_bytes = np.float32().itemsize * shape[0] * shape[1]
         self._piece_jets = max(1, BUFFER_BYTES // (jet_bytes * len(classes) * PIECES))
@@ -41,6 +42,7 @@ class ShuffleBuffer:
         counts = torch.empty(total, dtype=torch.int32, device=device)
         self.jets = PaddedJets(torch.empty(total, *shape, device=device), counts)
         self.mass_gev = torch.empty(total, device=device)
+        self.targets = torch.empty(total, len(jets.targets), device=device)
         self.rows = torch.empty_like(self._places)
         self.labels = torch.empty_like(self._places)
         self.loss_weights = None
@@ -80,7 +82,9 @@ class ShuffleBuffer:
             pieces = [slice(start, min(start + self._piece_jets, stored)) for start in starts.tolist()]
             room = slice(filled, filled + self._held[label])
             rows = np.r_[*pieces]
-            self.mass_gev[room] = torch.from_numpy(self._sample.facts(name, TRAINING).mass_gev[rows])
+            facts = self._sample.facts(name, TRAINING)
+            self.mass_gev[room] = torch.from_numpy(facts.mass_gev[rows])
+            self.targets[room] = torch.from_numpy(scaled_targets(facts.targets[rows], self._scalings))
             if self._weights is not None:
                 self._weigh(label, room, self._weights[label], rows)
             for piece in pieces:

@@ -1,6 +1,6 @@
 """All seeds of one geometry, trained as one stacked network on shared batches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from gyrotrack.jets.features import PaddedJets
 from gyrotrack.jets.networks.fused.runner import NetworkRunner
 from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.settings import TaggerSchedule
+from gyrotrack.jets.targets import TargetScaling, answers_of
 from gyrotrack.jets.training.curves import LearningCurves
 from gyrotrack.jets.training.objective import TaggerObjective
 from gyrotrack.jets.training.shuffle_buffer import ShuffleBuffer
@@ -104,13 +105,17 @@ def train_stack(
 
 
 @torch.no_grad()
-def stack_scores(runner: NetworkRunner, jets: PaddedJets) -> np.ndarray:
-    """Each copy's scores (copies, jets, classes)."""
+def stack_scores(
+    runner: NetworkRunner, jets: PaddedJets, targets: Mapping[str, TargetScaling] | None = None
+) -> np.ndarray:
+    """Each copy's scores (copies, jets, classes), followed by each target's value and error."""
     device = runner.network.device
     on_device = PaddedJets(jets.features.to(device), jets.counts.to(device))
     with use_threads(None, runner.torch_threads):
         logits, order = runner.on_chosen(on_device, torch.arange(len(jets), device=device))
-        return logits.mT.softmax(1).mT[:, order.argsort()].cpu().numpy()
+        # A softmax is far quicker across jets that are adjacent in memory.
+        answers = answers_of(logits, targets) if targets else logits.mT.softmax(1).mT
+        return answers[:, order.argsort()].cpu().numpy()
 
 
 def _parameter_groups(network: TaggerNetwork, schedule: TaggerSchedule) -> list[dict[str, Any]]:

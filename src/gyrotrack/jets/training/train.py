@@ -21,7 +21,7 @@ from gyrotrack.jets.analysis.metrics import background_of
 from gyrotrack.jets.analysis.truth import ClassValues, JetTruth
 from gyrotrack.jets.settings import TaggerSettings, checked_settings
 from gyrotrack.jets.tagger import JOB, Tagger
-from gyrotrack.jets.training.diagnosis import refuse_useless, warn_of_spectra
+from gyrotrack.jets.training.diagnosis import refuse_useless, refuse_useless_targets, warn_of_spectra
 from gyrotrack.jets.training.gathering import LabelledFiles, gather_sample
 from gyrotrack.jets.training.seeds import train_seeds
 from gyrotrack.jets.training.stack import TrainingRun
@@ -42,6 +42,7 @@ def train_tagger(
     weight: str | None = None,
     select: str | None = None,
     reweight: Sequence[str] | None = None,
+    target: Sequence[str] | None = None,
     validation: Any = None,
     test: Any = None,
     tensorboard: str | Path | None = None,
@@ -80,6 +81,8 @@ def train_tagger(
         A cut, such as "pt > 500 and abs(eta) < 2".
     reweight
         Columns, such as `["pt", "mass"]`, in which weights are to give all classes one spectrum.
+    target
+        Columns to estimate, each with an error: beside `classes` or a `label`, or with neither, alone.
     validation, test
         Jets for these parts, given like `data`. By default each part is a share of `data`.
     tensorboard
@@ -113,9 +116,11 @@ def train_tagger(
     settings = checked_settings(settings)
     check_seed(seed)
     torch_device = pick_device(device)
-    if tensorboard is not None:
-        require_extra("tensorboard", "tensorboard")
-    truth, class_names = JetTruth.parse(classes, label, weight, select, reweight)
+    if threads is not None and threads < 1:
+        raise GyrotrackError(f"threads must be 1 or more, not {threads}")
+    folder = None if output is None else Path(output)
+    board = None if tensorboard is None else _checked_board(Path(tensorboard), folder)
+    truth, class_names = JetTruth.parse(classes, label, weight, select, reweight, target)
     files = LabelledFiles.open(data, truth, validation, test, names, settings.inputs)
     class_names = class_names or truth.classes_in(files.data)
     background_label = background_of(class_names, background)
@@ -124,7 +129,6 @@ def train_tagger(
     job = None
     if files.identity is not None:
         job = (files.identity, class_names, background_label, settings, parent_weights, seed, force)
-    folder = None if output is None else Path(output)
 
     with _work_for(folder, job) as work, use_threads(threads):
         if folder is not None:
@@ -145,18 +149,29 @@ def train_tagger(
                 )
             jets = TrainingSet(sample, class_names, background_label)
             warn_of_spectra(jets, progress)
-            board = None if tensorboard is None else Path(tensorboard)
             run = TrainingRun(seed, work.checkpoint("stack"), progress, logs_losses=True, tensorboard=board)
             trained = train_seeds(jets, settings, torch_device, run, parent)
             tagger = trained.tagger
-            if not trained.is_useful and not force:
+            if not force:
+                figures = tagger.card.training["test"]
                 with error_context(files.data[0].name):
-                    refuse_useless(tagger.card.training["test"]["auc"], jets, settings.schedule, progress)
+                    refuse_useless_targets(figures, jets)
+                    if not trained.is_useful:
+                        refuse_useless(figures["auc"], jets, settings.schedule, progress)
         if folder is not None and is_rank_zero():
             tagger.save(folder, overwrite)
             tagger.origin = model_origin(folder, JOB)
         work.discard()
     return tagger
+
+
+def _checked_board(board: Path, output: Path | None) -> Path:
+    require_extra("tensorboard", "tensorboard")
+    if board.is_file() or (output is not None and board.resolve().is_relative_to(output.resolve())):
+        raise GyrotrackError(
+            f"{board}: give TensorBoard a folder outside the model's, which appears only at the end"
+        )
+    return board
 
 
 @contextmanager

@@ -1,16 +1,17 @@
 """The classes of a sample that one tagger learns, with each jet's label and weight."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from gyrotrack.core.errors import error_context
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.jets import BATCH_JETS
 from gyrotrack.jets.analysis.labelled import JetFacts
 from gyrotrack.jets.analysis.metrics import check_class_weights
 from gyrotrack.jets.analysis.reweighting import equalise_spectra, spectrum_auc
 from gyrotrack.jets.features import PaddedJets
+from gyrotrack.jets.targets import TargetScaling
 from gyrotrack.jets.training.sample import TRAINING, JetSample
 
 TYPICAL_JETS = 20_000  # of each class, from which spectra and ranges are measured
@@ -22,6 +23,7 @@ class TrainingSet:
     def __init__(self, sample: JetSample, classes: Sequence[str], background: int = 0) -> None:
         self.sample = sample
         self.classes = list(classes)
+        self.scored_classes = [] if sample.truth.ignores_labels else self.classes  # those with an output
         self.background = background
         self._weights: dict[str, np.ndarray] = {}
 
@@ -82,8 +84,22 @@ class TrainingSet:
         return self.labels(TRAINING)[rows], self.facts(TRAINING, rows)
 
     @cached_property
+    def targets(self) -> dict[str, TargetScaling]:
+        """By name, in the order of `JetFacts.targets`."""
+        _, facts = self.typical
+        scalings = {}
+        for name, values in zip(self.sample.truth.targets, facts.targets.T, strict=True):
+            known = values[np.isfinite(values)]
+            if len(known) < 2 or known.min() == known.max():
+                raise GyrotrackError(f"the target {name} is missing or the same in all training jets")
+            scalings[name] = TargetScaling(mean=float(known.mean()), deviation=float(known.std()))
+        return scalings
+
+    @cached_property
     def spectrum_aucs(self) -> dict[str, float]:
         """The AUC that the jets' `pt` alone gives, and their `mass` alone."""
+        if not self.scored_classes:
+            return {}
         labels, facts = self.typical
         spectra = {"pt": facts.pt_gev, "mass": facts.mass_gev}
         return {
@@ -95,3 +111,9 @@ class TrainingSet:
         labels, facts = self.typical
         spectra = (facts.pt_gev, facts.mass_gev, *facts.spectra.T)
         return max(spectrum_auc(values, labels, np.ones(len(labels))) for values in spectra)
+
+
+def scaled_targets(values: np.ndarray, targets: Mapping[str, TargetScaling]) -> np.ndarray:
+    """(jets, targets), in the units that the network gives them in."""
+    scalings = np.array([(each.mean, each.deviation) for each in targets.values()]).reshape(-1, 2)
+    return ((values - scalings[:, 0]) / scalings[:, 1]).astype(np.float32)

@@ -107,9 +107,15 @@ def report_jets(
             features = TaggerInputs().without_particle_id()
             record = next(iter(taggers.values())).card.training if taggers else {}
             deltas = class_deltas(
-                sources, truth.with_labels_of(record, sources), [], features, progress=progress
+                sources,
+                truth.with_labels_of(record, sources),
+                [],
+                features,
+                progress=progress,
+                required=not taggers,
             )
-            sections.add_delta(page, deltas, describe_scaling(features))
+            if deltas:
+                sections.add_delta(page, deltas, describe_scaling(features))
         if taggers:
             _add_taggers(page, taggers, sources, truth, background, all_jets, force, progress)
     return Path(output) / PAGE
