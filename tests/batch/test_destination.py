@@ -1,7 +1,10 @@
 """Nothing of the user's is lost, and shards that do not belong together are not joined."""
 
+import errno
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from toy_jobs import Listener, events, expected, run, sums
@@ -182,3 +185,41 @@ def test_a_sidecar_does_not_speak_for_another_table(folder, tmp_path):
     assert [each.name for each in read_provenance(output).inputs] == [FIRST, SECOND]
     output.write_text("event_id,total\n0,5\n")
     assert read_provenance(output) is None
+
+
+def test_a_second_table_whose_name_the_job_chose_replaces_only_a_result(folder, tmp_path):
+    outputs = tmp_path / "out.csv", tmp_path / "out-fits.csv"
+    run(folder, *outputs)
+    run(folder, *outputs, overwrite=True)
+    outputs[1].write_text("mine")
+    with pytest.raises(GyrotrackError, match=r"out-fits\.csv: was not written by gyrotrack"):
+        run(folder, *outputs, overwrite=True)
+    assert outputs[1].read_text() == "mine"
+
+
+def test_a_second_table_may_lie_on_another_file_system(folder, tmp_path, monkeypatch):
+    mounted, replace = tmp_path / "mounted", os.replace
+
+    def within_one(source, target):
+        if (mounted in Path(source).parents) != (mounted in Path(target).parents):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", within_one)
+    run(folder, tmp_path / "a.csv", mounted / "b.csv")
+    assert (sums(mounted / "b.csv"), read_provenance(mounted / "b.csv").command) == (expected(2), "sum")
+
+
+@pytest.mark.parametrize("output", ["s3://bucket/t.csv", "~/t.csv"])
+def test_a_url_or_a_tilde_does_not_become_a_folder(folder, tmp_path, monkeypatch, output):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(GyrotrackError, match="must be local paths"):
+        run(folder, Path(output))
+    assert {file.name for file in tmp_path.iterdir()} == {"in", "log"}
+
+
+def test_a_folders_name_need_not_be_utf_8(folder, tmp_path):
+    output = tmp_path / os.fsdecode(b"caf\xe9") / "t.parquet"
+    for number in range(2):
+        run(folder, output, execution=shard(number))
+    assert (merge_shards(output), len(read_provenance(output).inputs)) == (2, 2)

@@ -128,12 +128,12 @@ def replace_or_die(*paths):
 os.replace = replace_or_die
 runpy.run_module("toy_jobs", run_name="__main__")
 """
-RENAMES = 11  # three for each of two files, two for each of two outputs, and one for the CSV's provenance
+RENAMES = 12  # three for each of two files, and two for each of two outputs and for the CSV's provenance
 
 
 @pytest.mark.parametrize(
     "moment",
-    [m if m in (4, 19) else pytest.param(m, marks=pytest.mark.slow) for m in range(2 * RENAMES)],
+    [m if m in (4, 21) else pytest.param(m, marks=pytest.mark.slow) for m in range(2 * RENAMES)],
 )
 def test_a_kill_before_or_after_any_rename_leaves_nothing_false_and_the_same_command_resumes(
     python, tmp_path, moment

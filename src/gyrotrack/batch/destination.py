@@ -13,6 +13,7 @@ from gyrotrack.core.outputs import check_file, refuse_inputs
 from gyrotrack.core.unfinished import Unfinished, unfinished_work
 from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.formats.archives import File
+from gyrotrack.io.table.own_results import is_result
 from gyrotrack.io.table.provenance import Provenance, check_sidecar, file_provenance, publish, remove_result
 from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, legacy_job_file, marked
 from gyrotrack.io.table.writers import check_table_name
@@ -49,6 +50,18 @@ class Destination:
                 left_by_killed_run = self._placed_note(file).exists()
                 check_file(file, self.overwrite or left_by_killed_run, self.inputs)
             check_sidecar(file)
+        for output in filter(self._is_named_by_job, self.outputs[1:]):
+            for file in filter(Path.exists, (output, self.execution.file(output))):
+                if not _provenance_or_none(file) and not is_result(file):
+                    raise GyrotrackError(
+                        f"{file}: was not written by gyrotrack, so it is not replaced; "
+                        "move it away, or choose another name for the result"
+                    )
+
+    def _is_named_by_job(self, output: Path) -> bool:
+        """Such as `tracks-fits.csv` beside `tracks.csv`. The user may not know that it is about to be written."""
+        stem, _, suffix = marked(self.outputs[0], "*").name.rpartition("*")
+        return output.name.startswith(f"{stem}-") and output.name.endswith(suffix)
 
     def publish(self, provenance: Provenance | None) -> None:
         """The first table goes last, so that where it stands, all do."""
@@ -121,6 +134,11 @@ def claim_outputs(
 
 
 def is_incomplete_result(file: Path) -> bool:
+    provenance = _provenance_or_none(file)
+    return provenance is not None and provenance.incomplete
+
+
+def _provenance_or_none(file: Path) -> Provenance | None:
     with suppress(GyrotrackError):  # what cannot be read is not ours
-        return bool((provenance := file_provenance(file)) and provenance.incomplete)
-    return False
+        return file_provenance(file)
+    return None

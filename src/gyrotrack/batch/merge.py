@@ -106,7 +106,7 @@ def _tables(shards: Sequence[Path]) -> Iterator[pa.Table]:
 
 def _parquet_tables(shard: Path) -> Iterator[pa.Table]:
     """With their own types and metadata, such as an embedding's curvatures."""
-    with error_context(shard, *DAMAGE), pq.ParquetFile(shard) as file:
+    with error_context(shard, *DAMAGE), shard.open("rb") as stream, pq.ParquetFile(stream) as file:
         metadata = {
             key: text for key, text in (file.schema_arrow.metadata or {}).items() if key != KEY.encode()
         }

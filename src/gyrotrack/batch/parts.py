@@ -53,7 +53,7 @@ class Part:
 
     def rows(self, table: int, shift: int) -> Iterator[pa.Table]:
         """Its rows of the job's `table`, with `shift` added to their first column."""
-        with pa.OSFile(str(self._file(table))) as stream:
+        with self._file(table).open("rb") as stream:
             for batch in pa.ipc.open_stream(stream):
                 first = pc.add(batch[0], shift).cast(batch[0].type) if shift else batch[0]
                 yield pa.table([first, *batch.columns[1:]], schema=batch.schema)

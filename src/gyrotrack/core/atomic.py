@@ -1,5 +1,6 @@
 """Writes that appear whole or not at all."""
 
+import errno
 import glob
 import os
 import secrets
@@ -42,6 +43,18 @@ def drafting(path: Path) -> Iterator[Path]:
         yield draft
     finally:
         remove(draft)
+
+
+def move(file: Path, path: Path) -> None:
+    """Put a finished `file` in the place of `path`, all at once even if that lies on another file system."""
+    try:
+        file.replace(path.resolve())
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with atomic(path) as draft:
+            shutil.copy2(file, draft)
+        file.unlink()
 
 
 def flush(path: Path) -> None:

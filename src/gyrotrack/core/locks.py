@@ -6,6 +6,7 @@ however that ends, and no stale lock ever has to be removed by hand.
 
 import fcntl
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ def lock_output(output: Path, shared_by: str = "") -> Iterator[None]:
     Runs that give the same `shared_by`, as the shards of one job do, hold it together. A thread that holds
     it already may ask again. In a distributed training, rank 0 holds it for all.
     """
+    _refuse_unexpanded(output)
     resolved = output.resolve()
     file = resolved.with_name(f".{resolved.name}.lock")
     holder = (threading.get_ident(), file)
@@ -53,6 +55,12 @@ def lock_output(output: Path, shared_by: str = "") -> Iterator[None]:
             if _try_lock(descriptor, fcntl.LOCK_EX) and _is_open_as(file, descriptor):  # the last to leave
                 file.unlink()
         os.close(descriptor)
+
+
+def _refuse_unexpanded(output: Path) -> None:
+    """A URL or a `~` would otherwise become a local folder of that name."""
+    if output.parts and re.fullmatch(r"~|\w{2,}:", first := output.parts[0]) and not Path(first).is_dir():
+        raise GyrotrackError(f"{output}: outputs must be local paths, with no URL or ~; spell out the folder")
 
 
 def _acquire(file: Path, job: bytes) -> int | None:

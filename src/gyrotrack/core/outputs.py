@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from gyrotrack.core.atomic import atomic, drafting, flush, refuse_existing, remove_drafts
+from gyrotrack.core.atomic import atomic, drafting, flush, move, refuse_existing, remove_drafts
 from gyrotrack.core.digests import file_digest
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.locks import lock_output
@@ -112,8 +112,8 @@ def _exchange(draft: Path, folder: Path, kind: FolderKind, new: _Record) -> None
         for source, target, names in ((folder, aside, old), (draft, folder, new)):
             for name in names:
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
-                (source / name).rename(target / name)
-                undo.callback((target / name).rename, source / name)
+                move(source / name, target / name)  # the folder may be a mount point
+                undo.callback(move, target / name, source / name)
         undo.pop_all()
     _write_record(folder, kind, new)
     for name in old:

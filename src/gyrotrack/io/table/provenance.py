@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 
-from gyrotrack.core.atomic import atomic
+from gyrotrack.core.atomic import atomic, move
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.formats.archives import DAMAGE
 from gyrotrack.io.identity import content_id
@@ -99,7 +99,8 @@ def file_provenance(file: Path) -> Provenance | None:
 
 
 def _parquet_text(file: Path) -> bytes | None:
-    return (pq.read_metadata(file).metadata or {}).get(KEY.encode())
+    with file.open("rb") as stream:  # Arrow takes only paths that are UTF-8
+        return (pq.read_metadata(stream).metadata or {}).get(KEY.encode())
 
 
 def _root_text(file: Path) -> str | None:
@@ -134,9 +135,10 @@ def publish(staged: Path, file: Path, provenance: Provenance | None) -> None:
     """Move a finished table into place. Its sidecar goes first, so that it never stands without one."""
     if provenance and needs_sidecar(file):
         text = msgspec.json.encode(_Sidecar(content_id(staged), provenance))
-        with atomic(sidecar(file)) as draft:
+        with atomic(sidecar(staged)) as draft:
             draft.write_bytes(text + b"\n")
-    staged.replace(file.resolve())
+        move(sidecar(staged), sidecar(file))
+    move(staged, file)
 
 
 def remove_result(file: Path) -> None:
