@@ -96,10 +96,8 @@ def test_the_command_fits_with_the_mass_that_it_is_given_and_records_it(
     command, tracker, simulated, tmp_path
 ):
     find_tracks("fast", EVENT, result := tmp_path / "t.parquet")
-    assert (
-        command("tracks", "fit", EVENT, result, "-o", fits := tmp_path / "f.parquet", "--mass", 0.938).status
-        == 0
-    )
+    fits = tmp_path / "f.parquet"
+    assert command("tracks", "fit", EVENT, result, "-o", fits, "--mass", 0.938).status == 0
     np.testing.assert_array_equal(
         pd.read_parquet(fits)["pt"], tracker.fit(*simulated[:2], mass_gev=0.938)["pt"]
     )

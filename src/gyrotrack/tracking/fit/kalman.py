@@ -215,9 +215,8 @@ def _update_one(
     variance = a * cross[OFFSET] + b * cross[Z] + noise
     residual = measured - a * correction[OFFSET] - b * correction[Z]
     outlier_variance = residual * residual / OUTLIER_CHI2
-    precision = weight / math.sqrt(
-        variance * variance + outlier_variance * outlier_variance
-    )  # a smooth maximum
+    smooth_maximum = math.sqrt(variance * variance + outlier_variance * outlier_variance)
+    precision = weight / smooth_maximum
     filtered = (
         _plus(covariance[0], -precision * cross[0], cross),
         _plus(covariance[1], -precision * cross[1], cross),
