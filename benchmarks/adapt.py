@@ -31,11 +31,12 @@ def simulated(bench: Bench, change: str) -> list[str]:
     usual = figures(old, bench.sample(REPORTING))["score"]
     before, after = figures(old, test), figures(new, test)
     gain = after["score"] - before["score"]
+    find_as_before = partial(old.find, force=True)
     return [
         ", ".join(f"{name} = {value}" for name, value in conditions.items()) or change,
         *(f"{before[name]:.4f} → {after[name]:.4f}" for name in ("score", "fake_rate")),
         f"{gain / (usual - before['score']):.0%}" if conditions else "",
-        f"{median(seconds(new.find, xyz) / seconds(partial(old.find, force=True), xyz) for xyz in positions(test)):.1f}×",
+        f"{median(seconds(new.find, xyz) / seconds(find_as_before, xyz) for xyz in positions(test)):.1f}×",
         ", ".join(new.card.training["adaptations"][-1]["kept"]) or "nothing",
     ]
 
