@@ -19,6 +19,9 @@ from gyrotrack.jets.simulation.reconstruction import find_jets
 
 PIECE_JETS = 2000  # two seconds of work, against a tenth of one to start Pythia
 EVENTS_AT_ONCE = 250  # enough to hide the cost of each array operation
+# A piece's last call asks for about as many events as it needs. These two decide which jets a seed gives.
+EVENTS_PER_JET = 2
+SPARE_EVENTS = 40
 ROW_GROUP_JETS = 20_000  # about 20 MB: what a reader holds at a time
 
 Piece = tuple[str, int, int, int]  # the class, how many jets, the seed, and how many of the class come before
@@ -45,7 +48,8 @@ def jet_schema() -> pa.Schema:
 @contextmanager
 def shuffling_writer(seed: int, classes: int, output: Path, schema: pa.Schema) -> Iterator[Append]:
     """Each row group mixes whole turns of the classes' pieces."""
-    rng, turn = np.random.default_rng(seed), PIECE_JETS * classes
+    rng = np.random.default_rng(seed)
+    turn = PIECE_JETS * classes
 
     def write(table: pa.Table) -> None:
         writer.write_table(table.take(rng.permutation(len(table))))
@@ -65,11 +69,14 @@ def parquet_encoding(table: pa.Table) -> dict[str, list[str]]:
 
 
 def simulate_piece(job: Piece) -> pa.Table:
+    """Its jets depend on the seed, the class and its place alone, and not on which process makes them."""
     name, wanted, seed, start = job
     rng = np.random.default_rng([seed, list(PROCESSES).index(name), start])
-    collider, found, count = Collider(PROCESSES[name], rng), [], 0
+    collider = Collider(PROCESSES[name], rng)
+    found = []
+    count = 0
     while count < wanted:
-        collisions = collider.collide(min(EVENTS_AT_ONCE, 2 * (wanted - count) + 40))
+        collisions = collider.collide(min(EVENTS_AT_ONCE, EVENTS_PER_JET * (wanted - count) + SPARE_EVENTS))
         found.append(find_jets(detect(collisions.stable, rng), collisions, collider.resonance is not None))
         count += len(found[-1])
     table = ak.to_arrow_table(ak.concatenate(found)[:wanted], extensionarray=False)
