@@ -65,6 +65,14 @@ def test_the_command_takes_categories_from_the_particles_and_writes_histograms(c
     assert "also an input" in command("tracks", "score", *files, "--histograms", files[1], "--overwrite").err
 
 
+def test_the_histograms_never_replace_a_file_beside_the_truth(files, tmp_path):
+    truth = files[0].rename(tmp_path / "event000000000-truth.csv")
+    for part in ("hits", "particles"):
+        write_table(other := tmp_path / f"event000000000-{part}.csv", {"particle_id": [1]})
+        with pytest.raises(GyrotrackError, match="also an input"):
+            score_tracks(truth, files[1], histograms=other, overwrite=True)
+
+
 def test_a_shared_hit_counts_for_each_of_its_particles(files, tmp_path):
     figures = score_tracks(*files, rules=ScoringRules(purity=0.7), particles=tmp_path / "sharing.parquet")
     assert figures["efficiency"] == 3 / 4

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.tracking.details.frames import tangent
-from gyrotrack.tracking.details.smoother import TrackStates
-from gyrotrack.tracking.fit.kalman import Surface, TrackState
+from gyrotrack.tracking.details.smoother import TrackStates, surface_columns
 
 # Of the points (n, 3) and directions (n, 3) of tracks: f (n,) and the normal (n, 3).
 Target = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -24,8 +23,8 @@ TOLERANCE_MM = 1e-3
 
 def transverse_path(states: TrackStates, surfaces: Tensor, target: Target) -> tuple[Tensor, Tensor]:
     """The signed path (n,) to the `target`, NaN if that is not within reach, and the point (n, 3) there."""
-    state = TrackState(*states.values.T)
-    surface = Surface(*surfaces.T)
+    state = states.state
+    surface = surface_columns(surfaces)
     outward = (state.x * state.tx + state.y * state.ty) / torch.hypot(state.x, state.y)
     field = surface.field_z - state.slope * outward * surface.field_r
     k = state.bend * (1 + state.slope**2).sqrt() * field + 1e-12

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gyrotrack.tracking.details.smoother import TrackStates
-from gyrotrack.tracking.fit.kalman import AZIMUTH, BEND, OFFSET, SLOPE, Surface, TrackState, Z
+from gyrotrack.tracking.details.smoother import TrackStates, surface_columns
+from gyrotrack.tracking.fit.kalman import AZIMUTH, BEND, OFFSET, SLOPE, Z
 
 
 class LayerResiduals(NamedTuple):
@@ -18,13 +18,13 @@ class LayerResiduals(NamedTuple):
 
 def tangent(states: TrackStates) -> Tensor:
     """(n, 3): the direction, with a length of 1 in the transverse plane."""
-    state = TrackState(*states.values.T)
+    state = states.state
     return torch.stack([state.tx, state.ty, state.slope], 1)
 
 
 def position_jacobian(states: TrackStates, normal: Tensor) -> Tensor:
     """(n, 3, 5): how each error of a state moves the point where its track meets the surface with this `normal`."""
-    state = TrackState(*states.values.T)
+    state = states.state
     jacobian = torch.zeros(len(normal), 3, 5, dtype=torch.float64)
     jacobian[:, 0, OFFSET] = -state.ty
     jacobian[:, 1, OFFSET] = state.tx
@@ -34,7 +34,7 @@ def position_jacobian(states: TrackStates, normal: Tensor) -> Tensor:
 
 def momentum_with_jacobian(states: TrackStates, bend_at_1_gev: float) -> tuple[Tensor, Tensor]:
     """(n, 3) in GeV, and its derivatives (n, 3, 5)."""
-    state = TrackState(*states.values.T)
+    state = states.state
     secant2 = 1 + state.slope**2
     pt = abs(bend_at_1_gev) / (state.bend.abs() * secant2.sqrt())
     momentum = pt[:, None] * tangent(states)
@@ -49,7 +49,7 @@ def momentum_with_jacobian(states: TrackStates, bend_at_1_gev: float) -> tuple[T
 
 def layer_residuals(states: TrackStates, xyz: Tensor, surfaces: Tensor) -> LayerResiduals:
     """Of the hits `xyz` (n, 3) from `states` that do not depend on them."""
-    surface = Surface(*surfaces.T)
+    surface = surface_columns(surfaces)
     radial = torch.nn.functional.normalize(xyz * xyz.new_tensor([1, 1, 0]))
     axial = xyz.new_tensor([0, 0, 1]).expand_as(xyz)
     is_barrel = surface.barrel[:, None] > 0

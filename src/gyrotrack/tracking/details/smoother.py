@@ -9,7 +9,7 @@ A hit's residual from x is unbiased. The filters are `fit/kalman.py`'s, run by t
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -40,8 +40,13 @@ class TrackStates(NamedTuple):
     covariance: Tensor
 
     @classmethod
-    def of(cls, state: TrackState, covariance: tuple) -> "TrackStates":
+    def of(cls, state: Any, covariance: tuple) -> "TrackStates":
         return cls(torch.stack(state, 1), torch.stack([torch.stack(row, 1) for row in covariance], 1))
+
+    @property
+    def state(self) -> Any:
+        """One `TrackState` whose fields are (n,) tensors."""
+        return TrackState(*self.values.T)
 
     def take(self, rows: Tensor) -> "TrackStates":
         return TrackStates(self.values[rows], self.covariance[rows])
@@ -57,14 +62,14 @@ class TrackStates(NamedTuple):
     def updated(self, xyz: Tensor, surfaces: Tensor) -> tuple["TrackStates", Tensor]:
         """With these hits filtered, and their χ²."""
         state, covariance, chi2, _ = for_torch(kalman.update)(
-            *self._as_tuples(), xyz.T, Surface(*surfaces.T), 1.0
+            *self._as_tuples(), xyz.T, surface_columns(surfaces), 1.0
         )
         return TrackStates.of(state, covariance), chi2
 
     def across_material(
         self, surfaces: Tensor, inverse_p: Tensor, mass2: float, outwards: bool
     ) -> "TrackStates":
-        surface = Surface(*surfaces.T)
+        surface = surface_columns(surfaces)
         if outwards:
             surface = surface._replace(energy_loss=-surface.energy_loss)
         return TrackStates.of(
@@ -72,7 +77,12 @@ class TrackStates(NamedTuple):
         )
 
     def _as_tuples(self) -> tuple[TrackState, tuple]:
-        return TrackState(*self.values.T), tuple(tuple(row) for row in self.covariance.permute(1, 2, 0))
+        return self.state, tuple(tuple(row) for row in self.covariance.permute(1, 2, 0))
+
+
+def surface_columns(surfaces: Tensor) -> Any:
+    """One `Surface` whose fields are the (n,) columns."""
+    return Surface(*surfaces.T)
 
 
 def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float, mass2: float) -> tuple[TrackStates, Tensor]:
@@ -81,7 +91,7 @@ def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float, mass2: float) -> tu
     start = TrackStates.of(
         *for_torch(kalman.start)(hits.xyz[outermost].T, hits.seed.T, Surface(*hits.middle.T))
     )
-    inverse_p = TrackState(*start.values.T).bend.abs() / bend_at_1_gev
+    inverse_p = start.state.bend.abs() / bend_at_1_gev
 
     from_beyond = _empty(len(hits.xyz))
     current = TrackStates(start.values.clone(), start.covariance.clone())
@@ -118,8 +128,8 @@ def _steps(sizes: Tensor, first: Tensor, direction: int) -> Iterator[tuple[Tenso
 
 
 def _combined(first: TrackStates, second: TrackStates) -> TrackStates:
-    a = TrackState(*first.values.T)
-    b = TrackState(*second.values.T)
+    a = first.state
+    b = second.state
     ahead = (b.x - a.x) * a.tx + (b.y - a.y) * a.ty
     difference = [
         (b.y - a.y) * a.tx - (b.x - a.x) * a.ty,
@@ -130,7 +140,7 @@ def _combined(first: TrackStates, second: TrackStates) -> TrackStates:
     ]
     gain = torch.linalg.solve_ex(first.covariance + second.covariance, first.covariance).result.mT
     offset, turn, bend, z, slope = (gain @ torch.stack(difference, 1)[:, :, None])[:, :, 0].T
-    state = TrackState(
+    state: Any = TrackState(
         x=a.x - offset * a.ty,
         y=a.y + offset * a.tx,
         z=a.z + z,

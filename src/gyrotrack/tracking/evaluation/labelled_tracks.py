@@ -36,7 +36,7 @@ class LabelledTracks(NamedTuple):
 
     def particle_table(self, particle_id: np.ndarray) -> Columns:
         """All descriptions of these particles, with NaN where there is none."""
-        table = {}
+        table: Columns = {}
         for description in self.descriptions:
             rows = rows_of(particle_id, description["particle_id"])
             table |= {name: np.append(column, np.nan)[rows] for name, column in description.items()}

@@ -11,6 +11,7 @@ from gyrotrack.core.outputs import check_file
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.hypertrack.score import summarise, tally
 from gyrotrack.io.discovery import Paths, as_paths, find_files, listed_paths
+from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import read_particles, read_truth
 from gyrotrack.io.names import AS_GIVEN, Names
@@ -80,7 +81,10 @@ def score_tracks(
         return _trackml_figures(files, found, names, progress, listed)
 
     if histograms is not None:
-        _check_histograms_file(Path(histograms), overwrite, [*truth, *files, *particle_files, *found.files])
+        siblings = [other for file in files for other in companions(file)]
+        _check_histograms_file(
+            Path(histograms), overwrite, [*truth, *files, *siblings, *particle_files, *found.files]
+        )
     counts = _counted(files, particle_files, found, rules or ScoringRules(), names, progress)
     if not counts.categories[ALL].particles:
         raise GyrotrackError(f"{listed}: has no particle that passes the cuts, so there is no score")

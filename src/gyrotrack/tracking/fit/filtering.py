@@ -30,7 +30,7 @@ class FitFeatures(NamedTuple):
     log_innermost_hit_chi2: float
     log_chi2_without_worst: float
     log_innermost_r: float
-    innermost_z: float
+    innermost_z: np.float32
     outermost_r: float
     outermost_z: float
     log_longest_step: float
@@ -39,7 +39,7 @@ class FitFeatures(NamedTuple):
     log_relative_p_variance: float
     log_d0: float
     log_d0_significance: float
-    z0: float
+    z0: np.float32
 
 
 FEATURES = len(FitFeatures._fields)

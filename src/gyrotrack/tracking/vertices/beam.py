@@ -67,6 +67,8 @@ def find_beam(tracks: Columns, position_mm: ArrayLike | None, width_mm: float | 
         position = np.asarray(position_mm, float)
         prior_mm = 0.0
     width_mm = width_mm or _width(tracks["d0"] - normal @ position, variance)
+    if width_mm > MAX_WIDTH_MM:
+        raise GyrotrackError(f"the tracks miss any one beam by about {width_mm:.3g}; give lengths in mm")
     check_beam(position, width_mm)
     return Beam(position, width_mm, prior_mm)
 

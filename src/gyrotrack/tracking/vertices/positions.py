@@ -67,11 +67,10 @@ def _measurements(tracks: Columns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         [tracks["cov_d0_d0"], tracks["cov_d0_z0"]],
         [tracks["cov_d0_z0"], tracks["cov_z0_z0"]],
     ]
-    return (
-        np.moveaxis(design, 2, 0),
-        np.moveaxis(measured, 2, 0),
-        np.linalg.inv(np.moveaxis(covariance, 2, 0)),
+    design_by_track, measured_by_track, covariance_by_track = (
+        np.array(matrix).transpose(2, 0, 1) for matrix in (design, measured, covariance)
     )
+    return design_by_track, measured_by_track, np.linalg.inv(covariance_by_track)
 
 
 def _sum_by(vertex: np.ndarray, matrices: np.ndarray) -> np.ndarray:

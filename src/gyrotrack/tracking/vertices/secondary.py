@@ -94,11 +94,10 @@ def find_secondary_vertices(
     good = columns["pointing_chi2"] < MAX_POINTING_CHI2
     good &= columns["flight_significance"] > MIN_FLIGHT_SIGNIFICANCE
     good &= columns["mass_k0s"] < MAX_PION_PAIR_GEV
-    good = np.flatnonzero(good)
     # Where pairs compete for a track, the wrong partner is mostly a prompt one that barely misses the beam.
     displacement = tracks["d0_chi2"][rows[pairs]].clip(max=SURELY_DISPLACED_CHI2).sum(1)
     cost = columns["chi2"] + columns["pointing_chi2"] - displacement
-    best_first = good[np.argsort(cost[good], kind="stable")]
+    best_first = np.flatnonzero(good)[np.argsort(cost[good], kind="stable")]
     _, first = np.unique(pairs[best_first], axis=0, return_index=True)  # a pair's circles can cross twice
     kept = best_first[np.sort(first)]
     whole = [*rows[pairs[kept]].T, _without_shared_tracks(pairs[kept]).astype(np.int64)]
