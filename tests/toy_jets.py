@@ -126,6 +126,14 @@ def _as_pt_eta_phi(jets):
     return _changed(jets, px=pt, py=np.arcsinh(jets.part_pz / pt), pz=np.arctan2(jets.part_py, jets.part_px))
 
 
+def _with_dz_from_the_origin(jets):
+    """A jet cannot show that if it has few tracks, or one that happens to pass the origin. Others replace those."""
+    tracks = ak.sum(abs(jets.part_charge), axis=1)
+    shows_it = (tracks > 4) & ak.all(abs(jets.part_dzval + 30) > 0.3, axis=1)
+    jets = jets[np.resize(np.flatnonzero(shows_it), len(jets))]
+    return _changed(jets, dzval=jets.part_dzval + 30)
+
+
 def _with_pile_up(jets):
     """Each particle is split into 30, which keeps all else about the jet."""
     return with_particles(_momenta_times(1 / 30, jets), lambda branch: ak.concatenate([branch] * 30, axis=1))
@@ -148,5 +156,9 @@ UNSUITED = {
     "PDG ids as charges": ("particle_id", lambda jets: _changed(jets, charge=211.0 * jets.part_charge)),
     "impact parameters in cm": ("track_error", lambda jets: _impact_times(0.1, jets)),
     "impact parameters in µm": ("track_error", lambda jets: _impact_times(1000, jets)),
+    "dz from the origin": (
+        "track_dz",
+        _with_dz_from_the_origin,
+    ),
     "no impact parameters": ("track_error", lambda jets: _impact_times(np.nan, jets)),
 }

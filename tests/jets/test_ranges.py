@@ -41,6 +41,11 @@ def test_the_figures_are_what_their_names_say():
         "mass_shell": total_energy / ak.sum(np.sqrt(px**2 + py**2 + pz**2), axis=1) - 1,
         "particle_id": 1 + ak.mean(abs(jets.part_charge), axis=1),
         "track_error": ak.min(jets.part_d0err[jets.part_d0err > 0], axis=1),
+        "track_dz": np.where(
+            ak.sum(abs(jets.part_charge), axis=1) > 4,
+            ak.min(abs(jets.part_dzval[jets.part_dzerr > 0]), axis=1),
+            np.nan,
+        ),
         "radius": ak.max(np.sqrt(2 * (np.cosh(delta_eta) - np.cos(delta_phi))), axis=1),
     }
     for name, found in zip(FIGURES, figures_of(Tagger.load("jetclass"), jets).T, strict=True):

@@ -31,6 +31,7 @@ class JetFigures(NamedTuple):
     mass_shell: Tensor
     particle_id: Tensor
     track_error: Tensor
+    track_dz: Tensor
 
 
 class KeptParticles(NamedTuple):
@@ -42,6 +43,7 @@ class KeptParticles(NamedTuple):
     identity: Tensor  # the sum of the sizes of all particle id values
     charged: Tensor  # how many; all, for a tagger that reads no charges
     least_d0_error: Tensor  # MAX_VALUE if there is no track
+    least_dz: Tensor  # in size; likewise
 
 
 class RangedFigure(NamedTuple):
@@ -77,12 +79,16 @@ FIGURES = {
         slack=0,
         advice="give impact parameters with errors, in mm, or use a model without them",
     ),
+    "track_dz": RangedFigure(
+        "a least |dz| in mm", factor=3, slack=0.1, advice="give dz from the primary vertex, not the origin"
+    ),
     "radius": RangedFigure("a radius", factor=1, slack=0, advice=f"use jets of the model's radius, {_TRAIN}"),
 }
 assert (*JetFigures._fields, "radius") == tuple(FIGURES)
 RADIUS = len(JetFigures._fields)  # its column
 
 TAIL = 1e-4  # the share of training jets on each side that a range ignores, so that a few corrupt ones do not count
+FEW_TRACKS = 4  # so few can all come from one decay far from the collision
 
 # A jet's radius is the ΔR of its outermost particle.
 # This quantile of a sample's radii is near the R of the jet algorithm, and ignores stray particles.
@@ -108,6 +114,7 @@ def jet_figures(jet: WholeJet, kept: KeptParticles) -> JetFigures:
     """Compiled like the formulas of `features`. A jet with neither charges nor tracks has a `track_error` of NaN."""
     pt = transverse_momentum(jet)
     error_of_any_track = kept.least_d0_error.where(kept.least_d0_error < MAX_VALUE, math.nan)
+    dz_of_any_track = kept.least_dz.where(kept.least_dz < MAX_VALUE, math.nan)
     return JetFigures(
         pt=pt,
         eta=(jet.pz.abs() / pt).asinh(),
@@ -116,6 +123,7 @@ def jet_figures(jet: WholeJet, kept: KeptParticles) -> JetFigures:
         mass_shell=kept.energy / kept.momentum - 1,
         particle_id=kept.identity / kept.number,
         track_error=kept.least_d0_error.where(kept.charged > 0, error_of_any_track),
+        track_dz=dz_of_any_track.where(kept.charged > FEW_TRACKS, math.nan),
     )
 
 

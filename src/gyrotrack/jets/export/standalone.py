@@ -167,9 +167,10 @@ def _totals(
         return values.where(filled, 0).sum(0)
 
     charged = counts
-    least_d0_error = torch.full_like(counts, MAX_VALUE)
+    least_d0_error = least_dz = torch.full_like(counts, MAX_VALUE)
     if track is not None:
         least_d0_error = track.d0_error.where(filled & (track.d0_error > 0), MAX_VALUE).amin(0)
+        least_dz = track.dz.abs().where(filled & (track.dz_error > 0), MAX_VALUE).amin(0)
         if "charge" in identity:
             charged = total(identity["charge"].abs())
     sizes = [values.abs() for values in identity.values()]
@@ -180,6 +181,7 @@ def _totals(
         identity=total(sum(sizes[1:], sizes[0])) if sizes else torch.zeros_like(counts),
         charged=charged,
         least_d0_error=least_d0_error,
+        least_dz=least_dz,
     )
 
 

@@ -45,7 +45,7 @@ _displacement_features = lift(formulas.displacement_features, DisplacementFeatur
 _jet_figures = lift(jet_figures, JetFigures)
 _momentum_size = lift(momentum_size)
 _size = lift(lambda value: value.abs())
-_least_positive = lift(lambda least, value: value.clamp_max(least).where(value > 0, least))
+_least_measured = lift(lambda least, value, error: value.abs().clamp_max(least).where(error > 0, least))
 
 
 class FeaturisedJets(NamedTuple):
@@ -192,7 +192,7 @@ def _fill_slots(scratch: _BlockScratch, choice: _FeatureChoice, count: Lanes, ou
     derived = rows(scratch.derived)
     energy = momentum = identity = broadcast(0)
     charged = count if choice.charge < 0 else broadcast(0)
-    least_d0_error = broadcast(MAX_VALUE)
+    least_d0_error = least_dz = broadcast(MAX_VALUE)
 
     for slot in range(len(out)):
         branches = rows(scratch.branches) + slot
@@ -206,7 +206,8 @@ def _fill_slots(scratch: _BlockScratch, choice: _FeatureChoice, count: Lanes, ou
             displacement = _displacement_features(track, kinematic.delta_phi)
             for i in range(_DERIVED - _KINEMATIC):
                 derived[_KINEMATIC + i] = displacement[i]
-            least_d0_error = _least_positive(least_d0_error, track.d0_error)
+            least_d0_error = _least_measured(least_d0_error, track.d0_error, track.d0_error)
+            least_dz = _least_measured(least_dz, track.dz, track.dz_error)
 
         features = rows(out[slot])
         for feature, position in enumerate(choice.positions):
@@ -222,6 +223,8 @@ def _fill_slots(scratch: _BlockScratch, choice: _FeatureChoice, count: Lanes, ou
         if choice.charge >= 0:
             charged += _size(branches[choice.charge * stride])
 
-    figures = _jet_figures(jet, KeptParticles(count, energy, momentum, identity, charged, least_d0_error))
+    figures = _jet_figures(
+        jet, KeptParticles(count, energy, momentum, identity, charged, least_d0_error, least_dz)
+    )
     for i in range(_JET_FIGURES):
         rows(scratch.figures)[i] = figures[i]
