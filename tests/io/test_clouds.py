@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from toy_clouds import same_partition
+from toy_files import save
 
 from gyrotrack import GyrotrackError
 from gyrotrack.io.clouds import Layout, read_clouds
@@ -61,3 +62,11 @@ def test_bad_tables_are_refused_with_file_and_cause(tmp_path, text, layout, mess
     (file := tmp_path / "a.csv").write_text(text)
     with pytest.raises(GyrotrackError, match=f"a.csv: .*{message}"):
         read(file, **layout)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.parametrize("column", ["label", "particle_id"])
+def test_an_unsigned_minus_one_of_32_bits_is_noise(tmp_path, name, column):
+    file = save(tmp_path, name, {"x": np.ones(3), column: np.array([7, -1, -1]).astype(np.uint32)})
+    (cloud,) = read_clouds([file], ["x"], Layout(), labelled=True)
+    assert (cloud.label < 0).tolist() == [False, True, True]

@@ -124,3 +124,10 @@ def test_a_jets_named_column_never_loses_to_another():
     assert classes_present(jet_sources(jets, Names.parse("jet_label=kind"))) == ["Res2P"]
     (source,) = jet_sources(jets, Names.parse("weight=w"), extra=["weight"])
     assert next(source.read(["weight"])).to_pydict() == {"weight": [2.0]}
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+@pytest.mark.parametrize("names", [{"x": "w"}, "x=w", None])
+def test_every_reader_says_how_to_give_names(tmp_path, read, names):
+    with pytest.raises(GyrotrackError, match=r"Names\.parse"):
+        read(save(tmp_path, "a.parquet", POINTS), names)

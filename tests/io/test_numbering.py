@@ -8,6 +8,7 @@ from toy_files import NESTED, save
 
 from gyrotrack import GyrotrackError
 from gyrotrack.core.events import Particles
+from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.jets import jet_sources
 from gyrotrack.io.names import Names
@@ -101,3 +102,29 @@ def test_an_event_with_no_number_pairs_with_a_lone_one_but_only_once():
     assert lookup.take(event(5)).event_id == 0
     with pytest.raises(GyrotrackError, match="may go with file 5 or with file 6"):
         lookup.take(event(6))
+
+
+@pytest.mark.parametrize("name", ["nEvent", "EventNo.", "event_key", "luminosityBlock"])
+def test_further_spellings_hide_no_events_either(tmp_path, name):
+    with pytest.raises(GyrotrackError, match="would be merged"):
+        list(read_hits(save(tmp_path, "a.csv", POINTS | {name: PAIRS})))
+
+
+def test_a_table_that_pandas_partitioned_by_event_keeps_its_numbers(tmp_path):
+    pd.DataFrame(POINTS | {"event_id": PAIRS}).to_parquet(tmp_path, partition_cols=["event_id"])
+    assert [event.event_id for event in events_of(find_files(tmp_path, "hits"), read_hits)] == [5, 6]
+
+
+def test_an_index_that_pandas_stores_as_a_range_is_a_column(tmp_path, monkeypatch):
+    monkeypatch.setattr("gyrotrack.io.table.reading.BATCH_ROWS", 3)
+    file = tmp_path / "a.parquet"
+    pd.DataFrame(POINTS, pd.RangeIndex(0, 8, 2, name="hit_id")).to_parquet(file)
+    assert [event.hit_id.tolist() for event in read_hits(file)] == [[0, 2, 4, 6]]
+    pd.DataFrame(POINTS, pd.RangeIndex(5, 9, name="event_id")).to_parquet(file)
+    assert [event.event_id for event in read_hits(file)] == [5, 6, 7, 8]
+
+
+def test_a_root_file_from_the_grid_is_not_passed_over(tmp_path):
+    save(tmp_path, "a.root", POINTS).rename(tmp_path / "a.root.1")
+    save(tmp_path, "b.root", POINTS)
+    assert [len(event.xyz) for event in events_of(find_files(tmp_path, "hits"), read_hits)] == [4, 4]

@@ -17,9 +17,9 @@ from gyrotrack.io.experiments.siblings import beside, needed_beside, part_of
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.formats.text_numbers import MISSING_WORDS
 from gyrotrack.io.hits import read_truth_of
-from gyrotrack.io.names import AS_GIVEN, Names, plain_name
+from gyrotrack.io.names import AS_GIVEN, Names, plain_name, require_names
 from gyrotrack.io.numbering import EventLookup
-from gyrotrack.io.table.columns import NO_ID, whole_numbers
+from gyrotrack.io.table.columns import NO_ID, NO_SHORT_ID, whole_numbers
 from gyrotrack.io.table.reading import Kind
 from gyrotrack.io.table.source import listing
 
@@ -44,6 +44,9 @@ class Layout:
     noise: str = str(NOISE)
     weight: str = WEIGHT
     names: Names = AS_GIVEN
+
+    def __post_init__(self) -> None:
+        require_names(self.names)
 
     @property
     def all_names(self) -> Names:
@@ -183,7 +186,7 @@ def _label_texts(labels: pa.Array) -> list[str]:
     """Each whole number and each accent is spelt in one way, and an unsigned −1 as −1."""
     texts = pc.utf8_trim_whitespace(labels.cast(pa.string()))
     texts = pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0*$", r"\1")
-    texts = pc.replace_substring_regex(texts, f"^{NO_ID}$", "-1")
+    texts = pc.replace_substring_regex(texts, f"^({NO_ID}|{NO_SHORT_ID})$", "-1")
     return [
         f"{float(text):.0f}" if _SCIENTIFIC.fullmatch(text) else unicodedata.normalize("NFC", text)
         for text in texts.to_pylist()

@@ -12,7 +12,7 @@ from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.experiments import acts, colliderml, edm4hep
 from gyrotrack.io.experiments.siblings import companions, event_number, part_of
 from gyrotrack.io.formats.archives import DAMAGE, File
-from gyrotrack.io.names import AS_GIVEN, NO_COLUMN, Names, plain_name
+from gyrotrack.io.names import AS_GIVEN, NO_COLUMN, Names, plain_name, require_names
 from gyrotrack.io.numbering import number_event
 from gyrotrack.io.table.hidden_events import EVENT, refuse_hidden_events
 from gyrotrack.io.table.limits import MAX_HELD_ROWS, check_points
@@ -61,6 +61,7 @@ class EventFile:
         in_order: Sequence[str] = (),
         goes_with: "EventFile | None" = None,
     ) -> None:
+        require_names(names)
         self.file = file
         self.names = names
         self.wanted = [EVENT, *wanted]

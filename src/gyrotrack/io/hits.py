@@ -18,7 +18,7 @@ from gyrotrack.io.experiments.cells import CELL_SHAPES, read_cell_shapes
 from gyrotrack.io.experiments.siblings import beside, needed_beside, part_of, particles_beside
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.formats.remote import as_remote
-from gyrotrack.io.names import AS_GIVEN, GEV, Names
+from gyrotrack.io.names import AS_GIVEN, GEV, Names, require_names
 from gyrotrack.io.numbering import EventLookup
 from gyrotrack.io.table.reading import Columns
 
@@ -150,6 +150,7 @@ def truth_beside(file: File, names: Names = AS_GIVEN) -> File | None:
 
 def read_particles(file: File | str, names: Names = AS_GIVEN, position: int = 0) -> Iterator[Particles]:
     """The particles of each event of a hits or truth file. Nothing, if the data does not describe them."""
+    require_names(names)
     file = _as_file(file)
     other = particles_beside(file)
     wanted = ["particle_id", *_ORIGIN, "q", "charge"]
@@ -184,6 +185,7 @@ class _HitsFile(EventFile):
     def __init__(
         self, file: File | str, extra: Sequence[str], names: Names, more: Mapping[str, type] = {}
     ) -> None:
+        require_names(names)
         file = _as_file(file)
         self.extra = [extra] if isinstance(extra, str) else list(extra)
         self.known = [*COLUMNS, *self.extra]

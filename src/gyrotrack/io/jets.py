@@ -14,7 +14,7 @@ from gyrotrack.core.processes import ahead
 from gyrotrack.io.discovery import Paths, files_below
 from gyrotrack.io.formats.archives import DAMAGE, File, fingerprint, is_archive
 from gyrotrack.io.jet_layouts import HEADER, as_jetclass
-from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.names import AS_GIVEN, Names, require_names
 from gyrotrack.io.table.columns import flat, is_list, list_sizes, plain_column
 from gyrotrack.io.table.limits import check_particles
 from gyrotrack.io.table.memory import memory_table
@@ -66,6 +66,7 @@ def jet_sources(data: Any, names: Names = AS_GIVEN, extra: Sequence[str] = ()) -
 
     `extra` are the columns that will be read beside JetClass's. `names` may speak of no others.
     """
+    require_names(names)
     if isinstance(data, Iterator):  # such as Path.glob's
         data = list(data)
     if isinstance(data, list | tuple) and data and all(isinstance(item, JetSource) for item in data):
@@ -94,6 +95,7 @@ def jet_files(inputs: Paths, outputs: Sequence[Path] = ()) -> list[File]:
 
 
 def jet_source(file: File, names: Names = AS_GIVEN, extra: Sequence[str] = ()) -> JetSource:
+    require_names(names)
     with error_context(file, *_BAD_JETS):
         if not is_archive(file) and not has_suffix(file, TABLE_SUFFIXES):
             raise GyrotrackError(

@@ -161,6 +161,15 @@ class Names:
 AS_GIVEN = Names()
 
 
+def require_names(names: object) -> None:
+    """A plain mapping is refused, since it does not say which side is ours."""
+    if not isinstance(names, Names):
+        raise GyrotrackError(
+            f"names must be a gyrotrack.io.names.Names, not a {type(names).__name__}; "
+            'make one from pairs of our name and the file\'s, as in Names.parse("x=hit_x,y=hit_y", "cm")'
+        )
+
+
 def _listed(texts: str | Iterable[str]) -> list[str]:
     whole = texts if isinstance(texts, str) else ",".join(texts)
     return [part for part in whole.split(",") if part.strip()]

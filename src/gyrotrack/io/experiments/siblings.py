@@ -14,6 +14,7 @@ _PARTICLE_PARTS = ("particles_simulated", "particles_initial", "particles")
 _PARTS = "|".join((*HIT_PARTS, MAP_PART, "truth", "cells", "particles[a-z_]*"))
 _EVENT_FILE = re.compile(rf"(event\d+)-({_PARTS})(\.csv|\.csv\.gz|\.parquet)", re.IGNORECASE)
 _NUMBER_IN_NAME = re.compile(r"event[-_]?(\d{1,18})(?!\d)|(?:^|[-_])(\d{1,18})\.", re.IGNORECASE)
+_PARTITION = re.compile(r"(?:^|/)event_id=(\d{1,18})/")
 
 # ColliderML and ACTS's Parquet writer keep each collection under its name, in folders and files alike.
 HIT_COLLECTION = re.compile(r"(reco[./])?tracker_hits|simhits")
@@ -34,7 +35,12 @@ def event_stem(file: File) -> File:
 
 
 def event_number(file: File) -> int | None:
-    """The event that a name such as `event000021000-hits.csv` or `labels-21000.csv` speaks of."""
+    """The event that a name such as `event000021000-hits.csv` or `labels-21000.csv` speaks of.
+
+    A table that was partitioned by event has lost that column, and lies in a folder such as `event_id=21000`.
+    """
+    if partition := _PARTITION.search(str(file)):
+        return int(partition[1])
     match = _NUMBER_IN_NAME.search(unmarked(file.name))
     return int(match[1] or match[2]) if match else None
 

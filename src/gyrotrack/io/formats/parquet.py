@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,16 +22,36 @@ def open_parquet(file: File) -> Table:
         rows = parquet.metadata.num_rows
     paths = [path for field in schema for path in _leaf_paths(field.type, (field.name,))]
     names = [".".join(path) for path in paths]
+    ranges = {name: index for name, index in _range_index(schema, rows).items() if name not in names}
 
     def read(types: Types, most: int) -> Iterator[pa.RecordBatch]:
-        leaves = {name: names.index(name) for name in types}
+        leaves = {name: names.index(name) for name in types if name not in ranges}
+        start = 0
         with _opened(file) as parquet:
             rows = _safe_batch_rows(parquet.metadata, list(leaves.values()), packed_size(file), most)
             stored_paths = [parquet.schema.column(leaf).path for leaf in leaves.values()]
             for batch in parquet.iter_batches(rows, columns=stored_paths):
-                yield pa.record_batch({name: _leaf(batch, paths[leaf]) for name, leaf in leaves.items()})
+                columns = {name: _leaf(batch, paths[leaf]) for name, leaf in leaves.items()}
+                for name in ranges.keys() & types.keys():
+                    part = ranges[name][start : start + len(batch)]
+                    columns[name] = pa.array(np.arange(part.start, part.stop, part.step))
+                start += len(batch)
+                yield pa.record_batch(columns)
 
-    return Table(names, rows, read, stored_types={field.name: _storage(field.type) for field in schema})
+    stored_types = {field.name: _storage(field.type) for field in schema}
+    return Table([*names, *ranges], rows, read, stored_types=stored_types)
+
+
+def _range_index(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """pandas stores no column for a named index that counts evenly, such as hit_id, but only its ends.
+
+    Ends that do not fit the `rows` are left from before another program cut the table, and pandas ignores them too.
+    """
+    indices = [
+        each for each in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(each, dict)
+    ]
+    ranges = {each["name"]: range(each["start"], each["stop"], each["step"]) for each in indices}
+    return {name: index for name, index in ranges.items() if isinstance(name, str) and len(index) == rows}
 
 
 @contextmanager

@@ -9,6 +9,9 @@ import pyarrow.compute as pc
 from gyrotrack.core.errors import GyrotrackError
 
 NO_ID = 2**64 - 1  # an unsigned −1, which ACTS and others write for none
+NO_SHORT_ID = (
+    2**32 - 1
+)  # the same in 32 bits. An event or a hit may have this number, but no particle or label
 
 
 def plain_column(column: pa.Array) -> pa.Array:

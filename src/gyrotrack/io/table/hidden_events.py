@@ -16,9 +16,12 @@ from gyrotrack.io.table.reading import BATCH_ROWS
 from gyrotrack.io.table.source import Table
 
 EVENT = "event_id"
-_NUMBER = r"[_.]?(id|n|no|nr|nb|num|number|idx|index)?"
-_EVENT_LIKE = re.compile(rf"((.*[_.])?i?(event|evnt|evt)|i?ev){_NUMBER}")  # a bare `_ev` is electronvolts
-_RUN_LIKE = re.compile(rf"(.*[_.])?i?run{_NUMBER}")
+_NUMBER = r"[_.]?(id|n|no|nr|nb|num|number|idx|index|key|count|counter)?\.?"
+_EVENT_LIKE = re.compile(
+    rf"((.*[_.])?[in]?(event|evnt|evt)|[in]?ev){_NUMBER}"
+)  # a bare `_ev` is electronvolts
+# Simulations may begin their event numbers anew in each luminosity block.
+_RUN_LIKE = re.compile(rf"(.*[_.])?i?(run|lumi(nosity)?_?(block|section)){_NUMBER}")
 
 
 def event_like(columns: Iterable[str]) -> list[str]:

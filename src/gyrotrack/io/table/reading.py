@@ -1,5 +1,6 @@
 """The one way to a table in any format, and its columns as checked NumPy arrays."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -12,7 +13,15 @@ from gyrotrack.io.formats.npy import open_numpy
 from gyrotrack.io.formats.parquet import open_parquet
 from gyrotrack.io.formats.text import open_text
 from gyrotrack.io.names import AS_GIVEN, Names, plain_name
-from gyrotrack.io.table.columns import flat, floats, is_list, is_missing, list_sizes, whole_numbers
+from gyrotrack.io.table.columns import (
+    NO_SHORT_ID,
+    flat,
+    floats,
+    is_list,
+    is_missing,
+    list_sizes,
+    whole_numbers,
+)
 from gyrotrack.io.table.limits import check_points
 from gyrotrack.io.table.source import Table, in_our_units, listing, under_our_names
 from gyrotrack.io.table.writers import PARQUET_SUFFIXES
@@ -25,6 +34,7 @@ ROOT_SUFFIXES = (".root",)
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 NUMPY_SUFFIXES = (".npy", ".npz")
 BATCH_ROWS = 1 << 20  # 8 MB a column, and the hits of several events at pile-up 200
+_GRID_ATTEMPT = re.compile(r"(?<=\.root)\.\d+$")  # ATLAS's grid jobs name their files like a.root.1
 _ARROW_TYPES: dict[Kind, pa.DataType] = {int: pa.int64(), float: pa.float64()}
 
 
@@ -43,7 +53,7 @@ class Rows(NamedTuple):
 
 
 def has_suffix(file: File, suffixes: tuple[str, ...]) -> bool:
-    return file.name.lower().endswith(suffixes)
+    return _GRID_ATTEMPT.sub("", file.name.lower()).endswith(suffixes)
 
 
 def _open_root(file: File, names: Names) -> Table:
@@ -171,7 +181,8 @@ def _numbers(name: str, column: pa.Array, kind: Kind, finite: bool, place: _Plac
         raise GyrotrackError(f"{name} is empty {place.of_first(is_missing(column))}{advice}")
     with error_context(f"column {name}", pa.ArrowException):
         if kind is int:
-            return whole_numbers(column)
+            ids = whole_numbers(column)
+            return np.where(ids == NO_SHORT_ID, -1, ids) if name == "particle_id" else ids
         if kind is not float:
             return kind(column)
         values = floats(column)
