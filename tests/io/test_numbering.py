@@ -125,6 +125,6 @@ def test_an_index_that_pandas_stores_as_a_range_is_a_column(tmp_path, monkeypatc
 
 
 def test_a_root_file_from_the_grid_is_not_passed_over(tmp_path):
-    save(tmp_path, "a.root", POINTS).rename(tmp_path / "a.root.1")
-    save(tmp_path, "b.root", POINTS)
+    save(tmp_path, "ttree.root", POINTS).rename(tmp_path / "a.root.1")
+    save(tmp_path, "ttree.root", POINTS)
     assert [len(event.xyz) for event in events_of(find_files(tmp_path, "hits"), read_hits)] == [4, 4]

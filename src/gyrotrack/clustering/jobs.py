@@ -161,7 +161,7 @@ def score_clusters(
     tallies = []
     for cloud in distinct_events(read_clouds(progress.track(files, "scoring"), [], layout, labelled=True)):
         if len(cloud.point_id):
-            clusters = found.column(CLUSTER, cloud, cloud.point_id, all_points=False)
+            clusters = found.column(CLUSTER, cloud, cloud.point_id, all_points=cloud.whole)
             tallies.append(labelled(cloud).tally(np.maximum(clusters, NOISE)))
     if not any(event.particles for event in tallies):
         raise GyrotrackError(f"{truth}: has no cluster with any weight, so there is no score")

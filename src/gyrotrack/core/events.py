@@ -29,7 +29,10 @@ class Hits:
 
 @dataclass(frozen=True)
 class Truth:
-    """Labels for some or all of an event's hits, each (n,). A `particle_id` of 0 or less is noise."""
+    """Labels for some or all of an event's hits, each (n,). A `particle_id` of 0 or less is noise.
+
+    It is `whole` if it must list every hit, as a table does whose ids are only the places of its rows.
+    """
 
     source: str
     event_id: int
@@ -37,6 +40,7 @@ class Truth:
     particle_id: np.ndarray
     weight: np.ndarray
     numbered: bool = True
+    whole: bool = False
 
 
 @dataclass(frozen=True)

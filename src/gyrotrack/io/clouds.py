@@ -60,7 +60,8 @@ class Layout:
 class Cloud(NamedTuple):
     """One event: `point_id` (n,), `values` (n, columns), and if asked for, `label` and `weight` (n,).
 
-    `io/numbering.py` explains `event_id`, `stride` and `numbered`.
+    `io/numbering.py` explains `event_id`, `stride` and `numbered`. It is `whole` if it cannot be a selection of
+    the event's points: its ids are only the places of its rows, or it is a file of hits with their truth beside it.
     """
 
     source: str
@@ -71,6 +72,7 @@ class Cloud(NamedTuple):
     weight: np.ndarray | None
     stride: int = 0
     numbered: bool = True
+    whole: bool = False
 
 
 def read_clouds(
@@ -118,6 +120,7 @@ def _clouds(
     if noise is not None and LABEL not in types and str(noise) not in (str(NOISE), "0"):
         raise GyrotrackError(f"{file}: is labelled by {PARTICLE}, where noise is 0 or less, and not {noise}")
 
+    whole = bool(truth_file) or not any(map(table.has, IDS))
     truths = EventLookup(read_truth_of(table, truth_file, position) if truth_file else ())
     for event in table.events(types, {WEIGHT, *IDS} - set(columns), position):
         point_id = table.ids(event, *IDS)
@@ -130,7 +133,7 @@ def _clouds(
             weight = event.rows.get(WEIGHT)
         values = np.array([event.rows[name] for name in columns]).reshape(len(columns), len(point_id)).T
         yield Cloud(
-            event.source, event.event_id, point_id, values, label, weight, event.stride, event.numbered
+            event.source, event.event_id, point_id, values, label, weight, event.stride, event.numbered, whole
         )
 
 

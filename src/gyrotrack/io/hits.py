@@ -234,7 +234,8 @@ def _with_hit_ids(table: EventFile, types: Mapping[str, type], position: int) ->
 
 
 def _truths(table: EventFile, position: int) -> Iterator[Truth]:
-    return map(_as_truth, _with_hit_ids(table, _TRUTH, position))
+    whole = not table.has("hit_id")
+    return (replace(_as_truth(event), whole=whole) for event in _with_hit_ids(table, _TRUTH, position))
 
 
 def _own_truth(hits: EventFile, position: int) -> Iterator[Truth]:

@@ -22,7 +22,7 @@ from gyrotrack.io.experiments.siblings import beside, part_of
 from gyrotrack.io.formats.archives import DAMAGE, File
 from gyrotrack.io.hits import NO_TRACK, read_hits
 from gyrotrack.io.identity import content_id
-from gyrotrack.io.names import AS_GIVEN, Names
+from gyrotrack.io.names import AS_GIVEN, Names, plain_name
 from gyrotrack.io.numbering import AboutEvent, EventLookup, distinct_events
 from gyrotrack.io.table.provenance import (
     SPOT_EVENTS,
@@ -103,7 +103,8 @@ def result_tables(path: Path, wanted: Callable[[str], bool] = bool) -> Iterator[
     for file in whole_or_shards(path):
         with error_context(file, *DAMAGE):
             table = under_our_names(open_table(file, _WHOLE), _WHOLE, AS_GIVEN)
-            columns = [name for name in table.columns if name in _WHOLE or wanted(name)]
+            others = [name for name in table.columns if plain_name(name) not in _WHOLE and wanted(name)]
+            columns = [name for name in table.columns if name in _WHOLE or name in others]
             types = {name: pa.int64() if name in _WHOLE else pa.float64() for name in columns}
             for batch in table.read(types, BATCH_ROWS) if types else ():
                 empty = False
@@ -207,12 +208,16 @@ class EventResult:
                 f"{self.path}: lacks {lacking} of the {len(ids)} points of {event.source}; "
                 "give the inputs that it came from, and list noise too"
             )
-        if all_points and len(listed) > len(ids) and not self.force:
+        if len(listed) > len(ids) and not self.force and (all_points or self._has_no_more(event, len(ids))):
             raise GyrotrackError(
                 f"{self.path}: lists {len(listed)} points for {event.source}, which has {len(ids)}; "
                 f"give the inputs that it came from, {OR_FORCE}"
             )
         return found.rows[name][rows]
+
+    def _has_no_more(self, event: AboutEvent, points: int) -> bool:
+        """Whether an event that might be a selection is found to have only that many `points` in all."""
+        return False
 
     def check_points(self, points: EventPoints) -> None:
         """Refuse an event whose points are not those from which the result was made."""
@@ -264,17 +269,27 @@ class TrackResult(EventResult):
 
     def __init__(self, path: Path, force: bool = False) -> None:
         super().__init__(path, ["tracks find"], {"track_id": int}, ["hit_id"], force)
+        self._hits_beside: dict[str, Callable[[], Iterator[Hits]]] = {}  # by the name of the truth's file
 
     def labels(self, event: Hits | Truth) -> np.ndarray:
         """(n,) the track of each of the event's hits, or `NO_TRACK`."""
         if isinstance(event, Hits):
             self.check_points(EventPoints(event, event.hit_id, event.xyz))
-        tracks = self.column("track_id", event, event.hit_id, all_points=isinstance(event, Hits))
+        tracks = self.column("track_id", event, event.hit_id, isinstance(event, Hits) or event.whole)
         return np.maximum(tracks, NO_TRACK)
+
+    def _has_no_more(self, event: AboutEvent, points: int) -> bool:
+        """The hits are read only now, when the truth lists fewer than the result."""
+        with suppress(GyrotrackError):  # hits that cannot be read say nothing
+            if read := self._hits_beside.get(event.source):
+                return sum(len(hits.hit_id) for hits in read()) == points
+        return False
 
     def check_truth(self, file: File, position: int, names: Names = AS_GIVEN) -> None:
         """Refuse a file of truth whose hits, in it or beside it, are not those on which the tracks were found."""
         hits_file = (beside(file, "hits") if part_of(file) == "truth" else None) or file
+        if hits_file != file:
+            self._hits_beside[str(file)] = partial(read_hits, hits_file, (), names, position)
 
         def read(names: Names) -> Iterator[EventPoints]:
             for hits in read_hits(hits_file, (), names, position):

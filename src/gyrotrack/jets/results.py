@@ -4,6 +4,7 @@ JetClass's files all have the same length and one class each, so the rows of one
 input is therefore recognised: a copy by its content id, and the same jets in another file by a few of them.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,7 @@ ESTIMATE = "predicted_"  # before a target's name
 ERROR = "error_"  # likewise, for the estimate's error
 SPOT_BRANCH = "part_px"
 SPOT_JETS = 16
+_PREFIX = re.compile(f"^({SCORE}|{ESTIMATE}|{ERROR})", re.IGNORECASE)  # a class keeps its letter case
 
 
 def answer_columns(classes: Iterable[str], targets: Iterable[str]) -> list[str]:
@@ -62,7 +64,10 @@ def read_scores(result: Path, sources: Sequence[JetSource], force: bool = False)
     With `force`, or for a table with no provenance, the rows need only fit the sources as they are given.
     """
     provenance = checked_provenance(result, ["jets tag"])
-    table = read_result(result, wanted=lambda name: name.startswith((SCORE, ESTIMATE, ERROR)))
+    table = read_result(result, wanted=lambda name: bool(_PREFIX.match(name)))
+    table = table.rename_columns(
+        [_PREFIX.sub(lambda found: found[0].lower(), name) for name in table.column_names]
+    )
     sizes = [source.jets for source in sources]
     with error_context(result, *DAMAGE):
         classes, targets = answered(table.column_names)

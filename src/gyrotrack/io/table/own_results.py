@@ -68,7 +68,8 @@ def is_result(file: File) -> bool:
 def _columns(file: Path) -> Collection[str]:
     """Nothing, where it is clear without them that the file is no result."""
     if has_suffix(file, PARQUET_SUFFIXES):
-        return pq.read_schema(file).names
+        with file.open("rb") as stream:  # Arrow takes no path that is not UTF-8
+            return pq.read_schema(stream).names
     if is_csv(file):
         with gzip.open(file) if has_suffix(file, (".gz",)) else file.open("rb") as text:
             return text.readline(HEAD_BYTES).decode(errors="replace").strip().replace('"', "").split(",")
