@@ -88,3 +88,20 @@ def test_a_files_identity_follows_its_bytes_and_not_its_name(tmp_path, size):
         (tmp_path / name).write_bytes(content)
     ids = {name: content_id(tmp_path / name) for name in contents}
     assert (ids["a"], len(set(ids.values()))) == (ids["copy"], 4)
+
+
+def test_a_folder_that_cannot_be_listed_is_named_unless_it_is_the_disks_own(tmp_path, monkeypatch):
+    listing = type(tmp_path).iterdir
+
+    def only_the_top(folder):
+        if folder != tmp_path:
+            raise PermissionError(13, "Permission denied")
+        return listing(folder)
+
+    monkeypatch.setattr(type(tmp_path), "iterdir", only_the_top)
+    (tmp_path / "a.csv").write_text("x,y,z\n")
+    (tmp_path / "lost+found").mkdir()
+    assert find_files(tmp_path, "hits") == [tmp_path / "a.csv"]
+    (tmp_path / "private").mkdir()
+    with pytest.raises(GyrotrackError, match="private: Permission denied"):
+        find_files(tmp_path, "hits")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.experiments import siblings
 from gyrotrack.io.experiments.acts import MEASURED_POSITION
 from gyrotrack.io.formats.archives import DAMAGE, File, Member, is_archive, members
@@ -18,7 +18,7 @@ from gyrotrack.io.table.shards import unmarked, whole_or_shards
 
 Paths = str | os.PathLike | Iterable[str | os.PathLike]
 
-_HIDDEN = re.compile(r"\.(?!\.?$).*|__MACOSX|.*\.unfinished")
+_HIDDEN = re.compile(r"\.(?!\.?$).*|__MACOSX|lost\+found|.*\.unfinished")
 
 
 def as_paths(given: Paths) -> list[Path]:
@@ -120,7 +120,8 @@ def _walk(file: File, visited: set[Hashable]) -> Iterator[File]:
         if _identity(file) in visited:
             return
         visited.add(_identity(file))
-        children = sorted(file.iterdir())
+        with error_context(file, OSError):
+            children = sorted(file.iterdir())
         ours = recorded_outputs(children)
         for child in children:
             if not _HIDDEN.fullmatch(child.name):
