@@ -1,7 +1,7 @@
 """Small perceptrons on the CPU, a cache-sized block of rows at a time, fused with what makes their input.
 
 For layers 16 to 64 wide a BLAS call spends longer on memory than on arithmetic. Here a block's activations stay
-in the first-level cache from its features to its output. `gpu_dense` has the same three functions for a GPU.
+in the first-level cache from its features to its output. `gpu.dense` has the same three functions for a GPU.
 """
 
 import threading

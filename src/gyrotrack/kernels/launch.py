@@ -134,8 +134,8 @@ def announcing_compilation(progress: Progress) -> AbstractContextManager[Any]:
 
 @cache
 def gpu() -> Any:
-    """The module `kernels.gpu`, which needs the `cuda` extra."""
-    return import_module("gyrotrack.kernels.gpu")
+    """The module `kernels.gpu.driver`, which needs the `cuda` extra."""
+    return import_module("gyrotrack.kernels.gpu.driver")
 
 
 @cache

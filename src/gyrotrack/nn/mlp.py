@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gyrotrack.kernels import dense, gpu_dense
+from gyrotrack.kernels import dense
 from gyrotrack.kernels.blocks import tabulate
+from gyrotrack.kernels.gpu import dense as gpu_dense
 from gyrotrack.kernels.launch import Kernel, device_of, empty, is_fused, on_gpu
 
 SMALLEST_DEVIATION = 0.01  # keeps a feature that is constant in training from being scaled without bound

@@ -22,7 +22,7 @@ from torch import Tensor
 from gyrotrack.kernels.cache import describe, fetch, source_key, store
 from gyrotrack.kernels.launch import SIMULATED, Kernel
 
-COMPILER = "gyrotrack.kernels.gpu_compiler"
+COMPILER = "gyrotrack.kernels.gpu.compiler"
 THREADS_PER_BLOCK = 128
 
 launches: Counter[str] = Counter()  # by kernel, since this process began; the benchmark reads it

@@ -14,7 +14,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from gyrotrack.kernels import gpu_dense, ordered, simd
+from gyrotrack.kernels import ordered, simd
+from gyrotrack.kernels.gpu import dense
 from gyrotrack.kernels.launch import SIMULATED, Array, Kernel, on_host
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 wants this alias, which NumPy 2.5 dropped
@@ -69,7 +70,7 @@ _TWINS: dict[Any, Any] = {
 if SIMULATED:  # Python cannot call what is written in LLVM's language
     _TWINS[simd.stack_floats] = lambda count: np.zeros(count, np.float32)
     _TWINS[simd.stack_ints] = lambda count: np.zeros(count, np.int32)
-    _TWINS[gpu_dense.multiply_add] = _simulated_multiply_add
+    _TWINS[dense.multiply_add] = _simulated_multiply_add
 
 
 def _rebuilt(function: Any, **names: Any) -> Callable[..., Any]:

@@ -35,14 +35,14 @@ def pack(layers: Sequence[tuple[Tensor, Tensor]], device: torch.device) -> Packe
 
 
 def apply_to_features(net: PackedLayers, features: Kernel, arguments: tuple, out: Tensor) -> None:
-    """As in `dense`."""
+    """As in `kernels.dense`."""
     launch(around(_from_features, features), len(out), out, net, arguments)
 
 
 def apply_to_rows(
     net: PackedLayers, parts: Sequence[tuple[Tensor, Tensor | None]], residual: bool, out: Tensor
 ) -> None:
-    """As in `dense`."""
+    """As in `kernels.dense`."""
     every_row = _no_index(out.device)
     given = tuple((table.contiguous(), every_row if index is None else index) for table, index in parts)
     launch(_from_rows, len(out), out, net, given, residual)
