@@ -62,6 +62,11 @@ class Listener(Progress):
     def say(self, text):
         self.lines.append(text)
 
+    @property
+    def errors(self):
+        """Without the word on waiting that a cluster may cause while it restarts its workers."""
+        return [line for line in self.lines if line.startswith("error")]
+
 
 def events(folder, count):
     """Event i sums to i + 1."""

@@ -191,7 +191,7 @@ def test_a_killed_workers_file_is_done_again_and_a_bad_one_is_named(tmp_path, mo
     with pytest.raises(GyrotrackError, match="1 of 7 files failed"):
         run(folder, Path("out.csv"), execution=execution, progress=heard)
     assert (tmp_path / "log").read_text().count(SECOND) == 2
-    assert re.fullmatch(r"error: .*9-hits.csv: has no column z.*", *heard.lines)
+    assert re.fullmatch(r"error: .*9-hits.csv: has no column z.*", *heard.errors)
     assert sums(tmp_path / "out.incomplete.csv") == expected(6)
 
 
@@ -201,7 +201,7 @@ def test_a_file_that_kills_every_worker_is_given_up_alone(tmp_path, execution):
     (folder / FIRST).with_suffix(".deadly").write_text("99")
     with pytest.raises(GyrotrackError, match="1 of 4"):
         run(folder, tmp_path / "out.csv", execution=execution, progress=heard)
-    assert f"{FIRST}: its worker died" in heard.lines[0]
+    assert f"{FIRST}: its worker died" in heard.errors[0]
     assert sums(tmp_path / "out.incomplete.csv") == expected(4)[1:]
 
 

@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 ATTEMPTS = 3  # a task that kills this many workers is itself the cause
 CONNECT_SECONDS = 30
-POLL_SECONDS = 2  # between looks at whether a cluster that gives no result has any workers
+POLL_SECONDS = 5  # between looks at whether a cluster that gives no result has any workers
 _ONE_TASK = threading.Lock()  # Pythia, ACTS and torch's thread count each belong to the whole process
 
 
@@ -123,34 +123,48 @@ def _on_cluster(
         # their order read an earlier result from start to end.
         return client.submit(partial(work, tasks[place]), pure=False, priority=-place)
 
-    def wait(future: Any) -> Any:
-        return _wait_for(future, client, progress)
+    def outcome(future: Any) -> Any:
+        """Its result, or the error for a dead worker. Dask would compute a result that it still held again."""
+        try:
+            return _result(future, client, progress)
+        except KilledWorker as death:
+            return death
+        finally:
+            future.release()
 
     with error_context(f"no Dask scheduler answers at {address}", OSError, ValueError):
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     dropped = f"the Dask scheduler at {address} dropped the job; run it again to resume"
     with client, error_context(dropped, CancelledError, ours=False):
         futures = list(map(submit, range(len(tasks))))
-        for place, task in enumerate(tasks):
-            future = wait(futures[place])
-            if isinstance(future.exception(), KilledWorker):
-                # Dask counts a death against every task in that worker's queue. Only a task that kills
-                # workers while none of our others is running is itself the cause.
-                for later in futures[place + 1 :]:
-                    wait(later)
-                future = wait(submit(place))
-            yield _died(task) if isinstance(future.exception(), KilledWorker) else future.result()
-            future.release()
+        for place, future in enumerate(futures):
+            if isinstance(result := outcome(future), KilledWorker):
+                rest = dict(enumerate([result, *map(outcome, futures[place + 1 :])], place))
+                break
+            yield result
+        else:
+            return
+
+        # Dask counts a death against every task in that worker's queue, so the blamed are tried alone, latest
+        # first. If all the others pass, the earliest is the cause, and need not kill more workers to show it.
+        blamed = [place for place, result in rest.items() if isinstance(result, KilledWorker)]
+        for place in reversed(blamed[1:]):
+            rest[place] = outcome(submit(place))
+        if any(isinstance(rest[place], KilledWorker) for place in blamed[1:]):
+            rest[blamed[0]] = outcome(submit(blamed[0]))
+        for place, result in rest.items():
+            yield _died(tasks[place]) if isinstance(result, KilledWorker) else result
 
 
-def _wait_for(future: Any, client: Any, progress: Progress) -> Any:
-    """`future`, once it is done. A batch system may take hours to start workers, so their lack is no error."""
+def _result(future: Any, client: Any, progress: Progress) -> Any:
+    """A batch system may take hours to start workers, so their lack is no error."""
     said = False
-    while not future.done():
+    while True:
         try:
-            future.exception(timeout=POLL_SECONDS)
+            return future.result(timeout=POLL_SECONDS)
         except TimeoutError:
+            if future.status == "error":  # the task's own
+                raise
             if not said and not client.nthreads():
                 progress.say(f"waiting for workers: the scheduler at {client.scheduler.address} has none")
                 said = True
-    return future
