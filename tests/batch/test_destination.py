@@ -223,3 +223,17 @@ def test_a_folders_name_need_not_be_utf_8(folder, tmp_path):
     for number in range(2):
         run(folder, output, execution=shard(number))
     assert (merge_shards(output), len(read_provenance(output).inputs)) == (2, 2)
+
+
+def test_a_damaged_sidecar_is_not_taken_for_none(folder, tmp_path):
+    run(folder, tmp_path / "out.csv")
+    (tmp_path / "out.csv.provenance.json").write_text('{"table": "')
+    with pytest.raises(GyrotrackError, match="damaged or unreadable"):
+        read_provenance(tmp_path / "out.csv")
+
+
+def test_an_output_may_not_hide_the_shards_of_an_input(tmp_path):
+    for number in range(2):
+        (tmp_path / f"hits.shard-{number}-of-2.csv").write_text(f"event_id,x,y,z\n{number},1,0,0\n")
+    with pytest.raises(GyrotrackError, match="is also an input"):
+        run(tmp_path / "hits.csv", tmp_path / "hits.csv")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gyrotrack.batch.execution import Execution
 from gyrotrack.core.atomic import remove
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.locks import lock_output
 from gyrotrack.core.outputs import check_file, refuse_inputs
 from gyrotrack.core.unfinished import Unfinished, unfinished_work
@@ -15,7 +15,7 @@ from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.table.own_results import is_result
 from gyrotrack.io.table.provenance import Provenance, check_sidecar, file_provenance, publish, remove_result
-from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, legacy_job_file, marked
+from gyrotrack.io.table.shards import INCOMPLETE, finished_shards, legacy_job_file, marked, unmarked
 from gyrotrack.io.table.writers import check_table_name
 
 
@@ -110,8 +110,13 @@ def claim_outputs(
     outputs: Sequence[Path], inputs: Sequence[File], execution: Execution, overwrite: bool
 ) -> Iterator[Destination]:
     """Check that `outputs` are free, and keep other runs from them, other than the job's other shards."""
+    shards = [file for file in inputs if isinstance(file, Path) and ".shard-" in file.name]
+    sharded = {file.with_name(unmarked(file.name)).resolve() for file in shards}
     for output in outputs:
         check_table_name(output)
+        with error_context(output, RuntimeError, OSError):  # a link that leads to itself
+            if output.resolve() in sharded:
+                raise GyrotrackError("is also an input, in shards; write the result elsewhere")
     if len({output.resolve() for output in outputs}) < len(outputs):
         raise GyrotrackError(f"{outputs[0]}: is named for two tables; give each its own file")
     sharing = f"{execution.shard.total} shards" if execution.shard else ""

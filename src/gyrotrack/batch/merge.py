@@ -47,7 +47,7 @@ def merge_shards(output: str | Path, *, force: bool = False) -> int:
             f"{output}: already exists; it is merged already, or some of the shards that replace it are missing"
         )
     names = shard_names(output)
-    with claim_outputs([output], names, HERE, overwrite=False) as destination:
+    with claim_outputs([output], [], HERE, overwrite=False) as destination:
         shards = finished_shards(output, list(map(_whole_or_incomplete, names)))
         if not force:
             _refuse_unrecorded(shards)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gyrotrack.core.atomic import remove
 from gyrotrack.core.digests import DIGITS, digest, package_version
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.locks import lock_output
 from gyrotrack.core.processes import is_rank_zero, world_size
 
@@ -65,9 +66,14 @@ def unfinished_work(output: Path, job: object = None, shared: bool = False) -> I
     same job may work side by side, as shards do. The work stays until `Unfinished.discard` is called.
     """
     resolved = output.resolve()
+    root = resolved.with_name(f"{resolved.name}.unfinished")
+    if root.is_file():
+        raise GyrotrackError(
+            f"{root}: is a file, where unfinished work would wait; move it, or choose another name"
+        )
     name = "" if job is None else _versioned_digest(job, world_size())
     with lock_output(output, shared_by=name if shared else ""):
-        yield Unfinished(resolved.with_name(f"{resolved.name}.unfinished"), name)
+        yield Unfinished(root, name)
 
 
 def _versioned_digest(*key: object) -> str:

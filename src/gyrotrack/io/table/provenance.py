@@ -93,6 +93,10 @@ def file_provenance(file: Path) -> Provenance | None:
     with error_context(file, *DAMAGE, msgspec.MsgspecError):
         if needs_sidecar(file):
             found = _read_sidecar(file)
+            if found is None and sidecar(file).exists():  # it may hold a field or a model that matters
+                raise GyrotrackError(
+                    f"{sidecar(file).name} beside it is damaged or unreadable; restore it, or remove it"
+                )
             return found.gyrotrack if found and found.table == content_id(file) else None
         text = _root_text(file) if file.suffix.lower() == ".root" else _parquet_text(file)
         return msgspec.json.decode(text, type=Provenance) if text else None
