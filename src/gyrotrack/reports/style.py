@@ -20,8 +20,8 @@ _SMALLER = {
 
 
 def plot_style() -> AbstractContextManager[None]:
-    """Make and save figures within this."""
-    return matplotlib.style.context([mplhep.style.ROOT, _SMALLER])
+    """Make and save figures within this. It starts from the defaults, whatever the user's own settings are."""
+    return matplotlib.style.context(["default", mplhep.style.ROOT, _SMALLER])
 
 
 def literal(text: str) -> str:

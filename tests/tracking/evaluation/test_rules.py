@@ -73,6 +73,22 @@ def test_the_histograms_never_replace_a_file_beside_the_truth(files, tmp_path):
             score_tracks(truth, files[1], histograms=other, overwrite=True)
 
 
+def test_a_named_particles_file_outranks_the_momenta_with_the_labels(files, tmp_path):
+    origins = dict.fromkeys(("vx", "vy", "vz", "px", "py", "pz", "q"), 1.0)
+    pd.read_csv(files[0]).assign(**origins).to_csv(files[0], index=False)
+    write_table(tmp_path / "own.csv", {"particle_id": [1, 2, 3, 5], "pz": [1.0, -1.0, -1.0, -1.0]})
+    rules = ScoringRules(select="pz > 0")
+    assert score_tracks(*files, rules=rules)["particles"] == 4
+    assert score_tracks(*files, rules=rules, particles=tmp_path / "own.csv")["particles"] == 1
+
+
+def test_ids_that_cannot_be_the_hits_own_are_refused():
+    with pytest.raises(GyrotrackError, match="2 labels, but 1"):
+        match_tracks(np.zeros(2, int), np.ones(1, int))
+    with pytest.raises(GyrotrackError, match="read them as integers"):
+        match_tracks(np.zeros(1, int), np.array([2.0**60]))
+
+
 def test_a_shared_hit_counts_for_each_of_its_particles(files, tmp_path):
     figures = score_tracks(*files, rules=ScoringRules(purity=0.7), particles=tmp_path / "sharing.parquet")
     assert figures["efficiency"] == 3 / 4

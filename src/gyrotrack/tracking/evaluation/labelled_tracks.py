@@ -59,12 +59,14 @@ class ParticleReader:
     ) -> None:
         self._main = EventFile(files[0], XYZ, names)
         truth_files = truth_files or [beside(file, "truth") or file for file in files]
+        self._has_named_particles = bool(particle_files)
         particle_files = particle_files or [other for file in files if (other := particles_beside(file))]
         self._columns = [
             EventLookup(events_of(own_files, partial(self._read_columns, columns=present)))
             for own_files in (truth_files, particle_files)
             if own_files and (present := self._present(own_files[0], columns))
         ]
+        self._has_particle_columns = bool(particle_files and self._present(particle_files[0], columns))
         self._hit_lists = None
         if particle_files and self._present(particle_files[0], [HIT_LISTS]):
             self._hit_lists = EventLookup(events_of(particle_files, self._read_hit_lists))
@@ -72,10 +74,14 @@ class ParticleReader:
     def labelled_tracks(
         self, labels: np.ndarray, truth: Truth, particles: Particles | None
     ) -> LabelledTracks:
+        """A column comes from the last table that has it. A particles' file that the user named is the last."""
         descriptions = [event.rows for lookup in self._columns if (event := lookup.take(truth))]
         if particles:
             derived = kinematics(particles.columns)
-            descriptions.append(particles.columns | derived | {"jet": distance_to_jet(derived)})
+            place = len(descriptions)
+            if self._has_named_particles and self._has_particle_columns:
+                place -= 1
+            descriptions.insert(place, particles.columns | derived | {"jet": distance_to_jet(derived)})
         return LabelledTracks(labels, truth, descriptions, self._owners(truth))
 
     def _owners(self, truth: Truth) -> HitParticles | None:

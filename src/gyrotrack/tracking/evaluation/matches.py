@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import ABSENT, NOISE, rows_of
 
 MAJORITY = 0.5
@@ -72,7 +73,12 @@ def match_tracks(
     >>> match_tracks(np.array([0, 0, 0, -1]), np.array([7, 7, 7, 8])).found
     """
     labels = np.asarray(labels)
-    row, owner = owners or (np.arange(len(labels)), np.asarray(particle_id))
+    particle_id = np.asarray(particle_id)
+    if labels.shape != particle_id.shape:
+        raise GyrotrackError(f"there are {labels.size} labels, but {particle_id.size} particle ids")
+    if particle_id.dtype.kind == "f" and np.any(particle_id > 2 ** np.finfo(particle_id.dtype).nmant):
+        raise GyrotrackError("the particle ids are floats, and too large to be exact; read them as integers")
+    row, owner = owners or (np.arange(len(labels)), particle_id)
     track_id, track_hits = np.unique(labels[labels != NOISE], return_counts=True)
     names, particle, hits = np.unique(owner[owner > 0], return_inverse=True, return_counts=True)
     track = rows_of(labels[row[owner > 0]], track_id)
