@@ -23,7 +23,7 @@ ORDINARY = dict(np.load(questions.STORED / "inputs/clouds.npz"))
         ("tracks", lambda xyz: xyz / 10, "radius in x, y is outside"),
         ("tracks", lambda xyz: xyz * 10, "is outside"),
         ("tracks", lambda xyz: xyz[:, ::-1], "radius in x, y is"),
-        ("tracks", lambda xyz: xyz + np.array([40, 0, 0]), "mean probability"),
+        ("tracks", lambda xyz: xyz + np.array([80, 0, 0]), "mean probability"),
         ("tracks", lambda xyz: np.random.default_rng(0).normal(xyz, 3), "mean probability"),
         ("calorimeter", lambda cells: cells / [1, 1, 1, 1000], "energy_gev is outside 0.0"),
         ("calorimeter", lambda cells: cells / [10, 10, 1, 1], "radius in x_cm, y_cm is"),

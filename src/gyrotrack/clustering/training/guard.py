@@ -43,6 +43,7 @@ RANGE_MARGIN = 0.05  # the same for single points, of which some may stray in an
 CONFIDENCE_MARGIN = 0.04  # below the lowest that was seen
 CROWDING = 1.2  # times the largest cloud, or as far again beyond it as it is beyond the median
 FEW_CLOUDS = 10  # so few say little about the next, so the allowances are doubled
+HARDER_CLASSES = 2  # a cloud with a dense core can be as hard as one of four times its size
 FIGURE_NEIGHBOURS = 30  # the fewest clouds or parts that a size class's bounds rest on
 CONFIDENCE_NEIGHBOURS = 10  # fewer, because each costs a run of the networks
 
@@ -111,6 +112,7 @@ def _confidence_bounds(
         mean[_near(size_class, clustered.clip(min=1), CONFIDENCE_NEIGHBOURS)].min()
         for size_class in _size_classes(largest)
     ]
+    least = [min(least[size_class : size_class + 1 + HARDER_CLASSES]) for size_class in range(len(least))]
     usual = np.median(mean[clustered >= clustered.max() / 2])
     return _rounded(np.array(least) - CONFIDENCE_MARGIN * _caution(len(held_out))), round(float(usual), 3)
 
