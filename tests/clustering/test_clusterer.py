@@ -218,3 +218,9 @@ def test_a_cluster_that_no_micrograph_can_hold_is_found_whole(model):
     assert np.bincount(find(search) + 1)[1:].max() == 4
     assert same_partition(find(replace(search, join_from=3)), model.find(points))
     assert 0 < model.card.settings.search.join_from < model.card.settings.search.max_members
+
+
+@pytest.mark.parametrize("kind", ["u4", "u8"])
+def test_noise_stays_noise_in_labels_without_a_sign(kind):
+    labels = np.array([1, -1, -1]).astype(kind)
+    assert LabelledCloud.of(np.zeros((3, 1)), labels).label.tolist() == [0, -1, -1]

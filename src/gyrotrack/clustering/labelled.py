@@ -43,6 +43,8 @@ class LabelledCloud(NamedTuple):
             raise GyrotrackError("has a weight that is negative or not finite")
 
         is_cluster = names.astype(str) != str(noise)
+        if names.dtype.kind == "u" and names.itemsize >= 4 and str(noise) == str(NOISE):
+            is_cluster &= names != np.iinfo(names.dtype).max  # what -1 becomes without a sign
         label = np.where(is_cluster, is_cluster.cumsum() - 1, NOISE).astype(np.int32)[name_of_point]
         return cls(values, label, np.where(label == NOISE, 0, weight).astype(np.float32))
 
