@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -138,3 +139,21 @@ def test_the_margin_is_welchs_and_grows_when_few_jets_decide():
     )
     disputed = SeedResults(first.validation, first.test, 1.0 * (np.arange(1000) < 100))
     assert gap_and_margin(disputed, second)[1] > 2 * margin
+
+
+def test_named_scores_are_taken_by_name_and_nothing_is_read_through_a_mask():
+    classes, labels = ["QCD", "Tbqq"], np.array([0, 0, 1, 1])
+    scores = binary([0.1, 0.2, 0.8, 0.9])
+    table = pd.DataFrame({"entry": range(4), "score_Tbqq": scores[:, 1], "score_QCD": scores[:, 0]})
+    assert score_jets(table, labels, classes) == score_jets(scores, labels, classes)
+    with pytest.raises(GyrotrackError, match="no column for QCD"):
+        score_jets(table[["entry", "score_Tbqq"]], labels, classes)
+    first = np.arange(4) == 0
+    assert (
+        score_jets(scores, np.ma.array(labels, np.uint8, mask=first), classes)["jets_of_other_classes"] == 1
+    )
+    assert (
+        score_jets(np.ma.array(scores, mask=np.c_[first, first]), labels, classes)["jets_without_scores"] == 1
+    )
+    with pytest.raises(GyrotrackError, match="weights are masked"):
+        score_jets(scores, labels, classes, weights=np.ma.array(np.ones(4), mask=first))

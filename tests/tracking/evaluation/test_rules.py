@@ -149,3 +149,10 @@ def test_the_truth_of_lhcbs_events_loses_only_particles_whose_hits_are_anothers(
     )
     assert figures["ghost_rate"] == 0
     assert figures["categories"]["e"]["efficiency"] < 0.99 < figures["categories"]["long"]["efficiency"]
+
+
+def test_the_histograms_never_hide_a_result_that_is_in_shards(files):
+    truth, result = files
+    result.rename(result.with_name("result.shard-0-of-1.csv"))
+    with pytest.raises(GyrotrackError, match="also an input"):
+        score_tracks(truth, result, histograms=result)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.jets.analysis.arguments import as_list
+from gyrotrack.jets.analysis.arguments import as_list, filled, scores_by_class
 
 BACKGROUND = "QCD"  # unless the user names another
 EFFICIENCIES = (0.5,)  # of the signal; JetClass quotes most rejections here
@@ -142,7 +142,8 @@ def score_jets(
     Parameters
     ----------
     scores
-        (jets, classes), as from `Tagger.predict`. Jets with NaN scores are left out and counted.
+        (jets, classes), as from `Tagger.predict`, or a table with a column `score_<class>` for each class.
+        Jets with NaN scores are left out and counted.
     labels
         (jets,): each jet's place in `classes`. Jets with −1 are of other classes, and are left out and counted.
     classes
@@ -169,10 +170,12 @@ def score_jets(
     """
     classes = as_list(classes)
     efficiencies = [float(efficiency) for efficiency in as_list(efficiencies)]
-    scores = np.asarray(scores)
-    labels = np.asarray(labels)
+    scores = scores_by_class(scores, classes)
+    labels = filled(labels, -1)
     _check_arguments(scores, labels, classes, efficiencies)
     seen = _per_jet(trained_on, "trained_on", np.zeros(len(labels), bool))
+    if np.ma.is_masked(weights):
+        raise GyrotrackError("some weights are masked; give each jet a weight, or the label −1")
     weights = _per_jet(weights, "weights", np.ones(len(labels)))
     rejected = background_of(classes, background)
 

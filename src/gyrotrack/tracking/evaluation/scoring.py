@@ -81,6 +81,8 @@ def score_tracks(
         return _trackml_figures(files, found, names, progress, listed)
 
     if histograms is not None:
+        if Path(histograms).resolve() == found.path.resolve():  # which may exist only as shards
+            raise GyrotrackError(f"{histograms}: is also an input; write the histograms elsewhere")
         siblings = [other for file in files for other in companions(file)]
         _check_histograms_file(
             Path(histograms), overwrite, [*truth, *files, *siblings, *particle_files, *found.files]

@@ -13,6 +13,7 @@ from gyrotrack.core.progress import Progress
 from gyrotrack.io.discovery import find_files
 from gyrotrack.io.hits import XYZ, default_weights, read_labelled_with_particles
 from gyrotrack.io.names import Names
+from gyrotrack.io.table.columns import NO_SHORT_ID
 from gyrotrack.io.table.memory import as_array, as_points, column_names
 from gyrotrack.tracking.arguments import checked_hits
 
@@ -105,7 +106,7 @@ def _truth(hits: Hits, particle_ids: Any, weights: Any) -> Truth:
         raise GyrotrackError(
             f"needs {count} integer particle ids, not {particle_id.dtype} {particle_id.shape}"
         )
-    particle_id = particle_id.astype(np.int64)
+    particle_id = np.where(particle_id == NO_SHORT_ID, -1, particle_id.astype(np.int64))  # as in files
     weight = default_weights(particle_id) if weights is None else as_points(weights, ())
     if weight.shape != (count,) or not np.all(np.isfinite(weight) & (weight >= 0)):
         raise GyrotrackError(f"needs {count} weights, each finite and 0 or more")
