@@ -29,7 +29,9 @@ def with_labels(
         flags = pa.record_batch({LABEL + name: own == name for name in chosen})
         kept = [name for name in source.columns if not name.startswith(LABEL) and name != "jet_label"]
         columns = [*kept, *flags.column_names]
-        labelled.append(replace(source, columns=columns, fingerprint=None, read=partial(_read, source, flags)))
+        labelled.append(
+            replace(source, columns=columns, fingerprint=None, read=partial(_read, source, flags))
+        )
     return labelled, chosen
 
 
