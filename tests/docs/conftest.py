@@ -39,6 +39,11 @@ def run(line):
     assert not stop.value.code, line
 
 
+def few_steps(first, stop, processes):
+    """Stands for `range` in the loop. Other processes would not skip steps, so then this one must not either."""
+    return range(first, stop, processes if processes > 1 else max(1, stop // STEPS))
+
+
 @pytest.fixture(scope="session")
 def example_files(tmp_path_factory):
     """A folder of inputs, and of the results for its `events`."""
@@ -72,7 +77,7 @@ def stand_ins(example_files, tmp_path, monkeypatch):
     """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that scans stay in this process
-    monkeypatch.setattr(loop, "range", lambda a, b, c: range(a, b, max(c, b // STEPS)), raising=False)
+    monkeypatch.setattr(loop, "range", few_steps, raising=False)
     for name in TRAINERS:
         trainer = inspect.unwrap(pkgutil.resolve_name(f"gyrotrack.{name}"))
         monkeypatch.setitem(trainer.__kwdefaults__, "force", True)
