@@ -24,6 +24,7 @@ def test_one_thread_means_the_callers_and_torch_is_left_as_it_was():
     seen, before = set(), torch.get_num_threads()
     with use_threads(1, torch_count=3):
         parallel(lambda start, stop: seen.add(threading.get_ident()), 1000, 1)
+        assert torch.get_num_threads() == 3
     assert seen == {threading.get_ident()}
     assert torch.get_num_threads() == before
 

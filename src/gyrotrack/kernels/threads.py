@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -30,22 +30,29 @@ def use_threads(count: int | None, torch_count: int | None = None) -> Iterator[N
     """
     before = getattr(_local, "count", None)
     _local.count = count or thread_count()
+    torch_before = _set_torch_threads(torch_count or _local.count)
     try:
-        with _limit_torch(torch_count or _local.count):
-            yield
+        yield
     finally:
         _local.count = before
+        _set_torch_threads(torch_before)
 
 
-def _limit_torch(count: int) -> AbstractContextManager[Any]:
-    """OpenMP keeps a count for each thread, whereas `torch.set_num_threads` would reach the whole process."""
-    torch.get_num_threads()  # its first call on a thread sets that thread's count, which must not come after ours
-    return _openmp().limit(limits=count)
+def _set_torch_threads(count: int) -> int:
+    """For the calling thread, through OpenMP: `torch.set_num_threads` would reach the whole process.
+
+    Returns the count that it had.
+    """
+    before = torch.get_num_threads()  # its first call on a thread sets the count, so it must come before ours
+    if count != before:
+        for library in _openmp_libraries():
+            library.set_num_threads(count)
+    return before
 
 
 @cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
+def _openmp_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="openmp").lib_controllers
 
 
 @cache
@@ -56,7 +63,7 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
 
 def _become_worker() -> None:
     torch.set_grad_enabled(False)
-    _limit_torch(1)
+    _set_torch_threads(1)
 
 
 def parallel(work: Callable[[int, int], object], items: int, grain: int, even: bool = False) -> None:
