@@ -26,9 +26,9 @@ PACKAGE = Path(__file__).parents[1]
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def source_file(module: str) -> Path | None:
-    """The file of a module or package of gyrotrack, or None if `module` names something else."""
-    package, *parts = module.split(".")
+def source_file(module: str | None) -> Path | None:
+    """The file of a module or package of gyrotrack, or None for anything else, such as code typed in."""
+    package, *parts = (module or "").split(".")
     if package != "gyrotrack":
         return None
     place = PACKAGE.joinpath(*parts)
