@@ -139,6 +139,27 @@ def _with_pile_up(jets):
     return with_particles(_momenta_times(1 / 30, jets), lambda branch: ak.concatenate([branch] * 30, axis=1))
 
 
+def hardest(number, jets):
+    order = ak.argsort(np.hypot(jets.part_px, jets.part_py), ascending=False)
+    return with_particles(jets, lambda branch: branch[order][:, :number])
+
+
+def as_significances(names, jets):
+    errors = {name: jets[f"part_{name}err"] for name in names}
+    ratios = {
+        f"{name}val": jets[f"part_{name}val"] / (error + (error == 0)) for name, error in errors.items()
+    }
+    return _changed(jets, **ratios)
+
+
+def with_other_d0_sign(jets):
+    return _changed(jets, d0val=-jets.part_d0val)
+
+
+def listed_twice(jets):
+    return with_particles(jets, lambda branch: ak.concatenate([branch, branch], axis=1))
+
+
 # Jets that the shipped taggers do not suit: the range that they are outside of, and how they are made.
 UNSUITED = {
     "60 GeV": ("pt", lambda jets: _momenta_times(0.1, jets)),
@@ -160,5 +181,8 @@ UNSUITED = {
         "track_dz",
         _with_dz_from_the_origin,
     ),
+    "each particle twice": ("copies", listed_twice),
+    "the 20 hardest particles": ("softest", lambda jets: hardest(20, jets)),
+    "d0 and dz as significances": ("prompt_tracks", lambda jets: as_significances(["d0", "dz"], jets)),
     "no impact parameters": ("track_error", lambda jets: _impact_times(np.nan, jets)),
 }

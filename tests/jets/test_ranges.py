@@ -4,12 +4,14 @@ import awkward as ak
 import msgspec
 import numpy as np
 import pytest
-from toy_jets import UNSUITED, demo_jets, with_particles
+import torch
+from toy_jets import UNSUITED, demo_jets, hardest, with_other_d0_sign, with_particles, written
 
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.io.jets import BATCH_JETS, jet_sources
+from gyrotrack.jets.export.standalone import StandaloneBatchCheck, StandaloneTagger
 from gyrotrack.jets.features import IMPACT, MOMENTA
-from gyrotrack.jets.ranges import FIGURES, check_training_jets, measure_ranges
+from gyrotrack.jets.ranges import FIGURES, JET_FIGURES, RangeCheck, check_training_jets, measure_ranges
 
 SHIPPED = ["top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin"]
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -33,11 +35,16 @@ def test_the_figures_are_what_their_names_say():
     pt = np.hypot(total_px, total_py)
     delta_eta = np.arcsinh(pz / np.hypot(px, py)) - np.arcsinh(total_pz / pt)
     delta_phi = np.arctan2(py, px) - np.arctan2(total_py, total_px)
+    leading = hardest(24, jets)
+    is_prompt = (abs(leading.part_d0val) < 2 * leading.part_d0err) & (
+        abs(leading.part_dzval) < 2 * leading.part_dzerr
+    )
     expected = {
         "pt": pt,
         "eta": abs(np.arcsinh(total_pz / pt)),
         "mass": np.sqrt(total_energy**2 - pt**2 - total_pz**2) / pt,
         "particles": ak.num(px),
+        "copies": 0 * pt,
         "mass_shell": total_energy / ak.sum(np.sqrt(px**2 + py**2 + pz**2), axis=1) - 1,
         "particle_id": 1 + ak.mean(abs(jets.part_charge), axis=1),
         "track_error": ak.min(jets.part_d0err[jets.part_d0err > 0], axis=1),
@@ -47,6 +54,8 @@ def test_the_figures_are_what_their_names_say():
             np.nan,
         ),
         "radius": ak.max(np.sqrt(2 * (np.cosh(delta_eta) - np.cos(delta_phi))), axis=1),
+        "softest": ak.min(np.hypot(px, py), axis=1),
+        "prompt_tracks": ak.sum(is_prompt, axis=1) / ak.sum(leading.part_d0err > 0, axis=1),
     }
     for name, found in zip(FIGURES, figures_of(Tagger.load("jetclass"), jets).T, strict=True):
         np.testing.assert_allclose(found, ak.to_numpy(expected[name]), rtol=1e-4, atol=2e-6, err_msg=name)
@@ -107,8 +116,54 @@ def test_the_last_few_jets_of_a_file_share_the_verdict_on_its_radius():
 
 def test_a_few_ordinary_jets_are_not_refused_for_being_narrow():
     tagger = Tagger.load("top-kin")
-    narrowest = np.argsort(figures_of(tagger, demo_jets()[:200])[:, -1])[:20]
+    narrowest = np.argsort(figures_of(tagger, demo_jets()[:200])[:, list(FIGURES).index("radius")])[:20]
     assert np.isfinite(tagger.predict(demo_jets()[narrowest])).all()
+
+
+@pytest.mark.parametrize("label", ["QCD", "H4q", "Tbqq"])
+def test_no_sample_of_one_class_is_refused_whatever_its_size(label):
+    tagger = Tagger.load("jetclass")
+    figures = figures_of(tagger, demo_jets()[demo_jets()[f"label_{label}"]])
+    rng = np.random.default_rng(0)
+    for size in rng.integers(1, 101, 500):
+        assert not RangeCheck(tagger.card.ranges)(rng.permutation(figures)[:size]).any()
+
+
+def test_d0_with_the_other_sign_is_scored_and_nearly_all_jets_keep_their_class():
+    tagger = Tagger.load("jetclass")
+    usual, other = (tagger.predict(jets).argmax(1) for jets in (demo_jets(), with_other_d0_sign(demo_jets())))
+    assert np.mean(usual == other) > 0.95
+
+
+def test_the_command_refuses_and_scores_the_same_jets_as_python(command, tmp_path):
+    tagger = Tagger.load("top-kin")
+    jets = demo_jets()[list(MOMENTA)][np.arange(BATCH_JETS) % 300]
+    jets = ak.concatenate([jets, hardest(20, jets[:200])])
+    file = written(jets, tmp_path / "jets.parquet")
+    done = command("jets", "tag", file, "--model", "top-kin", "-o", tmp_path / "scores.parquet")
+    assert "not only the hardest" in done.out + done.err
+    scores, counts = tagger.predict_with_counts(jets)
+    assert counts["jets_without_scores"] == counts["jets_outside_softest_range"] == 200
+    np.testing.assert_array_equal(
+        ak.to_numpy(ak.from_parquet(tmp_path / "scores.parquet").score_QCD), scores[:, 0]
+    )
+
+
+@pytest.mark.parametrize("case", ["ordinary", "3 TeV", *list(UNSUITED)[-4:]])
+def test_the_exported_modules_see_the_same_figures(case):
+    tagger = Tagger.load("jetclass")
+    inputs, ranges = tagger.card.inputs, tagger.card.ranges
+    jets = demo_jets()[:60] if case == "ordinary" else UNSUITED[case][1](demo_jets()[:60])
+    columns = [ak.fill_none(ak.pad_none(jets[name], 300), 0) for name in inputs.branches]
+    particles = torch.tensor(np.stack([ak.to_numpy(each) for each in columns], -1)).float().flip(1)
+    figures = figures_of(tagger, jets)
+    check = StandaloneBatchCheck(inputs, ranges)
+    in_python = RangeCheck(ranges)
+    outside = in_python(figures)
+    np.testing.assert_allclose(check.figures(particles), in_python.sampled, atol=1e-3)
+    assert check(particles).item() == outside[JET_FIGURES:].any()
+    by_jet = StandaloneTagger(tagger.network, inputs, ranges, {})(particles[:8])[:, -1]
+    np.testing.assert_array_equal(by_jet, outside[:JET_FIGURES, :8].any(0))
 
 
 def test_a_model_without_ranges_still_scores_other_jets_and_counts_them():

@@ -78,6 +78,17 @@ def test_a_jets_part_depends_neither_on_the_order_nor_on_its_copies(tmp_path):
     assert not training & (validation | test)
 
 
+@pytest.mark.parametrize("split", [{}, {"max_held_out": 5}, {"max_held_out": 20}, {"max_training": 30}])
+def test_a_copy_of_a_file_puts_no_jet_in_two_parts(tmp_path, split):
+    file = written(demo_jets(), tmp_path / "jets.parquet")
+    (tmp_path / "copy.parquet").write_bytes(file.read_bytes())
+    sample = gathered([file, tmp_path / "copy.parquet"], tmp_path / "sample", **split)
+    for name in CLASSES:
+        validation, test, training = parts(sample, name)
+        assert validation and test and training
+        assert not (validation & test or training & (validation | test))
+
+
 def test_a_small_buffer_draws_balanced_batches_from_all_training_jets(sample, monkeypatch):
     monkeypatch.setattr(shuffle_buffer, "PIECES", 4)
     monkeypatch.setattr(shuffle_buffer, "BUFFER_BYTES", 800 * 24)

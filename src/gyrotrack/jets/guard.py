@@ -47,7 +47,7 @@ class JetGuard:
         enforced = RangeCheck(self.enforced)
         for index, batch in enumerate(batches):
             outside = np.concatenate([enforced(batch.figures), batch.unknown_columns])
-            if not force and outside.any():
+            if not force and np.count_nonzero(outside):
                 if index == 0:
                     self._check_unit(source, batch.pt_gev[~batch.refused])
                 batch.refused[outside.any(0)] = True

@@ -3,20 +3,35 @@
 A network answers confidently whatever it is given. So a tagger stores the range that a few figures, none of which
 needs a label, had among its training jets. A jet outside any of them gets no score.
 
-The radius is different, because one jet does not show it: an eighth of simulated R = 0.8 jets have no particle
-beyond 0.4. It is judged on a batch as a whole, by the share of its jets that are too narrow or too wide.
+Some faults show only in many jets together: `batch_figures` has those.
 """
 
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.jets.features import MAX_VALUE, FourMomentum, TaggerInputs, WholeJet, transverse_momentum
+from gyrotrack.jets.batch_figures import (
+    BATCH_RULES,
+    MIN_JUDGED_JETS,
+    RADIUS,
+    SAMPLED_JETS,
+    SOFTEST,
+    batch_range,
+    refuses_batch,
+)
+from gyrotrack.jets.features import (
+    MAX_VALUE,
+    MIN_MOMENTUM,
+    FourMomentum,
+    TaggerInputs,
+    WholeJet,
+    transverse_momentum,
+)
 
 Ranges = dict[str, tuple[float, float]]
 
@@ -28,6 +43,7 @@ class JetFigures(NamedTuple):
     eta: Tensor
     mass: Tensor
     particles: Tensor
+    copies: Tensor
     mass_shell: Tensor
     particle_id: Tensor
     track_error: Tensor
@@ -38,6 +54,7 @@ class KeptParticles(NamedTuple):
     """Totals over those of a jet's particles that enter the network."""
 
     number: Tensor
+    copies: Tensor  # how many have the momentum of the one before
     energy: Tensor
     momentum: Tensor
     identity: Tensor  # the sum of the sizes of all particle id values
@@ -50,9 +67,9 @@ class RangedFigure(NamedTuple):
     """Its range in training is widened by `factor` and then by `slack`, on both sides."""
 
     meaning: str
-    factor: float
-    slack: float
     advice: str
+    factor: float = 1
+    slack: float = 0
 
 
 _TRAIN = "or train a model on such jets"
@@ -60,12 +77,13 @@ _IN_GEV = "give momenta in GeV"
 _IN_ORDER = "give px, py, pz and energy in that order, and in one unit"
 # The margins leave room for another simulation of the same jets, and stop a wrong unit or order.
 FIGURES = {
-    "pt": RangedFigure("a pT in GeV", factor=1.2, slack=0, advice=f"{_IN_GEV}, {_TRAIN}"),
-    "eta": RangedFigure("an |η|", factor=1, slack=0.6, advice=f"check px, py and pz, {_TRAIN}"),
+    "pt": RangedFigure("a pT in GeV", factor=1.2, advice=f"{_IN_GEV}, {_TRAIN}"),
+    "eta": RangedFigure("an |η|", slack=0.6, advice=f"check px, py and pz, {_TRAIN}"),
     "mass": RangedFigure("a mass / pT", factor=1.5, slack=0.05, advice=f"check the energies, {_TRAIN}"),
     "particles": RangedFigure(
         "a number of particles", factor=1.5, slack=3, advice=f"remove pile-up, {_TRAIN}"
     ),
+    "copies": RangedFigure("a share of repeated particles", slack=0.25, advice="list each particle once"),
     "mass_shell": RangedFigure("a ΣE / Σ|p| − 1", factor=2, slack=0.005, advice=_IN_ORDER),
     "particle_id": RangedFigure(
         "a mean sum of |charge| and type flags",
@@ -76,29 +94,27 @@ FIGURES = {
     "track_error": RangedFigure(
         "a least d0 error in mm",
         factor=3,
-        slack=0,
         advice="give impact parameters with errors, in mm, or use a model without them",
     ),
     "track_dz": RangedFigure(
         "a least |dz| in mm", factor=3, slack=0.1, advice="give dz from the primary vertex, not the origin"
     ),
-    "radius": RangedFigure("a radius", factor=1, slack=0, advice=f"use jets of the model's radius, {_TRAIN}"),
+    "radius": RangedFigure("a radius", advice=f"use jets of the model's radius, {_TRAIN}"),
+    "softest": RangedFigure(
+        "a typical pT in GeV of the softest particle",
+        advice=f"give all of a jet's particles, not only the hardest, {_TRAIN}",
+    ),
+    "prompt_tracks": RangedFigure(
+        "a typical share of tracks from the primary vertex",
+        advice="give d0 and dz in mm from the primary vertex, not divided by their errors",
+    ),
 }
-assert (*JetFigures._fields, "radius") == tuple(FIGURES)
-RADIUS = len(JetFigures._fields)  # its column
+assert (*JetFigures._fields, *BATCH_RULES) == tuple(FIGURES)
+PT = JetFigures._fields.index("pt")
+JET_FIGURES = len(JetFigures._fields)  # the batch's follow them
 
 TAIL = 1e-4  # the share of training jets on each side that a range ignores, so that a few corrupt ones do not count
 FEW_TRACKS = 4  # so few can all come from one decay far from the collision
-
-# A jet's radius is the ΔR of its outermost particle.
-# This quantile of a sample's radii is near the R of the jet algorithm, and ignores stray particles.
-RADIUS_QUANTILE = 0.8
-NARROW = 0.65  # times that quantile: 0.5 for R = 0.8, which three quarters of such jets exceed
-WIDE = 1.2
-MAX_NARROW_SHARE = 0.85  # no class of JetClass comes near it
-MAX_WIDE_SHARE = 0.5
-MIN_RADIUS_JETS = 30  # fewer could be narrow by chance
-RADIUS_JETS = 128  # of a batch are measured, evenly spaced; all would slow tagging by several percent
 
 WRONG_UNIT = 100  # jets this many times harder or softer than any in training are in MeV or TeV
 MIN_PT_GEV = 2  # too little to make a jet
@@ -108,6 +124,14 @@ MAX_OFF_SHELL = 0.02  # Σ|p| exceeds ΣE by more only if the columns are mixed 
 
 def momentum_size(particle: FourMomentum) -> Tensor:
     return (particle.px * particle.px + particle.py * particle.py + particle.pz * particle.pz).sqrt()
+
+
+def is_copy(particle: FourMomentum, before: FourMomentum) -> Tensor:
+    """1 or 0. Once particles are sorted by pT, a copy follows its original."""
+    apart = (
+        (particle.px - before.px).abs() + (particle.py - before.py).abs() + (particle.pz - before.pz).abs()
+    )
+    return 1 - (apart / MIN_MOMENTUM).clamp_max(1.0)
 
 
 def jet_figures(jet: WholeJet, kept: KeptParticles) -> JetFigures:
@@ -120,19 +144,12 @@ def jet_figures(jet: WholeJet, kept: KeptParticles) -> JetFigures:
         eta=(jet.pz.abs() / pt).asinh(),
         mass=jet.mass / pt,
         particles=jet.particles,
+        copies=kept.copies / kept.number,
         mass_shell=kept.energy / kept.momentum - 1,
         particle_id=kept.identity / kept.number,
         track_error=kept.least_d0_error.where(kept.charged > 0, error_of_any_track),
         track_dz=dz_of_any_track.where(kept.charged > FEW_TRACKS, math.nan),
     )
-
-
-def has_another_radius(radii: Any, low: float, high: float) -> Any:
-    """Whether a batch is refused, from an array or tensor of its jets' radii. Any that are NaN do not count."""
-    measured = (radii >= 0).sum()
-    too_narrow = (radii < low).sum() > MAX_NARROW_SHARE * measured
-    too_wide = (radii > high).sum() > MAX_WIDE_SHARE * measured
-    return (measured >= MIN_RADIUS_JETS) & (too_narrow | too_wide)
 
 
 def measure_ranges(figures: np.ndarray, inputs: TaggerInputs) -> Ranges:
@@ -142,9 +159,8 @@ def measure_ranges(figures: np.ndarray, inputs: TaggerInputs) -> Ranges:
         values = values[np.abs(values) < MAX_VALUE]
         if not len(values) or (name == "particle_id" and not inputs.identity):
             continue
-        if name == "radius":
-            radius = np.quantile(values, RADIUS_QUANTILE)
-            low, high = NARROW * radius, WIDE * radius
+        if name in BATCH_RULES:
+            low, high = batch_range(name, values)
         else:
             low, high = _widened(name, *np.quantile(values, [TAIL, 1 - TAIL]))
         if name != "mass_shell":  # the others cannot be negative
@@ -154,7 +170,7 @@ def measure_ranges(figures: np.ndarray, inputs: TaggerInputs) -> Ranges:
 
 
 def _widened(name: str, low: float, high: float) -> tuple[float, float]:
-    _, factor, slack, _ = FIGURES[name]
+    _, _, factor, slack = FIGURES[name]
     return min(low * factor, low / factor) - slack, max(high * factor, high / factor) + slack
 
 
@@ -202,18 +218,25 @@ class RangeCheck:
 
     def __init__(self, ranges: Mapping[str, tuple[float, float]]) -> None:
         self.low, self.high = _cached_limits(tuple(ranges.items()))
-        self.radius_range = ranges.get("radius")
-        self.radii = np.empty(0, np.float32)
+        self.ranges = ranges
+        self.sampled = np.empty((len(BATCH_RULES), 0), np.float32)
 
     def __call__(self, figures: np.ndarray) -> np.ndarray:
         """(FIGURES, jets): which ranges each jet is outside of, from `figures` (jets, FIGURES)."""
         by_figure = figures.T
         outside = np.zeros(by_figure.shape, bool)
-        outside[:RADIUS] = (by_figure[:RADIUS] < self.low) | (by_figure[:RADIUS] > self.high)
-        if self.radius_range is not None:
-            new = by_figure[RADIUS][by_figure[RADIUS] >= 0]
-            # A short batch, such as a file's last, is judged together with the jets before it.
-            self.radii = np.concatenate([self.radii, new])[-max(len(new), RADIUS_JETS) :]
-            if len(self.radii) >= MIN_RADIUS_JETS and has_another_radius(self.radii, *self.radius_range):
-                outside[RADIUS] = ~np.isnan(by_figure[0])
+        of_jets = by_figure[:JET_FIGURES]
+        outside[:JET_FIGURES] = (of_jets < self.low) | (of_jets > self.high)
+        of_batch = by_figure[JET_FIGURES:]
+        is_sampled = of_batch[RADIUS] >= 0
+        new = of_batch.compress(is_sampled, 1)
+        if np.count_nonzero(outside[PT]):  # jets in MeV must not cost the others their scores
+            new[SOFTEST, outside[PT, is_sampled]] = np.nan
+        # A short batch, such as a file's last, is judged together with the jets before it.
+        self.sampled = np.concatenate([self.sampled, new], 1)[:, -max(new.shape[1], SAMPLED_JETS) :]
+        if self.sampled.shape[1] >= MIN_JUDGED_JETS:
+            for row, name in enumerate(BATCH_RULES):
+                allowed = self.ranges.get(name)
+                if allowed and refuses_batch(name, self.sampled[row], allowed, np.count_nonzero):
+                    outside[JET_FIGURES + row] = ~np.isnan(by_figure[PT])
         return outside

@@ -23,9 +23,9 @@ from torch import Tensor, nn
 from gyrotrack.core.errors import GyrotrackError, require_extra
 from gyrotrack.core.outputs import check_file, output_file
 from gyrotrack.core.torch_modes import plain_torch
-from gyrotrack.jets.export.standalone import StandaloneRadiusCheck, StandaloneTagger
+from gyrotrack.jets.batch_figures import MIN_JUDGED_JETS, SAMPLED_JETS
+from gyrotrack.jets.export.standalone import StandaloneBatchCheck, StandaloneTagger
 from gyrotrack.jets.features import MOMENTA, TaggerInputs
-from gyrotrack.jets.ranges import MIN_RADIUS_JETS, RADIUS_JETS
 from gyrotrack.jets.tagger import Tagger
 
 if TYPE_CHECKING:
@@ -45,8 +45,8 @@ tagger ($inputs) => (float[jets, $classes] scores)
 <int64[1] zero = {0}, int64[1] one = {1}, int64 scalar_zero = {0}, int64 scalar_one = {1}, float nothing = {0},
  int64[1] most_jets = {$most_jets}, int64[1] class_count = {$classes}, int64[1] column_count = {$columns},
  int64[2] no_rows = {0, $classes}, int64[2] all_rows = {-1, $columns}, int64[6] one_slot = {0, 0, 0, 0, 1, 0},
- int64 energy_branch = {3},
- int64[1] radius_jets = {$radius_jets}, int64[1] min_radius_jets = {$min_radius_jets}, float tolerated = {$tolerated}>
+ int64 energy_branch = {3}, int64[1] sampled_jets = {$sampled_jets},
+ int64[1] min_judged_jets = {$min_judged_jets}, float tolerated = {$tolerated}>
 {
     jet_count = Shape<end = 1>(particles)
     no_jets = Equal(jet_count, zero)
@@ -93,18 +93,18 @@ tagger ($inputs) => (float[jets, $classes] scores)
         raw_scores = Slice(results, zero, class_count, one)
         outside = Slice(results, class_count, column_count, one)
 
-        has_enough_jets = GreaterOrEqual(jet_count, min_radius_jets)
-        other_radius = If<then_branch = radius () => (float[1] radius_result) {
-            whole_steps = Div(jet_count, radius_jets)
+        has_enough_jets = GreaterOrEqual(jet_count, min_judged_jets)
+        batch_fault = If<then_branch = batch () => (float[1] batch_result) {
+            whole_steps = Div(jet_count, sampled_jets)
             step = Max(whole_steps, one)
             sampled = Slice(all_columns, zero, jet_count, zero, step)
-            radius_input = Pad(sampled, one_slot)
-            # radius
+            batch_input = Pad(sampled, one_slot)
+            # batch
         }, else_branch = too_few () => (float[1] not_judged) {
             not_judged = ConstantOfShape(one)
         }>(has_enough_jets)
 
-        faults = Add(outside, other_radius)
+        faults = Add(outside, batch_fault)
         refused = Greater(faults, tolerated)
         not_a_number = Div(nothing, nothing)
         checked_scores = Where(refused, not_a_number, raw_scores)
@@ -121,7 +121,7 @@ _WITH_JET_FEATURES = """
 """
 
 
-class _NoRadiusCheck(nn.Module):
+class _NoBatchCheck(nn.Module):
     def forward(self, particles: Tensor) -> Tensor:
         return particles.new_zeros(1)
 
@@ -166,8 +166,8 @@ def export_onnx(
     ranges = {} if force else tagger.guard.enforced
 
     standalone = StandaloneTagger(tagger.network, inputs, ranges, tagger.card.targets)
-    radius_check = StandaloneRadiusCheck(inputs, ranges["radius"]) if "radius" in ranges else _NoRadiusCheck()
-    modules = {"network": standalone, "radius": radius_check}
+    batch_check = StandaloneBatchCheck(inputs, ranges) if "radius" in ranges else _NoBatchCheck()
+    modules = {"network": standalone, "batch": batch_check}
     traced = {name: _trace(module, name, inputs) for name, module in modules.items()}
 
     # Random jets lie outside most taggers' ranges, so the scores are compared on a graph that refuses none.
@@ -229,8 +229,8 @@ def _assemble(traced: dict[str, "GraphProto"], tagger: Tagger, refusing: bool) -
         classes=len(tagger.columns),
         columns=len(tagger.columns) + 1,
         most_jets=tagger.network.jets_in_cache,
-        radius_jets=RADIUS_JETS,
-        min_radius_jets=MIN_RADIUS_JETS,
+        sampled_jets=SAMPLED_JETS,
+        min_judged_jets=MIN_JUDGED_JETS,
         tolerated=0 if refusing else len(traced),
     )
     outer = onnx.parser.parse_graph(text)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gyrotrack.jets.batch_figures import BATCH_RULES, LEADING_PARTICLES, PROMPT_SIGMAS, refuses_batch
 from gyrotrack.jets.columns import encode_columns
 from gyrotrack.jets.features import (
     DISPLACEMENT,
@@ -32,7 +33,7 @@ from gyrotrack.jets.networks.network import TaggerNetwork
 from gyrotrack.jets.ranges import (
     KeptParticles,
     Ranges,
-    has_another_radius,
+    is_copy,
     jet_figures,
     limits,
     momentum_size,
@@ -174,8 +175,10 @@ def _totals(
         if "charge" in identity:
             charged = total(identity["charge"].abs())
     sizes = [values.abs() for values in identity.values()]
+    before = FourMomentum(*(torch.cat([torch.zeros_like(each[:1]), each])[:-1] for each in particle))
     return KeptParticles(
         number=counts,
+        copies=total(is_copy(particle, before)),
         energy=total(particle.energy),
         momentum=total(momentum_size(particle)),
         identity=total(sum(sizes[1:], sizes[0])) if sizes else torch.zeros_like(counts),
@@ -185,20 +188,46 @@ def _totals(
     )
 
 
-class StandaloneRadiusCheck(nn.Module):
-    """Particles (jets, n, branches) → (1,): 1 if these jets, as a whole, have another radius than `allowed`."""
+class StandaloneBatchCheck(nn.Module):
+    """Particles (jets, n, branches) → (1,): 1 if these jets, as a whole, are outside `ranges`."""
 
-    def __init__(self, inputs: TaggerInputs, allowed: tuple[float, float]) -> None:
+    def __init__(self, inputs: TaggerInputs, ranges: Ranges) -> None:
         super().__init__()
         self.inputs = inputs
-        self.allowed = allowed
+        self.ranges = ranges
 
     def forward(self, particles: Tensor) -> Tensor:
-        particle, pt_squared, jet, has_score = usable_particles(
-            _encoded(particles, self.inputs)[0], self.inputs
-        )
+        faults = [
+            refuses_batch(name, values, self.ranges[name], torch.sum).float()
+            for name, values in zip(BATCH_RULES, self.figures(particles).unbind(), strict=True)
+            if name in self.ranges
+        ]
+        return torch.stack(faults).amax(0, keepdim=True)
+
+    def figures(self, particles: Tensor) -> Tensor:
+        """(BATCH_RULES, jets)."""
+        particles, _ = _encoded(particles, self.inputs)
+        particle, pt_squared, jet, has_score = usable_particles(particles, self.inputs)
         axis = FourMomentum(jet.px[:, None], jet.py[:, None], jet.pz[:, None], jet.mass[:, None])
         along = particle.px * axis.px + particle.py * axis.py + particle.pz * axis.pz
         apart = (momentum_size(particle) * momentum_size(axis) - along) / pt_squared.sqrt()
         radii = (2 * apart.where(pt_squared > 0, 0).amax(1) / transverse_momentum(jet)).clamp_min(0).sqrt()
-        return has_another_radius(radii.where(has_score, math.nan), *self.allowed).float()[None]
+        softest = pt_squared.where(pt_squared > 0, MAX_VALUE**2).amin(1).sqrt()
+        low, high = self.ranges["pt"]
+        jet_pt = transverse_momentum(jet)
+        softest = softest.where((jet_pt >= low) & (jet_pt <= high), math.nan)
+        prompt = torch.full_like(radii, math.nan)
+        if self.inputs.displaced:
+            most = min(self.inputs.particles, LEADING_PARTICLES)
+            hardest, places = pt_squared.topk(torch.sym_min(most, particles.shape[1]))
+            leading = particles.gather(1, places[..., None].expand(-1, -1, particles.shape[2]))
+            prompt = _prompt_share(leading.permute(2, 1, 0).where(hardest.T > 0, 0))
+        return torch.stack([radii, softest, prompt]).where(has_score, math.nan)
+
+
+def _prompt_share(branches: Tensor) -> Tensor:
+    """(jets,), from (branches, slots, jets) that are 0 in empty slots."""
+    d0, d0_error, dz, dz_error = _measured(branches[-len(IMPACT) :])
+    is_track = d0_error > 0
+    is_prompt = is_track & (d0.abs() <= PROMPT_SIGMAS * d0_error) & (dz.abs() <= PROMPT_SIGMAS * dz_error)
+    return is_prompt.float().sum(0) / is_track.float().sum(0)

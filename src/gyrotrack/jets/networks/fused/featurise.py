@@ -23,7 +23,15 @@ from gyrotrack.jets.features import (
 )
 from gyrotrack.jets.networks.fused.blocks import JetBlocks, blank_blocks
 from gyrotrack.jets.networks.fused.selection import JET_MASS, JET_PX, JET_PY, select_particles
-from gyrotrack.jets.ranges import FIGURES, RADIUS, JetFigures, KeptParticles, jet_figures, momentum_size
+from gyrotrack.jets.ranges import (
+    FIGURES,
+    JET_FIGURES,
+    JetFigures,
+    KeptParticles,
+    is_copy,
+    jet_figures,
+    momentum_size,
+)
 from gyrotrack.kernels.lanes import Lanes, Rows, broadcast, if_positive, lift, rows
 from gyrotrack.kernels.launch import Array, kernel, run
 from gyrotrack.kernels.threads import parallel
@@ -37,13 +45,13 @@ _IMPACT = len(formulas.IMPACT)
 _KINEMATIC = len(formulas.FROM_MOMENTA)
 _DERIVED = len(formulas.DERIVED)
 _WHOLE_JET = len(WholeJet._fields)
-_JET_FIGURES = len(JetFigures._fields)
 
 _direction = lift(formulas.direction, AxisOffset)
 _kinematic_features = lift(formulas.kinematic_features, KinematicFeatures)
 _displacement_features = lift(formulas.displacement_features, DisplacementFeatures)
 _jet_figures = lift(jet_figures, JetFigures)
 _momentum_size = lift(momentum_size)
+_is_copy = lift(is_copy)
 _size = lift(lambda value: value.abs())
 _least_measured = lift(lambda least, value, error: value.abs().clamp_max(least).where(error > 0, least))
 
@@ -112,7 +120,7 @@ def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
         charge=_MOMENTA + inputs.identity.index("charge") if "charge" in inputs.identity else -1,
     )
     figures = np.full((len(FIGURES), len(jets)), np.nan, np.float32)
-    figures[RADIUS] = selection.radii
+    figures[JET_FIGURES:] = selection.batch_figures
     arguments = particles, choice, counts, blocks.features.numpy(), figures
     slots = -(-blocks.features.shape[1] // TILE) * TILE
 
@@ -121,7 +129,7 @@ def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
             branches=np.empty((len(values), slots * BLOCK_LANES), np.float32),
             derived=np.zeros((_DERIVED, BLOCK_LANES), np.float32),
             jets=np.zeros((_WHOLE_JET, BLOCK_LANES), np.float32),
-            figures=np.empty((_JET_FIGURES, BLOCK_LANES), np.float32),
+            figures=np.empty((JET_FIGURES, BLOCK_LANES), np.float32),
         )
         run(_featurise_blocks, start, stop, scratch, *arguments)
 
@@ -157,7 +165,7 @@ def _featurise_blocks(
         _fill_slots(scratch, choice, rows(counts)[block], out[block, : particles.counts[block, 0]])
         for lane in range(len(jets)):
             if particles.counts[block, lane]:
-                for i in range(_JET_FIGURES):
+                for i in range(JET_FIGURES):
                     figures[i, jets[lane]] = scratch.figures[i, lane]
 
 
@@ -190,7 +198,7 @@ def _fill_slots(scratch: _BlockScratch, choice: _FeatureChoice, count: Lanes, ou
     jet = WholeJet(sums[0], sums[1], sums[2], sums[3], sums[4])
     hardest = _direction(_four_momentum(rows(scratch.branches), stride), jet)
     derived = rows(scratch.derived)
-    energy = momentum = identity = broadcast(0)
+    energy = momentum = identity = copies = broadcast(0)
     charged = count if choice.charge < 0 else broadcast(0)
     least_d0_error = least_dz = broadcast(MAX_VALUE)
 
@@ -216,6 +224,9 @@ def _fill_slots(scratch: _BlockScratch, choice: _FeatureChoice, count: Lanes, ou
             centre, factor = choice.scaling[feature, 0], choice.scaling[feature, 1]
             features[feature] = if_positive(count - slot, (value - centre) * factor)
 
+        if slot:
+            before = _four_momentum(rows(scratch.branches) + (slot - 1), stride)
+            copies += if_positive(count - slot, _is_copy(particle, before))
         energy += particle.energy
         momentum += _momentum_size(particle)
         for branch in range(_MOMENTA, _MOMENTA + choice.identity):
@@ -224,7 +235,7 @@ def _fill_slots(scratch: _BlockScratch, choice: _FeatureChoice, count: Lanes, ou
             charged += _size(branches[choice.charge * stride])
 
     figures = _jet_figures(
-        jet, KeptParticles(count, energy, momentum, identity, charged, least_d0_error, least_dz)
+        jet, KeptParticles(count, copies, energy, momentum, identity, charged, least_d0_error, least_dz)
     )
-    for i in range(_JET_FIGURES):
+    for i in range(JET_FIGURES):
         rows(scratch.figures)[i] = figures[i]

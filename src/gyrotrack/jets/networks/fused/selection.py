@@ -13,6 +13,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.io.jets import Jets
+from gyrotrack.jets.batch_figures import (
+    BATCH_RULES,
+    LEADING_PARTICLES,
+    PROMPT_SIGMAS,
+    PROMPT_TRACKS,
+    RADIUS,
+    SAMPLED_JETS,
+    SOFTEST,
+)
 from gyrotrack.jets.features import (
     IMPACT,
     MAX_LOST_PT_SHARE,
@@ -22,7 +31,6 @@ from gyrotrack.jets.features import (
     TaggerInputs,
     WholeJet,
 )
-from gyrotrack.jets.ranges import RADIUS_JETS
 from gyrotrack.kernels.launch import Array, kernel, run
 from gyrotrack.kernels.threads import parallel
 
@@ -51,13 +59,13 @@ class ParticleSelection(NamedTuple):
     chosen: Array
     moved: Array  # (jets,): False where the slots are the jet's first particles as they stand, which is usual
     whole_jets: Array  # (jets, WholeJet)
-    radii: Array  # (jets,), NaN where it was not measured
+    batch_figures: Array  # (BATCH_RULES, jets), NaN where it was not measured
 
 
 class _SelectionRules(NamedTuple):
     required_branches: int  # the others are impact parameters
     most_particles: int
-    radius_step: int  # from one jet whose radius is measured to the next
+    sample_step: int  # from one jet whose batch figures are measured to the next
 
 
 def select_particles(jets: Jets, inputs: TaggerInputs) -> ParticleSelection:
@@ -66,14 +74,14 @@ def select_particles(jets: Jets, inputs: TaggerInputs) -> ParticleSelection:
     rules = _SelectionRules(
         required_branches=branches - len(IMPACT) if inputs.displaced else branches,
         most_particles=inputs.particles,
-        radius_step=max(1, len(jets) // RADIUS_JETS),
+        sample_step=max(1, len(jets) // SAMPLED_JETS),
     )
     selection = ParticleSelection(
         counts=np.empty(len(jets), np.int32),
         chosen=np.empty(particles, np.uint32),
         moved=np.empty(len(jets), bool),
         whole_jets=np.empty((len(jets), len(WholeJet._fields)), np.float32),
-        radii=np.empty(len(jets), np.float32),
+        batch_figures=np.full((len(BATCH_RULES), len(jets)), np.nan, np.float32),
     )
     bits = jets.values.view(np.int32)
     arguments = jets.values, bits, jets.offsets, rules, np.empty(particles, np.float32), selection
@@ -167,14 +175,36 @@ def _select_in_jet(
     whole[JET_PZ] = pz
     whole[JET_MASS] = np.sqrt(max(energy * energy - px * px - py * py - pz * pz, 0))
     whole[JET_PARTICLES] = usable
-    out.radii[jet] = np.nan
-    if has_score and jet % rules.radius_step == 0:
-        out.radii[jet] = _radius(values, out.chosen[first:end], whole)
+    is_sampled = has_score and jet % rules.sample_step == 0
+    if is_sampled:
+        out.batch_figures[RADIUS, jet] = _radius(values, out.chosen[first:end], whole)
+        softest = pt_squared[first]
+        for i in range(first, end):
+            softest = min(softest, pt_squared[i])
+        out.batch_figures[SOFTEST, jet] = np.sqrt(softest)
 
     last = end - np.uint64(1)
     out.moved[jet] = unsorted or (usable > 0 and out.chosen[last] != last)
     if unsorted:
         _keep_hardest(pt_squared[first:end], out.chosen[first:end], rules.most_particles)
+    if is_sampled and rules.required_branches < len(values):
+        leading = out.chosen[first:end][: min(rules.most_particles, LEADING_PARTICLES)]
+        tracks, prompt = _count_tracks(values, leading)
+        if tracks:
+            out.batch_figures[PROMPT_TRACKS, jet] = prompt / tracks
+
+
+@kernel
+def _count_tracks(values: Array, particles: Array) -> tuple[int, int]:
+    """How many of `particles` are tracks, and how many of those are prompt."""
+    d0, d0_error, dz, dz_error = values[-4], values[-3], values[-2], values[-1]
+    tracks = prompt = 0
+    for i in particles:
+        if d0_error[i] > 0:
+            tracks += 1
+            if abs(d0[i]) <= PROMPT_SIGMAS * d0_error[i] and abs(dz[i]) <= PROMPT_SIGMAS * dz_error[i]:
+                prompt += 1
+    return tracks, prompt
 
 
 @kernel
