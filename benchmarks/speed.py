@@ -7,8 +7,9 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks import jets_speed
-from benchmarks.measure import command_cost, print_table
-from benchmarks.tracks_bench import REPEATS, Bench, Rows, parser_for
+from benchmarks.measure import command_cost, print_table, seconds
+from benchmarks.tracks_bench import REPEATS, Bench, Rows, parser_for, positions
+from gyrotrack import Tracker
 from gyrotrack.core.devices import allowed_cores
 from gyrotrack.io.discovery import find_files
 
@@ -25,6 +26,31 @@ def finding(bench: Bench) -> Rows:
         if bench.options.peer:
             row += [f"FASTrack: {times[-1]:.3f} s", f"{time / times[-1]:.2f}"]
         yield row
+
+
+def many_events(bench: Bench) -> Rows:
+    """`find_many` beside `find` on small events, and on all cores beside one on whole events."""
+    tracker = bench.tracker("fast")
+    one_thread = Tracker.load("fast", "cpu", threads=1)
+    small = positions(bench.sample(100, pileup=0))
+    whole = positions(bench.sample(10))
+
+    def one_by_one(events: list) -> None:
+        for xyz in events:
+            tracker.find(xyz)
+
+    for work, events, name, peer in (
+        ("100 events without pile-up", small, "`find` on each", one_by_one),
+        ("10 events at pile-up 200", whole, "One thread", one_thread.find_many),
+    ):
+        turns = [(seconds(tracker.find_many, events), seconds(peer, events)) for _ in range(REPEATS)]
+        ours, theirs = map(median, zip(*turns, strict=True))
+        yield [
+            f"`find_many` with `fast`, {work}",
+            f"{ours:.2f} s",
+            f"{name}: {theirs:.2f} s",
+            f"{ours / theirs:.2f}",
+        ]
 
 
 def commands(bench: Bench) -> Rows:
@@ -64,5 +90,5 @@ def main(argv: list[str]) -> None:
     print(f"{allowed_cores()} cores, device {options.device}")
     with TemporaryDirectory() as scratch:
         bench = Bench(options, Path(scratch))
-        rows = (row for part in (finding, commands, jets) for row in part(bench))
+        rows = (row for part in (finding, many_events, commands, jets) for row in part(bench))
         print_table(["Work", "Time", "Peer", "Ratio"], rows)
