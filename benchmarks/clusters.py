@@ -97,7 +97,10 @@ class Bench:
         ):
             yield [
                 name,
-                *(mean_and_error([c.tally(model.find(c.values)).score for c in each]) for each in samples),
+                *(
+                    mean_and_error([c.tally(model.find(c.values, force=True)).score for c in each])
+                    for each in samples
+                ),
             ]
 
     def speed(self) -> Rows:
@@ -112,7 +115,7 @@ class Bench:
             )
             tuning, test = (read_examples([file], chosen.columns, Layout()) for file in files)
             model, best = Clusterer.load(chosen.name, "cpu"), tune_baseline(chosen, tuning)
-            ours = np.array([c.tally(model.find(c.values)).score for c in test])
+            ours = np.array([c.tally(model.find(c.values, force=True)).score for c in test])
             theirs = np.array([c.tally(chosen.baseline(c.values.astype(float), **best)).score for c in test])
             tuned = ", ".join(f"{name} {value}" for name, value in best.items())
             yield [
@@ -140,7 +143,7 @@ class Bench:
                 torch.manual_seed(seed)
                 splits = CloudSplits(*(CloudSplit(some, tried) for some in ([], events[1:], events[:1])))
                 model = Clusterer(train_networks(tracker.maker, splits, scaling, seed, torch.device("cpu")))
-                scores.append(np.mean([c.tally(model.find(c.values)).score for c in test]))
+                scores.append(np.mean([c.tally(model.find(c.values, force=True)).score for c in test]))
             yield [geometry or "Two-point MLP", ", ".join(f"{score:.3f}" for score in scores)]
 
 

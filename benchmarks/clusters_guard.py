@@ -60,7 +60,10 @@ def mistakes(model: Clusterer) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
         "coordinates × 2": lambda values: values * np.where(is_coordinate, 2, 1),
         "coordinates × 10": lambda values: values * np.where(is_coordinate, 10, 1),
         "columns in reverse": lambda values: values[:, ::-1],
+        "origin off by 0.01 rms": lambda values: values + 0.01 * shift,
+        "origin off by 0.02 rms": lambda values: values + 0.02 * shift,
         "origin off by 0.05 rms": lambda values: values + 0.05 * shift,
+        "origin off by 0.1 rms": lambda values: values + 0.1 * shift,
         "origin off by 5 rms": lambda values: values + 5 * shift,
     }
     if not is_coordinate.all():

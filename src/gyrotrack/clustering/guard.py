@@ -1,15 +1,16 @@
 """Refusing a cloud that the model does not suit, by figures that need no labels.
 
 Networks answer confidently about anything. So a model remembers what its training clouds looked like: the range,
-mean and standard deviation of each column, the spacing of the points, how many there were, and how confident it
-was about them. A small cloud's figures scatter widely, so there are bounds for each *size class*: class k holds the
-clouds of 2^k to 2^(k+1) - 1 points. `training/guard.py` chooses the bounds.
+mean and standard deviation of each column, where the points lay, their spacing, how many there were, and how
+confident it was about them. A small cloud's figures scatter widely, so there are bounds for each *size class*:
+class k holds the clouds of 2^k to 2^(k+1) - 1 points. `training/guard.py` chooses the bounds.
 
 Columns are first *compressed* as asinh(value / knee), which is linear below the knee and a logarithm above it.
 A wrong unit then shifts the mean, and a long tail matters little.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -25,7 +26,8 @@ T = TypeVar("T")
 # Stored bounds depend on these.
 LEAST_DEVIATION = 0.02  # keeps the logarithm of a constant column's standard deviation finite
 LEAST_SPACING = 1e-5  # the same, for points with equal coordinates
-SPACING_POINTS = 256  # whose nearest neighbours give the spacing to about 5%
+SAMPLED_POINTS = 256  # of a cloud, which give its spacing and its remoteness to about 5%
+NEAR_SHARE = 0.3  # of the spacing of landmarks: about how far an ordinary point is from the nearest
 FEW_POINTS = 20  # up to here only ranges are checked: any few rows of an ordinary cloud must pass
 
 # Chosen on simulated clouds of the shipped models' four tasks, as docs/clusters-benchmarks.md describes.
@@ -71,12 +73,43 @@ def compressed_quantities(roles: ColumnRoles, scaled: np.ndarray, knees: tuple[f
     return np.arcsinh(quantities(roles, scaled) / np.array(knees)[:, None])
 
 
-def cloud_figures(compressed: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
-    """Each compressed quantity's mean, then each one's log standard deviation, then the points' log spacing."""
-    tree = KDTree(coordinates, balanced_tree=False, compact_nodes=False)
-    to_nearest, _ = tree.query(coordinates[:: 1 + len(coordinates) // SPACING_POINTS], [2])
+def folded_coordinates(roles: ColumnRoles, scaled: np.ndarray) -> np.ndarray:
+    """(n, k): those of `quantities` that come from the coordinates."""
+    return quantities(roles, scaled)[: len(roles.folded_names)].T
+
+
+class Landmarks(msgspec.Struct, frozen=True, dict=True):
+    """Centres of the training points, with one row of `axes` for each of `folded_coordinates`.
+
+    A detector's points lie on its layers or in its cells. Another origin or unit moves them into the gaps,
+    long before it shows in a mean.
+    """
+
+    axes: tuple[tuple[float, ...], ...]
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(np.transpose(self.axes))
+
+    @cached_property
+    def _near(self) -> float:
+        return NEAR_SHARE * float(np.median(self._tree.query(self._tree.data, [2])[0]))
+
+    def remoteness(self, folded: np.ndarray) -> float:
+        """How far the (n, k) points are from the nearest landmark. The logarithm makes a few strays matter little."""
+        return float(np.log1p(self._tree.query(folded)[0] / self._near).mean())
+
+
+def cloud_figures(
+    roles: ColumnRoles, scaled: np.ndarray, compressed: np.ndarray, landmarks: Landmarks
+) -> np.ndarray:
+    """Each compressed quantity's mean, each one's log standard deviation, the log spacing, and the remoteness."""
+    sample = scaled[:: 1 + len(scaled) // SAMPLED_POINTS]
+    tree = KDTree(roles.coordinates_of(scaled), balanced_tree=False, compact_nodes=False)
+    to_nearest, _ = tree.query(roles.coordinates_of(sample), [2])
     spacing = np.log(to_nearest + LEAST_SPACING).mean()
-    return np.r_[compressed.mean(1), np.log(compressed.std(1) + LEAST_DEVIATION), spacing]
+    remoteness = landmarks.remoteness(folded_coordinates(roles, sample))
+    return np.r_[compressed.mean(1), np.log(compressed.std(1) + LEAST_DEVIATION), spacing, remoteness]
 
 
 class Confidence(NamedTuple):
@@ -108,6 +141,7 @@ class CloudGuard(msgspec.Struct, frozen=True):
     """What a model knows of ordinary clouds. Lists by size class begin at class 0, and their last entry goes on."""
 
     knees: tuple[float, ...]
+    landmarks: Landmarks
     ranges: Interval  # of single points' `compressed_quantities`
     figures: tuple[Interval, ...]  # of `cloud_figures`, by size class; none if training had only few points
     least_confidence: tuple[float, ...]  # by the size class of the clustered points
@@ -121,7 +155,7 @@ class CloudGuard(msgspec.Struct, frozen=True):
         compressed = compressed_quantities(roles, scaled, self.knees)
         finding = self._out_of_range(roles, scaling, compressed)
         if not finding and self.figures and len(scaled) > FEW_POINTS:
-            figures = cloud_figures(compressed, roles.coordinates_of(scaled))
+            figures = cloud_figures(roles, scaled, compressed, self.landmarks)
             finding = self._unusual_figure(roles, scaling, figures, _for_size(self.figures, len(scaled)))
         if finding:
             raise GyrotrackError(
@@ -167,9 +201,7 @@ class CloudGuard(msgspec.Struct, frozen=True):
     ) -> str | None:
         """A mean says most about the cause, so those come first."""
         excess = figures - figures.clip(bounds.low, bounds.high)
-        if not excess.any():
-            return None
-        means, deviations, (spacing,) = np.split(excess, [len(self.knees), 2 * len(self.knees)])
+        means, deviations, (spacing, remoteness) = np.split(excess, [len(self.knees), 2 * len(self.knees)])
         if means.any():
             worst = np.abs(means).argmax()
             shown = [figures[worst], bounds.low[worst], bounds.high[worst]]
@@ -177,9 +209,13 @@ class CloudGuard(msgspec.Struct, frozen=True):
             return f"{name} is typically {found:.3g}, where {low:.3g} to {high:.3g} would be ordinary"
         if spacing:
             return f"its points lie much {'further apart' if spacing > 0 else 'closer together'}"
-        worst = np.abs(deviations).argmax()
-        name, _ = self._describe(roles, scaling, worst, [])
-        return f"{name} varies much {'more' if deviations[worst] > 0 else 'less'}"
+        if deviations.any():
+            worst = np.abs(deviations).argmax()
+            name, _ = self._describe(roles, scaling, worst, [])
+            return f"{name} varies much {'more' if deviations[worst] > 0 else 'less'}"
+        if remoteness > 0:  # to lie nearer than usual does no harm
+            return f"its points lie where theirs did not, in {' and '.join(roles.folded_names)}"
+        return None
 
     def _describe(
         self, roles: ColumnRoles, scaling: ColumnScaling, quantity: np.intp, compressed: list[float]

@@ -11,14 +11,17 @@ from itertools import chain
 
 import numpy as np
 
+from gyrotrack.clustering.graph.cells import POINTS_PER_CELL, k_means
 from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_rows
 from gyrotrack.clustering.guard import (
     FEW_POINTS,
     CloudGuard,
     Confidence,
     Interval,
+    Landmarks,
     cloud_figures,
     compressed_quantities,
+    folded_coordinates,
     quantities,
 )
 from gyrotrack.clustering.labelled import LabelledCloud
@@ -30,10 +33,12 @@ from gyrotrack.core.events import NOISE
 MAX_CLOUDS = 1000
 MAX_POINTS = 5_000_000  # in all the clouds and parts
 KNEE_CLOUDS = 100
+MAX_LANDMARKS = 1024  # enough to tell the layers of a silicon tracker apart
 
 PARTS_OF_EACH = 3  # for the figures of small clouds, which have the longest tails
 MIN_PARTS = 300
 KNEE_QUANTILE = 0.02  # of a quantity that is never negative, so that nearly all of it is above
+LANDMARK_DECIMALS = 4  # of scaled coordinates, which keeps model.json short
 SPARE_NOISE = 50  # points: a quiet event may keep this much noise beyond its share
 
 # Chosen on simulated clouds of the shipped models' four tasks, as docs/clusters-benchmarks.md describes.
@@ -57,16 +62,25 @@ def fit_guard(
     largest = max(clouds, key=lambda cloud: len(cloud.label))
     clouds = clouds[:MAX_CLOUDS]
     knees = _knees(roles, clouds[:KNEE_CLOUDS])
-    figures = _figure_bounds(roles, largest, clouds, knees, rng)
+    landmarks = _landmarks(roles, clouds[::2], rng)  # so that the other half shows how far new clouds lie
+    figures = _figure_bounds(roles, largest, clouds, knees, landmarks, rng)
     least_confidence, usual_confidence = _confidence_bounds(model, largest, held_out, edges, rng)
     return CloudGuard(
         knees=knees,
+        landmarks=landmarks,
         ranges=_point_ranges(roles, clouds, knees),
         figures=figures,
         least_confidence=least_confidence,
         crowded_points=_crowded_points(largest, clouds),
         usual_confidence=usual_confidence,
     )
+
+
+def _landmarks(roles: ColumnRoles, clouds: Sequence[LabelledCloud], rng: np.random.Generator) -> Landmarks:
+    folded = np.concatenate([folded_coordinates(roles, cloud.values) for cloud in clouds])
+    centres = k_means(folded, min(math.ceil(len(folded) / POINTS_PER_CELL), MAX_LANDMARKS), rng)
+    distinct = np.unique(centres.astype(float).round(LANDMARK_DECIMALS), axis=0)
+    return Landmarks(tuple(map(tuple, distinct.T.tolist())))
 
 
 def _point_ranges(roles: ColumnRoles, clouds: Sequence[LabelledCloud], knees: tuple[float, ...]) -> Interval:
@@ -84,11 +98,12 @@ def _figure_bounds(
     largest: LabelledCloud,
     clouds: Sequence[LabelledCloud],
     knees: tuple[float, ...],
+    landmarks: Landmarks,
     rng: np.random.Generator,
 ) -> tuple[Interval, ...]:
     """For each size class."""
     parts = max(PARTS_OF_EACH, math.ceil(MIN_PARTS / len(clouds)))
-    sizes, figures = _figures(roles, chain([largest], _with_parts(clouds, parts, rng)), knees)
+    sizes, figures = _figures(roles, chain([largest], _with_parts(clouds, parts, rng)), knees, landmarks)
     if not len(sizes):
         return ()
     widening = WIDENING * _caution(len(clouds))
@@ -183,7 +198,7 @@ def some_clusters(cloud: LabelledCloud, rng: np.random.Generator) -> LabelledClo
 
 
 def _figures(
-    roles: ColumnRoles, clouds: Iterable[LabelledCloud], knees: tuple[float, ...]
+    roles: ColumnRoles, clouds: Iterable[LabelledCloud], knees: tuple[float, ...], landmarks: Landmarks
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (clouds,) sizes and the (clouds, figures) of those that are large enough to be judged by them."""
     sizes = []
@@ -193,9 +208,8 @@ def _figures(
         scaled, _ = distinct_rows(roles, cloud.values)
         if len(scaled) > FEW_POINTS / 2:  # the smallest class that is judged reaches down to about here
             sizes.append(len(scaled))
-            figures.append(
-                cloud_figures(compressed_quantities(roles, scaled, knees), roles.coordinates_of(scaled))
-            )
+            compressed = compressed_quantities(roles, scaled, knees)
+            figures.append(cloud_figures(roles, scaled, compressed, landmarks))
         points += len(scaled)
         if points > MAX_POINTS:
             break
