@@ -91,7 +91,7 @@ def lift(formula: Callable[..., Any], results: int | Any = 1) -> Any:
     `results` is how many values it returns, or the class of the named tuple that it returns.
     """
     if isinstance(results, int):
-        returned = _LANES if results == 1 else types.UniTuple(_LANES, results)
+        returned: Any = _LANES if results == 1 else types.UniTuple(_LANES, results)
     else:
         returned = types.NamedUniTuple(_LANES, len(results._fields), results)
 
@@ -104,7 +104,7 @@ def lift(formula: Callable[..., Any], results: int | Any = 1) -> Any:
                 return [traced(builder.extract_value(value, i), kind) for i, kind in enumerate(member_kinds)]
 
             def traced(value: ir.Value, kind: Any) -> Any:
-                if isinstance(kind, types.BaseNamedTuple):
+                if isinstance(kind, types.NamedTuple | types.NamedUniTuple):
                     return kind.instance_class(*members(value, kind.types))
                 if kind != _LANES:
                     number = context.cast(builder, value, kind, types.float32)

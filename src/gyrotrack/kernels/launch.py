@@ -26,6 +26,7 @@ from gyrotrack.kernels.threads import parallel
 Array: TypeAlias = Any  # a tensor outside kernels, an array inside
 Kernel: TypeAlias = Any
 
+float32: Any = np.float32  # for kernels, where a float is this and a type checker need not tell them apart
 HOST = torch.device("cpu")
 GRAIN = 4096  # items that are worth waking a thread for
 # With NUMBA_ENABLE_CUDASIM=1, tensors on the CPU take the GPU's path, and its kernels run as plain Python.

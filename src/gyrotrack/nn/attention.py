@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.kernels.launch import Array, empty, is_fused, kernel, launch, on_gpu, run
+from gyrotrack.kernels.launch import Array, empty, float32, is_fused, kernel, launch, on_gpu, run
 from gyrotrack.kernels.segments import owners, segment_of
 from gyrotrack.kernels.simd import LANES, broadcast, load, maximum, splat, stack_floats, store
 
 HEAD_WIDTH = 8
-_SCALE = np.float32(HEAD_WIDTH**-0.5)
-_LOWEST = np.float32(-3e38)
+_SCALE = float32(HEAD_WIDTH**-0.5)
+_LOWEST = float32(-3e38)
 _MASKED = 1e9  # taken from the score of a padded key
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gyrotrack.kernels.launch import Array, kernel
+from gyrotrack.kernels.launch import Array, float32, kernel
 
 # The rows of a table of hits.
 X = 0
@@ -19,11 +19,11 @@ R = 3
 PHI = 4
 
 BEAM_LINE = -1  # in place of a hit, for `through`
-TINY = np.float32(1e-3)  # keeps coincident hits from dividing by zero
-MAX_SINE = np.float32(0.999)  # of half the turn between two hits
-MAX_HALF_TURN_SQUARED = np.float32(1.44)  # in rad²: the approximation of the tangent holds up to 1.2 rad
-MANTISSA_UNIT = np.float32(2.0**-23)  # of a float32
-EXPONENT_BIAS = np.float32(127)
+TINY = float32(1e-3)  # keeps coincident hits from dividing by zero
+MAX_SINE = float32(0.999)  # of half the turn between two hits
+MAX_HALF_TURN_SQUARED = float32(1.44)  # in rad²: the approximation of the tangent holds up to 1.2 rad
+MANTISSA_UNIT = float32(2.0**-23)  # of a float32
+EXPONENT_BIAS = float32(127)
 
 
 class Point(NamedTuple):
@@ -93,9 +93,9 @@ def length(x: float, y: float) -> float:
 
 
 @kernel
-def rough_log(x: float) -> np.float32:
+def rough_log(x: float) -> float:
     """log2 of x > 0, linear between powers of two: the float's bits read as an integer. Enough for a feature."""
-    return np.float32(np.float32(x).view(np.int32)) * MANTISSA_UNIT - EXPONENT_BIAS
+    return float32(float32(x).view(np.int32)) * MANTISSA_UNIT - EXPONENT_BIAS
 
 
 @kernel

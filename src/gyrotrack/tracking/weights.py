@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.hypertrack.voxels import pack_links, unpack_links
+from gyrotrack.hypertrack.voxels import Links, pack_links, unpack_links
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, MAX_LAYERS, Layers
 from gyrotrack.tracking.finding.rounds import Round
@@ -76,7 +76,7 @@ def _round(tensors: Tensors, i: int, settings: RoundSettings, detector: Detector
     layer_bins = len(detector.layers.place) * BINS_PER_LAYER
     if cells.shape != (layer_bins,) or cells.min() < 0 or cells.max() >= links.cells:
         raise GyrotrackError("its voxels are damaged")
-    round_ = Round(settings, detector, cells.to(device), links._make(field.to(device) for field in links))
+    round_ = Round(settings, detector, cells.to(device), Links(*(field.to(device) for field in links)))
     networks = _part(tensors, f"networks.{i}")
     if not all(weight.isfinite().all() for weight in networks.values()):
         raise GyrotrackError("its networks are damaged")

@@ -61,7 +61,7 @@ def _atomic_max(array: Array, index: Any, value: Any) -> None:
 
 
 def _simulated_multiply_add(sums: tuple, factor: float, weights: Array, offset: int) -> tuple:
-    return tuple(np.float32(sums) + factor * weights[offset : offset + len(sums)])
+    return tuple(np.array(sums, np.float32) + factor * weights[offset : offset + len(sums)])
 
 
 _TWINS: dict[Any, Any] = {

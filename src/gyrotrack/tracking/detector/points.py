@@ -32,8 +32,8 @@ class BatchPoints(NamedTuple):
         starts = np.cumsum([0, *map(len, events)], dtype=np.int32)
         is_pinned = device.type == "cuda"  # a GPU copies such memory while Python carries on
         xyz = torch.empty(starts[-1], 3, dtype=torch.float32, pin_memory=is_pinned)
-        for event, rows in zip(events, np.split(xyz.numpy(), starts[1:-1]), strict=True):
-            np.clip(event, -MAX_COORDINATE_MM, MAX_COORDINATE_MM, out=rows, casting="same_kind")
+        for given, rows in zip(events, np.split(xyz.numpy(), starts[1:-1]), strict=True):
+            np.clip(given, -MAX_COORDINATE_MM, MAX_COORDINATE_MM, out=rows, casting="same_kind")
         if len(events) == 1:
             event = torch.zeros(len(xyz), dtype=torch.int32, device=device)
         else:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.kernels.launch import Array, empty, kernel, launch
+from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.detector.hit_table import extra_features, has_extra_inputs
 from gyrotrack.tracking.detector.layers import Layers, depth_and_along
@@ -122,7 +122,7 @@ def _assemble(c: int, tokens: Array, summary: Array, crossings: Crossings, gathe
     innermost = state_of(crossings, crossings.starts[c])
     summary[c, PIVOTS] = pivots
     summary[c, HOLES] = holes
-    summary[c, MEAN_CURVATURE] = curvatures / np.float32(pivots)
+    summary[c, MEAN_CURVATURE] = curvatures / float32(pivots)
     summary[c, ORIGIN_Z] = innermost.z - innermost.slope * innermost.r
 
 
@@ -163,14 +163,14 @@ def _features(i: int, hits: Array, graphs: Micrographs, layers: Layers, first_to
     mean_k = graphs.summary[c, MEAN_CURVATURE]
     strength = graphs.pivots.strength[c]
     claim = graphs.pivots.claim[row]
-    crossed_layers = np.float32(crossings.starts[c + np.uint32(1)] - crossings.starts[c])
+    crossed_layers = float32(crossings.starts[c + np.uint32(1)] - crossings.starts[c])
     return TokenFeatures(
-        is_hit=np.float32(is_hit),
-        is_pivot=np.float32(is_hit & (hit == pivot)),
-        is_first=np.float32(hit == first_hit),
-        has_pivot=np.float32(pivot != NO_HIT),
-        competitors=np.float32(graphs.tokens[COMPETITORS, token]),
-        barrel=np.float32(barrel),
+        is_hit=float32(is_hit),
+        is_pivot=float32(is_hit & (hit == pivot)),
+        is_first=float32(hit == first_hit),
+        has_pivot=float32(pivot != NO_HIT),
+        competitors=float32(graphs.tokens[COMPETITORS, token]),
+        barrel=float32(barrel),
         r=rough_log(at.r + 1.0),
         z=squash(at.z * side, 100.0),
         to_edge=squash(min(along - layers.low[layer], layers.high[layer] - along), 5.0),

@@ -11,20 +11,19 @@ either end. Each gets a *position* along the path, by which they are sorted:
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.kernels.launch import Array, empty, kernel, launch
+from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
 from gyrotrack.tracking.detector.hit_table import HitTable, layer_of
 from gyrotrack.tracking.detector.layers import Layers, depth_and_along
 from gyrotrack.tracking.finding.pivots import pivot_count
 from gyrotrack.tracking.helix import BEAM_LINE, Helix, Point, cross_layer, length, position, through
 
 # A helix that misses a layer's edge by less than this, plus this share of its way there, may yet hit it.
-EDGE_MM = np.float32(3.0)
-EDGE_SHARE = np.float32(0.05)
-MISSED = np.float32(-1)
+EDGE_MM = float32(3.0)
+EDGE_SHARE = float32(0.05)
+MISSED = float32(-1)
 PATHS_PER_THREAD = 256
 
 
@@ -77,12 +76,12 @@ def _list(c: int, listed: PathLayers, paths: Array, hit_table: HitTable, layers:
             place = -0.5 - found
         else:
             found = _arc_past_end(last, from_last, False, layers, layer)
-            place = np.float32(size) + found
+            place = float32(size) + found
         if found > 0.0 and not _is_listed(listed, c, count, layer):
             _insert(listed, c, count, layer, place)
             count += 1
             before += place < 0.0
-            after += place >= np.float32(size)
+            after += place >= float32(size)
     listed.first[c] = max(before - reach, 0)
     listed.size[c] = count - max(after - reach, 0) - listed.first[c]
 
@@ -125,7 +124,7 @@ def _between_pivots(hits: Array, paths: Array, c: int, size: int, layers: Layers
             share = (place - depth) / (next_depth - depth)
             if not _is_on_layer(layers, layer, along + share * (next_along - along), along):
                 return MISSED
-            return np.float32(i) - 0.95 + 0.9 * share  # never a whole number, which would mean a pivot
+            return float32(i) - 0.95 + 0.9 * share  # never a whole number, which would mean a pivot
         depth, along = next_depth, next_along
     return MISSED
 

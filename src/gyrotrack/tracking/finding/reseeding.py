@@ -6,18 +6,17 @@ Transformer has by now seen through both, so its choice of hits makes better piv
 A candidate's strength is now its expected number of right hits, P(real) × Σ P(member), over its likely members.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gyrotrack.hypertrack.assignment import Candidates, expected_sizes
-from gyrotrack.kernels.launch import Array, empty, kernel, launch
+from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
 from gyrotrack.kernels.ordered import keep_max, launch_scatter
 from gyrotrack.kernels.segments import where
 from gyrotrack.tracking.finding.micrographs import CROSSING, Micrographs
 from gyrotrack.tracking.finding.pivots import MAX_PIVOTS, NO_HIT, Pivots
 
-LIKELY = np.float32(0.5)  # the membership that makes a hit a pivot
+LIKELY = float32(0.5)  # the membership that makes a hit a pivot
 HOPELESS = 0.05  # a candidate that is less likely to be real is not tried again
 MIN_PIVOTS = 3
 MIN_OWN_PIVOTS = 2  # that no stronger candidate wants

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from gyrotrack.hypertrack.rings import RingIndex, index_rings, point_in, window
 from gyrotrack.kernels.blocks import tabulate
-from gyrotrack.kernels.launch import Array, empty, kernel, launch
+from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
 from gyrotrack.kernels.segments import starts_of, take_columns
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.detector.hit_table import EVENT, LAYER_BIN, HitTable
@@ -44,10 +44,10 @@ ROAD_OUTPUTS = 4
 
 BINS_PER_RING = 16  # about a road's length along a layer
 RINGS_PER_LAYER = BINS_PER_LAYER // BINS_PER_RING
-MAX_HALF_WIDTH_RAD = np.float32(0.3)  # bounds the search when a prediction is wild
+MAX_HALF_WIDTH_RAD = float32(0.3)  # bounds the search when a prediction is wild
 HITS_PER_CROSSING = 4  # the path's own, the overlapping module's, and competitors
 CROSSINGS_PER_THREAD = 1024
-_TURN = np.float32(2 * math.pi)
+_TURN = float32(2 * math.pi)
 
 
 class RoadFeatures(NamedTuple):
@@ -124,7 +124,7 @@ def _features(p: int, hits: Array, crossings: Crossings, layers: Layers) -> Road
     anchor = position(hits, crossings.ids[ANCHOR, p])
     partner = position(hits, crossings.ids[PARTNER, p])
     return RoadFeatures(
-        barrel=np.float32(layers.barrel[np.uint32(crossings.ids[LAYER, p])]),
+        barrel=float32(layers.barrel[np.uint32(crossings.ids[LAYER, p])]),
         r=rough_log(at.r + 1.0),
         z=squash(at.z * side, 100.0),
         curvature=rough_log(abs(at.curvature) + 5e-5),
