@@ -5,6 +5,7 @@ number. `io/numbering.py` explains that number, with `stride` and `numbered`.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,11 +28,19 @@ class Hits:
     numbered: bool = True
 
 
+class FurtherOwners(NamedTuple):
+    """For hits that particles share, a pair (m,) for each owner beyond the first."""
+
+    hit_id: np.ndarray
+    particle_id: np.ndarray
+
+
 @dataclass(frozen=True)
 class Truth:
     """Labels for some or all of an event's hits, each (n,). A `particle_id` of 0 or less is noise.
 
-    It is `whole` if it must list every hit, as a table does whose ids are only the places of its rows.
+    It is `whole` if it must list every hit, as a table does whose ids are only the places of its rows. Each hit
+    stands once, under its first owner; any others are in `shared`.
     """
 
     source: str
@@ -41,6 +50,8 @@ class Truth:
     weight: np.ndarray
     numbered: bool = True
     whole: bool = False
+    shared: FurtherOwners | None = None
+    has_own_weights: bool = True
 
 
 @dataclass(frozen=True)

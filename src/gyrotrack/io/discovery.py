@@ -46,7 +46,19 @@ def find_files(
     def choose(files: list[File]) -> list[File]:
         return _event_files(files, part) if any(map(siblings.part_of, files)) else _tables(files)
 
-    return files_below(inputs, choose, f"event*-{part}.csv files or tables", outputs, result)
+    return _without_namesakes(
+        files_below(inputs, choose, f"event*-{part}.csv files or tables", outputs, result), part
+    )
+
+
+def _without_namesakes(files: list[File], part: str) -> list[File]:
+    """Truth and particles that are named after a table of hits are read with it, and are no inputs of their own."""
+    given = set(files)
+    followers = {siblings.namesake(file, other) for file in files for other in ("truth", "particles")}
+    leaders = [file for file in files if file not in followers]
+    if part != "truth":
+        return leaders
+    return [truth if (truth := siblings.namesake(file, "truth")) in given else file for file in leaders]
 
 
 def files_below(

@@ -130,6 +130,24 @@ class EventFile:
                 event_id, stride, numbered = number_event(own_number, position, by_file)
                 yield EventRows(source, event_id, rows, stride, numbered)
 
+    def listed_events(self, types: Mapping[str, Kind], position: int = 0) -> Iterator[EventRows]:
+        """For a table with rows of lists in each event, such as particles with their hits: a row for each entry."""
+        with error_context(self.file, *DAMAGE):
+            types = present(self.table, {EVENT: int, **types}, {EVENT})
+
+            def entries() -> Iterator[Rows]:
+                return (Rows(rows.points(), None, {}) for rows in read_rows(self.table, types))
+
+            found: Iterable[_OwnEvent]
+            if EVENT in types:
+                found = _by_id(entries(), _event_sizes(entries()), types)
+            else:
+                found = [(event_number(self.file), _as_one_event(entries(), types))]
+            for own_number, rows in found:
+                source = f"{self.file}, event {own_number}" if EVENT in types else str(self.file)
+                event_id, stride, numbered = number_event(own_number, position, self.names.by_file)
+                yield EventRows(source, event_id, rows, stride, numbered)
+
     def ids(self, event: EventRows, *columns: str) -> np.ndarray:
         """The points' distinct ids: the first of `columns` that the event has, or else their places in it."""
         name = next((name for name in (*columns, _PLACE) if name in event.rows), None)

@@ -12,20 +12,33 @@ import numpy as np
 import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import ABSENT, Hits, Particles, Truth, claim_event, rows_of
+from gyrotrack.core.events import ABSENT, FurtherOwners, Hits, Particles, Truth, claim_event, rows_of
 from gyrotrack.io.events import XYZ, EventFile, EventRows
 from gyrotrack.io.experiments.cells import CELL_SHAPES, read_cell_shapes
-from gyrotrack.io.experiments.siblings import beside, needed_beside, part_of, particles_beside
+from gyrotrack.io.experiments.siblings import (
+    beside,
+    existing_namesake,
+    needed_beside,
+    part_of,
+    particles_beside,
+)
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.formats.remote import as_remote
 from gyrotrack.io.names import AS_GIVEN, GEV, Names, require_names
 from gyrotrack.io.numbering import EventLookup
+from gyrotrack.io.owners import (
+    HIT_LISTS,
+    default_weights,
+    has_hit_lists,
+    read_hit_lists,
+    repeats_of_hits,
+    with_hit_lists,
+)
 from gyrotrack.io.table.reading import Columns
 
 SUBMISSION = pa.schema([("event_id", pa.int64()), ("hit_id", pa.int64()), ("track_id", pa.int64())])
 WITH_PROBABILITY = SUBMISSION.append(pa.field("probability", pa.float32()))
 NO_TRACK = 0  # in files, where tracks count from 1
-MIN_WEIGHTED_HITS = 4  # TrackML gives shorter particles no weight
 # A collision's particles have a median pT of 0.2 to 2 GeV, which is 200 or more in MeV.
 MAX_MEDIAN_PT_GEV = 30.0
 
@@ -70,7 +83,10 @@ def read_truth(file: File | str, names: Names = AS_GIVEN, position: int = 0) -> 
     """Each event of a table with particle_id. With no weight column, hits of long enough particles count alike."""
     table = EventFile(_as_file(file), ["hit_id", *_TRUTH], names)
     table.check_names(COLUMNS)
-    yield from _truths(table, position)
+    if not table.has("particle_id") and (other := existing_namesake(table.file, "truth")):
+        yield from read_truth_of(table, other, position)
+    else:
+        yield from _truths(table, table, position)
 
 
 def read_labelled(
@@ -81,8 +97,9 @@ def read_labelled(
     table = _HitsFile(file, extra, names, {} if other else _TRUTH)
     table.check_names(table.known)
     if not other:
-        for event in table.rows(position):
-            yield table.as_hits(event), _as_truth(event)
+        owners = _ListedOwners(table, position)
+        for event, shared in table.rows(position, owners.optional):
+            yield table.as_hits(event), owners.added_to(_as_truth(event, shared))
         return
     truths = EventLookup(read_truth_of(table, other, position))
     for hits in table.hits(position):
@@ -135,13 +152,14 @@ def read_described(
 
 def read_truth_of(hits: EventFile, file: File, position: int) -> Iterator[Truth]:
     """The truth in `file`, which goes with the open table `hits`."""
-    return _truths(EventFile(file, ["hit_id", *_TRUTH], hits.names, goes_with=hits), position)
+    return _truths(EventFile(file, ["hit_id", *_TRUTH], hits.names, goes_with=hits), hits, position)
 
 
 def truth_beside(file: File, names: Names = AS_GIVEN) -> File | None:
-    """The truth file of a TrackML hits file. Any other table holds its own labels."""
+    """The truth file of a TrackML hits file, or the namesake of a table that has no labels of its own."""
     if part_of(file) != "hits":
-        return None
+        other = existing_namesake(file, "truth")
+        return other if other and not EventFile(file, ["particle_id"], names).has("particle_id") else None
     if beside(file, "truth") or not EventFile(file, ["particle_id"], names).has("particle_id"):
         with error_context(file):
             return needed_beside(file, "truth")
@@ -156,6 +174,8 @@ def read_particles(file: File | str, names: Names = AS_GIVEN, position: int = 0)
     wanted = ["particle_id", *_ORIGIN, "q", "charge"]
     own_names = replace(names, tree=None) if other else names  # the tree is the hits'
     table = EventFile(other or file, wanted, own_names, goes_with=EventFile(file, (), names))
+    if other and not table.has(*_ORIGIN):  # it may only list their hits
+        table = EventFile(file, wanted, names, goes_with=table)
     charge = "q" if table.has("q") else "charge"
     types = {"particle_id": int} | dict.fromkeys((*_ORIGIN, charge), float)
     if lacking := [name for name in types if not table.has(name)]:
@@ -199,15 +219,17 @@ class _HitsFile(EventFile):
             raise GyrotrackError(f"{file}: x, y and z must be three columns, not {', '.join(axes)}")
         super().__init__(file, ["hit_id", *self.types], names, stored)
 
-    def rows(self, position: int) -> Iterator[EventRows]:
-        for event in _with_hit_ids(self, self.types, position):
+    def rows(
+        self, position: int, optional: Sequence[str] = ()
+    ) -> Iterator[tuple[EventRows, FurtherOwners | None]]:
+        for event, shared in _each_hit_once(self, self.types, position, optional):
             if self.cells:
                 shapes = read_cell_shapes(self.cells, self.file, event.rows["hit_id"])
                 event.rows.update({name: shapes[name] for name in self.shapes})
-            yield event
+            yield event, shared
 
     def hits(self, position: int) -> Iterator[Hits]:
-        return map(self.as_hits, self.rows(position))
+        return (self.as_hits(event) for event, _ in self.rows(position))
 
     def as_hits(self, event: EventRows) -> Hits:
         xyz = _side_by_side(event.rows, XYZ)
@@ -227,37 +249,67 @@ def _side_by_side(rows: Columns, columns: Sequence[str]) -> np.ndarray:
     return np.stack([rows[name] for name in columns], axis=1)
 
 
-def _with_hit_ids(table: EventFile, types: Mapping[str, type], position: int) -> Iterator[EventRows]:
-    optional = ["hit_id", "weight"] if "particle_id" in types else ["hit_id"]
-    for event in table.events({"hit_id": int, **types}, optional, position):
-        yield event._replace(rows=event.rows | {"hit_id": table.ids(event, "hit_id")})
+def _each_hit_once(
+    table: EventFile, types: Mapping[str, type], position: int, optional: Sequence[str] = ()
+) -> Iterator[tuple[EventRows, FurtherOwners | None]]:
+    """With its hit_id. A hit may have a row for each of its owners."""
+    measured = [name for name in types if name not in _TRUTH]
+    for event in table.events({"hit_id": int, **types}, ["hit_id", *optional], position):
+        shared = None
+        if (repeats := repeats_of_hits(event, measured)) is not None:
+            if "particle_id" in event.rows:
+                shared = FurtherOwners(event.rows["hit_id"][repeats], event.rows["particle_id"][repeats])
+            event = event._replace(rows={name: column[~repeats] for name, column in event.rows.items()})
+        yield event._replace(rows=event.rows | {"hit_id": table.ids(event, "hit_id")}), shared
 
 
-def _truths(table: EventFile, position: int) -> Iterator[Truth]:
-    whole = not table.has("hit_id")
-    return (replace(_as_truth(event), whole=whole) for event in _with_hit_ids(table, _TRUTH, position))
+class _ListedOwners:
+    """What the particles beside `hits` say of whose each hit is, if they list their hits."""
+
+    def __init__(self, hits: EventFile, position: int) -> None:
+        file = particles_beside(hits.file)
+        self.file = file if file and has_hit_lists(file, hits) else None
+        self.optional = list(_TRUTH) if self.file else ["weight"]  # of the truth's own columns
+        self._events = EventLookup(read_hit_lists(self.file, hits, position) if self.file else ())
+
+    def added_to(self, truth: Truth) -> Truth:
+        if event := self._events.take(truth):
+            return with_hit_lists(truth, event.rows[HIT_LISTS], event.rows["particle_id"], event.source)
+        if self.file and np.any(truth.particle_id > 0):
+            raise GyrotrackError(f"{truth.source}: its particles are not in {self.file}")
+        return truth
+
+
+def _truths(table: EventFile, hits: EventFile, position: int) -> Iterator[Truth]:
+    owners = _ListedOwners(hits, position)
+    for event, shared in _each_hit_once(table, _TRUTH, position, owners.optional):
+        yield owners.added_to(replace(_as_truth(event, shared), whole=not table.has("hit_id")))
 
 
 def _own_truth(hits: EventFile, position: int) -> Iterator[Truth]:
-    other = beside(hits.file, "truth")
+    other = beside(hits.file, "truth") if part_of(hits.file) else truth_beside(hits.file, hits.names)
     table = EventFile(other or hits.file, ["hit_id", *_TRUTH], hits.names, goes_with=hits)
-    return _truths(table, position) if other or table.has("particle_id") else iter(())
+    if other or table.has("particle_id") or _ListedOwners(hits, position).file:
+        yield from _truths(table, hits, position)
 
 
-def default_weights(particle_id: np.ndarray) -> np.ndarray:
-    """(n,) 1 for a hit of a particle that has enough hits, and else 0."""
-    _, particle, size = np.unique(particle_id, return_inverse=True, return_counts=True)
-    return np.where((particle_id > 0) & (size[particle] >= MIN_WEIGHTED_HITS), 1.0, 0.0)
-
-
-def _as_truth(event: EventRows) -> Truth:
-    particle_id = event.rows["particle_id"]
-    weight = event.rows.get("weight")
-    if weight is None:
-        weight = default_weights(particle_id)
+def _as_truth(event: EventRows, shared: FurtherOwners | None) -> Truth:
+    hit_id = event.rows["hit_id"]
+    particle_id = event.rows.get("particle_id", np.zeros(len(hit_id), np.int64))
+    has_own_weights = "weight" in event.rows
+    weight = event.rows["weight"] if has_own_weights else default_weights(particle_id)
     if np.any(weight < 0):
         raise GyrotrackError(f"{event.source}: has a negative weight")
-    return Truth(event.source, event.event_id, event.rows["hit_id"], particle_id, weight, event.numbered)
+    return Truth(
+        event.source,
+        event.event_id,
+        hit_id,
+        particle_id,
+        weight,
+        event.numbered,
+        shared=shared,
+        has_own_weights=has_own_weights,
+    )
 
 
 def _is_acorns_in_mev(table: EventFile, columns: Columns) -> bool:

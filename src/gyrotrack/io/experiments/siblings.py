@@ -13,6 +13,7 @@ MAP_PART = "measurement-simhit-map"
 _PARTICLE_PARTS = ("particles_simulated", "particles_initial", "particles")
 _PARTS = "|".join((*HIT_PARTS, MAP_PART, "truth", "cells", "particles[a-z_]*"))
 _EVENT_FILE = re.compile(rf"(event\d+)-({_PARTS})(\.csv|\.csv\.gz|\.parquet)", re.IGNORECASE)
+_HITS_WORD = re.compile(r"(?<![a-z])hits(?![a-z])(?!.*hits)", re.IGNORECASE)
 _NUMBER_IN_NAME = re.compile(r"event[-_]?(\d{1,18})(?!\d)|(?:^|[-_])(\d{1,18})\.", re.IGNORECASE)
 _PARTITION = re.compile(r"(?:^|/)event_id=(\d{1,18})/")
 
@@ -54,6 +55,17 @@ def beside(file: File, part: str) -> File | None:
     return _first_existing([file.with_name(f"{match[1]}-{part}{suffix}") for suffix in suffixes])
 
 
+def namesake(file: File, part: str) -> File | None:
+    """Where a table of hits would have its truth or its particles: `train-truth.csv` for `train-hits.csv`."""
+    name = _HITS_WORD.sub(part, file.name)
+    return file.with_name(name) if name != file.name and not part_of(file) else None
+
+
+def existing_namesake(file: File, part: str) -> File | None:
+    other = namesake(file, part)
+    return other if other and other.exists() else None
+
+
 def needed_beside(file: File, part: str) -> File:
     if not (found := beside(file, part)):
         raise GyrotrackError(f"has no {event_stem(file).name}-{part}.csv beside it, and this needs labels")
@@ -61,7 +73,7 @@ def needed_beside(file: File, part: str) -> File:
 
 
 def particles_beside(file: File) -> File | None:
-    """The file of particles that goes with one of TrackML's, ACTS's or ColliderML's."""
+    """The file of particles that goes with one of TrackML's, ACTS's or ColliderML's, or is its namesake."""
     if part_of(file):
         return next(filter(None, (beside(file, part) for part in _PARTICLE_PARTS)), None)
     if file.name in ACTS_ROOT_HITS:
@@ -72,7 +84,7 @@ def particles_beside(file: File) -> File | None:
         path[: match.start()] + HIT_COLLECTION.sub(_particle_collection, path[match.start() :])
         for match in HIT_COLLECTION.finditer(path)
     ]
-    return _first_existing([_at(file, other) for other in others])
+    return _first_existing([_at(file, other) for other in others]) or existing_namesake(file, "particles")
 
 
 def companions(file: File) -> list[File]:
@@ -80,6 +92,7 @@ def companions(file: File) -> list[File]:
     found = [
         *(beside(file, part) for part in (*HIT_PARTS, MAP_PART, "truth", "cells")),
         particles_beside(file),
+        existing_namesake(file, "truth"),
     ]
     return [other for other in found if other and other != file]
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.cuts import Cut
-from gyrotrack.io.hits import MIN_WEIGHTED_HITS
+from gyrotrack.io.owners import MIN_WEIGHTED_HITS
 from gyrotrack.tracking.evaluation.matches import MAJORITY
 
 ALL = "all"  # the category of every particle that counts

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gyrotrack.io.hits import MIN_WEIGHTED_HITS
+from gyrotrack.io.owners import MIN_WEIGHTED_HITS
 from gyrotrack.tracking.simulation.particles import is_secondary
 
 # TrackML's own. The profile is stretched over a particle's hits, so both ends count most.

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import Hits, Truth
+from gyrotrack.core.events import Hits, Truth, rows_of
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.discovery import find_files
-from gyrotrack.io.hits import XYZ, default_weights, read_labelled_with_particles
+from gyrotrack.io.hits import XYZ, read_labelled_with_particles
 from gyrotrack.io.names import Names
+from gyrotrack.io.owners import HIT_LISTS, default_weights, fewest_track_hits, weighted_from, with_hit_lists
 from gyrotrack.io.table.columns import NO_SHORT_ID
 from gyrotrack.io.table.memory import as_array, as_points, column_names
 from gyrotrack.tracking.arguments import checked_hits
+from gyrotrack.tracking.search import MIN_TRACK_HITS
 
 PARTICLE_COLUMNS = ("vx", "vy", "vz", "px", "py", "pz", "q")
 
@@ -38,6 +40,7 @@ class TrainingEvent(NamedTuple):
             self.hits.extra,
             self.truth.particle_id,
             self.truth.weight,
+            *(self.truth.shared or ()),
             *self.particles.values(),
         )
 
@@ -56,11 +59,18 @@ def read_training_events(
                 files[position], extra, names, position
             ):
                 event = TrainingEvent(hits, truth, particles.columns if particles else {})
-                if event.has_weight:
+                if event._replace(truth=weighted_from(truth, MIN_TRACK_HITS)).has_weight:
                     yield position, event
 
     in_order_of_files = sorted(islice(usable(), most), key=lambda pair: pair[0])
-    return [event for _, event in in_order_of_files]
+    return _with_suited_weights([event for _, event in in_order_of_files])
+
+
+def _with_suited_weights(events: list[TrainingEvent]) -> list[TrainingEvent]:
+    """Those that have any. Where the data gives no weights, all events together say how short a track may be."""
+    fewest = fewest_track_hits([event.truth for event in events])
+    weighted = (event._replace(truth=weighted_from(event.truth, fewest)) for event in events)
+    return [event for event in weighted if event.has_weight]
 
 
 def given_training_events(
@@ -82,10 +92,15 @@ def given_training_events(
         with error_context(source):
             hits = _hits(source, number, event, extra)
             truth = _truth(hits, particle_ids[number], None if weights is None else weights[number])
-            made.append(
-                TrainingEvent(hits, truth, {} if particles is None else _particles(particles[number]))
-            )
-    return [event for event in made if event.has_weight]
+            described = {}
+            if particles is not None:
+                columns = set(column_names(particles[number]) or ())
+                if lists_hits := {"particle_id", HIT_LISTS} <= columns:
+                    truth = _with_owners(truth, event, particles[number])
+                if not lists_hits or columns >= {"px", "py", "pz"}:
+                    described = _particles(particles[number])
+            made.append(TrainingEvent(hits, truth, described))
+    return _with_suited_weights(made)
 
 
 def _hits(source: str, number: int, event: Any, extra: Sequence[str]) -> Hits:
@@ -110,7 +125,19 @@ def _truth(hits: Hits, particle_ids: Any, weights: Any) -> Truth:
     weight = default_weights(particle_id) if weights is None else as_points(weights, ())
     if weight.shape != (count,) or not np.all(np.isfinite(weight) & (weight >= 0)):
         raise GyrotrackError(f"needs {count} weights, each finite and 0 or more")
-    return Truth(hits.source, hits.event_id, hits.hit_id, particle_id, weight)
+    return Truth(
+        hits.source, hits.event_id, hits.hit_id, particle_id, weight, has_own_weights=weights is not None
+    )
+
+
+def _with_owners(truth: Truth, event: Any, particles: Any) -> Truth:
+    """The particles' lists hold the event's `hit_id`, or its rows from 0 if it has no such column."""
+    lists = [np.asarray(hit_ids, np.int64) for hit_ids in particles[HIT_LISTS]]
+    owner = np.repeat(as_array(particles["particle_id"]).astype(np.int64), list(map(len, lists)))
+    rows = np.concatenate([np.empty(0, np.int64), *lists])
+    if "hit_id" in (column_names(event) or ()):
+        rows = rows_of(rows, as_array(event["hit_id"]).astype(np.int64))
+    return with_hit_lists(truth, rows, owner, "the table of particles")
 
 
 def _particles(table: Any) -> dict[str, np.ndarray]:
