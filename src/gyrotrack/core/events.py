@@ -4,7 +4,7 @@
 number. `io/numbering.py` explains that number, with `stride` and `numbered`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,28 @@ class Hits:
     extra: np.ndarray | None = None
     stride: int = 0
     numbered: bool = True
+
+
+class SharedHits(NamedTuple):
+    """For hits that lie on several tracks, an entry (m,) for each track beyond the one that the hit's label names."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    probability: np.ndarray
+
+
+NONE_SHARED = SharedHits(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
+
+
+def once_for_each_track(hits: Hits, labels: np.ndarray, shared: SharedHits) -> tuple[Hits, np.ndarray]:
+    """The hits and their labels, followed by a copy of each shared hit under each further label."""
+    if not len(shared.rows):
+        return hits, labels
+    rows = np.r_[np.arange(len(labels)), shared.rows]
+    extra = None if hits.extra is None else hits.extra[rows]
+    return replace(hits, hit_id=hits.hit_id[rows], xyz=hits.xyz[rows], extra=extra), np.r_[
+        labels, shared.labels
+    ]
 
 
 class FurtherOwners(NamedTuple):

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import NOISE
+from gyrotrack.core.events import NOISE, NONE_SHARED, SharedHits
 from gyrotrack.hypertrack.rings import MAX_RINGS
 from gyrotrack.kernels.threads import parallel, thread_count, use_threads
 from gyrotrack.tracking.detector.points import BatchPoints, distinct_points
@@ -45,11 +45,12 @@ class CheckedEvent(NamedTuple):
 
 
 class FoundTracks(NamedTuple):
-    """For each of an event's hits (n,), its track and the probability of that; and what the guard saw."""
+    """For each of an event's hits (n,), its track and the probability of that; what the guard saw; and further tracks."""
 
     labels: np.ndarray
     probability: np.ndarray
     sums: EventSums
+    shared: SharedHits = NONE_SHARED
 
 
 def find_in_batches(
