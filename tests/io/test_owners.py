@@ -83,12 +83,14 @@ def test_what_only_looks_like_sharing_is_refused(tmp_path, tables, cause):
         list(read_labelled(written(tmp_path, tables)))
 
 
-@pytest.mark.parametrize(("long", "weighted"), [(0, True), (5, True), (30, False)])
-def test_three_hits_have_weight_in_training_where_they_are_common(tmp_path, long, weighted):
-    particle_id = np.repeat(np.arange(1, long + 3), [2, 3, *[6] * long])
+@pytest.mark.parametrize(
+    ("long", "hits", "weighted"), [(0, 6, True), (5, 6, True), (30, 6, False), (5, 12, False)]
+)
+def test_three_hits_have_weight_in_training_where_they_are_common(tmp_path, long, hits, weighted):
+    particle_id = np.repeat(np.arange(1, long + 3), [2, 3, *[hits] * long])
     table = pd.DataFrame({"x": np.arange(len(particle_id)), "y": 0, "z": 0, "particle_id": particle_id})
     first, _ = read_training_events([written(tmp_path, {"hits": table})], (), AS_GIVEN, 9, 0, SILENT)
-    assert first.truth.weight.tolist() == [0, 0, *[weighted] * 3, *[1] * 6 * long]
+    assert first.truth.weight.tolist() == [0, 0, *[weighted] * 3, *[1] * hits * long]
 
     own = written(tmp_path, {"hits": table.assign(weight=particle_id / 2)})
     first, _ = read_training_events([own], (), AS_GIVEN, 9, 0, SILENT)

@@ -256,7 +256,7 @@ def _each_hit_once(
     measured = [name for name in types if name not in _TRUTH]
     for event in table.events({"hit_id": int, **types}, ["hit_id", *optional], position):
         shared = None
-        if (repeats := repeats_of_hits(event, measured)) is not None:
+        if (repeats := repeats_of_hits(event, "particle_id", measured)) is not None:
             if "particle_id" in event.rows:
                 shared = FurtherOwners(event.rows["hit_id"][repeats], event.rows["particle_id"][repeats])
             event = event._replace(rows={name: column[~repeats] for name, column in event.rows.items()})

@@ -16,8 +16,10 @@ from gyrotrack.io.formats.archives import File
 
 HIT_LISTS = "hit_ids"  # a column of the particles' table that lists each one's hits
 MIN_WEIGHTED_HITS = 4  # TrackML gives shorter particles no weight
-# Of the particles with three hits or more, those with just three are 3% in TrackML's detector and 16% in LHCb's VELO.
+# Of the particles with three hits or more, 16% have just three in LHCb's VELO, where the median is 5. In the Open Data
+# Detector 14% do, but the median is 9: there they are stubs, and no tracks.
 COMMON_SHARE = 0.1
+SHORT_MEDIAN_HITS = 7
 # Of a table's rows, those that repeat a hit. Events that lack an event_id column repeat about half, or more.
 MAX_REPEATED_SHARE = 1 / 3
 
@@ -35,9 +37,11 @@ def particle_sizes(truth: Truth) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fewest_track_hits(truths: Sequence[Truth]) -> int:
-    """Three in a detector where many particles leave no more, and else four."""
+    """Three in a detector where tracks are short and many particles leave no more, and else four."""
     sizes = np.concatenate([np.empty(0, np.int64), *(particle_sizes(truth)[1] for truth in truths)])
-    return 3 if np.sum(sizes == 3) > COMMON_SHARE * np.sum(sizes >= 3) else MIN_WEIGHTED_HITS
+    sizes = sizes[sizes >= 3]
+    is_common = np.sum(sizes == 3) > COMMON_SHARE * len(sizes)
+    return 3 if is_common and np.median(sizes) <= SHORT_MEDIAN_HITS else MIN_WEIGHTED_HITS
 
 
 def weighted_from(truth: Truth, fewest_hits: int) -> Truth:
@@ -48,10 +52,13 @@ def weighted_from(truth: Truth, fewest_hits: int) -> Truth:
     return replace(truth, weight=np.isin(truth.particle_id, particle_id[sizes >= fewest_hits]).astype(float))
 
 
-def repeats_of_hits(event: EventRows, measured: Sequence[str]) -> np.ndarray | None:
-    """(rows,) whether each repeats an earlier row's hit for a further owner, or None if no row does.
+def repeats_of_hits(
+    event: EventRows, owner: str, measured: Sequence[str] = (), expected: bool = False
+) -> np.ndarray | None:
+    """(rows,) whether each repeats an earlier row's hit for a further `owner`, or None if no row does.
 
-    Rows of one hit must agree in the `measured` columns. Repeats of any other kind are left for their reader to refuse.
+    Rows of one hit must agree in the `measured` columns. With none of those, repeats must be few or `expected`. Any
+    others are left for their reader to refuse.
     """
     hit_id = event.rows.get("hit_id")
     if hit_id is None or np.all(np.diff(np.sort(hit_id))):
@@ -60,10 +67,10 @@ def repeats_of_hits(event: EventRows, measured: Sequence[str]) -> np.ndarray | N
     repeats = first[hit] != np.arange(len(hit))
     if not all(np.array_equal(event.rows[name], event.rows[name][first[hit]]) for name in measured):
         return None
-    if not measured and repeats.mean() > MAX_REPEATED_SHARE:
+    if not (measured or expected) and repeats.mean() > MAX_REPEATED_SHARE:
         return None
-    if "particle_id" in event.rows:
-        owners = np.c_[hit, event.rows["particle_id"]][np.isin(hit, hit[repeats])]
+    if owner in event.rows:
+        owners = np.c_[hit, event.rows[owner]][np.isin(hit, hit[repeats])]
         if owners[:, 1].min() <= 0 or len(np.unique(owners, axis=0)) < len(owners):
             return None
     return repeats

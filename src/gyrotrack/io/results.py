@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import ABSENT, Hits, Truth, rows_of
+from gyrotrack.core.events import ABSENT, NOISE, NONE_SHARED, Hits, SharedHits, Truth, rows_of
 from gyrotrack.io.events import EventFile, EventRows
 from gyrotrack.io.experiments.siblings import beside, part_of
 from gyrotrack.io.formats.archives import DAMAGE, File
@@ -24,6 +24,7 @@ from gyrotrack.io.hits import NO_TRACK, read_hits
 from gyrotrack.io.identity import content_id
 from gyrotrack.io.names import AS_GIVEN, Names, plain_name
 from gyrotrack.io.numbering import AboutEvent, EventLookup, distinct_events
+from gyrotrack.io.owners import repeats_of_hits
 from gyrotrack.io.table.provenance import (
     SPOT_EVENTS,
     Provenance,
@@ -36,6 +37,7 @@ from gyrotrack.io.table.shards import whole_or_shards
 from gyrotrack.io.table.source import under_our_names
 
 _WHOLE = ("event_id", "hit_id", "point_id", "track_id", "cluster_id", "file_index", "entry", "label")
+_FURTHER = "further tracks"  # beside an event's columns: (2, m), the hit_id and track_id of its repeated rows
 OR_FORCE = "or pass --force (force=True)"
 MOST_REWINDS = (
     8  # a cluster reorders a few tasks; more show that the input is in another order than the result
@@ -141,7 +143,9 @@ class EventResult:
         self.files = whole_or_shards(path)
         self.provenance = checked_provenance(path, commands)
         self.force = force
-        self._read = partial(_file_events, types=types, ids=ids, finite=finite)
+        self._types = types
+        self._ids = ids
+        self._finite = finite
         self._id = ids[0]
         # Only another tool may leave the ids to the order of the rows.
         if self.provenance and not EventFile(self.files[0], [self._id]).has(self._id):
@@ -160,6 +164,15 @@ class EventResult:
         """All of them, beginning with one of its shards."""
         files = self.files[first_file:] + self.files[:first_file]
         return distinct_events(event for file in files for event in self._read(file))
+
+    def _read(self, file: Path) -> Iterator[EventRows]:
+        table = EventFile(file, [*self._ids, *self._types])
+        types = {**dict.fromkeys(self._ids, int), **self._types}
+        for event in map(self._each_point_once, table.events(types, self._ids, finite=self._finite)):
+            yield event._replace(rows=event.rows | {self._id: table.ids(event, *self._ids)})
+
+    def _each_point_once(self, event: EventRows) -> EventRows:
+        return event
 
     def take(self, other: AboutEvent) -> EventRows | None:
         """The event that goes with `other`, if there is one. One that was passed is found by reading again."""
@@ -192,6 +205,10 @@ class EventResult:
         """(n,) the result's values for the points `ids` of `event`, which are `all_points` of it or only some."""
         if not len(ids):
             return np.empty(0, np.int64)
+        found, rows = self._rows(event, ids, all_points)
+        return found.rows[name][rows]
+
+    def _rows(self, event: AboutEvent, ids: np.ndarray, all_points: bool) -> tuple[EventRows, np.ndarray]:
         if (found := self.take(event)) is None:
             which = (
                 f"it is event {event.event_id}" if event.numbered else "add an event_id column to say which"
@@ -213,7 +230,7 @@ class EventResult:
                 f"{self.path}: lists {len(listed)} points for {event.source}, which has {len(ids)}; "
                 f"give the inputs that it came from, {OR_FORCE}"
             )
-        return found.rows[name][rows]
+        return found, rows
 
     def _has_no_more(self, event: AboutEvent, points: int) -> bool:
         """Whether an event that might be a selection is found to have only that many `points` in all."""
@@ -256,27 +273,40 @@ class EventResult:
         return spot_sums_agree(recorded, take_spot_sums(ids, values, rows))
 
 
-def _file_events(
-    file: Path, types: Mapping[str, type], ids: Sequence[str], finite: bool
-) -> Iterator[EventRows]:
-    table = EventFile(file, [*ids, *types])
-    for event in table.events({**dict.fromkeys(ids, int), **types}, ids, finite=finite):
-        yield event._replace(rows=event.rows | {ids[0]: table.ids(event, *ids)})
-
-
 class TrackResult(EventResult):
-    """A table with a track for each hit."""
+    """A table with a track for each hit, and a further row for each further track of a hit."""
 
     def __init__(self, path: Path, force: bool = False) -> None:
         super().__init__(path, ["tracks find"], {"track_id": int}, ["hit_id"], force)
         self._hits_beside: dict[str, Callable[[], Iterator[Hits]]] = {}  # by the name of the truth's file
 
     def labels(self, event: Hits | Truth) -> np.ndarray:
-        """(n,) the track of each of the event's hits, or `NO_TRACK`."""
+        """(n,) the first track of each of the event's hits, or `NO_TRACK`."""
+        return self.memberships(event)[0] - NOISE
+
+    def memberships(self, event: Hits | Truth) -> tuple[np.ndarray, SharedHits]:
+        """As a tracker gives them, counted from 0: each hit's (n,) label or `NOISE`, and its further tracks."""
         if isinstance(event, Hits):
             self.check_points(EventPoints(event, event.hit_id, event.xyz))
-        tracks = self.column("track_id", event, event.hit_id, isinstance(event, Hits) or event.whole)
-        return np.maximum(tracks, NO_TRACK)
+        if not len(event.hit_id):
+            return np.empty(0, np.int64), NONE_SHARED
+        found, rows = self._rows(event, event.hit_id, isinstance(event, Hits) or event.whole)
+        labels = np.maximum(found.rows["track_id"][rows], NO_TRACK) + NOISE
+        if _FURTHER not in found.rows:
+            return labels, NONE_SHARED
+        hit_id, track_id = found.rows[_FURTHER]
+        rows = rows_of(hit_id, event.hit_id)
+        known = rows != ABSENT
+        return labels, SharedHits(rows[known], track_id[known] + NOISE, np.ones(known.sum(), np.float32))
+
+    def _each_point_once(self, event: EventRows) -> EventRows:
+        expected = bool(self.provenance and self.provenance.settings.get("shared_hits"))
+        if (repeats := repeats_of_hits(event, "track_id", expected=expected)) is None:
+            return event
+        further = np.stack([event.rows["hit_id"][repeats], event.rows["track_id"][repeats]])
+        return event._replace(
+            rows={name: each[~repeats] for name, each in event.rows.items()} | {_FURTHER: further}
+        )
 
     def _has_no_more(self, event: AboutEvent, points: int) -> bool:
         """The hits are read only now, when the truth lists fewer than the result."""

@@ -13,13 +13,14 @@ from gyrotrack.batch.events import EventAnswer, EventJob, or_refusal
 from gyrotrack.batch.models import JobModel
 from gyrotrack.core.devices import allowed_cores
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import NOISE, Hits
+from gyrotrack.core.events import NOISE, NONE_SHARED, Hits, once_for_each_track
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.names import Names
 from gyrotrack.io.results import MissingEventError, TrackResult
 
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
+    from gyrotrack.tracking.batches import FoundTracks
     from gyrotrack.tracking.tracker import Tracker
 
 # What the tracker is handed at once. A kill loses one batch, so none is larger than it need be.
@@ -111,11 +112,18 @@ class _TrackerJob(EventJob):
         return [*tables, *residuals], len(fits["track_id"])
 
 
+@dataclass
 class FindTracks(_TrackerJob):
     """Further schemas ask for the tracks' fits."""
 
+    shared_hits: bool = False
+
     command = "tracks find"
     counted = ("events", "hits", "tracks")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"shared_hits": self.shared_hits}
 
     def read(self, task: File, position: int) -> Iterable[Hits]:
         return read_hits(task, self.model.load().extra_inputs, self.names, position)
@@ -139,17 +147,18 @@ class FindTracks(_TrackerJob):
             [event.xyz for event in events], extras, field_tesla=self.given_tesla, force=self.force
         )
         return [
-            found
-            if isinstance(found, GyrotrackError)
-            else or_refusal(self._rows, event, found.labels, found.probability)
+            found if isinstance(found, GyrotrackError) else or_refusal(self._rows, event, found)
             for event, found in zip(events, outcomes, strict=True)
         ]
 
-    def _rows(self, event: Hits, labels: np.ndarray, probability: np.ndarray) -> EventAnswer:
-        tables = [{"hit_id": event.hit_id, "track_id": labels - NOISE, "probability": probability}]
+    def _rows(self, event: Hits, found: "FoundTracks") -> EventAnswer:
+        shared = found.shared if self.shared_hits else NONE_SHARED
+        hits, labels = once_for_each_track(event, found.labels, shared)
+        probability = np.r_[found.probability, shared.probability]
+        tables = [{"hit_id": hits.hit_id, "track_id": labels - NOISE, "probability": probability}]
         if len(self.schemas) > 1:
-            tables += self._fit(event, labels, self.schemas[1:])[0]
-        return EventAnswer(tables, {"hits": len(labels), "tracks": int(labels.max(initial=NOISE)) + 1})
+            tables += self._fit(hits, labels, self.schemas[1:])[0]
+        return EventAnswer(tables, {"hits": len(event.xyz), "tracks": int(labels.max(initial=NOISE)) + 1})
 
 
 @dataclass
@@ -177,7 +186,7 @@ class FitTracks(_TrackerJob):
         """With its labels. An event that was refused when tracks were found has none, and costs no other."""
         found = self.found.opened()
         try:
-            return event, found.labels(event) + NOISE
+            return once_for_each_track(event, *found.memberships(event))
         except MissingEventError:
             if found.provenance and found.provenance.incomplete:
                 return event, None

@@ -45,7 +45,7 @@ class CheckedEvent(NamedTuple):
 
 
 class FoundTracks(NamedTuple):
-    """For each of an event's hits (n,), its track and the probability of that; what the guard saw; and further tracks."""
+    """For each hit (n,), its track and the probability of that; what the guard saw; any further tracks."""
 
     labels: np.ndarray
     probability: np.ndarray

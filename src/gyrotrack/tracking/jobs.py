@@ -34,6 +34,7 @@ def find_tracks(
     output: str | Path,
     *,
     fit: bool = False,
+    shared_hits: bool = False,
     colliderml: str | Path | None = None,
     field_tesla: float | None = None,
     force: bool = False,
@@ -58,6 +59,8 @@ def find_tracks(
         A .csv, .csv.gz, .parquet or .root file. CSV is a TrackML submission; the others add `probability`.
     fit
         Also write a row for each track, to the output's name with `-fits`.
+    shared_hits
+        Give a hit a row for each track that has it, its likeliest first.
     colliderml
         Also write the fitted tracks to this .parquet file, as ColliderML's table of tracks.
     field_tesla
@@ -90,7 +93,8 @@ def find_tracks(
         tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
         schemas = [SUBMISSION if is_csv(outputs[0]) else WITH_PROBABILITY]
         schemas += fit_schemas(tracker.load(), field_tesla, fit, bool(colliderml))
-        return run_job(FindTracks(tracker, schemas, names, field_tesla, force), files, destination, progress)
+        job = FindTracks(tracker, schemas, names, field_tesla, force, shared_hits)
+        return run_job(job, files, destination, progress)
 
 
 def track_outputs(output: Path, fit: bool, colliderml: str | Path | None) -> list[Path]:

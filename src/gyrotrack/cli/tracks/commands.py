@@ -54,6 +54,9 @@ def find(
     output: Table,
     model: TrackerModel = "accurate",
     fit: Annotated[bool, typer.Option("--fit", help="Also write a row per track, to <name>-fits.")] = False,
+    shared_hits: Annotated[
+        bool, typer.Option("--shared-hits", help="List each hit under every track that has it.")
+    ] = False,
     colliderml: ColliderML = None,
     field: Field = None,
     force: Force = False,
@@ -71,6 +74,7 @@ def find(
         inputs,
         output,
         fit=fit,
+        shared_hits=shared_hits,
         colliderml=colliderml,
         field_tesla=field,
         force=force,

@@ -1,12 +1,13 @@
 """What is kept of each event: sums and histograms, so that memory does not grow with the hits."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import NOISE, rows_of
+from gyrotrack.core.events import NOISE, NONE_SHARED, SharedHits, rows_of
 from gyrotrack.hypertrack.score import Tally, summarise, tally
 from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.evaluation.histograms import (
@@ -77,10 +78,10 @@ class TrackCounts:
     tracks: list[int] = field(default_factory=list)
     spectra: dict[str, BinnedSum] = field(default_factory=lambda: _sums(TRACK_BINS))
 
-    def add(self, labels: np.ndarray, fits: Columns | None) -> None:
-        table = track_table(labels, fits)
+    def add(self, labels: np.ndarray, fits: Columns | None, shared: SharedHits = NONE_SHARED) -> None:
+        table = track_table(np.r_[labels, shared.labels], fits)
         self.hits += len(labels)
-        self.hits_on_tracks += int(table["hits"].sum())
+        self.hits_on_tracks += int(np.sum(labels != NOISE))
         self.tracks.append(len(table["hits"]))
         for spectrum in self.spectra.values():
             spectrum.add(table, table["hits"])
@@ -147,8 +148,16 @@ class TruthCounts:
     def add(self, event: LabelledTracks, fits: Columns | None = None) -> tuple[Matches, np.ndarray]:
         """Returns the event's matches, and which of their particles count."""
         self.tallies.append(tally(event.truth.particle_id, event.truth.weight, event.labels))
-        labels = _without_short_tracks(event.labels, self.rules.min_track_hits)
-        matches = match_tracks(labels, event.truth.particle_id, self.rules.purity, event.owners)
+        labels = _without_short_tracks(np.r_[event.labels, event.shared.labels], self.rules.min_track_hits)
+        first, further = np.split(labels, [len(event.labels)])
+        match = partial(
+            match_tracks,
+            first,
+            event.truth.particle_id,
+            owners=event.owners,
+            shared_hits=event.shared._replace(labels=further),
+        )
+        matches = match(self.rules.purity)
         counted = self._add_particles(event, matches)
         self.particles_per_event.append(int(counted.sum()))
         self.tracks_per_event.append(len(matches.track_id))
@@ -156,9 +165,7 @@ class TruthCounts:
             tracks = track_table(labels, fits)
             self._add_fakes(tracks, matches.majority == 0)
             if fits is not None:  # the probability speaks of a majority, whatever the rules' purity
-                usual = (
-                    matches if self.rules.purity is None else match_tracks(labels, event.truth.particle_id)
-                )
+                usual = matches if self.rules.purity is None else match()
                 self._observed.add(tracks, usual.majority == 0)
                 self._predicted.add(tracks, tracks["fake_probability"])
         return matches, counted

@@ -3,36 +3,42 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import ABSENT, Particles, Truth, rows_of
+from gyrotrack.core.events import NONE_SHARED, Particles, SharedHits, Truth, rows_of
 from gyrotrack.io.events import XYZ, EventFile, EventRows
 from gyrotrack.io.experiments.siblings import beside, particles_beside
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.names import Names
 from gyrotrack.io.numbering import EventLookup, events_of
+from gyrotrack.io.owners import HIT_LISTS, has_hit_lists, read_hit_lists, with_hit_lists
 from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.evaluation.kinematics import distance_to_jet, kinematics
 from gyrotrack.tracking.evaluation.matches import HitParticles
-
-HIT_LISTS = "hit_ids"  # a column of the particles' file that lists each one's hits
 
 
 class LabelledTracks(NamedTuple):
     """The `labels` (n,) of the hits that the `truth` lists.
 
-    Each table of `descriptions` has `particle_id` and some columns for the cuts and plots. There are `owners` if
-    the particles' file lists their hits.
+    Each table of `descriptions` has `particle_id` and some columns for the cuts and plots. The rows in
+    `shared` are the truth's.
     """
 
     labels: np.ndarray
     truth: Truth
     descriptions: Sequence[Columns]
-    owners: HitParticles | None
+    shared: SharedHits = NONE_SHARED
+
+    @property
+    def owners(self) -> HitParticles | None:
+        """All particles of each hit, if any hit has several."""
+        if not self.truth.shared:
+            return None
+        rows = np.r_[np.arange(len(self.labels)), rows_of(self.truth.shared.hit_id, self.truth.hit_id)]
+        return HitParticles(rows, np.r_[self.truth.particle_id, self.truth.shared.particle_id])
 
     def particle_table(self, particle_id: np.ndarray) -> Columns:
         """All descriptions of these particles, with NaN where there is none."""
@@ -68,11 +74,13 @@ class ParticleReader:
         ]
         self._has_particle_columns = bool(particle_files and self._present(particle_files[0], columns))
         self._hit_lists = None
-        if particle_files and self._present(particle_files[0], [HIT_LISTS]):
-            self._hit_lists = EventLookup(events_of(particle_files, self._read_hit_lists))
+        if self._has_named_particles and has_hit_lists(
+            particle_files[0], self._main
+        ):  # others come with the truth
+            self._hit_lists = EventLookup(events_of(particle_files, partial(read_hit_lists, hits=self._main)))
 
     def labelled_tracks(
-        self, labels: np.ndarray, truth: Truth, particles: Particles | None
+        self, labels: np.ndarray, truth: Truth, particles: Particles | None, shared: SharedHits = NONE_SHARED
     ) -> LabelledTracks:
         """A column comes from the last table that has it. A particles' file that the user named is the last."""
         descriptions = [event.rows for lookup in self._columns if (event := lookup.take(truth))]
@@ -82,18 +90,16 @@ class ParticleReader:
             if self._has_named_particles and self._has_particle_columns:
                 place -= 1
             descriptions.insert(place, particles.columns | derived | {"jet": distance_to_jet(derived)})
-        return LabelledTracks(labels, truth, descriptions, self._owners(truth))
+        return LabelledTracks(labels, self._with_owners(truth), descriptions, shared)
 
-    def _owners(self, truth: Truth) -> HitParticles | None:
+    def _with_owners(self, truth: Truth) -> Truth:
         if self._hit_lists is None:
-            return None
-        event = self._hit_lists.take(truth)
-        if event is None:
-            if np.any(truth.particle_id > 0):
-                raise GyrotrackError(f"{truth.source}: its particles are not in the particles' file")
-            return None
-        row = rows_of(event.rows[HIT_LISTS], truth.hit_id)
-        return HitParticles(row[row != ABSENT], event.rows["particle_id"][row != ABSENT])
+            return truth
+        if event := self._hit_lists.take(truth):
+            return with_hit_lists(truth, event.rows[HIT_LISTS], event.rows["particle_id"], event.source)
+        if np.any(truth.particle_id > 0):
+            raise GyrotrackError(f"{truth.source}: its particles are not in the particles' file")
+        return truth
 
     def _open(self, file: File, columns: Collection[str]) -> EventFile:
         names = self._main.names if file == self._main.file else replace(self._main.names, tree=None)
@@ -109,14 +115,3 @@ class ParticleReader:
         for event in self._open(file, columns).events(types, position=position, finite=False):
             _, first = np.unique(event.rows["particle_id"], return_index=True)
             yield event._replace(rows={name: event.rows[name][first] for name in types})
-
-    def _read_hit_lists(self, file: File, position: int) -> Iterator[EventRows]:
-        """A row for each hit of each particle. The reader hands over one particle at a time."""
-        types = {"particle_id": int, HIT_LISTS: int}
-        table = self._open(file, [HIT_LISTS])
-        if not table.has("event_id"):
-            raise GyrotrackError(f"{file}: lists each particle's {HIT_LISTS}, so it needs an event_id column")
-        for _, group in groupby(table.events(types, position=position), lambda particle: particle.event_id):
-            particles = list(group)
-            rows = {name: np.concatenate([each.rows[name] for each in particles]) for name in types}
-            yield particles[0]._replace(rows=rows)

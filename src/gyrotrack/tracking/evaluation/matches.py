@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import ABSENT, NOISE, rows_of
+from gyrotrack.core.events import ABSENT, NOISE, NONE_SHARED, SharedHits, rows_of
 
 MAJORITY = 0.5
 
@@ -50,6 +50,7 @@ def match_tracks(
     particle_id: np.ndarray,
     purity: float | None = None,
     owners: HitParticles | None = None,
+    shared_hits: SharedHits = NONE_SHARED,
 ) -> Matches:
     """Match one event's tracks with its particles. Pass labelled hits only.
 
@@ -63,6 +64,8 @@ def match_tracks(
         A track matches a particle that left over this share of its hits. None means the double majority rule.
     owners
         All particles of each hit, in place of `particle_id`.
+    shared_hits
+        The further tracks of hits that lie on several.
 
     Returns
     -------
@@ -79,9 +82,13 @@ def match_tracks(
     if particle_id.dtype.kind == "f" and np.any(particle_id > 2 ** np.finfo(particle_id.dtype).nmant):
         raise GyrotrackError("the particle ids are floats, and too large to be exact; read them as integers")
     row, owner = owners or (np.arange(len(labels)), particle_id)
-    track_id, track_hits = np.unique(labels[labels != NOISE], return_counts=True)
+    all_labels = np.r_[labels, shared_hits.labels]
+    track_id, track_hits = np.unique(all_labels[all_labels != NOISE], return_counts=True)
     names, particle, hits = np.unique(owner[owner > 0], return_inverse=True, return_counts=True)
-    track = rows_of(labels[row[owner > 0]], track_id)
+    row = row[owner > 0]
+    owned, further = _equal_pairs(row, shared_hits.rows)
+    particle = np.r_[particle, particle[owned]]
+    track = rows_of(np.r_[labels[row], shared_hits.labels[further]], track_id)
     pairs, shared = np.unique((track * len(names) + particle)[track != ABSENT], return_counts=True)
 
     # From here on, each entry is a track and a particle whose it is. The purest come last.
@@ -105,3 +112,11 @@ def match_tracks(
         tracks=np.bincount(particle, minlength=len(names)),
         hits_found=hits_found,
     )
+
+
+def _equal_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All i and j for which first[i] is second[j]."""
+    order = np.argsort(second)
+    start, end = (np.searchsorted(second[order], first, side) for side in ("left", "right"))
+    i = np.repeat(np.arange(len(first)), end - start)
+    return i, order[np.arange(len(i)) + (end - np.cumsum(end - start))[i]]

@@ -129,5 +129,6 @@ def _counted(
     reader = ParticleReader(files, files, particle_files, rules.columns, names)
     described = EventLookup(events_of(files, partial(read_particles, names=names)))
     for truth in events_of(progress.track(files, "scoring"), partial(read_truth, names=names)):
-        counts.add(reader.labelled_tracks(found.labels(truth) + NOISE, truth, described.take(truth)))
+        labels, shared = found.memberships(truth)
+        counts.add(reader.labelled_tracks(labels, truth, described.take(truth), shared))
     return counts

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import ABSENT, NOISE, Hits, Truth, rows_of
+from gyrotrack.core.events import ABSENT, Hits, SharedHits, Truth, once_for_each_track, rows_of
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import read_described
@@ -92,10 +92,12 @@ def survey_tracks(
     samples = {complete: LabelledSample(TruthCounts(rules, complete)) for complete in (True, False)}
     shown = None
     for hits, truth, particles in progress.track(read_described(files, truth_files, names), "events"):
-        labels = found.labels(hits) + NOISE
+        labels, shared = found.memberships(hits)
+        on_tracks, all_labels = once_for_each_track(hits, labels, shared)
+        xyz = on_tracks.xyz
         with error_context(hits.source):
-            fits = tracker.fit(hits.xyz, labels, field_tesla=field_tesla, force=force) if tracker else None
-        tracks.add(labels, fits)
+            fits = tracker.fit(xyz, all_labels, field_tesla=field_tesla, force=force) if tracker else None
+        tracks.add(labels, fits, shared)
         if tracker and fits:
             peaks.add(fits, field_tesla or tracker.field_tesla)
         fakes = None
@@ -103,7 +105,8 @@ def survey_tracks(
             sample = samples[len(truth.hit_id) == len(labels)]
             sample.hits += len(labels)
             sample.labelled_hits += len(truth.hit_id)
-            labelled = reader.labelled_tracks(labels[_labelled_rows(hits, truth)], truth, particles)
+            rows = _labelled_rows(hits, truth)
+            labelled = reader.labelled_tracks(labels[rows], truth, particles, _among(shared, rows))
             matches, counted = sample.counts.add(labelled, fits)
             if tracker and fits and particles:
                 sample.residuals.add(
@@ -112,8 +115,14 @@ def survey_tracks(
             if sample.counts.complete:
                 fakes = matches.track_id[matches.majority == 0]
         if shown is None and len(labels) and shown_event in (None, hits.event_id):
-            shown = ShownEvent(hits.source, hits.xyz, labels, flight_order(hits.xyz, labels), fits, fakes)
+            shown = ShownEvent(hits.source, xyz, all_labels, flight_order(xyz, all_labels), fits, fakes)
     return Survey(tracks, peaks, [sample for sample in samples.values() if sample.hits], shown)
+
+
+def _among(shared: SharedHits, rows: np.ndarray) -> SharedHits:
+    """For the selection `rows` of the hits."""
+    place = rows_of(shared.rows, rows)
+    return SharedHits(*(column[place != ABSENT] for column in shared._replace(rows=place)))
 
 
 def _labelled_rows(hits: Hits, truth: Truth) -> np.ndarray:
