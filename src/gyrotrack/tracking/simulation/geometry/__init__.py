@@ -1,0 +1,1 @@
+"""Events in any detector of flat modules: its table, its setup, and a stepper of our own."""

@@ -1,0 +1,91 @@
+"""Every kind of field as one: values on a regular grid, linear between its points and nothing outside."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.io.table.reading import read_table
+from gyrotrack.kernels.launch import Array, kernel
+from gyrotrack.tracking.simulation.field import solenoid_field
+from gyrotrack.tracking.simulation.geometry.setup import DipoleField, FieldSetup, MappedField, SolenoidField
+from gyrotrack.tracking.simulation.particles import vectors
+
+SOLENOID_POINTS = (41, 41, 121)
+DIPOLE_STEPS = 10  # over its length; each end's fringe is one more
+GRID_TOLERANCE = 1e-3  # of a step, since maps round their coordinates
+MAX_TESLA = 50.0  # above any magnet: such a map is in gauss
+
+
+class FieldMap(NamedTuple):
+    """`tesla` (nx, ny, nz, 3) at the points `low` + index × `step`, in mm."""
+
+    tesla: Array
+    low: Array
+    step: Array
+
+
+def field_map(setup: FieldSetup, tesla: float, low: np.ndarray, high: np.ndarray) -> FieldMap:
+    """A field of this central strength in the box from `low` to `high` (3,)."""
+    if isinstance(setup, MappedField):
+        return _read(Path(setup.file))
+    if isinstance(setup, SolenoidField):
+        return _spanning(_solenoid(setup, tesla, low, high), low, high)
+    if isinstance(setup, DipoleField):
+        start, end = setup.z_mm
+        margin = (end - start) / DIPOLE_STEPS / 2
+        values = np.zeros((2, 2, DIPOLE_STEPS + 2, 3))
+        values[:, :, 1:-1, 1] = tesla
+        return _spanning(values, np.append(low[:2], start - margin), np.append(high[:2], end + margin))
+    return _spanning(np.tile([0.0, 0.0, tesla], (2, 2, 2, 1)), low, high)
+
+
+def _spanning(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> FieldMap:
+    return FieldMap(np.ascontiguousarray(values), low, (high - low) / (np.array(values.shape[:3]) - 1))
+
+
+def _solenoid(setup: SolenoidField, tesla: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Beyond 95% of the coil's radius, where single turns would show, the field stays as it is there."""
+    x, y, z = map(np.linspace, low, high, SOLENOID_POINTS)
+    transverse = x[:, None] + 1j * y
+    radii = np.linspace(0, 0.95 * setup.radius_mm, len(x))
+    values = np.empty((*SOLENOID_POINTS, 3))
+    for k in range(len(z)):
+        radial, axial = solenoid_field(radii, np.full(len(x), z[k]), tesla, setup.radius_mm, setup.length_mm)
+        outwards = np.interp(abs(transverse), radii, radial) * np.exp(1j * np.angle(transverse))
+        values[:, :, k] = np.stack([outwards.real, outwards.imag, np.interp(abs(transverse), radii, axial)], 2)
+    return values
+
+
+def _read(file: Path) -> FieldMap:
+    table = read_table(file, dict.fromkeys(("x", "y", "z", "bx", "by", "bz"), float))
+    xyz = vectors(table, *"xyz")
+    axes = [np.unique(column) for column in xyz.T]
+    shape = [len(axis) for axis in axes]
+    is_even = all(len(a) > 1 and np.ptp(np.diff(a)) <= GRID_TOLERANCE * (a[1] - a[0]) for a in axes)
+    if not is_even or not np.prod(shape, dtype=float) == len(xyz) == len(np.unique(xyz, axis=0)):
+        raise GyrotrackError(f"{file}: needs one row for each point of a regular grid, of 2 × 2 × 2 or more")
+    values = vectors(table, "bx", "by", "bz")[np.lexsort(xyz.T[::-1])]
+    if not np.abs(values).max() <= MAX_TESLA:
+        raise GyrotrackError(f"{file}: its field reaches {np.abs(values).max():g}; give it in tesla")
+    return _spanning(values.reshape(*shape, 3), xyz.min(0), xyz.max(0))
+
+
+@kernel
+def field_at(field: FieldMap, point: tuple) -> tuple:
+    x = (point[0] - field.low[0]) / field.step[0]
+    y = (point[1] - field.low[1]) / field.step[1]
+    z = (point[2] - field.low[2]) / field.step[2]
+    nx, ny, nz, _ = field.tesla.shape
+    bx = by = bz = 0.0 * x
+    if 0 <= x < nx - 1 and 0 <= y < ny - 1 and 0 <= z < nz - 1:
+        for corner in range(8):
+            i = int(x) + (corner >> 2)
+            j = int(y) + (corner >> 1 & 1)
+            k = int(z) + (corner & 1)
+            weight = (1 - abs(x - i)) * (1 - abs(y - j)) * (1 - abs(z - k))
+            bx += weight * field.tesla[i, j, k, 0]
+            by += weight * field.tesla[i, j, k, 1]
+            bz += weight * field.tesla[i, j, k, 2]
+    return bx, by, bz
