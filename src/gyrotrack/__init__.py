@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gyrotrack.tracking.evaluation.rules import ScoringRules
     from gyrotrack.tracking.evaluation.scoring import score_tracks
     from gyrotrack.tracking.jobs import find_tracks, fit_tracks
+    from gyrotrack.tracking.toys.events import simulate_toy
     from gyrotrack.tracking.tracker import Tracker
     from gyrotrack.tracking.training.train import train_tracker
     from gyrotrack.tracking.training.vertices import train_vertexer
@@ -48,6 +49,7 @@ _HOMES = {
     "report_tracks": "gyrotrack.reports.tracks.report",
     "score_tracks": "gyrotrack.tracking.evaluation.scoring",
     "simulate_clouds": "gyrotrack.applications.jobs",
+    "simulate_toy": "gyrotrack.tracking.toys.events",
     "train_clusterer": "gyrotrack.clustering.train_files",
     "train_tracker": "gyrotrack.tracking.training.train",
     "train_vertexer": "gyrotrack.tracking.training.vertices",
@@ -72,6 +74,7 @@ __all__ = [
     "report_tracks",
     "score_tracks",
     "simulate_clouds",
+    "simulate_toy",
     "train_clusterer",
     "train_tracker",
     "train_vertexer",

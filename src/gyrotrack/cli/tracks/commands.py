@@ -23,6 +23,7 @@ from gyrotrack.cli.options import (
 )
 from gyrotrack.cli.tracks import adapt as tracks_adapt
 from gyrotrack.cli.tracks import report as tracks_report
+from gyrotrack.cli.tracks import toy as tracks_toy
 from gyrotrack.cli.tracks import vertices as tracks_vertices
 from gyrotrack.cli.tracks.rules import (
     Categories,
@@ -284,6 +285,7 @@ def simulate(
 
 
 for command in (
+    tracks_toy.toy,
     tracks_adapt.adapt,
     tracks_report.report,
     tracks_vertices.vertices,
