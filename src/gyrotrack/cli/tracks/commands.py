@@ -253,13 +253,17 @@ def reference(
 def simulate(
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the TrackML files.")],
     events: Annotated[int, typer.Option(min=1, help="How many events.")] = 1,
+    geometry: Annotated[
+        Path | None, typer.Option(help="A table of modules, or ACTS's JSON. By default TrackML's detector.")
+    ] = None,
+    setup: Annotated[
+        str | None, typer.Option(help="That geometry's beam, field and sensors: odd, or a TOML file.")
+    ] = None,
     pileup: Annotated[float, typer.Option(min=0, help="Mean number of extra collisions.")] = 200,
     beam_length: Annotated[float, typer.Option(min=0, max=300, help="The beam's σz in mm.")] = 55,
     inefficiency: Annotated[float, typer.Option(min=0, max=1, help="Share of hits that are lost.")] = 0,
     dead_modules: Annotated[float, typer.Option(min=0, max=1, help="Share of modules that are dead.")] = 0,
-    field: Annotated[
-        float, typer.Option(min=-6, max=6, help="The solenoid's field in T, with its sign.")
-    ] = 2,
+    field: Annotated[float, typer.Option(min=-6, max=6, help="The central field in T, with its sign.")] = 2,
     material: Annotated[float, typer.Option(min=0.1, max=10, help="A factor on every thickness.")] = 1,
     misalignment: Annotated[
         float, typer.Option(min=0, max=10, help="Standard deviation of the layers' shifts in mm.")
@@ -270,12 +274,21 @@ def simulate(
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Simulate labelled events with Pythia 8 and ACTS Fatras. After a kill, the same command carries on."""
+    """Simulate labelled events in TrackML's detector or in yours. After a kill, the same command carries on."""
     from gyrotrack.tracking.simulation.jobs import simulate_events
     from gyrotrack.tracking.simulation.samples import Conditions
 
     conditions = Conditions(
-        pileup, beam_length, inefficiency, dead_modules, seed, field, material, misalignment
+        pileup,
+        beam_length,
+        inefficiency,
+        dead_modules,
+        seed,
+        field,
+        material,
+        misalignment,
+        geometry=geometry,
+        setup=setup,
     )
     numbers = range(first_event, first_event + events)
     where = execution.on(threads).keywords()

@@ -32,8 +32,16 @@ def _generator(*processes: str) -> Any:
     return pythia
 
 
-def collide(pileup: float, beam_length_mm: float, rng: np.random.Generator) -> Columns:
-    """The charged final-state particles of one bunch crossing."""
+def collide(
+    pileup: float,
+    beam_length_mm: float,
+    rng: np.random.Generator,
+    beam_width_mm: float = BEAM_WIDTH_MM,
+    min_pt_gev: float = MIN_PT_GEV,
+    max_eta: float = MAX_ETA,
+    neutral: bool = False,
+) -> Columns:
+    """The charged final-state particles of one bunch crossing, and with `neutral` the others too."""
     hard = _generator("Top:gg2ttbar", "Top:qqbar2ttbar")
     soft = _generator("SoftQCD:all")
     for pythia in (hard, soft):
@@ -43,14 +51,14 @@ def collide(pileup: float, beam_length_mm: float, rng: np.random.Generator) -> C
     for vertex, pythia in enumerate(collisions[:MAX_COLLISIONS], 1):
         while not pythia.next():  # Pythia gives up on an event now and then
             pass
-        x, y, z = rng.normal(0, (BEAM_WIDTH_MM, BEAM_WIDTH_MM, beam_length_mm))
+        x, y, z = rng.normal(0, (beam_width_mm, beam_width_mm, beam_length_mm))
         record = pythia.event
         for index in range(record.size()):
             p = record[index]
-            if p.isFinal() and p.isCharged() and p.pT() > MIN_PT_GEV and abs(p.eta()) < MAX_ETA:
+            if p.isFinal() and (neutral or p.isCharged()) and p.pT() > min_pt_gev and abs(p.eta()) < max_eta:
                 origin = (x + p.xProd(), y + p.yProd(), z + p.zProd())
                 rows.append((vertex, index, p.id(), *origin, p.px(), p.py(), p.pz(), p.m(), p.charge()))
-    vertices, indices, kinds, *kinematics = np.array(rows).T
+    vertices, indices, kinds, *kinematics = np.array(rows).reshape(-1, 3 + len(KINEMATICS)).T
     table = {"particle_id": pack_id(pv=vertices, part=indices), "particle_type": kinds.astype(np.int64)}
     table |= dict(zip(KINEMATICS, kinematics, strict=True))
     radius = np.hypot(table["vx"], table["vy"])

@@ -15,7 +15,11 @@ MIN_RADIUS_MM = 1e-2  # Br divides by r
 
 
 def solenoid_field(
-    r_mm: np.ndarray, z_mm: np.ndarray, central_tesla: float = CENTRAL_FIELD_T
+    r_mm: np.ndarray,
+    z_mm: np.ndarray,
+    central_tesla: float = CENTRAL_FIELD_T,
+    radius_mm: float = COIL_RADIUS_MM,
+    length_mm: float = COIL_LENGTH_MM,
 ) -> tuple[np.ndarray, np.ndarray]:
     """(Br, Bz) in tesla at (n,) points inside the coil, as a sum over current loops.
 
@@ -26,9 +30,9 @@ def solenoid_field(
     r = np.maximum(np.append(r_mm, 0.0), MIN_RADIUS_MM)[
         :, None
     ]  # the extra point, the centre, sets the current
-    loop_z = (np.arange(TURNS) + 0.5 - TURNS / 2) * COIL_LENGTH_MM / TURNS
+    loop_z = (np.arange(TURNS) + 0.5 - TURNS / 2) * length_mm / TURNS
     dz = np.append(z_mm, 0.0)[:, None] - loop_z
-    a = COIL_RADIUS_MM
+    a = radius_mm
     far2 = (a + r) ** 2 + dz**2
     near2 = (a - r) ** 2 + dz**2
     k = ellipk(4 * a * r / far2)

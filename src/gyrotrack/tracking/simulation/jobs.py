@@ -5,7 +5,7 @@ and under which conditions, so that no file from elsewhere is ever replaced.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.unfinished import unfinished_work
 from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.identity import content_id
-from gyrotrack.tracking.simulation.samples import PARTS, Conditions, event_file, write_event
+from gyrotrack.tracking.simulation.samples import PARTS, Conditions, apparatus_of, event_file, write_event
 
 
 def simulate_events(
@@ -36,7 +36,7 @@ def simulate_events(
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> dict[str, int]:
-    """Simulate labelled events with Pythia 8 and ACTS Fatras, as TrackML files. It needs the `simulate` extra.
+    """Simulate labelled events, as TrackML files. Collisions need the `simulate` extra.
 
     Parameters
     ----------
@@ -45,7 +45,7 @@ def simulate_events(
     numbers
         How many events, or a range of event numbers.
     conditions
-        The pile-up, the seed and any changes to the detector.
+        The pile-up, the seed, and any changes to TrackML's detector or another's geometry.
     workers, shard, scheduler, overwrite, progress
         As `find_tracks` takes them, but by default there is a worker for each core.
 
@@ -57,14 +57,23 @@ def simulate_events(
     -------
     >>> simulate_events("simulated", 1, Conditions(pileup=2))
     """
-    require_extra("simulate", "acts", "pythia8mc")
+    conditions = conditions or Conditions()
+    if not (apparatus := apparatus_of(conditions)):
+        require_extra("simulate", "acts", "pythia8mc")
+    elif not apparatus.setup.gun:
+        require_extra("simulate", "pythia8mc")
     if (folder := Path(folder)).is_file():
         raise GyrotrackError(f"{folder}: is a file; name a folder")
     execution = Execution.of(workers, shard, scheduler)
     share = execution.share(range(numbers) if isinstance(numbers, int) else numbers)
-    conditions = conditions or Conditions()
-    with unfinished_work(folder / f".events-{digest(share)[:8]}", conditions) as unfinished:
-        sample = _Sample(folder.absolute(), unfinished.folder, conditions, overwrite)
+    described = msgspec.json.decode(msgspec.json.encode(conditions, enc_hook=str))
+    if apparatus:
+        described |= {"geometry": apparatus.contents, "setup": None}  # wherever the files lie
+        is_shipped = not Path(conditions.setup or "").is_file()
+        setup = conditions.setup if is_shipped else Path(conditions.setup or "").absolute()
+        conditions = replace(conditions, geometry=Path(conditions.geometry or "").absolute(), setup=setup)
+    with unfinished_work(folder / f".events-{digest(share)[:8]}", described) as unfinished:
+        sample = _Sample(folder.absolute(), unfinished.folder, conditions, described, overwrite)
         hits = {number: sample.hits_if_done(number) for number in share}
         waiting = [number for number, count in hits.items() if count is None]
         for number in waiting:
@@ -108,12 +117,13 @@ class _Sample:
     folder: Path
     scratch: Path
     conditions: Conditions
+    described: dict[str, Any]
     overwrite: bool
 
     def hits_if_done(self, number: int) -> int | None:
         """How many hits the event has, if an unfinished run of this job has put it in place."""
         record = self._record(number)
-        if record and self._begun(number).exists() and record.conditions == self._plain_conditions():
+        if record and self._begun(number).exists() and record.conditions == self.described:
             return record.hits if event_file(self.folder, number, "hits").exists() else None
         return None
 
@@ -137,7 +147,7 @@ class _Sample:
         hits = write_event(self.scratch, self.conditions, number)
         staged = [event_file(self.scratch, number, part) for part in PARTS]
         files = {file.name: content_id(file) for file in staged}
-        record = _EventRecord(package_version(), self._plain_conditions(), hits, files)
+        record = _EventRecord(package_version(), self.described, hits, files)
         with lock_output(event_file(self.folder, number, "hits")):
             for old in self.check(number):  # the hits go first, so that they never stand beside new truth
                 old.unlink()
@@ -147,9 +157,6 @@ class _Sample:
             for file in staged:
                 file.replace(self.folder / file.name)
         return hits
-
-    def _plain_conditions(self) -> dict[str, Any]:
-        return msgspec.json.decode(msgspec.json.encode(self.conditions))
 
     def _begun(self, number: int) -> Path:
         return self.scratch / f"{number}.begun"

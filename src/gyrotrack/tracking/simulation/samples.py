@@ -18,6 +18,7 @@ from gyrotrack.tracking.simulation.weights import hit_weights
 
 if TYPE_CHECKING:
     from gyrotrack.tracking.simulation.fatras import Fatras
+    from gyrotrack.tracking.simulation.geometry.apparatus import Apparatus
 
 PARTS = ("particles", "truth", "hits")  # in writing order: readers look for hits, and then find the rest
 _POSITION = ("tx", "ty", "tz")
@@ -39,6 +40,13 @@ class Conditions:
     """The beam, and the shares of hits and of modules that are lost, drawn anew for each event.
 
     The last three change the detector: its signed field, a factor on every thickness, and each layer's shift.
+
+    The detector is TrackML's unless `geometry` names a table of modules or ACTS's JSON. `setup` then describes its
+    beam, field and sensors: `odd`, or a TOML file.
+
+    Example
+    -------
+    >>> conditions = Conditions(pileup=60, field_tesla=3, geometry="detectors.csv", setup="odd")
     """
 
     pileup: float = 200.0
@@ -49,8 +57,12 @@ class Conditions:
     field_tesla: float = 2.0
     material: float = 1.0
     misalignment_mm: float = 0.0
+    geometry: str | Path | None = None
+    setup: str | Path | None = None
 
     def __post_init__(self) -> None:
+        if self.setup and not self.geometry:
+            raise GyrotrackError(f"the setup {self.setup} needs a geometry, with the detector's modules")
         for name, (low, high) in LIMITS.items():
             if not low <= getattr(self, name) <= high:
                 raise GyrotrackError(f"{name} must be from {low} to {high}, not {getattr(self, name):g}")
@@ -76,16 +88,41 @@ def _fatras(field_tesla: float, material: float) -> "Fatras":
     return Fatras(field_tesla, material)
 
 
+def apparatus_of(conditions: Conditions) -> "Apparatus | None":
+    """None for TrackML's detector. The files are read again only if they have changed."""
+    if not conditions.geometry:
+        return None
+    from gyrotrack.tracking.simulation.geometry.apparatus import cached_apparatus
+
+    settings = conditions.field_tesla, conditions.material, conditions.beam_length_mm
+    return cached_apparatus(Path(conditions.geometry), conditions.setup, *settings)
+
+
 def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
     """The hits, truth and particles tables. The losses are drawn last, so they leave the collisions unchanged."""
     rng = np.random.default_rng([conditions.seed, number])
-    fatras = _fatras(conditions.field_tesla, conditions.material)
-    crossings, particles = _fly(fatras, conditions, rng)
-    hits = _digitise(fatras.modules, crossings, conditions.misalignment_mm, rng)
-    alive = rng.random(len(fatras.modules["module_id"])) >= conditions.dead_modules
+    if apparatus := apparatus_of(conditions):
+        modules = apparatus.modules
+        crossings, particles = apparatus.propagate(apparatus.primaries(conditions.pileup, rng), rng)
+        hits = _with_noise(crossings, *apparatus.noise(len(crossings["module"]), rng))
+        measured = apparatus.measure(
+            hits["module"], vectors(hits, *_POSITION), conditions.misalignment_mm, rng
+        )
+    else:
+        fatras = _fatras(conditions.field_tesla, conditions.material)
+        modules = fatras.modules
+        crossings, particles = _fly(fatras, conditions, rng)
+        hits = _with_noise(crossings, *sensors.noise(modules, len(crossings["module"]), rng))
+        struck = select(modules, hits["module"])
+        measured = sensors.measure(struck, vectors(hits, *_POSITION), rng)
+        measured += sensors.misplacement(struck, conditions.misalignment_mm)
+    hits |= dict(zip("xyz", measured.T, strict=True))
+    # By module, and at random inside one, so that the row order says nothing of the truth.
+    hits = select(hits, np.lexsort((rng.random(len(measured)), hits["module"])))
+    alive = rng.random(len(modules["module_id"])) >= conditions.dead_modules
     efficient = rng.random(len(hits["module"])) >= conditions.inefficiency
     hits = select(hits, alive[hits["module"]] & efficient)
-    return _tables(hits, particles, select(fatras.modules, hits["module"]))
+    return _tables(hits, particles, select(modules, hits["module"]))
 
 
 def _fly(fatras: "Fatras", conditions: Conditions, rng: np.random.Generator) -> tuple[Columns, Columns]:
@@ -101,19 +138,10 @@ def _fly(fatras: "Fatras", conditions: Conditions, rng: np.random.Generator) -> 
     return crossings, particles
 
 
-def _digitise(
-    modules: Columns, crossings: Columns, misalignment_mm: float, rng: np.random.Generator
-) -> Columns:
-    """The crossings and noise, with their measured positions."""
-    rows, xyz = sensors.noise(modules, len(crossings["module"]), rng)
+def _with_noise(crossings: Columns, rows: np.ndarray, xyz: np.ndarray) -> Columns:
+    """The crossings, and noise at `xyz` (k, 3) on these (k,) rows of the modules."""
     noise = {name: np.zeros(len(rows), column.dtype) for name, column in crossings.items()}
-    hits = append(crossings, noise | {"module": rows} | dict(zip(_POSITION, xyz.T, strict=True)))
-    struck = select(modules, hits["module"])
-    measured = sensors.measure(struck, vectors(hits, *_POSITION), rng)
-    measured += sensors.misplacement(struck, misalignment_mm)
-    hits |= dict(zip("xyz", measured.T, strict=True))
-    # By module, and at random inside one, so that the row order says nothing of the truth.
-    return select(hits, np.lexsort((rng.random(len(measured)), hits["module"])))
+    return append(crossings, noise | {"module": rows} | dict(zip(_POSITION, xyz.T, strict=True)))
 
 
 def _tables(hits: Columns, particles: Columns, modules: Columns) -> dict[str, Columns]:

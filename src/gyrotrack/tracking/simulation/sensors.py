@@ -51,11 +51,11 @@ def measure(modules: Columns, true_xyz: np.ndarray, rng: np.random.Generator) ->
     u = ((true_xyz - centre) * along_u).sum(axis=1) + rng.normal(0, sigma_u)
     v = ((true_xyz - centre) * along_v).sum(axis=1) + rng.normal(0, sigma_v)
     is_strip = strip > 0
-    v[is_strip] = _strip_centre(v[is_strip], strip[is_strip], _half_sizes(modules)[2, is_strip])
+    v[is_strip] = strip_centre(v[is_strip], strip[is_strip], _half_sizes(modules)[2, is_strip])
     return centre + u[:, None] * along_u + v[:, None] * along_v
 
 
-def _strip_centre(v: np.ndarray, strip: np.ndarray, half_length: np.ndarray) -> np.ndarray:
+def strip_centre(v: np.ndarray, strip: np.ndarray, half_length: np.ndarray) -> np.ndarray:
     """A module holds a whole number of strips, of about this length."""
     strips = np.round(2 * half_length / strip)
     index = np.clip((v + half_length) * strips // (2 * half_length), 0, strips - 1)

@@ -5,16 +5,18 @@ ones, which join the next turn.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.digests import digest, file_digest
+from gyrotrack.core.errors import error_context
 from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.simulation.collisions import collide
 from gyrotrack.tracking.simulation.geometry import matter, readout
 from gyrotrack.tracking.simulation.geometry.field_maps import field_map
-from gyrotrack.tracking.simulation.geometry.setup import GunSetup, load_setup
+from gyrotrack.tracking.simulation.geometry.setup import GunSetup, MappedField, Setup, load_setup
 from gyrotrack.tracking.simulation.geometry.stepper import AT_LIMIT, Flights, advance
 from gyrotrack.tracking.simulation.geometry.surfaces import NORMAL, surfaces_of
 from gyrotrack.tracking.simulation.geometry.tables import read_modules
@@ -30,20 +32,26 @@ SUBPARTICLES = 2**12  # TrackML's ids have room for so many in a generation
 
 
 class Apparatus:
-    """`material` multiplies the thickness of everything. `modules` has a row for each sensor."""
+    """`material` multiplies the thickness of everything. `modules` has a row for each sensor.
+
+    `contents` is a digest of the files that it was made from, if any.
+    """
 
     def __init__(
-        self, geometry: Path, setup: str | Path | None, field_tesla: float, material: float, beam_length_mm: float
+        self,
+        modules: Columns,
+        setup: Setup,
+        field_tesla: float,
+        material: float = 1.0,
+        beam_length_mm: float = 0.0,
+        contents: str = "",
     ) -> None:
-        self.setup = load_setup(setup)
-        modules = read_modules(geometry)
-        with error_context(f"{setup} does not suit {geometry}"):
-            self.modules = readout.with_sensors(modules, self.setup.sensors)
-        if self.setup.gun and (unknown := {abs(pdg) for pdg in self.setup.gun.types} - matter.MASS_GEV.keys()):
-            raise GyrotrackError(
-                f"{setup}: the gun has no type {min(unknown)}; use {', '.join(map(str, matter.MASS_GEV))}, "
-                "with either sign"
-            )
+        self.setup = setup
+        self.contents = contents
+        self.modules = readout.with_sensors(modules, setup.sensors)
+        self.layer = np.unique(vectors(modules, "volume_id", "layer_id"), axis=0, return_inverse=True)[
+            1
+        ].ravel()
         beam = self.setup.beam
         self.beam_sigmas = np.array([beam.width_mm, beam.width_mm, beam_length_mm])
         sources = beam.position_mm + BEAM_SIGMAS * np.outer([-1, 1], self.beam_sigmas)
@@ -59,8 +67,12 @@ class Apparatus:
             table = _fire(self.setup.gun, self.beam_sigmas, rng)
         else:
             length_mm = self.beam_sigmas[2]
-            table = collide(pileup, length_mm, rng, beam.width_mm, beam.min_pt_gev, beam.max_eta, neutral=True)
-        return table | {f"v{axis}": table[f"v{axis}"] + mm for axis, mm in zip("xyz", beam.position_mm, strict=True)}
+            table = collide(
+                pileup, length_mm, rng, beam.width_mm, beam.min_pt_gev, beam.max_eta, neutral=True
+            )
+        return table | {
+            f"v{axis}": table[f"v{axis}"] + mm for axis, mm in zip("xyz", beam.position_mm, strict=True)
+        }
 
     def propagate(self, primaries: Columns, rng: np.random.Generator) -> tuple[Columns, Columns]:
         """Where particles cross modules (`index` rises along each), and the charged primaries with the products
@@ -94,6 +106,21 @@ class Apparatus:
                 break
         return _labelled(_joined(crossings), _joined(born), len(p))
 
+    def noise(self, crossings: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The module rows (k,) and positions (k, 3) of the noise that goes with so many real crossings."""
+        share = self.setup.noise_share
+        return readout.noise(self.modules, rng.poisson(crossings * share / (1 - share)), rng)
+
+    def measure(
+        self, module: np.ndarray, true_xyz: np.ndarray, misalignment_mm: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Reported positions (n, 3) of crossings. Each layer is misplaced whole, alike in every event."""
+        measured = readout.measure(
+            select(self.modules, module), module, true_xyz, self.setup.outlier_share, rng
+        )
+        shifts = np.random.default_rng(0).normal(0, misalignment_mm, (self.layer[-1] + 1, 3))
+        return measured + shifts[self.layer[module]]
+
     def _launched(self, particles: Columns, first_number: int, rng: np.random.Generator) -> Columns:
         """A copy, with what they need for their flight."""
         limit_mm = MAX_PATH * np.linalg.norm(self.surfaces.high - self.surfaces.low)
@@ -107,7 +134,9 @@ class Apparatus:
     def _turn(self, flying: Columns, rng: np.random.Generator) -> tuple[Columns, list[Columns]]:
         """Take each particle to its next surface and through it. Returns the crossings, and the products."""
         position, direction, p = flying["position"], flying["direction"], flying["p"]
-        surface = advance(Flights(position, direction, flying["q"] / p, flying["left"]), self.surfaces, self.field)
+        surface = advance(
+            Flights(position, direction, flying["q"] / p, flying["left"]), self.surfaces, self.field
+        )
         modules = len(self.surfaces.modules)
         rows = np.flatnonzero((surface >= 0) & (surface < modules) & (flying["q"] != 0))
         crossed = {
@@ -130,6 +159,22 @@ class Apparatus:
         return crossed, [products for products in made if len(products["p"])]
 
 
+def cached_apparatus(geometry: Path, setup: str | Path | None, *settings: float) -> Apparatus:
+    """From files, and the further arguments of `Apparatus`."""
+    loaded = load_setup(setup)
+    files = [geometry, *([Path(loaded.field.file)] if isinstance(loaded.field, MappedField) else [])]
+    contents: list[object] = [loaded]
+    for file in files:
+        with error_context(file, OSError):
+            contents.append(file_digest(file))
+    return _from_file(geometry, loaded, digest(contents), *settings)
+
+
+@lru_cache(maxsize=1)
+def _from_file(geometry: Path, setup: Setup, contents: str, *settings: float) -> Apparatus:
+    return Apparatus(read_modules(geometry), setup, *settings, contents=contents)
+
+
 def _joined(tables: Sequence[Columns]) -> Columns:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
@@ -146,7 +191,12 @@ def _fire(gun: GunSetup, sigmas_mm: np.ndarray, rng: np.random.Generator) -> Col
 
 def _particle_table(particles: Columns, particle_id: np.ndarray) -> Columns:
     motion = np.column_stack([particles["position"], particles["direction"] * particles["p"][:, None]])
-    table = {"particle_id": particle_id, "particle_type": particles["pdg"], "m": particles["m"], "q": particles["q"]}
+    table = {
+        "particle_id": particle_id,
+        "particle_type": particles["pdg"],
+        "m": particles["m"],
+        "q": particles["q"],
+    }
     return table | dict(zip(("vx", "vy", "vz", "px", "py", "pz"), motion.T, strict=True))
 
 

@@ -54,7 +54,9 @@ def _solenoid(setup: SolenoidField, tesla: float, low: np.ndarray, high: np.ndar
     for k in range(len(z)):
         radial, axial = solenoid_field(radii, np.full(len(x), z[k]), tesla, setup.radius_mm, setup.length_mm)
         outwards = np.interp(abs(transverse), radii, radial) * np.exp(1j * np.angle(transverse))
-        values[:, :, k] = np.stack([outwards.real, outwards.imag, np.interp(abs(transverse), radii, axial)], 2)
+        values[:, :, k] = np.stack(
+            [outwards.real, outwards.imag, np.interp(abs(transverse), radii, axial)], 2
+        )
     return values
 
 

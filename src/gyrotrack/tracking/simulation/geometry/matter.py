@@ -44,7 +44,9 @@ def particles_of(pdg: np.ndarray, p: np.ndarray, direction: np.ndarray, parent: 
     """Of the kinds in `MASS_GEV`, and their antiparticles."""
     kinds = np.array(list(MASS_GEV))
     m = np.array(list(MASS_GEV.values()))[np.searchsorted(kinds, np.abs(pdg))]
-    q = np.sign(pdg) * np.sign(np.abs(pdg) - PHOTON)  # the leptons' codes, below the photon's, are for negative ones
+    q = np.sign(pdg) * np.sign(
+        np.abs(pdg) - PHOTON
+    )  # the leptons' codes, below the photon's, are for negative ones
     return {"pdg": pdg, "q": q.astype(float), "m": m, "p": p, "direction": direction, "parent": parent}
 
 

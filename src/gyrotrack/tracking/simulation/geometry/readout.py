@@ -37,7 +37,9 @@ def with_sensors(modules: Columns, setups: Sequence[SensorSetup]) -> Columns:
         chosen = np.ones(len(centre), bool)
         for kind, ids in (("volume", setup.volumes), ("layer", setup.layers)):
             if lacking := set(ids) - set(modules[f"{kind}_id"][chosen].tolist()):
-                raise GyrotrackError(f"its sensors name {kind} {min(lacking)}, where there are no modules")
+                raise GyrotrackError(
+                    f"the setup's sensors name {kind} {min(lacking)}, where the geometry has no modules"
+                )
             chosen &= np.isin(modules[f"{kind}_id"], ids) if ids else True
         for name, column in settings.items():
             if getattr(setup, name) is not None:
@@ -57,7 +59,9 @@ def measure(
     v = ((true_xyz - centre) * along_v).sum(1)
     v += rng.normal(0, np.where(is_strip, 0.0, widening * struck["sigma_v_mm"]))
     half_length = struck["module_hv"][is_strip]
-    v[is_strip] = strip_centre(v[is_strip], np.minimum(struck["strip_mm"][is_strip], 2 * half_length), half_length)
+    v[is_strip] = strip_centre(
+        v[is_strip], np.minimum(struck["strip_mm"][is_strip], 2 * half_length), half_length
+    )
     u, v = _merged(module, u, v, struck["separation_mm"])
     return centre + u[:, None] * along_u + v[:, None] * along_v
 

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, structs
 
 from gyrotrack.core.settings import Settings, load_preset
+from gyrotrack.tracking.simulation.geometry.matter import MASS_GEV
 
 FAR_MM = 1e6
 Coordinate = Annotated[float, Meta(ge=-FAR_MM, le=FAR_MM)]
@@ -37,6 +38,12 @@ class GunSetup(Settings, frozen=True):
     momentum_gev: tuple[Momentum, Momentum] = (1.0, 10.0)
     divergence_rad: Annotated[float, Meta(ge=0, le=10)] = 0.001
     types: Annotated[tuple[int, ...], Meta(min_length=1)] = (211, -211)
+
+    def __post_init__(self) -> None:
+        if unknown := {abs(pdg) for pdg in self.types} - MASS_GEV.keys():
+            raise ValueError(
+                f"there is no type {min(unknown)}; use {', '.join(map(str, MASS_GEV))}, with either sign"
+            )
 
 
 class FieldSetup(Settings, frozen=True, tag_field="kind"):

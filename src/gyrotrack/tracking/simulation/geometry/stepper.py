@@ -82,7 +82,9 @@ def _along(arc: Arc, s: float) -> tuple:
     """The position and the direction after a path s."""
     sine, cosine = math.sin(0.5 * arc.rate * s), math.cos(0.5 * arc.rate * s)
     chord = 2 * sine / arc.rate
-    position = _plus(_plus(_plus(arc.start, s, arc.parallel), chord * cosine, arc.across), chord * sine, arc.aside)
+    position = _plus(
+        _plus(_plus(arc.start, s, arc.parallel), chord * cosine, arc.across), chord * sine, arc.aside
+    )
     return position, _plus(_plus(arc.parallel, 1 - 2 * sine * sine, arc.across), 2 * sine * cosine, arc.aside)
 
 
@@ -160,7 +162,9 @@ def _fly(i: int, reached: Array, flights: Flights, surfaces: Surfaces, field: Fi
             break
         first, stop = surfaces.starts[cell], surfaces.starts[cell + 1]
         step = min(surfaces.cell[0], left)
-        arc = _arc(position, direction, flights.qop[i], field_at(field, _plus(position, 0.5 * step, direction)))
+        arc = _arc(
+            position, direction, flights.qop[i], field_at(field, _plus(position, 0.5 * step, direction))
+        )
         if stop > first:
             step = min(step, MAX_TURN_RAD / abs(arc.rate))
         position, direction = _along(arc, step)

@@ -75,7 +75,10 @@ def _from_table(file: Path) -> Columns:
 def _from_json(file: Path) -> Columns:
     names = (*IDS, "bounds_type", *BOUNDS, *CENTRE, *U_AXIS, *V_AXIS)
     faults = (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError)
-    with error_context(f"{file}: is not ACTS's JSON of surfaces", *DAMAGE, *faults), open_file(file) as stream:
+    with (
+        error_context(f"{file}: is not ACTS's JSON of surfaces", *DAMAGE, *faults),
+        open_file(file) as stream,
+    ):
         rows = [row for surface in _surfaces(json.load(stream)) if (row := _json_row(surface))]
         columns = np.array(rows, float).reshape(len(rows), len(names)).T
     table = dict(zip(names, columns, strict=True))
@@ -104,7 +107,14 @@ def _json_row(surface: dict[str, Any]) -> tuple[float, ...] | None:
     rotation = transform.get("rotation") or (1, 0, 0, 0, 1, 0, 0, 0, 1)  # row by row
     bounds = [*surface["bounds"]["values"], 0, 0, 0, 0][: len(BOUNDS)]
     shape = SHAPES.get(surface["bounds"]["type"], UNSET)
-    return *ids, shape, *bounds, *(transform.get("translation") or (0, 0, 0)), *rotation[0::3], *rotation[1::3]
+    return (
+        *ids,
+        shape,
+        *bounds,
+        *(transform.get("translation") or (0, 0, 0)),
+        *rotation[0::3],
+        *rotation[1::3],
+    )
 
 
 def _with_half_sizes(table: Columns) -> Columns:
@@ -123,7 +133,9 @@ def _with_half_sizes(table: Columns) -> Columns:
 def _checked(table: Columns) -> Columns:
     """With axes that are exactly at right angles."""
     sizes = vectors(table, *HALF_SIZES)
-    _require(table, (np.abs(vectors(table, *CENTRE, *HALF_SIZES)) <= MAX_SIZE_MM).all(1), "reaches beyond 1 km")
+    _require(
+        table, (np.abs(vectors(table, *CENTRE, *HALF_SIZES)) <= MAX_SIZE_MM).all(1), "reaches beyond 1 km"
+    )
     _require(table, (sizes >= 0).all(1) & (sizes[:, :2].sum(1) * sizes[:, 2] > 0), "has no area")
     axes = np.stack([vectors(table, *U_AXIS), vectors(table, *V_AXIS)], 1)
     is_square = (np.abs(axes @ axes.swapaxes(1, 2) - np.eye(2)) < AXIS_TOLERANCE).all((1, 2))
