@@ -8,6 +8,7 @@ JOBS = [
     "release",
     "gpu",
     "tracks",
+    "detectors",
     "guard",
     "adapt",
     "vertices",
