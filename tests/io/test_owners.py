@@ -5,7 +5,13 @@ import pytest
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT
 from gyrotrack.io.discovery import find_files
-from gyrotrack.io.hits import read_described, read_hits, read_labelled, read_truth
+from gyrotrack.io.hits import (
+    read_described,
+    read_hits,
+    read_labelled,
+    read_labelled_with_particles,
+    read_truth,
+)
 from gyrotrack.io.names import AS_GIVEN
 from gyrotrack.tracking.training.samples import given_training_events, read_training_events
 
@@ -50,6 +56,14 @@ def test_every_layout_gives_every_reader_the_same_owners(tmp_path, layout):
         *(truth for _, truth, _ in read_described([file])),
     ]
     assert [owners(truth) for truth in truths] == [sorted(PAIRS.itertuples(index=False))] * 8
+
+
+def test_training_gets_the_first_owners_true_crossings(tmp_path):
+    truth = PAIRS.assign(tx=PAIRS.hit_id, ty=PAIRS.particle_id, tz=0.5)
+    (hits, found, _), _ = read_labelled_with_particles(
+        written(tmp_path, {"hits": HITS[::-1], "truth": truth})
+    )
+    assert np.array_equal(found.xyz[:, :2], np.c_[hits.hit_id, found.particle_id])
 
 
 def test_arrays_give_the_owners_that_files_do():

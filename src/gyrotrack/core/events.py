@@ -62,7 +62,8 @@ class Truth:
     """Labels for some or all of an event's hits, each (n,). A `particle_id` of 0 or less is noise.
 
     It is `whole` if it must list every hit, as a table does whose ids are only the places of its rows. Each hit
-    stands once, under its first owner; any others are in `shared`.
+    stands once, under its first owner; any others are in `shared`. In training, `xyz` (n, 3) may give where that owner
+    truly crossed the sensor.
     """
 
     source: str
@@ -74,6 +75,7 @@ class Truth:
     whole: bool = False
     shared: FurtherOwners | None = None
     has_own_weights: bool = True
+    xyz: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

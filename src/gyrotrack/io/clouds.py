@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import ABSENT, NOISE, rows_of
 from gyrotrack.io.events import EVENT, EventFile, EventRows
-from gyrotrack.io.experiments.siblings import beside, needed_beside, part_of
+from gyrotrack.io.experiments.siblings import beside, existing_namesake, needed_beside, part_of
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.formats.text_numbers import MISSING_WORDS
 from gyrotrack.io.hits import read_truth_of
@@ -110,6 +110,9 @@ def _clouds(
     truth_file = None
     if noise is not None and part_of(file) == "hits" and not names.theirs(LABEL):
         truth_file = beside(file, "truth")
+    elif noise is not None and (other := existing_namesake(file, "truth")):
+        own = EventFile(file, [LABEL, PARTICLE], names)
+        truth_file = None if own.has(LABEL) or own.has(PARTICLE) else other
     has_own_labels = noise is not None and not truth_file
     table = EventFile(file, [*types, LABEL, WEIGHT, PARTICLE] if has_own_labels else types, names, columns)
     table.check_names([*columns, EVENT, *IDS, LABEL, WEIGHT, PARTICLE])

@@ -44,6 +44,7 @@ MAX_MEDIAN_PT_GEV = 30.0
 
 _MOMENTUM = ("px", "py", "pz")
 _ORIGIN = ("vx", "vy", "vz", *_MOMENTUM)
+_TRUE_CROSSINGS = (("tx", "ty", "tz"), ("true_x", "true_y", "true_z"))  # TrackML's and ACTS's; ColliderML's
 _TRUTH = {"particle_id": int, "weight": float}
 COLUMNS = ("event_id", "hit_id", *XYZ, *_TRUTH, *_ORIGIN, "q")
 
@@ -120,10 +121,29 @@ def read_labelled(
 def read_labelled_with_particles(
     file: File, extra: Sequence[str] = (), names: Names = AS_GIVEN, position: int = 0
 ) -> Iterator[tuple[Hits, Truth, Particles | None]]:
-    """As `read_labelled`, with each event's particles where the data describes them."""
+    """As `read_labelled`, with each event's particles and true crossing points where the data has them."""
+    crossings = EventLookup(_true_crossings(_as_file(file), names, position))
     particles = EventLookup(read_particles(file, names, position))
     for hits, truth in read_labelled(file, extra, names, position):
+        if event := crossings.take(hits):
+            truth = replace(truth, xyz=event.rows["xyz"][rows_of(hits.hit_id, event.rows["hit_id"])])
         yield hits, truth, particles.take(hits)
+
+
+def _true_crossings(file: File, names: Names, position: int) -> Iterator[EventRows]:
+    """With `hit_id` (n,) and `xyz` (n, 3), in which NaN means unknown."""
+    if names.factor("x") not in (None, 1):  # their unit may be either
+        return
+    wanted = ["hit_id", *(name for columns in _TRUE_CROSSINGS for name in columns)]
+    table = EventFile(truth_beside(file, names) or file, wanted, names, goes_with=EventFile(file, (), names))
+    for columns in [columns for columns in _TRUE_CROSSINGS if table.has(*columns)][:1]:
+        for event in table.events(
+            {"hit_id": int, **dict.fromkeys(columns, float)}, ["hit_id"], position, False
+        ):
+            hit_id, first = np.unique(
+                event.rows["hit_id"] if "hit_id" in event.rows else table.ids(event), return_index=True
+            )
+            yield event._replace(rows={"hit_id": hit_id, "xyz": _side_by_side(event.rows, columns)[first]})
 
 
 def read_described(

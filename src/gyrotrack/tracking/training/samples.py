@@ -40,6 +40,7 @@ class TrainingEvent(NamedTuple):
             self.hits.extra,
             self.truth.particle_id,
             self.truth.weight,
+            self.truth.xyz,
             *(self.truth.shared or ()),
             *self.particles.values(),
         )
