@@ -3,10 +3,13 @@ import numpy as np
 import pytest
 
 from gyrotrack import GyrotrackError
+from gyrotrack.io.jet_layouts import CLASSES
 from gyrotrack.jets import simulate_jets
 from gyrotrack.jets.simulation.collisions import PROCESSES
+from gyrotrack.jets.simulation.conditions import JetConditions
 from gyrotrack.jets.simulation.detector import GEV_PER_MM, impact_parameters
 from gyrotrack.jets.simulation.particles import ParticleArrays
+from gyrotrack.jets.simulation.samples import simulate_piece
 
 pytest.importorskip("pythia8mc")
 pytest.importorskip("fastjet")
@@ -20,6 +23,8 @@ MEDIAN_MASS_GEV = {
     "Wqq": (72, 90),
     "Tbqq": (155, 190),
     "Tbl": (90, 150),
+    "quark": (25, 90),
+    "gluon": (50, 120),
 }
 
 
@@ -82,7 +87,7 @@ def test_multiplicity_is_near_jetclasss(jets, public_data):
     real = ak.from_parquet(public_data / "jets" / "jetclass_sample.parquet")
     ratios = [
         ak.mean(jets.jet_nparticles[jets[f"label_{n}"]]) / ak.mean(ak.num(real.part_px[real[f"label_{n}"]]))
-        for n in PROCESSES
+        for n in CLASSES
     ]
     assert np.mean(ratios) == pytest.approx(1, abs=0.08)
 
@@ -94,6 +99,44 @@ def test_the_seed_alone_decides_the_jets(command, tmp_path):
         return (tmp_path / name).read_bytes()
 
     assert simulated("a.parquet", 1, 1) == simulated("b.parquet", 1, 2) != simulated("c.parquet", 2, 1)
+
+
+def test_gluon_jets_have_more_particles_than_quark_jets(jets):
+    quark, gluon = (ak.mean(jets.jet_nparticles[jets[f"label_{name}"]]) for name in ("quark", "gluon"))
+    assert 1.2 < gluon / quark < 9 / 4
+
+
+def test_a_wide_range_is_filled_and_a_jet_keeps_to_its_radius():
+    jets = ak.from_arrow(simulate_piece(JetConditions(200, 3000, radius=0.4), ("gluon", 100, 1, 0)))
+    assert np.histogram(ak.to_numpy(jets.jet_pt), [200, 400, 800, 1600, 3000])[0].min() >= 5
+    assert np.median(ak.max(np.hypot(jets.part_deta, jets.part_dphi), axis=1).tolist()) == pytest.approx(
+        0.36, abs=0.05
+    )
+
+
+@pytest.mark.slow
+def test_pileup_adds_neutral_particles_and_no_tracks():
+    plain, busy = (
+        ak.from_arrow(simulate_piece(JetConditions(pileup=mean), ("Wqq", 300, 1, 0))) for mean in (0, 50)
+    )
+    tracks = [ak.mean(ak.sum(each.part_charge != 0, axis=1)) for each in (plain, busy)]
+    neutrals = [ak.mean(ak.sum(each.part_charge == 0, axis=1)) for each in (plain, busy)]
+    assert tracks[1] == pytest.approx(tracks[0], rel=0.1) and neutrals[1] > neutrals[0] + 8
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"min_pt": 2000}, "a pT from 2000 to 1000"),
+        ({"max_pt": np.nan}, "a pT from"),
+        ({"radius": 1.5}, "radius must be"),
+        ({"pileup": -1}, "pile-up must be"),
+        pytest.param({"min_pt": 50, "max_pt": 90}, "holds a whole Tbqq", marks=pytest.mark.slow),
+    ],
+)
+def test_conditions_that_cannot_be_simulated_are_refused(tmp_path, options, message):
+    with pytest.raises(GyrotrackError, match=message):
+        simulate_jets(tmp_path / "jets.parquet", ["Tbqq"], 200, workers=1, **options)
 
 
 def test_an_unknown_class_is_refused(tmp_path):

@@ -84,9 +84,13 @@ def embed(
 def simulate(
     output: Parquet,
     classes: Annotated[
-        str, typer.Option(help="JetClass classes, with commas.")
+        str, typer.Option(help="JetClass's classes, or quark and gluon, with commas.")
     ] = "QCD,Hbb,Hcc,Hgg,H4q,Hqql,Zqq,Wqq,Tbqq,Tbl",
     jets: Annotated[int, typer.Option(min=1, help="Of each class.")] = 1000,
+    min_pt: Annotated[float, typer.Option(help="Of the jets, in GeV.")] = 500,
+    max_pt: Annotated[float, typer.Option(help="Of the jets, in GeV.")] = 1000,
+    radius: Annotated[float, typer.Option(help="Of the anti-kT algorithm.")] = 0.8,
+    pileup: Annotated[float, typer.Option(help="Mean number of extra collisions.")] = 0,
     seed: Seed = 0,
     execution: Execution = HERE,
     overwrite: Overwrite = False,
@@ -95,6 +99,16 @@ def simulate(
     from gyrotrack.jets.simulation.jobs import simulate_jets
 
     totals = simulate_jets(
-        output, listed(classes), jets, seed, overwrite=overwrite, progress=Bars(), **execution.keywords()
+        output,
+        listed(classes),
+        jets,
+        seed,
+        min_pt=min_pt,
+        max_pt=max_pt,
+        radius=radius,
+        pileup=pileup,
+        overwrite=overwrite,
+        progress=Bars(),
+        **execution.keywords(),
     )
     say_totals(execution.file(output), totals)

@@ -1,15 +1,21 @@
-"""Proton collisions at 13 TeV from Pythia 8, for each JetClass class."""
+"""Proton collisions at 13 TeV from Pythia 8, for each class of jets."""
 
 from dataclasses import dataclass
 
 import awkward as ak
 import numpy as np
 
+from gyrotrack.jets.simulation.conditions import JetConditions
 from gyrotrack.jets.simulation.particles import IMPACT_COLUMNS, NEUTRINOS, ParticleArrays, pt_eta_phi
 
 MAX_ETA = 2.9  # a jet at |η| < 2 with radius 0.8 reaches no further
 DECAY_PRODUCT = 23  # Pythia's status of what leaves the hard process or a resonance decay
 MAX_PYTHIA_SEED = 900_000_000
+HARD_PT_MARGIN = (
+    1.1  # the hard process may exceed the jets' range by this factor, since radiation takes some away
+)
+NATURAL_PT_RATIO = 2  # up to so wide a range, as in JetClass, the spectrum is left to fall
+FLATTENING_POWER = 5.5  # cross sections per ln pT fall as about this power of pT, at 800 GeV
 
 # PDG codes, and lists of them as Pythia's settings spell them.
 TOP = 6
@@ -23,8 +29,6 @@ INVISIBLE = "12 14 16"
 _COMMON = (
     "Print:quiet = on",
     "Beams:eCM = 13000",
-    "PhaseSpace:pTHatMin = 500",
-    "PhaseSpace:pTHatMax = 1100",
     "PartonLevel:MPI = off",  # several times faster, and no further from JetClass
     "Random:setSeed = on",
 )
@@ -35,7 +39,20 @@ def _only(particle: int, products: str, rule: str = "onIfAny") -> tuple[str, ...
     return f"{particle}:onMode = off", f"{particle}:{rule} = {products}"
 
 
-_Z_JET = ("WeakBosonAndParton:qg2gmZq = on", "WeakBosonAndParton:qqbar2gmZg = on", "WeakZ0:gmZmode = 2")
+def _phase_space(conditions: JetConditions) -> tuple[str, ...]:
+    """Over a wide range, hard collisions are favoured, or nearly all jets would lie at its lower end."""
+    limits = (
+        f"PhaseSpace:pTHatMin = {conditions.min_pt_gev:g}",
+        f"PhaseSpace:pTHatMax = {HARD_PT_MARGIN * conditions.max_pt_gev:g}",
+    )
+    if conditions.max_pt_gev <= NATURAL_PT_RATIO * conditions.min_pt_gev:
+        return limits
+    return *limits, "PhaseSpace:bias2Selection = on", f"PhaseSpace:bias2SelectionPow = {FLATTENING_POWER}"
+
+
+_Z_QUARK = ("WeakBosonAndParton:qg2gmZq = on", "WeakZ0:gmZmode = 2")
+_Z_GLUON = ("WeakBosonAndParton:qqbar2gmZg = on", "WeakZ0:gmZmode = 2")
+_Z_JET = (*_Z_QUARK, *_Z_GLUON)
 _W_JET = ("WeakBosonAndParton:qg2Wq = on", "WeakBosonAndParton:qqbar2Wg = on")
 _Z_HIGGS = ("HiggsSM:ffbar2HZ = on", "25:m0 = 125", *_only(Z, INVISIBLE))
 _HIGGS_WW = (*_Z_HIGGS, *_only(HIGGS, "24 -24", "onIfMatch"))
@@ -44,10 +61,15 @@ _TOP_PAIR = ("Top:gg2ttbar = on", "Top:qqbar2ttbar = on")
 
 @dataclass(frozen=True)
 class Process:
-    """Pythia's settings, and the resonance whose visible decay products a jet must hold."""
+    """Pythia's settings, and what a jet must hold: a `resonance`'s visible decay products, or the hard `parton`."""
 
     settings: tuple[str, ...]
     resonance: int | None = None
+    parton: bool = False
+
+    @property
+    def is_matched(self) -> bool:
+        return self.parton or self.resonance is not None
 
 
 PROCESSES = {
@@ -61,12 +83,14 @@ PROCESSES = {
     "Wqq": Process((*_W_JET, *_only(W, QUARKS)), W),
     "Tbqq": Process((*_TOP_PAIR, *_only(W, QUARKS)), TOP),
     "Tbl": Process((*_TOP_PAIR, *_only(W, LEPTONS)), TOP),
+    "quark": Process((*_Z_QUARK, *_only(Z, INVISIBLE)), parton=True),
+    "gluon": Process((*_Z_GLUON, *_only(Z, INVISIBLE)), parton=True),
 }
 
 
 @dataclass(frozen=True)
 class Collisions:
-    """The `stable` particles that reach the detector, and the resonances' visible decay `products`.
+    """The `stable` particles that reach the detector, and the resonances' visible decay `products` or hard partons.
 
     `parent` (products,) has the same number for the products of one resonance.
     """
@@ -80,13 +104,21 @@ class Collisions:
 class Collider:
     """An endless, seeded supply of one process."""
 
-    def __init__(self, process: Process, rng: np.random.Generator) -> None:
+    def __init__(
+        self, process: Process, rng: np.random.Generator, conditions: JetConditions | None = None
+    ) -> None:
         import pythia8mc
 
-        self.resonance = process.resonance
+        self.process = process
         self.rng = rng
         self.pythia = pythia8mc.Pythia("", False)
-        settings = (*_COMMON, *process.settings, f"Random:seed = {rng.integers(1, MAX_PYTHIA_SEED)}")
+        phase_space = _phase_space(conditions) if conditions else ()
+        settings = (
+            *_COMMON,
+            *phase_space,
+            *process.settings,
+            f"Random:seed = {rng.integers(1, MAX_PYTHIA_SEED)}",
+        )
         if not (all(map(self.pythia.readString, settings)) and self.pythia.init()):
             raise RuntimeError(f"Pythia refused the settings {settings}")
 
@@ -101,11 +133,11 @@ class Collider:
 
         event_start = np.cumsum(sizes) - sizes
         mother = ak.to_numpy(entries["mother1"]) + event_start[particles.event]
-        is_resonance = particles.species == self.resonance
+        is_resonance = particles.species == self.process.resonance
         products = np.flatnonzero(visible & (np.abs(status) == DECAY_PRODUCT))
         parent = _ancestors(products, mother, is_resonance)
-        from_resonance = is_resonance[parent]
-        return Collisions(len(sizes), stable, particles[products[from_resonance]], parent[from_resonance])
+        wanted = is_resonance[parent] | self.process.parton
+        return Collisions(len(sizes), stable, particles[products[wanted]], parent[wanted])
 
     def _particles(self, entries: ak.Array, sizes: np.ndarray) -> ParticleArrays:
         """All entries of Pythia's records of events with these `sizes` (events,)."""

@@ -72,14 +72,26 @@ _HADRONIC = _Calorimeter(
 )
 
 
-def detect(particles: ParticleArrays, rng: np.random.Generator) -> ParticleArrays:
-    """The particle-flow candidates that stable `particles` leave."""
+def reaches_calorimeter(particles: ParticleArrays) -> np.ndarray:
+    return (particles.species != MUON) & ((particles.charge == 0) | (particles.pt_gev > CURLING_PT_GEV))
+
+
+def detect(
+    particles: ParticleArrays, rng: np.random.Generator, pileup: ParticleArrays | None = None
+) -> ParticleArrays:
+    """The particle-flow candidates that stable `particles` leave.
+
+    `pileup` shares their calorimeter cells. Its tracks are removed afterwards, as in charged-hadron subtraction.
+    """
+    primary = len(particles)
+    if pileup is not None:
+        particles = ParticleArrays.concatenate([particles, pileup])
     tracked = rng.random(len(particles)) < _tracking_efficiency(particles)
     resolution = _tracking_resolution(particles)
     measured = replace(particles, pt_gev=_smeared(particles.pt_gev, resolution * particles.pt_gev, rng))
     track_energy = measured.energy_gev * tracked
 
-    arrives = (particles.species != MUON) & ((particles.charge == 0) | (particles.pt_gev > CURLING_PT_GEV))
+    arrives = reaches_calorimeter(particles)
     showers_early = np.isin(particles.species, (ELECTRON, PHOTON))
     neutrals = []
     for calorimeter, stops in ((_ELECTROMAGNETIC, showers_early), (_HADRONIC, ~showers_early)):
@@ -92,6 +104,7 @@ def detect(particles: ParticleArrays, rng: np.random.Generator) -> ParticleArray
 
     turn_on = 1 / (1 + (SOFT_TRACK_PT_GEV / measured.pt_gev) ** 3)
     kept = tracked & ((particles.species == MUON) | (rng.random(len(turn_on)) < turn_on))
+    kept[primary:] = False
     tracks = replace(measured[kept], impact_mm=_measured_impact(particles[kept], rng.spawn(1)[0]))
     return ParticleArrays.concatenate([tracks, *neutrals])
 

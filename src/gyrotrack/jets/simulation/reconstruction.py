@@ -5,6 +5,7 @@ import numpy as np
 
 from gyrotrack.core.angles import wrap_angle
 from gyrotrack.jets.simulation.collisions import Collisions
+from gyrotrack.jets.simulation.conditions import JetConditions
 from gyrotrack.jets.simulation.particles import (
     ELECTRON,
     IMPACT_COLUMNS,
@@ -14,22 +15,20 @@ from gyrotrack.jets.simulation.particles import (
     pt_eta_phi,
 )
 
-# JetClass's selection (Qu, Li and Qian 2022, section 2).
-RADIUS = 0.8
-MIN_PT_GEV = 500.0
-MAX_PT_GEV = 1000.0
-MAX_JET_ETA = 2.0
+MAX_JET_ETA = 2.0  # as in JetClass
 
 
-def find_jets(candidates: ParticleArrays, collisions: Collisions, match: bool) -> ak.Array:
+def find_jets(
+    candidates: ParticleArrays, collisions: Collisions, match: bool, conditions: JetConditions
+) -> ak.Array:
     """Selected anti-kT jets. With `match`, only those that hold all visible products of one resonance."""
-    constituents, sizes = _cluster(candidates, collisions.events)
+    constituents, sizes = _cluster(candidates, collisions.events, conditions)
     first = np.cumsum(sizes) - sizes
     *jet_momentum, jet_energy = np.add.reduceat(constituents.four_momenta, first, axis=1)
     pt, eta, phi = pt_eta_phi(*jet_momentum)
-    selected = (pt < MAX_PT_GEV) & (np.abs(eta) < MAX_JET_ETA)
+    selected = (pt < conditions.max_pt_gev) & (np.abs(eta) < MAX_JET_ETA)
     if match:
-        selected &= _holds_a_decay(constituents.event[first], eta, phi, collisions)
+        selected &= _holds_a_decay(constituents.event[first], eta, phi, collisions, conditions.radius)
 
     branches = _particle_branches(constituents, np.repeat(eta, sizes), np.repeat(phi, sizes))
     jets = {f"part_{name}": ak.unflatten(values, sizes) for name, values in branches.items()}
@@ -66,7 +65,9 @@ def _particle_branches(
     return branches | {name: values.astype(np.int32) for name, values in flags.items()}
 
 
-def _cluster(candidates: ParticleArrays, events: int) -> tuple[ParticleArrays, np.ndarray]:
+def _cluster(
+    candidates: ParticleArrays, events: int, conditions: JetConditions
+) -> tuple[ParticleArrays, np.ndarray]:
     """The constituents of all jets above the pT cut, jet by jet and hardest first, and each jet's size."""
     import fastjet
 
@@ -74,18 +75,20 @@ def _cluster(candidates: ParticleArrays, events: int) -> tuple[ParticleArrays, n
     candidates = candidates[np.lexsort((-candidates.pt_gev, candidates.event))]
     per_event = np.bincount(candidates.event, minlength=events)
     momenta = ak.zip(dict(zip(("px", "py", "pz", "E"), candidates.four_momenta, strict=True)))
-    anti_kt = fastjet.JetDefinition(fastjet.antikt_algorithm, RADIUS)
+    anti_kt = fastjet.JetDefinition(fastjet.antikt_algorithm, conditions.radius)
     sequence = fastjet.ClusterSequence(ak.unflatten(momenta, per_event), anti_kt)
-    members = sequence.constituent_index(min_pt=MIN_PT_GEV) + (np.cumsum(per_event) - per_event)
+    members = sequence.constituent_index(min_pt=conditions.min_pt_gev) + (np.cumsum(per_event) - per_event)
     members = ak.sort(ak.flatten(members))
     return candidates[ak.to_numpy(ak.flatten(members))], ak.to_numpy(ak.num(members))
 
 
-def _holds_a_decay(event: np.ndarray, eta: np.ndarray, phi: np.ndarray, collisions: Collisions) -> np.ndarray:
+def _holds_a_decay(
+    event: np.ndarray, eta: np.ndarray, phi: np.ndarray, collisions: Collisions, radius: float
+) -> np.ndarray:
     """(jets,): whether some resonance has all of its visible products within the jet's radius."""
     products = collisions.products
     distance = np.hypot(eta[:, None] - products.eta, wrap_angle(phi[:, None] - products.phi))
-    outside = (event[:, None] != products.event) | (distance >= RADIUS)  # (jets, products)
+    outside = (event[:, None] != products.event) | (distance >= radius)  # (jets, products)
     belongs = collisions.parent[:, None] == np.unique(collisions.parent)  # (products, resonances)
     products_outside = outside.astype(np.float32) @ belongs  # (jets, resonances)
     return (products_outside == 0).any(axis=1)

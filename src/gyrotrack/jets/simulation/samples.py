@@ -14,7 +14,9 @@ from gyrotrack.core.atomic import atomic
 from gyrotrack.core.errors import GyrotrackError, require_extra
 from gyrotrack.io.table.writers import Append, gathering
 from gyrotrack.jets.simulation.collisions import PROCESSES, Collider
+from gyrotrack.jets.simulation.conditions import JetConditions
 from gyrotrack.jets.simulation.detector import detect
+from gyrotrack.jets.simulation.pileup import pileup_particles
 from gyrotrack.jets.simulation.reconstruction import find_jets
 
 PIECE_JETS = 2000  # two seconds of work, against a tenth of one to start Pythia
@@ -22,6 +24,7 @@ EVENTS_AT_ONCE = 250  # enough to hide the cost of each array operation
 # A piece's last call asks for about as many events as it needs. These two decide which jets a seed gives.
 EVENTS_PER_JET = 2
 SPARE_EVENTS = 40
+MAX_EMPTY_EVENTS = 2000  # so many without a jet show that the class has next to none under these conditions
 ROW_GROUP_JETS = 20_000  # about 20 MB: what a reader holds at a time
 
 Piece = tuple[str, int, int, int]  # the class, how many jets, the seed, and how many of the class come before
@@ -42,7 +45,7 @@ def pieces(output: Path, classes: Sequence[str], jets: int, seed: int) -> list[P
 @cache
 def jet_schema() -> pa.Schema:
     """Whatever branches the detector gives, as one jet shows them."""
-    return simulate_piece(("QCD", 1, 0, 0)).schema
+    return simulate_piece(JetConditions(), ("QCD", 1, 0, 0)).schema
 
 
 @contextmanager
@@ -68,17 +71,26 @@ def parquet_encoding(table: pa.Table) -> dict[str, list[str]]:
     return {"use_dictionary": [f"{name}.list.element" for name in repeating]}
 
 
-def simulate_piece(job: Piece) -> pa.Table:
+def simulate_piece(conditions: JetConditions, job: Piece) -> pa.Table:
     """Its jets depend on the seed, the class and its place alone, and not on which process makes them."""
     name, wanted, seed, start = job
     rng = np.random.default_rng([seed, list(PROCESSES).index(name), start])
-    collider = Collider(PROCESSES[name], rng)
+    collider = Collider(PROCESSES[name], rng, conditions)
     found = []
     count = 0
+    events = 0
     while count < wanted:
         collisions = collider.collide(min(EVENTS_AT_ONCE, EVENTS_PER_JET * (wanted - count) + SPARE_EVENTS))
-        found.append(find_jets(detect(collisions.stable, rng), collisions, collider.resonance is not None))
+        pileup = pileup_particles(collisions.events, conditions.pileup, rng) if conditions.pileup else None
+        candidates = detect(collisions.stable, rng, pileup)
+        found.append(find_jets(candidates, collisions, collider.process.is_matched, conditions))
         count += len(found[-1])
+        events += collisions.events
+        if events > MAX_EMPTY_EVENTS * (count + 1):
+            raise GyrotrackError(
+                f"only {count} of {events} collisions gave a jet of radius {conditions.radius:g} that holds a "
+                f"whole {name}; ask for a higher pT or a larger radius"
+            )
     table = ak.to_arrow_table(ak.concatenate(found)[:wanted], extensionarray=False)
     for label in PROCESSES:
         table = table.append_column(
