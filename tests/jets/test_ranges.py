@@ -9,6 +9,7 @@ from toy_jets import UNSUITED, demo_jets, hardest, with_other_d0_sign, with_part
 
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.io.jets import BATCH_JETS, jet_sources
+from gyrotrack.jets.batch_figures import BATCH_RULES
 from gyrotrack.jets.export.standalone import StandaloneBatchCheck, StandaloneTagger
 from gyrotrack.jets.features import IMPACT, MOMENTA
 from gyrotrack.jets.ranges import FIGURES, JET_FIGURES, RangeCheck, check_training_jets, measure_ranges
@@ -116,8 +117,46 @@ def test_the_last_few_jets_of_a_file_share_the_verdict_on_its_radius():
 
 def test_a_few_ordinary_jets_are_not_refused_for_being_narrow():
     tagger = Tagger.load("top-kin")
-    narrowest = np.argsort(figures_of(tagger, demo_jets()[:200])[:, list(FIGURES).index("radius")])[:20]
+    narrowest = np.argsort(figures_of(tagger, demo_jets()[:200])[:, list(FIGURES).index("radius")])[:14]
     assert np.isfinite(tagger.predict(demo_jets()[narrowest])).all()
+
+
+BATCH_FAULTS = {case: cause for case, (cause, _) in UNSUITED.items() if cause in BATCH_RULES}
+
+
+@pytest.mark.parametrize("case", BATCH_FAULTS)
+def test_an_event_loop_is_refused_once_its_jets_show_a_fault_and_answered_again_without_it(case):
+    tagger = Tagger.load("jetclass")
+    jets = UNSUITED[case][1](demo_jets()[:24])
+    counts = [tagger.predict_with_counts(jets[first : first + 2]).counts for first in range(0, 24, 2)]
+    assert sum(each[f"jets_outside_{BATCH_FAULTS[case]}_range"] for each in counts[8:]) == 8
+    assert np.isfinite(tagger.predict(demo_jets()[30:60])).all()
+
+
+@pytest.mark.parametrize("case", BATCH_FAULTS)
+def test_one_call_of_sixteen_jets_shows_a_fault(case):
+    scores, _ = Tagger.load("jetclass").predict_with_counts(UNSUITED[case][1](demo_jets()[:16]))
+    assert np.isnan(scores).all()
+
+
+def test_an_event_loop_over_ordinary_jets_is_answered_even_if_it_repeats_a_narrow_one():
+    tagger = Tagger.load("top-kin")
+    jets = demo_jets()[:100][list(MOMENTA)]
+    narrowest = figures_of(tagger, jets)[:, list(FIGURES).index("radius")].argmin()
+    for row in [*[narrowest] * 40, *range(100)]:
+        assert np.isfinite(tagger.predict(jets[row : row + 1])).all()
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_fifty_particles_of_one_mev_change_no_score(name):
+    tagger = Tagger.load(name)
+    jets = demo_jets()[:60][tagger.card.inputs.branches]
+    soft = jets[ak.Array(np.zeros((60, 50), int).tolist())]  # copies of each jet's first particle
+    scale = 1e-3 / np.hypot(soft.part_px, soft.part_py)
+    for branch in MOMENTA:
+        soft[branch] = soft[branch] * scale
+    both = ak.Array({branch: ak.concatenate([soft[branch], jets[branch]], 1) for branch in jets.fields})
+    np.testing.assert_allclose(tagger.predict(both), tagger.predict(jets), atol=1e-6, equal_nan=False)
 
 
 @pytest.mark.parametrize("label", ["QCD", "H4q", "Tbqq"])

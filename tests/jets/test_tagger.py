@@ -48,7 +48,7 @@ def test_features_follow_from_four_momenta_in_any_order(particles, preset):
 
 def test_wide_angles_are_right_too():
     phi = np.r_[0, np.linspace(-3.1, 3.1, 40)] + 3
-    pt = np.r_[1000, np.geomspace(10, 1e-3, 40)]
+    pt = np.r_[1000, np.geomspace(10, 0.11, 40)]
     jet = dict(
         zip(MOMENTA, [pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(phi - 3.5), 30 * pt], strict=True)
     )

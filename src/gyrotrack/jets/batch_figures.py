@@ -10,12 +10,13 @@ too many lie on one side of the range. `networks/fused/selection.py` measures th
   seem to if d0 or dz is a significance.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-MIN_JUDGED_JETS = 30  # fewer could lie outside by chance
+RECENT_JETS = 32  # a call of fewer jets is judged together with those of the calls before it
 SAMPLED_JETS = 128  # of a batch are measured, evenly spaced; all would slow tagging by several percent
 
 LEADING_PARTICLES = 24  # `prompt_tracks` is over these, whose errors are the smallest
@@ -25,7 +26,8 @@ PROMPT_SIGMAS = 2  # in both d0 and dz: nine in ten tracks from the primary vert
 class BatchRule(NamedTuple):
     """The range is `low` to `high` times that `quantile` of the training jets' values.
 
-    A batch is refused if the share of its jets below the range exceeds `max_below`, or that above, `max_above`.
+    A batch is refused if the share of its jets below the range exceeds `max_below`, or that above, `max_above`,
+    and if those are at least `min_jets`: fewer could lie there by chance.
     """
 
     quantile: float
@@ -33,17 +35,19 @@ class BatchRule(NamedTuple):
     high: float
     max_below: float
     max_above: float
+    min_jets: int
 
 
 # Chosen on simulated jets, so that no single one of JetClass's ten classes comes near a limit.
 BATCH_RULES = {
     # That quantile is near the jet algorithm's R. Three quarters of R = 0.8 jets exceed the lower end, 0.5.
-    "radius": BatchRule(quantile=0.8, low=0.65, high=1.2, max_below=0.9, max_above=0.5),
+    "radius": BatchRule(quantile=0.8, low=0.65, high=1.2, max_below=0.9, max_above=0.5, min_jets=15),
     # At most 3% of any class lie above, and over half of all jets that are cut to 30 particles.
-    "softest": BatchRule(quantile=0.8, low=0, high=2, max_below=1, max_above=0.35),
+    "softest": BatchRule(quantile=0.8, low=0, high=2, max_below=1, max_above=0.35, min_jets=6),
     # A ninth of H → bb jets lie below, and over 95% of any class with significances.
-    "prompt_tracks": BatchRule(quantile=0.5, low=0.3, high=10, max_below=0.7, max_above=1),
+    "prompt_tracks": BatchRule(quantile=0.5, low=0.3, high=10, max_below=0.7, max_above=1, min_jets=7),
 }
+MIN_JUDGED_JETS = min(rule.min_jets for rule in BATCH_RULES.values())
 RADIUS = list(BATCH_RULES).index("radius")
 SOFTEST = list(BATCH_RULES).index("softest")
 PROMPT_TRACKS = list(BATCH_RULES).index("prompt_tracks")
@@ -62,6 +66,42 @@ def refuses_batch(name: str, values: Any, allowed: tuple[float, float], count: C
     rule = BATCH_RULES[name]
     low, high = allowed
     measured = count(values >= 0)
-    too_low = count(values < low) > rule.max_below * measured
-    too_high = count(values > high) > rule.max_above * measured
-    return (measured >= MIN_JUDGED_JETS) & (too_low | too_high)
+    below = count(values < low)
+    above = count(values > high)
+    too_low = (below > rule.max_below * measured) & (below >= rule.min_jets)
+    too_high = (above > rule.max_above * measured) & (above >= rule.min_jets)
+    return too_low | too_high
+
+
+class RecentJets:
+    """The last jets of an event loop, whose calls are each too small to show a fault.
+
+    A call is refused for as long as they would be as a batch. A jet that is given twice counts once.
+    """
+
+    def __init__(self, ranges: Mapping[str, tuple[float, float]]) -> None:
+        self._rules = [(row, name, ranges[name]) for row, name in enumerate(BATCH_RULES) if name in ranges]
+        self.faults: set[str] = set()
+        self._pt_gev: deque[float] = deque(maxlen=RECENT_JETS)
+        self._figures: deque[list[float]] = deque(maxlen=RECENT_JETS)
+
+    def judge(
+        self, pt_gev: np.ndarray, other_pt: np.ndarray, figures: np.ndarray, outside: np.ndarray
+    ) -> None:
+        """Take in jets with these `figures` (jets, BATCH_RULES), and mark the refused in `outside` (BATCH_RULES, jets).
+
+        Those of an `other_pt` than the tagger knows may be in MeV, and are not remembered.
+        """
+        jets = figures.tolist()  # for so few, plain Python is quicker than NumPy
+        for pt, is_other, jet in zip(pt_gev.tolist(), other_pt.tolist(), jets, strict=True):
+            if not is_other and pt not in self._pt_gev:
+                self._pt_gev.append(pt)
+                self._figures.append(jet)
+        for row, name, (low, high) in self._rules:
+            if name in self.faults or any(jet[row] < low or jet[row] > high for jet in jets):
+                recent = np.array([jet[row] for jet in self._figures.copy()])
+                if refuses_batch(name, recent, (low, high), np.count_nonzero):
+                    self.faults.add(name)
+                    outside[row] = ~np.isnan(figures[:, RADIUS])
+                else:
+                    self.faults.discard(name)

@@ -180,13 +180,15 @@ def _default_features() -> dict[str, FeatureScaling]:
 class TaggerInputs(Settings, frozen=True, dict=True):
     """The `particles` of highest pT in each jet, and their `features` in order.
 
-    `particle_weight` names a column, such as PUPPI's, that each four-momentum is first multiplied by. The properties
-    are cached, since a call for a single jet asks for most of them.
+    `particle_weight` names a column, such as PUPPI's, that each four-momentum is first multiplied by. Particles
+    below `min_pt_gev` then count as padding. The properties are cached, since a call for a single jet asks for most
+    of them.
     """
 
     particles: Annotated[int, msgspec.Meta(ge=1)] = 20
     features: dict[str, FeatureScaling] = msgspec.field(default_factory=_default_features)
     particle_weight: str = ""
+    min_pt_gev: Annotated[float, msgspec.Meta(ge=0)] = 0.1
 
     def __post_init__(self) -> None:
         known = [*DERIVED, *PARTICLE_ID]
@@ -272,7 +274,10 @@ class TaggerInputs(Settings, frozen=True, dict=True):
                 elif features[name].column != kind:
                     raise GyrotrackError(f"{name} is a feature already; read the column under another name")
         return TaggerInputs(
-            particles=self.particles, features=features, particle_weight=weight or self.particle_weight
+            particles=self.particles,
+            features=features,
+            particle_weight=weight or self.particle_weight,
+            min_pt_gev=self.min_pt_gev,
         )
 
 

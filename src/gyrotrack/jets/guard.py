@@ -8,9 +8,11 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.jet_layouts import CLASSES as JETCLASS
+from gyrotrack.io.jets import IN_MEMORY
+from gyrotrack.jets.batch_figures import RECENT_JETS, RecentJets
 from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.fused.featurise import FeaturisedJets
-from gyrotrack.jets.ranges import FIGURES, WRONG_UNIT, RangeCheck, Ranges, ranges_of_format_1
+from gyrotrack.jets.ranges import FIGURES, JET_FIGURES, PT, WRONG_UNIT, RangeCheck, Ranges, ranges_of_format_1
 
 # The shipped model that needs four-momenta alone, for each set of classes.
 KINEMATIC_MODELS: dict[tuple[str, ...], str] = {
@@ -39,6 +41,7 @@ class JetGuard:
         self.known, self.enforced = (ranges, ranges) if ranges else ranges_of_format_1(jet_pt_gev, inputs)
         self.jet_pt_gev = jet_pt_gev
         self.inputs = inputs
+        self.recent = RecentJets(self.enforced)
         self.classes = classes
         self.causes = [*FIGURES, *(f"column_{name}" for name in inputs.own_features)]
 
@@ -47,6 +50,10 @@ class JetGuard:
         enforced = RangeCheck(self.enforced)
         for index, batch in enumerate(batches):
             outside = np.concatenate([enforced(batch.figures), batch.unknown_columns])
+            if source == IN_MEMORY and index == 0 and len(batch.counts) < RECENT_JETS:
+                self.recent.judge(
+                    batch.pt_gev, outside[PT], batch.figures[:, JET_FIGURES:], outside[JET_FIGURES:]
+                )
             if not force and np.count_nonzero(outside):
                 if index == 0:
                     self._check_unit(source, batch.pt_gev[~batch.refused])
@@ -86,6 +93,10 @@ class JetGuard:
             for cause, number in outside.most_common()
             if number
         ]
+        if lines and self.recent.faults and counts["jets"] < RECENT_JETS:
+            lines.append(
+                f"this call is judged with the last {RECENT_JETS} jets; load the tagger anew to forget them"
+            )
         unusable = counts.get("jets_without_particles", 0)
         if refused := counts.get("jets_without_scores", 0) - unusable:
             lines.append(

@@ -200,11 +200,12 @@ def checked_settings(settings: TaggerSettings | str | Path | None) -> TaggerSett
 def _fine_tuning(base: TaggerSettings, model: str | Path) -> TaggerSettings:
     """Copies that start from the same weights and see the same batches would all end the same, so one is enough."""
     card, _ = load_model(model, "jets", TaggerCard)
+    avoid_rim = card.architecture.avoid_rim or base.architecture.avoid_rim  # it has no weights of its own
     return replace(
         base,
         seeds=1,
         inputs=card.inputs,
-        architecture=card.architecture,
+        architecture=replace(card.architecture, avoid_rim=avoid_rim),
         schedule=replace(base.schedule, learning_rate=FINE_TUNING_RATE * base.schedule.learning_rate),
         start_from=model_origin(model, "jets"),
     )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context
@@ -110,6 +111,8 @@ class Tagger:
         >>> tagger = Tagger.load("top-kin", threads=1)
         """
         card, weights = load_model(model, JOB, TaggerCard)
+        if not card.ranges:  # format 1, whose taggers used every particle
+            card = replace(card, inputs=replace(card.inputs, min_pt_gev=0.0))
         file = model_folder(model, JOB) / TRAINING_JETS_FILE
         with error_context(file, OSError, ValueError, EOFError):
             training_jets = np.load(file, mmap_mode="r") if file.exists() else None

@@ -61,6 +61,7 @@ def usable_particles(particles: Tensor, inputs: TaggerInputs) -> UsableParticles
     required = branches - len(IMPACT) if inputs.displaced else branches
     values = particles.reshape(-1, branches).T[:required].unflatten(1, (jets, slots))
     pt_squared = values[0] * values[0] + values[1] * values[1]
+    pt_squared = pt_squared.where(pt_squared >= inputs.min_pt_gev**2, 0)
     sizes = values.abs().flatten(1)
     complete = (sizes.amax(0) < MAX_VALUE) & (sizes.sum(0) >= 0)  # a maximum may skip NaN, and a sum does not
     usable = complete.view(jets, slots) & (pt_squared > MIN_MOMENTUM**2) & (values[3] > MIN_MOMENTUM)

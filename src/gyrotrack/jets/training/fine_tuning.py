@@ -7,6 +7,7 @@ zero into the old units, so the network begins by answering as the tagger did. A
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
@@ -30,7 +31,7 @@ def start_from(
     targets: Sequence[str] = (),
 ) -> None:
     """Give every copy of `network`, which is for these `classes`, `inputs` and `targets`, the weights of `tagger`."""
-    if network.settings != tagger.card.architecture:
+    if replace(network.settings, avoid_rim=tagger.card.architecture.avoid_rim) != tagger.card.architecture:
         raise GyrotrackError(
             f"fine-tuning keeps the model's network, which is a {tagger.card.architecture.network} on "
             f"{tagger.card.architecture.name}; give no geometry or architecture of your own"

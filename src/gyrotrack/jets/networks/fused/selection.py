@@ -1,8 +1,8 @@
 """From a batch of raw particles to each jet's hardest usable ones, and to its sums over all of them.
 
-A particle is usable if it has a pT and an energy, and no value of it is missing. Impact parameters may be missing,
-or have an error that is not positive, as CMS writes for neutral particles: they then become 0, as in JetClass.
-`export/standalone.py` does the same with tensors.
+A particle is usable if it has the least pT and an energy, and no value of it is missing. Impact parameters may be
+missing, or have an error that is not positive, as CMS writes for neutral particles: they then become 0, as in
+JetClass. `export/standalone.py` does the same with tensors.
 
 Two things here are for speed. Indices are unsigned, since the compiler must otherwise allow for negative ones and
 cannot vectorise. And a value is tested for NaN by its bits, since kernels are compiled to assume that there is none.
@@ -65,6 +65,7 @@ class ParticleSelection(NamedTuple):
 class _SelectionRules(NamedTuple):
     required_branches: int  # the others are impact parameters
     most_particles: int
+    min_pt_squared: float
     sample_step: int  # from one jet whose batch figures are measured to the next
 
 
@@ -74,6 +75,7 @@ def select_particles(jets: Jets, inputs: TaggerInputs) -> ParticleSelection:
     rules = _SelectionRules(
         required_branches=branches - len(IMPACT) if inputs.displaced else branches,
         most_particles=inputs.particles,
+        min_pt_squared=inputs.min_pt_gev**2,
         sample_step=max(1, len(jets) // SAMPLED_JETS),
     )
     selection = ParticleSelection(
@@ -103,19 +105,27 @@ def _select(
     for first in range(start, stop, JETS_AT_ONCE):
         end = min(first + JETS_AT_ONCE, stop)
         particles = np.uint64(offsets[first]), np.uint64(offsets[end])
-        _check_particles(*particles, values, bits, rules.required_branches, pt_squared, out.chosen)
+        _check_particles(*particles, values, bits, rules, pt_squared, out.chosen)
         for jet in range(first, end):
             _select_in_jet(jet, values, offsets, rules, pt_squared, out)
 
 
 @kernel
 def _check_particles(
-    start: int, stop: int, values: Array, bits: Array, required: int, pt_squared: Array, largest: Array
+    start: int,
+    stop: int,
+    values: Array,
+    bits: Array,
+    rules: _SelectionRules,
+    pt_squared: Array,
+    largest: Array,
 ) -> None:
-    """Set `pt_squared`. It is negated for a particle that is not usable, and 0 if the pT itself is missing.
+    """Set `pt_squared`. It is negated for a particle that is not usable, and 0 if its pT is missing or too low.
 
-    `bits` are `values` as integers, whose first `required` branches must not be missing. `largest` is scratch.
+    `bits` are `values` as integers, and `largest` is scratch.
     """
+    required = rules.required_branches
+    min_pt_squared = np.float32(rules.min_pt_squared)
     for i in range(start, stop):
         largest[i] = 0
     for branch in range(required):
@@ -128,7 +138,7 @@ def _check_particles(
                 px, py = values[PX, i], values[PY, i]
                 pt_squared[i] = px * px + py * py if largest[i] < _MAX_VALUE_BITS else 0.0
     for i in range(start, stop):
-        own = pt_squared[i]
+        own = pt_squared[i] if pt_squared[i] >= min_pt_squared else 0.0
         energy = values[ENERGY, i] if largest[i] < _MAX_VALUE_BITS else 0.0
         pt_squared[i] = own if (own > MIN_MOMENTUM**2) & (energy > MIN_MOMENTUM) else -own
 
