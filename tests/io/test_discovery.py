@@ -105,3 +105,22 @@ def test_a_folder_that_cannot_be_listed_is_named_unless_it_is_the_disks_own(tmp_
     (tmp_path / "private").mkdir()
     with pytest.raises(GyrotrackError, match="private: Permission denied"):
         find_files(tmp_path, "hits")
+
+
+def test_a_copy_is_answered_but_never_counted(tmp_path):
+    for name, text in {"a": "x,y,z\n1,2,3\n", "b": "x,y,z\n1,2,4\n", "c": "x,y,z\n", "d": "x,y,z\n"}.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    assert len(find_files(tmp_path, "hits")) == 4
+    (tmp_path / "e.csv").write_bytes((tmp_path / "a.csv").read_bytes())
+    assert len(find_files(tmp_path, "hits", [tmp_path / "result.csv"])) == 5
+    with pytest.raises(GyrotrackError, match=r"e\.csv: is a copy of .*a\.csv"):
+        find_files(tmp_path, "hits")
+
+
+def test_other_hits_beside_named_events_are_not_passed_over(tmp_path):
+    (tmp_path / "event1-hits.csv").write_text("x,y,z\n1,2,3\n")
+    (tmp_path / "detectors.csv").write_text("cx,cy,cz\n1,2,3\n")
+    assert [file.name for file in find_files(tmp_path, "hits")] == ["event1-hits.csv"]
+    (tmp_path / "event2_hits.csv").write_text("X,Y,Z\n1,2,4\n")
+    with pytest.raises(GyrotrackError, match=r"event2_hits\.csv: has hits, but lies beside"):
+        find_files(tmp_path, "hits")

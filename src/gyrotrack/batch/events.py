@@ -19,7 +19,15 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import claim_event
 from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import Progress
-from gyrotrack.io.table.provenance import FEWEST_SPOTS, MOST_SPOTS, SPOT_EVENTS, spot_rows, take_spot_sums
+from gyrotrack.io.table.provenance import (
+    FEWEST_SPOTS,
+    MOST_EVENT_SUMS,
+    MOST_SPOTS,
+    SPOT_EVENTS,
+    event_sum,
+    spot_rows,
+    take_spot_sums,
+)
 from gyrotrack.io.table.writers import Append
 
 FIRST_BATCH = 1 / 8  # of a full one; batches then double, so that the first results and refusals come soon
@@ -114,8 +122,11 @@ class EventJob(TableJob):
     def _note(self, event: Any, summary: TaskSummary) -> None:
         summary.events.append(event.event_id)
         summary.stride = event.stride
-        if len(summary.events) <= SPOT_EVENTS and (points := self.points(event)):
-            ids, values = points
+        if len(summary.events) > MOST_EVENT_SUMS or not (points := self.points(event)):
+            return
+        ids, values = points
+        summary.event_sums[event.event_id] = event_sum(ids, values)
+        if len(summary.events) <= SPOT_EVENTS:
             count = max(MOST_SPOTS // len(summary.events), FEWEST_SPOTS)
             summary.spot_sums[event.event_id] = take_spot_sums(ids, values, spot_rows(len(ids), count))
 

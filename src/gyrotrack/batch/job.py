@@ -12,9 +12,7 @@ import pyarrow as pa
 from gyrotrack.batch.models import JobModel
 from gyrotrack.core.processes import ahead
 from gyrotrack.core.progress import Progress
-from gyrotrack.io.table.provenance import (
-    SpotSums,
-)
+from gyrotrack.io.table.provenance import EventSum, SpotSums
 from gyrotrack.io.table.writers import Append, Metadata, table_writer
 
 
@@ -27,6 +25,7 @@ class TaskSummary(msgspec.Struct):
     totals: dict[str, int] = {}
     events: list[int] = []
     spot_sums: dict[int, SpotSums] = {}
+    event_sums: dict[int, EventSum] = {}
     refused: list[str] = []
     stride: int = 0
     position: int = 0

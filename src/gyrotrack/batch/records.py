@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -19,7 +20,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.experiments.siblings import companions
 from gyrotrack.io.formats.archives import DAMAGE, File, fingerprint
 from gyrotrack.io.identity import content_id
-from gyrotrack.io.table.provenance import InputRecord, Provenance, ShardRecord
+from gyrotrack.io.table.provenance import MOST_EVENT_SUMS, InputRecord, Provenance, ShardRecord
 from gyrotrack.io.table.shards import Shard
 
 SHARE_DIGITS = 12  # each of N shards lists N digests, so they are kept short
@@ -27,10 +28,11 @@ SHARE_DIGITS = 12  # each of N shards lists N digests, so they are kept short
 
 @dataclass
 class Finished:
-    """A task that is done."""
+    """A task that is done, which is one of so many `tasks` in all the job's shards."""
 
     part: Part
     summary: TaskSummary
+    tasks: int
 
     @property
     def shift(self) -> int:
@@ -42,7 +44,9 @@ class Finished:
         task, position = self.part.task, self.part.position
         spot_sums = {number + self.shift: found for number, found in self.summary.spot_sums.items()}
         if isinstance(task, File):
-            return InputRecord(position, _printable(task.name), content_id(task), spot_sums)
+            kept = islice(self.summary.event_sums.items(), max(MOST_EVENT_SUMS // self.tasks, 1))
+            event_sums = {number + self.shift: found for number, found in kept}
+            return InputRecord(position, _printable(task.name), content_id(task), spot_sums, event_sums)
         return InputRecord(position, _printable(str(task)), "", spot_sums) if spot_sums else None
 
 

@@ -42,6 +42,7 @@ class _Run:
         self, job: TableJob, tasks: Sequence[Any], destination: Destination, progress: Progress, workers: int
     ) -> None:
         self.job = job
+        self.tasks = len(tasks)
         self.destination = destination
         self.progress = progress
         self.execution = destination.execution
@@ -88,7 +89,7 @@ class _Run:
                 writers.enter_context(self._writer(table, finished)) for table in range(len(self.job.schemas))
             ]
             summary = self.job.write(part.read(self.job), appends, self.progress)
-            finished.append(Finished(part, summary))
+            finished.append(Finished(part, summary, self.tasks))
         self._report_refusals(summary)
         return finished
 
@@ -112,7 +113,7 @@ class _Run:
                 if isinstance(outcome, TaskSummary):
                     outcome = attempt(partial(_claim_events, sources, outcome), part)
                 if isinstance(outcome, TaskSummary):
-                    finished.append(Finished(part, outcome))
+                    finished.append(Finished(part, outcome, self.tasks))
                     self._report_refusals(outcome)
                     continue
                 self._note_failure()

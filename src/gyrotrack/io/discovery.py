@@ -7,10 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.io.events import XYZ
 from gyrotrack.io.experiments import siblings
 from gyrotrack.io.experiments.acts import MEASURED_POSITION
 from gyrotrack.io.formats.archives import DAMAGE, File, Member, is_archive, members
 from gyrotrack.io.formats.remote import RemoteFile, as_remote
+from gyrotrack.io.identity import refuse_copies
 from gyrotrack.io.names import plain_name
 from gyrotrack.io.table.own_results import is_result, recorded_outputs
 from gyrotrack.io.table.reading import TABLE_SUFFIXES, has_suffix, open_table
@@ -44,7 +46,10 @@ def find_files(
     """The files of one `part` (hits, truth) of the events below each input, or its tables if it has no such events."""
 
     def choose(files: list[File]) -> list[File]:
-        return _event_files(files, part) if any(map(siblings.part_of, files)) else _tables(files)
+        if not any(map(siblings.part_of, files)):
+            return _tables(files)
+        _refuse_other_hits(files)
+        return _event_files(files, part)
 
     return _without_namesakes(
         files_below(inputs, choose, f"event*-{part}.csv files or tables", outputs, result), part
@@ -73,6 +78,7 @@ def files_below(
     A file that is reached in several ways is listed at the first. In folders our own results are passed over,
     and so are the `result` that the job reads, whoever wrote it, and shards and incomplete forms of the `outputs`.
     An archive that cannot be opened is listed as a file, and so is named when its turn comes to be read.
+    A job with `outputs` answers for every file. Any other counts what it reads, so it refuses a copy of a file.
     """
     paths = as_paths(inputs)
     if not paths:
@@ -97,6 +103,8 @@ def files_below(
     distinct: dict[Hashable, File] = {}
     for file in found:
         distinct.setdefault(_identity(file), file)
+    if not outputs:
+        refuse_copies(list(distinct.values()))
     return list(distinct.values())
 
 
@@ -192,23 +200,36 @@ def _event_files(files: list[File], part: str) -> list[File]:
     return [file for parts in events.values() for file in _hit_files(parts)]
 
 
+def _refuse_other_hits(files: list[File]) -> None:
+    """Beside events that are named as TrackML's, another table of hits may be more events, or the same ones joined."""
+    events = [file for file in files if siblings.part_of(file)]
+    for file in files:
+        is_other = not siblings.part_of(file) and not siblings.ACTS_BY_PRODUCT.fullmatch(file.name)
+        if is_other and has_suffix(file, TABLE_SUFFIXES) and _has(file, XYZ) and not is_result(file):
+            raise GyrotrackError(
+                f"{file}: has hits, but lies beside events such as {events[0].name}; "
+                "name the files that you mean, or move it away"
+            )
+
+
 def _hit_files(parts: dict[str, list[File]]) -> list[File]:
     choices = [name for name in siblings.HIT_PARTS if name in parts]
     # Before version 43.3, ACTS wrote only local positions for its measurements.
     if (
         len(choices) > 1
         and choices[0] == "measurements"
-        and _lacks(parts["measurements"][0], MEASURED_POSITION)
+        and _has(parts["measurements"][0], MEASURED_POSITION) is False
     ):
         del choices[0]
     if choices:
         return parts[choices[0]]
     # acorn joins the hits to their truth, and keeps only that file.
-    return [file for file in parts.get("truth", ()) if not _lacks(file, ("x", "y", "z"))]
+    return [file for file in parts.get("truth", ()) if _has(file, XYZ) is not False]
 
 
-def _lacks(file: File, columns: Sequence[str]) -> bool:
+def _has(file: File, columns: Sequence[str]) -> bool | None:
+    """None if the file cannot be opened. If it is an input, reading it will say what is wrong."""
     try:
-        return not set(columns) <= set(map(plain_name, open_table(file, columns).columns))
-    except (GyrotrackError, *DAMAGE):  # reading it will say what is wrong
-        return False
+        return set(columns) <= set(map(plain_name, open_table(file, columns).columns))
+    except (GyrotrackError, *DAMAGE):
+        return None

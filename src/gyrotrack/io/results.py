@@ -28,6 +28,7 @@ from gyrotrack.io.owners import repeats_of_hits
 from gyrotrack.io.table.provenance import (
     SPOT_EVENTS,
     Provenance,
+    event_sums_agree,
     file_provenance,
     spot_sums_agree,
     take_spot_sums,
@@ -154,6 +155,7 @@ class EventResult:
         self._spot_sums = {
             number: spot_sums for each in inputs for number, spot_sums in each.spot_sums.items()
         }
+        self._event_sums = {number: found for each in inputs for number, found in each.event_sums.items()}
         self._copies = {(each.position, each.name, each.content_id) for each in inputs}
         self._lookup: EventLookup[EventRows] | None = None
         self._wanted = 0
@@ -266,8 +268,12 @@ class EventResult:
     def _agrees(self, points: EventPoints) -> bool:
         event, ids, values = points
         lone = len(self._spot_sums) == 1 and not event.numbered
-        recorded = self._spot_sums.get(next(iter(self._spot_sums)) if lone else event.event_id)
-        if self.force or not recorded:
+        number = next(iter(self._spot_sums)) if lone else event.event_id
+        if self.force:
+            return True
+        if number in self._event_sums and not event_sums_agree(self._event_sums[number], ids, values):
+            return False
+        if not (recorded := self._spot_sums.get(number)):
             return True
         rows = np.flatnonzero(np.isin(ids, list(recorded)))
         return spot_sums_agree(recorded, take_spot_sums(ids, values, rows))

@@ -20,6 +20,10 @@ _PARTITION = re.compile(r"(?:^|/)event_id=(\d{1,18})/")
 # ColliderML and ACTS's Parquet writer keep each collection under its name, in folders and files alike.
 HIT_COLLECTION = re.compile(r"(reco[./])?tracker_hits|simhits")
 OTHER_COLLECTION = re.compile(r"(particles|calo_hits|tracks)[^/]*(/[^/]*)?\.parquet$")
+# What else ACTS writes beside its events' CSV files, and may have positions.
+ACTS_BY_PRODUCT = re.compile(
+    r"event\d+-(?!hits)[a-z_-]+\.csv|(spacepoints|\w*vertex\w*|\w*vertices\w*)\.root", re.IGNORECASE
+)
 ACTS_ROOT_HITS = ("hits.root", "simhits.root")
 _ACTS_ROOT_PARTICLES = ("particles_simulation.root", "particles_simulated.root", "particles.root")
 

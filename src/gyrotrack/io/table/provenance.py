@@ -6,6 +6,7 @@ the table's content id. A sidecar that is left over from another table is thus k
 
 Inputs are recognised by a spot check: for a few points spread over each event, the sum of their coordinates is kept.
 Unlike a hash, these spot sums survive another format, rounding, another order of rows, and a selection of the points.
+An event that is whole is also known by one signed sum over all of its coordinates, which shows an edit to a single row.
 """
 
 from collections.abc import Mapping
@@ -30,6 +31,13 @@ FEWEST_SPOTS = 2
 # Of an event's largest spot sum. Text with six digits passes, and hits that moved by a tenth of a mm do not.
 SPOT_TOLERANCE = 1e-4
 
+MOST_EVENT_SUMS = 200_000  # in one result, at 30 bytes each; its inputs get equal shares
+# Text with six digits is off by up to 5 parts in 10⁶, so by 3 at most in the root mean square.
+RELATIVE_ROUNDING = 3e-6
+ROUNDING_SIGMAS = 6
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, whose multiples scatter evenly
+
+EventSum = tuple[int, float]  # how many points an event has, and `event_sum` of them
 SpotSums = dict[int, float]  # for a few points of an event, by id: the sum of their coordinates
 
 
@@ -41,7 +49,7 @@ class ModelRecord(msgspec.Struct, frozen=True):
 
 
 class InputRecord(msgspec.Struct, frozen=True):
-    """An input file. `content_id` knows its copies, and `spot_sums`, by event, know its data in any format.
+    """An input file. `content_id` knows its copies, and the sums, by event, know its data in any format.
 
     A file of jets counts as one event, numbered by its `position` among the inputs, whose points are jets.
     """
@@ -50,6 +58,7 @@ class InputRecord(msgspec.Struct, frozen=True):
     name: str
     content_id: str
     spot_sums: dict[int, SpotSums] = {}
+    event_sums: dict[int, EventSum] = {}
 
 
 class ShardRecord(msgspec.Struct, frozen=True):
@@ -175,3 +184,27 @@ def spot_sums_agree(recorded: Mapping[int, float], found: Mapping[int, float]) -
     """Whether the points that both have lie in the same places."""
     margin = SPOT_TOLERANCE * max(map(abs, recorded.values()), default=0)
     return all(abs(recorded[point] - found[point]) <= margin for point in recorded.keys() & found.keys())
+
+
+def event_sum(ids: np.ndarray, values: np.ndarray) -> EventSum:
+    """Each of the `values` (n, d) counts with a factor of its column's own, and a sign that its point's id decides.
+
+    So the sum changes if one value does, if two columns are swapped, and mostly if two points are.
+    """
+    scattered = ids.astype(np.uint64) * _GOLDEN
+    signs = np.where(scattered * scattered >> np.uint64(63), -1.0, 1.0)
+    total = (signs @ values) @ np.linspace(1, 0.5, values.shape[1])
+    return len(ids), float(f"{total:.9g}") if np.isfinite(total) else 0.0
+
+
+def event_sums_agree(recorded: EventSum, ids: np.ndarray, values: np.ndarray) -> bool:
+    """Whether rounding explains the difference. An event of another size may be a selection, and passes."""
+    size, total = event_sum(ids, values)
+    miss = abs(total - recorded[1]) / ROUNDING_SIGMAS
+    if size != recorded[0] or not miss or miss <= RELATIVE_ROUNDING * np.linalg.norm(values):
+        return True
+    steps = (10.0**-decimals for decimals in range(1, 7))
+    step = next(
+        (step for step in steps if np.allclose(values / step, np.round(values / step), 2e-7, 1e-6)), 0
+    )
+    return bool(miss <= step * np.sqrt(values.size / 12))
