@@ -141,8 +141,8 @@ def test_a_changed_model_is_never_served_from_earlier_work(command, data, tmp_pa
 
 def test_files_whose_event_numbers_repeat_can_be_numbered_by_file(command, data, tmp_path):
     (folder := tmp_path / "runs").mkdir()
-    for name in "ab":
-        shutil.copy(data / "clouds/0.parquet", folder / f"{name}.parquet")
+    for name in ("a.parquet", "b.csv"):
+        write_table(folder / name, pq.read_table(data / "clouds/0.parquet"))
     given = ("clusters", "find", folder, "-o", tmp_path / "out.csv", "--model", "calorimeter")
     assert "--number-by-file" in command(*given).err
     assert command(*given, "--number-by-file").status == 0

@@ -21,7 +21,7 @@ HITS = "x,y,z\n1,2,3\n"
 def folder(tmp_path):
     (folder := tmp_path / "run").mkdir()
     (folder / "a.csv").write_text(HITS)
-    (folder / "b.csv").write_text(HITS)
+    (folder / "b.csv").write_text(HITS + "4,5,6\n")
     return folder
 
 
@@ -70,7 +70,7 @@ def test_so_is_a_tree_of_many_baskets_and_what_a_report_wrote(folder):
     (report := folder / "report").mkdir()
     (report / ".gyrotrack-report.json").write_text(json.dumps({"table.csv": []}))
     (report / "table.csv").write_text("pt,efficiency\n")
-    (report / "mine.csv").write_text(HITS)
+    (report / "mine.csv").write_text(HITS + "7,8,9\n")
     assert names(find_files(folder, "hits")) == ["a.csv", "b.csv", "mine.csv"]
 
 

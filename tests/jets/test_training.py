@@ -4,6 +4,7 @@ from functools import partial
 import awkward as ak
 import msgspec
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from toy_jets import UNSUITED, Log, demo_jets, quick_tagger, train_and_keep, without_particle_id, written
@@ -81,7 +82,9 @@ def test_a_jets_part_depends_neither_on_the_order_nor_on_its_copies(tmp_path):
 @pytest.mark.parametrize("split", [{}, {"max_held_out": 5}, {"max_held_out": 20}, {"max_training": 30}])
 def test_a_copy_of_a_file_puts_no_jet_in_two_parts(tmp_path, split):
     file = written(demo_jets(), tmp_path / "jets.parquet")
-    (tmp_path / "copy.parquet").write_bytes(file.read_bytes())
+    pq.write_table(
+        pq.read_table(file), tmp_path / "copy.parquet", compression="gzip"
+    )  # the same bytes are refused
     sample = gathered([file, tmp_path / "copy.parquet"], tmp_path / "sample", **split)
     for name in CLASSES:
         validation, test, training = parts(sample, name)

@@ -72,13 +72,14 @@ def files_below(
     what: str,
     outputs: Sequence[Path] = (),
     result: Path | None = None,
+    counted: bool = True,
 ) -> list[File]:
     """Each input that is a file, and what `choose` takes of those in each folder or archive, in name order.
 
     A file that is reached in several ways is listed at the first. In folders our own results are passed over,
     and so are the `result` that the job reads, whoever wrote it, and shards and incomplete forms of the `outputs`.
     An archive that cannot be opened is listed as a file, and so is named when its turn comes to be read.
-    A job with `outputs` answers for every file. Any other counts what it reads, so it refuses a copy of a file.
+    A copy of a file is refused where files are `counted`, which a job with `outputs` never does: it answers for each.
     """
     paths = as_paths(inputs)
     if not paths:
@@ -103,7 +104,7 @@ def files_below(
     distinct: dict[Hashable, File] = {}
     for file in found:
         distinct.setdefault(_identity(file), file)
-    if not outputs:
+    if counted and not outputs:
         refuse_copies(list(distinct.values()))
     return list(distinct.values())
 

@@ -61,10 +61,13 @@ class JetSource:
             yield from ahead(map(parse, self.read(list(columns))))
 
 
-def jet_sources(data: Any, names: Names = AS_GIVEN, extra: Sequence[str] = ()) -> list[JetSource]:
+def jet_sources(
+    data: Any, names: Names = AS_GIVEN, extra: Sequence[str] = (), counted: bool = True
+) -> list[JetSource]:
     """From files, folders and archives (each in name order), or from memory. Sources are returned as they are.
 
     `extra` are the columns that will be read beside JetClass's. `names` may speak of no others.
+    Where jets are `counted`, as in a training or a score, a copy of a file is refused.
     """
     require_names(names)
     if isinstance(data, Iterator):  # such as Path.glob's
@@ -72,7 +75,7 @@ def jet_sources(data: Any, names: Names = AS_GIVEN, extra: Sequence[str] = ()) -
     if isinstance(data, list | tuple) and data and all(isinstance(item, JetSource) for item in data):
         return list(data)
     if paths := paths_in(data):
-        return [jet_source(file, names, extra) for file in jet_files(paths)]
+        return [jet_source(file, names, extra) for file in jet_files(paths, counted=counted)]
     with error_context(IN_MEMORY, *_BAD_JETS):
         check_tree(names, [])
         return [_source(as_jetclass(memory_table(data), names, extra), None, None)]
@@ -84,14 +87,14 @@ def paths_in(data: Any) -> list[Path]:
     return list(map(Path, paths)) if all(isinstance(path, str | os.PathLike) for path in paths) else []
 
 
-def jet_files(inputs: Paths, outputs: Sequence[Path] = ()) -> list[File]:
+def jet_files(inputs: Paths, outputs: Sequence[Path] = (), counted: bool = True) -> list[File]:
     """A folder's text files count only if it has no other tables, since notes often lie beside jets."""
 
     def choose(files: list[File]) -> list[File]:
         tables = [file for file in files if has_suffix(file, TABLE_SUFFIXES)]
         return [file for file in tables if not has_suffix(file, TEXT_SUFFIXES)] or tables
 
-    return files_below(inputs, choose, ".root or .parquet files, or other tables", outputs)
+    return files_below(inputs, choose, ".root or .parquet files, or other tables", outputs, counted=counted)
 
 
 def jet_source(file: File, names: Names = AS_GIVEN, extra: Sequence[str] = ()) -> JetSource:

@@ -264,7 +264,7 @@ class Tagger:
     def open(self, jets: Any) -> Sequence[JetSource]:
         """The sources in `jets`, once all are known to have the branches that this tagger reads."""
         inputs = self.card.inputs
-        sources = jet_sources(jets, extra=inputs.own_columns)
+        sources = jet_sources(jets, extra=inputs.own_columns, counted=False)
         for source in sources:
             source.require(MOMENTA, "every model needs each particle's four-momentum under JetClass's names")
             source.require(inputs.standard_branches, self.guard.without_particle_id)

@@ -2,6 +2,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from toy_detector import RADII_MM, toy_event, toy_particles
@@ -208,7 +209,8 @@ def test_tracks_that_bend_otherwise_are_not_fitted_until_the_field_is_given(tmp_
     old, (event,) = Tracker.load("fast", "cpu"), read_hits(EVENT)
     old.fitter.usual_curvature /= 1.3
     old.save(tmp_path / "old")
-    files = [shutil.copy(EVENT, tmp_path / f"{name}.parquet") for name in "ab"]
+    files = [shutil.copy(EVENT, tmp_path / "a.parquet"), tmp_path / "b.parquet"]
+    pq.write_table(pq.read_table(EVENT), files[1], compression="gzip")  # the same bytes are refused
     adapt_tracker(files, tmp_path / "new", tmp_path / "old", field_tesla=field, device="cpu")
     new, labels = Tracker.load(tmp_path / "new", "cpu"), old.find(event.xyz)
     np.testing.assert_array_equal(new.find(event.xyz), labels)
