@@ -46,9 +46,9 @@ class AssignmentSettings(Settings, frozen=True):
 class VariationSettings(Settings, frozen=True):
     """How far from the training events' own conditions the model must still work."""
 
-    misalignment_mm: NotNegative = 0.0
-    beam_mm: NotNegative = 0.0
-    field_share: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
+    misalignment_mm: NotNegative = 0.1
+    beam_mm: NotNegative = 0.5
+    field_share: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.1
 
 
 class TrackerTrainingSettings(Settings, frozen=True):

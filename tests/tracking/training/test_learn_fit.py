@@ -1,5 +1,6 @@
 """The fit learns from true tracks here, so that no finder has to be trained."""
 
+from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
@@ -63,7 +64,7 @@ def learned(make, monkeypatch):
     tracker = Tracker.load("fast", "cpu").without_reference()
     xyz = np.concatenate([event.hits.xyz for event in events])
     tracker.detector = Detector.aligned(learn_layers(np.hypot(*xyz.T[:2]), xyz[:, 2]))
-    labels = (event.truth.particle_id - 1 for event in events)
+    labels = cycle(event.truth.particle_id - 1 for event in events)
     monkeypatch.setattr(tracker, "find", lambda *_, **__: next(labels))
     brief = Schedule(steps=2, batch=32)
     settings = structs.replace(tracker.card.settings.training, detector=brief, errors=brief)

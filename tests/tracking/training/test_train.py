@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.utils import parameters_to_vector
 from toy_detector import helix_points, toy_event, toy_particles
 
 from gyrotrack import Tracker, train_tracker
@@ -86,7 +87,7 @@ def test_one_command_learns_another_detector_without_layer_ids_or_weights(folder
     with pytest.raises(GyrotrackError, match="cannot fit tracks"):
         tracker.fit(xyz, particle - 1)
     with pytest.raises(GyrotrackError, match="misaligned"):
-        tracker.find(xyz + np.random.default_rng(0).normal(0, 0.2, xyz.shape))
+        tracker.find(xyz + np.random.default_rng(0).normal(0, 0.3, xyz.shape))
     for seed, particles in enumerate([1, 3, 10, 30, 150] * 4):
         assert tracker.find(toy_event(2000 + seed, particles)[0]).max() >= 0.7 * particles - 2
 
@@ -305,3 +306,25 @@ def test_what_cannot_be_trained_is_refused(tmp_path, command, data, preset, caus
     assert done.status == 1
     assert cause in done.err
     assert not (tmp_path / "model").exists()
+
+
+def test_fine_tuning_keeps_the_voxels_and_goes_on_from_the_weights(folder, command):
+    train(folder, "start")
+    start = folder / "start"
+    command("tracks", "train", folder / "events.parquet", "-o", folder / "tuned", "--from", start)
+    old, new = Tracker.load(start), Tracker.load(folder / "tuned")
+    assert all(map(torch.equal, old.rounds[0].links, new.rounds[0].links))
+    before, after = (parameters_to_vector(each.rounds[0].parameters()) for each in (old, new))
+    assert 0 < (after - before).norm() < 0.5 * before.norm()
+    assert new.card.training["started_from"] == old.card.training
+
+
+@pytest.mark.parametrize(
+    ("preset", "inputs", "message"), [("accurate", "", "differ in size"), (None, "particle_weight", "alone")]
+)
+def test_fine_tuning_needs_the_models_sizes_and_inputs(folder, preset, inputs, message):
+    table = {name: np.arange(1.0, 13) for name in ("x", "y", "z", "particle_weight")}
+    ids = {"particle_id": np.ones(12, int), "event_id": np.arange(12) // 4}
+    write_table(folder / "few.csv", table | ids)
+    with pytest.raises(GyrotrackError, match=message):
+        train_tracker(folder / "few.csv", folder / "never", preset, start_from="fast", inputs=inputs)

@@ -76,7 +76,9 @@ def test_a_model_of_varied_events_tracks_what_one_of_ideal_events_refuses(tmp_pa
     xyz = on_cylinders(1.2 * k, *rest, (1.2, 0))
     xyz += np.random.default_rng(0).normal(0, 0.07, xyz.shape)
     particle = np.repeat(np.arange(1, 121), len(RADII_MM))
-    (tmp_path / "ideal.toml").write_text(PRESET)
+    (tmp_path / "ideal.toml").write_text(
+        PRESET + "[training.variation]\nmisalignment_mm = 0\nbeam_mm = 0\nfield_share = 0"
+    )
     (tmp_path / "varied.toml").write_text(
         PRESET + "[training.variation]\nmisalignment_mm = 0.1\nbeam_mm = 2\nfield_share = 0.3"
     )

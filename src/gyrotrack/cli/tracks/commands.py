@@ -197,7 +197,12 @@ def score(
 def train(
     data: Annotated[list[Path], typer.Argument(help="Events with truth, or tables with particle_id.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
-    preset: Annotated[str, typer.Option(help="fast, accurate, thorough, or a TOML file.")] = "accurate",
+    preset: Annotated[
+        str | None, typer.Option(help="fast, accurate, thorough, or a TOML file.", show_default="accurate")
+    ] = None,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this tracker, by name or folder.")
+    ] = None,
     inputs: Annotated[str, typer.Option(help="Further columns for the networks to see, with commas.")] = "",
     names: Names = AS_GIVEN,
     seed: Seed = 0,
@@ -216,6 +221,7 @@ def train(
         data,
         output,
         preset,
+        start_from=start_from,
         inputs=inputs,
         names=names,
         seed=seed,
@@ -268,6 +274,9 @@ def simulate(
     misalignment: Annotated[
         float, typer.Option(min=0, max=10, help="Standard deviation of the layers' shifts in mm.")
     ] = 0,
+    hard_particles: Annotated[
+        str, typer.Option(help="Any of jets, electrons, decays and cosmics to add, with commas.")
+    ] = "",
     first_event: Annotated[int, typer.Option(min=0, help="Number of the first event.")] = 0,
     seed: Seed = 0,
     execution: Execution = HERE,
@@ -278,6 +287,7 @@ def simulate(
     from gyrotrack.tracking.simulation.jobs import simulate_events
     from gyrotrack.tracking.simulation.samples import Conditions
 
+    kinds = tuple(hard_particles.replace(",", " ").split())
     conditions = Conditions(
         pileup,
         beam_length,
@@ -287,6 +297,7 @@ def simulate(
         field,
         material,
         misalignment,
+        hard_particles=kinds,
         geometry=geometry,
         setup=setup,
     )

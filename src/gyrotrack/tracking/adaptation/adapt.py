@@ -13,7 +13,6 @@ from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import Hits
 from gyrotrack.core.model_folders import check_model_output
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.settings import Schedule
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.core.unfinished import unfinished_work
 from gyrotrack.io.discovery import Paths, as_paths, find_files, listed_paths
@@ -26,14 +25,12 @@ from gyrotrack.tracking.adaptation.steps import Adaptation
 from gyrotrack.tracking.settings import TrackerTrainingSettings
 from gyrotrack.tracking.tracker import JOB, Tracker
 from gyrotrack.tracking.training.context import StageContext
+from gyrotrack.tracking.training.fine_tuning import STEP_SHARE, gentler
 from gyrotrack.tracking.training.fit import usual_curvature
 from gyrotrack.tracking.weights import to_tensors
 
 MAX_HITS = 4_000_000  # of the events that are read: about 32 at pile-up 200
 HELD_OUT_SHARE = 0.25
-# Of training's steps and learning rate, in each pass.
-STEP_SHARE = 0.3
-RATE_SHARE = 0.4
 FIELD_TOLERANCE = 0.08  # tracks that bend this much more or less than in training may be in another field
 MIN_ON_TRACKS = 0.85  # of the share of hits on tracks in training; three times the material still leaves 0.9
 
@@ -158,17 +155,8 @@ def _arrays(tracker: Tracker, events: Sequence[Hits]) -> list[np.ndarray | None]
 
 
 def _gentler(settings: TrackerTrainingSettings) -> TrackerTrainingSettings:
-    def shorter(schedule: Schedule, rate_share: float = RATE_SHARE) -> Schedule:
-        steps = max(round(STEP_SHARE * schedule.steps), 1)
-        return structs.replace(schedule, steps=steps, learning_rate=rate_share * schedule.learning_rate)
-
-    return structs.replace(
-        settings,
-        filters=shorter(settings.filters),
-        gnn=shorter(settings.gnn),
-        transformer=shorter(settings.transformer),
-        detector=shorter(settings.detector, rate_share=1.0),  # the shifts start from nothing
-    )
+    steps = max(round(STEP_SHARE * settings.detector.steps), 1)  # at the full rate: shifts start from nothing
+    return structs.replace(gentler(settings), detector=structs.replace(settings.detector, steps=steps))
 
 
 def _finished(adaptation: Adaptation, held_out: Sequence[Hits], force: bool) -> Tracker:

@@ -32,5 +32,5 @@ def measure_reference(tracker: "Tracker", events: Iterable[Any]) -> EventFigures
     return structs.replace(
         EventFigures.pooled(sums),
         chi2_per_ndf=float(np.median(chi2_per_ndf)) if chi2_per_ndf else None,
-        beam_range_mm=tracker.card.settings.training.variation.beam_mm,
+        beam_range_mm=tracker.card.training.get("beam_mm", 0.0),
     )

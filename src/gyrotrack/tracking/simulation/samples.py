@@ -13,6 +13,7 @@ from gyrotrack.io.table.reading import Columns
 from gyrotrack.io.table.writers import write_table
 from gyrotrack.tracking.simulation import nuclear, sensors
 from gyrotrack.tracking.simulation.collisions import MAX_PILEUP, collide
+from gyrotrack.tracking.simulation.hard_particles import check_kinds, hard_particles
 from gyrotrack.tracking.simulation.particles import append, select, trackml_id, vectors
 from gyrotrack.tracking.simulation.weights import hit_weights
 
@@ -39,7 +40,8 @@ LIMITS = {
 class Conditions:
     """The beam, and the shares of hits and of modules that are lost, drawn anew for each event.
 
-    The last three change the detector: its signed field, a factor on every thickness, and each layer's shift.
+    The next three change the detector: its signed field, a factor on every thickness, and each layer's shift.
+    `hard_particles` adds any of `jets`, `electrons`, `decays` and `cosmics` to each event.
 
     The detector is TrackML's unless `geometry` names a table of modules or ACTS's JSON. `setup` then describes its
     beam, field and sensors: `odd`, or a TOML file.
@@ -57,10 +59,12 @@ class Conditions:
     field_tesla: float = 2.0
     material: float = 1.0
     misalignment_mm: float = 0.0
+    hard_particles: tuple[str, ...] = ()
     geometry: str | Path | None = None
     setup: str | Path | None = None
 
     def __post_init__(self) -> None:
+        check_kinds(self.hard_particles)
         if self.setup and not self.geometry:
             raise GyrotrackError(f"the setup {self.setup} needs a geometry, with the detector's modules")
         for name, (low, high) in LIMITS.items():
@@ -128,6 +132,8 @@ def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
 def _fly(fatras: "Fatras", conditions: Conditions, rng: np.random.Generator) -> tuple[Columns, Columns]:
     """Where particles cross sensors, each with its row of the modules, and the particles."""
     primaries = collide(conditions.pileup, conditions.beam_length_mm, rng)
+    for kind in dict.fromkeys(conditions.hard_particles):
+        primaries = append(primaries, hard_particles(kind, conditions.beam_length_mm, rng))
     crossings, particles = fatras.propagate(primaries, int(rng.integers(2**31)))
     crossings, pions = nuclear.interact(crossings, particles, rng, conditions.material)
     if len(pions["q"]):

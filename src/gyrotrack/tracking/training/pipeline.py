@@ -17,10 +17,12 @@ from gyrotrack.core.unfinished import Unfinished
 from gyrotrack.hypertrack.score import summarise, tally
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.layers import Layers, learn_layers
+from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.settings import MIN_EVENTS, TrackerSettings, TrackerTrainingSettings
 from gyrotrack.tracking.tracker import POSITION, Tracker, TrackerCard
 from gyrotrack.tracking.training.checks import check_reach, check_validation
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
+from gyrotrack.tracking.training.fine_tuning import gentler, rounds_to_tune
 from gyrotrack.tracking.training.fit import learn_fit
 from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.tracking.training.rounds import left_after, new_round, train_round
@@ -43,9 +45,9 @@ class EventSplit(NamedTuple):
     networks: slice
 
     @classmethod
-    def of(cls, events: int, settings: TrackerTrainingSettings) -> "EventSplit":
+    def of(cls, events: int, settings: TrackerTrainingSettings, new_voxels: bool = True) -> "EventSplit":
         held_out = min(max(round(settings.validation_share * events), 1), events - 2)
-        voxels = min(max(round(settings.voxel_share * events), 1), events - held_out - 1)
+        voxels = min(max(round(settings.voxel_share * events), 1), events - held_out - 1) if new_voxels else 0
         return cls(slice(0, held_out), slice(held_out, held_out + voxels), slice(held_out + voxels, events))
 
 
@@ -61,26 +63,32 @@ def train(
     force: bool,
     progress: Progress,
     work: Unfinished | None = None,
+    start: Tracker | None = None,
 ) -> Tracker:
     """The layers, the rounds, the fit, and then the guard's reference. `events` is emptied, to free its memory."""
     if len(events) < MIN_EVENTS:
         raise GyrotrackError(
             f"{len(events)} events have weighted particles; training needs {MIN_EVENTS} or more"
         )
+    trained = rounds_to_tune(start, settings, inputs) if start else []
     rng = np.random.default_rng(seed)
     events[:] = [events[i] for i in rng.permutation(len(events))]
     if len(events) >= settings.training.max_events:
         del events[settings.training.max_events :]
         progress.say(f"using {len(events)} events, the preset's training.max_events")
-    split = EventSplit.of(len(events), settings.training)
+    split = EventSplit.of(len(events), settings.training, new_voxels=not start)
     for_training = slice(split.held_out.stop, None)
     for_validation, for_voxels, for_networks = (len(events[part]) for part in split)
     progress.say(
         f"{for_voxels} events for the voxels, {for_networks} for the networks, {for_validation} held out"
     )
-    record = {"seed": seed, "voxel_events": for_voxels, "network_events": for_networks}
+    record: dict[str, Any] = {"seed": seed, "voxel_events": for_voxels, "network_events": for_networks}
+    record["beam_mm"] = settings.training.variation.beam_mm
+    if start:
+        record["started_from"] = start.card.training
+        settings = structs.replace(settings, rounds=settings.rounds[: len(trained)])
 
-    detector = _detector(events[for_training], torch.device(device))
+    detector = start.detector if start else _detector(events[for_training], torch.device(device))
     progress.say(
         f"{len(detector.layers.place)} layers, of which {int(detector.layers.barrel.sum())} are cylinders"
     )
@@ -101,8 +109,10 @@ def train(
     events.clear()
 
     tracker = Tracker(TrackerCard(settings, record, (*POSITION, *inputs)), detector, [])
-    context = StageContext("", (), settings.training, seed, work, progress)
-    figures, ceilings = _train_rounds(tracker, labelled, split, validation, context)
+    context = StageContext(
+        "", (), gentler(settings.training) if start else settings.training, seed, work, progress
+    )
+    figures, ceilings = _train_rounds(tracker, trained, labelled, split, validation, context)
     if not force:
         check_validation(figures, ceilings)
     figures = _add_fit(tracker, for_fit, validation, figures, replace(context, name="fit"))
@@ -114,6 +124,7 @@ def train(
 
 def _train_rounds(
     tracker: Tracker,
+    trained: Sequence[Round],
     labelled: list[LabelledHits],
     split: EventSplit,
     validation: Sequence[TrainingEvent],
@@ -131,7 +142,10 @@ def _train_rounds(
         context = replace(context, name=f"round {number}", events=labelled[split.networks])
         progress.say(context.name)
         try:
-            round_ = new_round(round_settings, tracker.detector, context, labelled[split.voxels])
+            if trained:
+                round_ = trained[number - 1]
+            else:
+                round_ = new_round(round_settings, tracker.detector, context, labelled[split.voxels])
             ceilings.append(train_round(round_, context, labelled[split.held_out]))
         except NothingToLearn as stage:
             if not tracker.rounds:

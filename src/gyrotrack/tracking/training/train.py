@@ -27,8 +27,9 @@ NAMED_INPUTS = 3  # in an error's message
 def train_tracker(
     data: str | Path | Iterable[str | Path],
     folder: str | Path,
-    preset: str | Path = "accurate",
+    preset: str | Path | None = None,
     *,
+    start_from: str | Path | None = None,
     inputs: str | Sequence[str] = (),
     names: Names = AS_GIVEN,
     seed: int = 0,
@@ -47,13 +48,17 @@ def train_tracker(
         One or more files of events with truth, or folders or archives of them.
     folder
         For the model. Unfinished work waits in `<folder>.unfinished`.
+    preset
+        As for `Tracker.train`. By default it is `accurate`, or the settings of the model to start from.
+    start_from
+        A tracker of the same detector to fine-tune, by name or folder. Its layers and voxels stay.
     names
         The files' own names and units for columns.
     processes
         How many share the training, each on a GPU of its own if `device` is one.
     overwrite
         Replace an earlier tracker in `folder`.
-    preset, inputs, seed, device, threads, force, progress
+    inputs, seed, device, threads, force, progress
         As for `Tracker.train`.
 
     Returns
@@ -65,10 +70,13 @@ def train_tracker(
     >>> tracker = train_tracker("events", "my-model", "fast")
     """
     paths = as_paths(data)
-    settings = load_preset(JOB, preset, TrackerSettings)
+    if start_from and not preset:
+        settings = Tracker.load(start_from).card.settings
+    else:
+        settings = load_preset(JOB, preset or "accurate", TrackerSettings)
     torch_device = tracking_device(device)
-    check_model_output(Path(folder), JOB, overwrite, [*paths, preset])
-    options = {"inputs": _input_names(inputs), "seed": seed, "force": force}
+    check_model_output(Path(folder), JOB, overwrite, [*paths, *filter(None, (preset, start_from))])
+    options = {"inputs": _input_names(inputs), "seed": seed, "force": force, "start_from": start_from}
     one_rank = partial(_train_into, Path(folder), paths, names, settings, overwrite, **options)
     tracker = run_distributed(one_rank, processes, str(torch_device), threads, progress)
     tracker.threads = threads
@@ -119,13 +127,16 @@ def _train_into(
     names: Names,
     settings: TrackerSettings,
     overwrite: bool,
+    start_from: str | Path | None,
     **options: Any,
 ) -> Tracker:
     """The checkpoints of a model that is refused as useless stay, so that `force` needs no second training."""
+    start = Tracker.load(start_from, options["device"]) if start_from else None
     most = settings.training.max_events
     events = read_training_events(paths, options["inputs"], names, most, options["seed"], options["progress"])
     job = (
         settings,
+        start and start.card,
         options["seed"],
         torch.device(options["device"]).type,
         [event.arrays() for event in events],
@@ -133,7 +144,7 @@ def _train_into(
     with unfinished_work(folder, job) as work:
         del job  # it would keep every event in memory
         with error_context(", ".join(map(str, paths[:NAMED_INPUTS]))):
-            tracker = train(events, settings, work=work, **options)
+            tracker = train(events, settings, work=work, start=start, **options)
         tracker.save(folder, overwrite)
         work.discard()
     return tracker

@@ -4,6 +4,8 @@ Each event gets an alignment, a beam position and a field of its own, and nothin
 through each particle's hits, and a second one leaves the moved beam in the same direction, with the other curvature.
 Every hit moves by as much as the two differ on its layer, and so keeps its own scattering and smearing.
 
+The search sees scattering only beside curvature, so to it a field that is 10% weaker is also 23% more material.
+
 Points and directions in the transverse plane are complex numbers, x + iy.
 """
 
@@ -59,8 +61,8 @@ class Helices(NamedTuple):
 def varied(
     event: TrainingEvent, detector: Detector, settings: VariationSettings, rng: np.random.Generator
 ) -> TrainingEvent:
-    """The event under conditions that are drawn evenly from those that the `settings` allow."""
-    if settings == VariationSettings():
+    """The event under conditions that are drawn from those that the `settings` allow."""
+    if not (settings.misalignment_mm or settings.beam_mm or settings.field_share):
         return event
     beam_mm = settings.beam_mm * rng.uniform() * np.exp(2j * np.pi * rng.uniform())
     field_factor = 1 + settings.field_share * rng.uniform(-1, 1)
@@ -68,8 +70,11 @@ def varied(
     particle = np.where(event.truth.particle_id > 0, event.truth.particle_id, NOISE)
     xyz = with_beam_and_field(xyz, particle, _is_on_cylinder(xyz, detector), beam_mm, field_factor)
     # A track meets each module once, and no network compares two tracks. So to them, shifts of the modules are
-    # the same as shifts of the hits, and need no module ids.
-    xyz = xyz + rng.normal(0, settings.misalignment_mm * rng.uniform(), xyz.shape)
+    # the same as shifts of the hits, and need no module ids, and each particle can have an alignment of its own.
+    # Small ones are the likeliest, so that the networks stay sharp in a detector that is well aligned.
+    ids, own = np.unique(particle, return_inverse=True)
+    sigma_mm = settings.misalignment_mm * rng.uniform(size=len(ids)) ** 2
+    xyz = xyz + sigma_mm[own, None] * rng.normal(size=xyz.shape)
     return TrainingEvent(replace(event.hits, xyz=xyz), event.truth, {})
 
 

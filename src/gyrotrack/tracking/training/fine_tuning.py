@@ -1,0 +1,46 @@
+"""Training a tracker further: its layers and voxels stay, and its networks go on from their weights."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.settings import Schedule
+from gyrotrack.tracking.finding.rounds import Round
+from gyrotrack.tracking.settings import TrackerSettings, TrackerTrainingSettings
+from gyrotrack.tracking.tracker import Tracker
+from gyrotrack.tracking.weights import from_tensors, to_tensors
+
+# Of a new network's steps and learning rate.
+STEP_SHARE = 0.3
+RATE_SHARE = 0.4
+
+
+def gentler(settings: TrackerTrainingSettings) -> TrackerTrainingSettings:
+    """The schedules for a search whose networks are trained already."""
+
+    def shorter(schedule: Schedule) -> Schedule:
+        steps = max(round(STEP_SHARE * schedule.steps), 1)
+        return structs.replace(schedule, steps=steps, learning_rate=RATE_SHARE * schedule.learning_rate)
+
+    return structs.replace(
+        settings,
+        filters=shorter(settings.filters),
+        gnn=shorter(settings.gnn),
+        transformer=shorter(settings.transformer),
+    )
+
+
+def rounds_to_tune(start: Tracker, settings: TrackerSettings, inputs: Sequence[str]) -> list[Round]:
+    """Copies of the rounds that the model and the `settings` share, with the settings' prices."""
+    if tuple(inputs) != start.extra_inputs:
+        raise GyrotrackError(
+            f"the model to start from has the inputs {', '.join(start.extra_inputs) or 'x, y and z alone'}; "
+            "give the same"
+        )
+    if not start.rounds:
+        raise GyrotrackError("the model to start from has no layered rounds, so train a new one")
+    shared = structs.replace(settings, rounds=settings.rounds[: len(start.rounds)])
+    tensors = to_tensors(start.detector, start.rounds, None)
+    with error_context("the preset's networks differ in size from the model's to start from", RuntimeError):
+        return from_tensors(tensors, shared, len(inputs), start.device)[1]
