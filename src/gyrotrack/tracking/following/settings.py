@@ -1,0 +1,50 @@
+"""What a preset may set of the general pass. `docs/tracks-settings.md` explains each key."""
+
+from typing import Annotated
+
+import msgspec
+
+from gyrotrack.core.settings import Count, Positive, Schedule, Settings, Share
+
+Direction = tuple[float, float, float]
+
+
+class DetectorSettings(Settings, frozen=True):
+    """Each of these is learned from the training events, unless it is set."""
+
+    layered: bool | None = None
+    has_field: bool | None = None
+    field_axis: Direction | None = None
+    has_beam: bool | None = None
+    axis: Direction | None = None
+    origin_mm: Direction | None = None
+    rotation_symmetry: bool | None = None
+    mirror_symmetry: bool | None = None
+    step_mm: Positive | None = None
+    voxels: Annotated[int, msgspec.Meta(ge=2, le=1 << 15)] | None = None
+
+
+class FollowerSettings(Settings, frozen=True):
+    """A price is the least probability for which a stage keeps a candidate. A budget counts them for each hit."""
+
+    voxel_price: Positive = 2e-4
+    doublet_price: Positive = 2e-3
+    triplet_price: Positive = 3e-3
+    pair_budget: Positive = 150.0
+    doublet_budget: Positive = 20.0
+    triplet_budget: Positive = 6.0
+    doublet_hidden: tuple[Count, ...] = (32, 16)
+    triplet_hidden: tuple[Count, ...] = (32, 32)
+    gnn_width: Annotated[int, msgspec.Meta(ge=8, multiple_of=8)] = 32
+    gnn_hidden: Count = 48
+    gnn_layers: Count = 3
+    scorer_hidden: tuple[Count, ...] = (48, 32)
+    joinings: Count = 3
+    chain: Share = 0.4
+    join: Share = 0.6
+    member: Share = 0.5
+    real: Share = 0.6
+    max_hits: Count = 1_500_000
+    filters: Schedule = Schedule(steps=3000, batch=2048, learning_rate=1e-2)
+    gnn: Schedule = Schedule(steps=3000, batch=3072, learning_rate=6e-3)
+    scorers: Schedule = Schedule(steps=3000, batch=1024, learning_rate=6e-3, weight_decay=0.05)

@@ -1,0 +1,183 @@
+"""Training the stages that build tracks out of pieces: the scorers of joins, of members and of whole tracks.
+
+Each learns from what the stages before it really make, mistakes included. Their searches start wide, and are then
+narrowed to where the trained network accepts anything.
+"""
+
+from collections.abc import Callable
+
+import torch
+from msgspec import structs
+from torch import Tensor
+
+from gyrotrack.tracking.following.follower import Follower
+from gyrotrack.tracking.following.joins import far_joins, join_features, near_joins, piece_ends
+from gyrotrack.tracking.following.members import HIT, OWN, PIECE, VIA, member_features, micrographs
+from gyrotrack.tracking.following.pieces import Pieces
+from gyrotrack.tracking.following.tracks import MIN_HITS, track_features
+from gyrotrack.tracking.training.following.paths import TruePaths
+from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud, train_classifier
+
+MIN_PURITY = 0.7  # of a real track, as LHCb has it
+MAX_SAMPLES = 1_500_000
+NARROWING = 0.7  # from one tolerance to the next
+MAX_NARROWINGS = 14
+KEPT_SHARE = 0.98  # of what the widest search finds
+MIN_FAR_SHARE = 0.01  # of the pieces, that only a far join mends; fewer are not worth the search
+SOME_CLOUDS = 3
+
+
+def train_builders(follower: Follower, clouds: Clouds) -> None:
+    pieces: dict[int, Pieces] = {}  # of each cloud, kept from one stage to the next
+    for labelled in (*clouds.training, *clouds.held_out):
+        doublets = follower.doublets(labelled.cloud, follower.pairs(labelled.cloud))
+        pieces[id(labelled)] = follower.chains(
+            labelled.cloud, doublets, follower.triplets(labelled.cloud, doublets)
+        )
+
+    def pieces_of(labelled: LabelledCloud) -> Pieces:
+        return pieces[id(labelled)]
+
+    _train_joins(follower, clouds.named("first joins"), pieces_of, 1)
+    _narrow_joins(follower, clouds, pieces_of)
+    _train_joins(follower, clouds.named("joins"), pieces_of, follower.settings.joinings)
+    for labelled in (*clouds.training, *clouds.held_out):
+        pairs = follower.pairs(labelled.cloud)
+        for _ in range(follower.settings.joinings):
+            pieces[id(labelled)] = follower.joined(labelled.cloud, pieces_of(labelled), pairs)
+    _train_members(follower, clouds.named("members"), pieces_of)
+    _train_tracks(follower, clouds.named("tracks"), pieces_of)
+
+
+def _particles(paths: TruePaths, pieces: Pieces) -> Tensor:
+    """The particle that has most of each piece's hits, or -1."""
+    particle, share = paths.majority(pieces.starts, pieces.hit, torch.ones(len(pieces.hit), dtype=torch.bool))
+    return torch.where(share > 0.5, particle, -1)
+
+
+def _thinned(count: int, labelled: LabelledCloud, clouds: Clouds, parts: int = 1) -> Tensor:
+    """Random rows, as many as this cloud's share of `MAX_SAMPLES`."""
+    most = int(MAX_SAMPLES * labelled.cloud.size / clouds.hits / parts)
+    return torch.randperm(count, generator=torch.Generator().manual_seed(clouds.context.seed))[:most]
+
+
+def _train_joins(
+    follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces], joinings: int
+) -> None:
+    """Later joinings meet longer pieces, which only a network that has learned the first can make."""
+    traits = follower.frame.traits
+
+    def sample(labelled: LabelledCloud) -> list[Tensor]:
+        cloud, paths = labelled
+        pairs = follower.pairs(cloud)
+        pieces = pieces_of(labelled)
+        parts = []
+        for joining in range(joinings):
+            if joining:
+                pieces = follower.joined(cloud, pieces, pairs)
+            ends = piece_ends(cloud.hits, pieces, traits)
+            joins = follower.possible_joins(cloud, ends, pairs)
+            joins = joins[_thinned(len(joins), labelled, clouds, joinings)]
+            first, second = (joins >> 1).T
+            particle = _particles(paths, pieces)
+            is_lone = pieces.starts.diff()[second] == 1
+            has_hit = paths.belongs(pieces.hit[pieces.starts[second]], particle[first])
+            is_true = torch.where(
+                is_lone, has_hit, (particle[first] == particle[second]) & (particle[first] >= 0)
+            )
+            parts.append((join_features(cloud.hits, ends, joins, traits).table(), is_true))
+        return [torch.cat(tables) for tables in zip(*parts, strict=True)]
+
+    schedule = follower.settings.scorers
+    if joinings < follower.settings.joinings:
+        schedule = structs.replace(schedule, steps=schedule.steps // 2 + 1)
+    train_classifier(follower.join_scorer, clouds.sample(sample), schedule, clouds.context)
+
+
+def _narrowest(found: Callable[[float], int], widest: float) -> float:
+    """The least tolerance at which nearly as much is `found` as at the widest."""
+    wanted = KEPT_SHARE * found(widest)
+    tolerance = widest
+    for _ in range(MAX_NARROWINGS):
+        if found(tolerance * NARROWING) < wanted:
+            break
+        tolerance *= NARROWING
+    return tolerance
+
+
+def _narrow_joins(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
+    traits = follower.frame.traits
+    some = [
+        (each.cloud, piece_ends(each.cloud.hits, pieces_of(each), traits), follower.pairs(each.cloud))
+        for each in clouds.training[:SOME_CLOUDS]
+    ]
+
+    def joined_ends(near: float, far: float) -> int:
+        """How many ends have a join that the network accepts."""
+        total = 0
+        for cloud, ends, pairs in some:
+            joins = near_joins(cloud.hits, ends, pairs, near)
+            if far:
+                joins = torch.cat([joins, far_joins(cloud.hits, ends, cloud.event, cloud.events, far)])
+            logit = follower.join_scorer(join_features(cloud.hits, ends, joins, traits))[:, 0]
+            total += len(joins[logit > 0].unique())
+        return total
+
+    near = _narrowest(lambda tolerance: joined_ends(tolerance, 0.0), follower.cuts.near_join)
+    by_near = joined_ends(near, 0.0)
+    pieces = sum(int((ends.pieces.starts.diff() >= MIN_HITS).sum()) for _, ends, _ in some)
+    far = 0.0
+    if joined_ends(near, follower.cuts.far_join) - by_near > 2 * MIN_FAR_SHARE * pieces:
+        far = _narrowest(lambda tolerance: joined_ends(near, tolerance) - by_near, follower.cuts.far_join)
+    follower.cuts = follower.cuts._replace(near_join=near, far_join=far)
+
+
+def _train_members(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
+    """Only pieces that are mostly one particle's teach it. Whether a piece is real is for the next network to say."""
+    traits = follower.frame.traits
+
+    def sample(labelled: LabelledCloud) -> list[Tensor]:
+        cloud, paths = labelled
+        pieces = pieces_of(labelled)
+        doublets = follower.doublets(cloud, follower.pairs(cloud))
+        members = micrographs(cloud.hits, pieces, doublets, follower.cuts.member, traits)
+        particle = _particles(paths, pieces)
+        members = members[particle[members[:, PIECE]] >= 0]
+        members = members[_thinned(len(members), labelled, clouds)]
+        features = member_features(cloud.hits, pieces, members, doublets, traits)
+        return [features.table(), paths.belongs(members[:, HIT], particle[members[:, PIECE]])]
+
+    train_classifier(follower.member_scorer, clouds.sample(sample), follower.settings.scorers, clouds.context)
+    some = [
+        (each.cloud, pieces_of(each), follower.doublets(each.cloud, follower.pairs(each.cloud)))
+        for each in clouds.training[:SOME_CLOUDS]
+    ]
+
+    def taken_in(tolerance: float) -> int:
+        total = 0
+        for cloud, pieces, doublets in some:
+            members = micrographs(cloud.hits, pieces, doublets, tolerance, traits)
+            members = members[members[:, VIA] != OWN]
+            total += int(
+                (
+                    follower.member_scorer(member_features(cloud.hits, pieces, members, doublets, traits)) > 0
+                ).sum()
+            )
+        return total
+
+    follower.cuts = follower.cuts._replace(member=_narrowest(taken_in, follower.cuts.member))
+
+
+def _train_tracks(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
+    settings = follower.settings
+
+    def sample(labelled: LabelledCloud) -> list[Tensor]:
+        cloud, paths = labelled
+        pieces = pieces_of(labelled)
+        found = follower.with_members(cloud, pieces, follower.doublets(cloud, follower.pairs(cloud)))
+        _, purity = paths.majority(found.starts, found.point, found.member > settings.member)
+        features = track_features(cloud.hits, pieces, found, settings.member, follower.frame.traits)
+        return [features.table(), purity > MIN_PURITY]
+
+    schedule = structs.replace(settings.scorers, steps=settings.scorers.steps // 2 + 1)
+    train_classifier(follower.track_scorer, clouds.sample(sample), schedule, clouds.context)

@@ -1,0 +1,83 @@
+"""From labelled events to a general pass."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from gyrotrack.tracking.following.follower import Follower, LearnedCuts
+from gyrotrack.tracking.following.frame import Frame
+from gyrotrack.tracking.following.seeds import FIRST_END, gated_triplets
+from gyrotrack.tracking.following.settings import FollowerSettings
+from gyrotrack.tracking.training.context import StageContext
+from gyrotrack.tracking.training.following.building import train_builders
+from gyrotrack.tracking.training.following.paths import TruePaths
+from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud
+from gyrotrack.tracking.training.following.seeding import train_doublets, train_gnn, train_triplets
+from gyrotrack.tracking.training.following.voxels import grow_tree, learn_links, voxel_count
+from gyrotrack.training.loop import seeded
+
+HITS_PER_CLOUD = 30_000
+MAX_EVENTS_PER_CLOUD = 256
+WIDEST = LearnedCuts(doublet=-math.inf, triplet=-math.inf, near_join=0.4, far_join=0.15, member=0.2)
+
+
+def train_follower(
+    training: Sequence[TruePaths],
+    held_out: Sequence[TruePaths],
+    frame: Frame,
+    settings: FollowerSettings,
+    voxels: int | None,
+    context: StageContext,
+) -> tuple[Follower, dict[str, float]]:
+    """The trained pass, and the share of the held-out events' true steps that each of its filters keeps."""
+    everything = TruePaths.joined(training)
+    hits = frame.place(everything.xyz, everything.extra)
+    tree = grow_tree(hits[:3].T.numpy(), voxels or voxel_count(hits.shape[1], len(training)))
+    links = learn_links(hits, everything.steps(), len(training), tree, frame.traits, settings)
+    del everything, hits
+    with seeded(context.seed):
+        follower = Follower(settings, frame, tree, links, WIDEST)
+
+    clouds = Clouds(list(_clouds(follower, training)), list(_clouds(follower, held_out)), context)
+    train_doublets(follower, clouds.named("doublets"))
+    train_triplets(follower, clouds.named("triplets"))
+    ceilings = _ceilings(follower, clouds)
+    train_gnn(follower, clouds.named("GNN"))
+    train_builders(follower, clouds)
+    return follower, ceilings
+
+
+def _clouds(follower: Follower, events: Sequence[TruePaths]) -> Iterator[LabelledCloud]:
+    batch: list[TruePaths] = []
+    for number, event in enumerate(events, 1):
+        batch.append(event)
+        is_full = sum(len(each.xyz) for each in batch) >= HITS_PER_CLOUD or len(batch) == MAX_EVENTS_PER_CLOUD
+        if is_full or number == len(events):
+            paths = TruePaths.joined(batch)
+            cloud = follower.cloud(paths.xyz, paths.extra, paths.event, len(batch))
+            yield LabelledCloud(cloud, paths.reordered(cloud.point))
+            batch = []
+
+
+def _ceilings(follower: Follower, clouds: Clouds) -> dict[str, float]:
+    """Says how many candidates each stage makes, and returns the share of the true steps that are among them."""
+    cloud, paths = clouds.held_out[0]
+    pairs = follower.pairs(cloud)
+    doublets = follower.doublets(cloud, pairs)
+    steps = max(len(paths.steps()), 1)
+    shares = {}
+
+    def report(stage: str, count: int, covered: int) -> None:
+        shares[stage] = covered / steps
+        clouds.context.progress.say(
+            f"  {stage}: {count / cloud.size:.1f} for each hit, with {shares[stage]:.2%} of the true steps"
+        )
+
+    for stage, hits in {"voxel pairs": pairs, "doublets": doublets.hit.view(-1, 2)}.items():
+        report(stage, len(hits), int(paths.is_path(hits).sum()))
+    gated = gated_triplets(cloud.hits, doublets, follower.frame.traits)
+    for stage, triplets in {"gated triplets": gated, "triplets": follower.triplets(cloud, doublets)}.items():
+        true = triplets[paths.is_path(triplets[:, :FIRST_END])]
+        report(stage, len(triplets), len(torch.unique(true[:, FIRST_END:] >> 1)))
+    return shares
