@@ -13,14 +13,15 @@ from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.events import NOISE
 from gyrotrack.jets.simulation.collisions import MAX_ETA, PROCESSES, Collider, W
+from gyrotrack.jets.simulation.conditions import JetConditions
 from gyrotrack.jets.simulation.particles import NEUTRINOS, pt_eta_phi
-from gyrotrack.jets.simulation.reconstruction import MIN_PT_GEV, RADIUS
 
+JETS = JetConditions()  # JetClass's
 W_MASS_GEV = 80.4
 SOFTEST_GEV = 0.5  # about what a detector sees
 CONTAINED = 0.9  # a jet must hold this share of each W's pT
 EVENTS_AT_ONCE = 200  # from Pythia, whose batches convert to arrays faster than single events
-SUBJET_RADIUS = 4 * RADIUS  # so wide that exclusive clustering loses nothing to the beam
+SUBJET_RADIUS = 4 * JETS.radius  # so wide that exclusive clustering loses nothing to the beam
 
 # The values among which `exclusive_kt`'s parameters are tuned.
 GRID = {
@@ -41,7 +42,7 @@ def _jets(momenta: np.ndarray, algorithm: str, *parameters: float, exclusive: in
         particle.set_user_index(row)
     definition = fastjet._swig.JetDefinition(getattr(fastjet, f"{algorithm}_algorithm"), *parameters)
     sequence = fastjet._swig.ClusterSequence(particles, definition)
-    jets = sequence.exclusive_jets_up_to(exclusive) if exclusive else sequence.inclusive_jets(MIN_PT_GEV)
+    jets = sequence.exclusive_jets_up_to(exclusive) if exclusive else sequence.inclusive_jets(JETS.min_pt_gev)
     return [[particle.user_index() for particle in jet.constituents()] for jet in jets]
 
 
@@ -74,7 +75,7 @@ def _jets_with_both_ws(momenta: np.ndarray, label: np.ndarray) -> list[LabelledC
         return np.bincount(label[rows] - NOISE, pt[rows], 3)[1:]
 
     clouds = []
-    for rows in map(np.array, _jets(momenta, "antikt", RADIUS)):
+    for rows in map(np.array, _jets(momenta, "antikt", JETS.radius)):
         if np.all(pt_of_each_w(rows) > CONTAINED * pt_of_each_w(slice(None))):
             _, axis_eta, axis_phi = pt_eta_phi(*momenta[rows, :3].sum(0))
             values = np.c_[eta - axis_eta, wrap_angle(phi - axis_phi), pt, momenta]
@@ -85,7 +86,7 @@ def _jets_with_both_ws(momenta: np.ndarray, label: np.ndarray) -> list[LabelledC
 
 def simulate(events: int, rng: np.random.Generator) -> list[LabelledCloud]:
     """Constituents as Δη and Δφ from the jet's axis, pT and four-momentum. Each weighs its pT."""
-    collider = Collider(PROCESSES["H4q"], rng)
+    collider = Collider(PROCESSES["H4q"], rng, JETS)
     clouds: list[LabelledCloud] = []
     while len(clouds) < events:
         for momenta, label in _final_states(collider):
