@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from gyrotrack.tracking.evaluation.rules import ScoringRules
     from gyrotrack.tracking.evaluation.scoring import score_tracks
     from gyrotrack.tracking.jobs import find_tracks, fit_tracks
+    from gyrotrack.tracking.simulation.jobs import simulate_events
+    from gyrotrack.tracking.simulation.samples import Conditions
     from gyrotrack.tracking.toys.events import simulate_toy
     from gyrotrack.tracking.tracker import Tracker
     from gyrotrack.tracking.training.train import train_tracker
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Clusterer": "gyrotrack.clustering.clusterer",
+    "Conditions": "gyrotrack.tracking.simulation.samples",
     "GyrotrackError": "gyrotrack.core.errors",
     "ScoringRules": "gyrotrack.tracking.evaluation.rules",
     "Tagger": "gyrotrack.jets.tagger",
@@ -49,6 +52,7 @@ _HOMES = {
     "report_tracks": "gyrotrack.reports.tracks.report",
     "score_tracks": "gyrotrack.tracking.evaluation.scoring",
     "simulate_clouds": "gyrotrack.applications.jobs",
+    "simulate_events": "gyrotrack.tracking.simulation.jobs",
     "simulate_toy": "gyrotrack.tracking.toys.events",
     "train_clusterer": "gyrotrack.clustering.train_files",
     "train_tracker": "gyrotrack.tracking.training.train",
@@ -56,6 +60,7 @@ _HOMES = {
 }
 __all__ = [
     "Clusterer",
+    "Conditions",
     "GyrotrackError",
     "ScoringRules",
     "Tagger",
@@ -74,6 +79,7 @@ __all__ = [
     "report_tracks",
     "score_tracks",
     "simulate_clouds",
+    "simulate_events",
     "simulate_toy",
     "train_clusterer",
     "train_tracker",

@@ -137,7 +137,7 @@ def _find(
     labels, probability, track_sums = search(tracker.rounds, cuts, hit_table, len(distance_mm))
     sums = torch.cat([hit_sums(distance_mm, probability, points.event, points.events), track_sums], 1)
     if cuts.fitted_real and tracker.fitter is not None:
-        labels = without_fakes(labels, hit_table, tracker.fitter, cuts.fitted_real, field_tesla)
+        labels = without_fakes(labels, hit_table, detector, tracker.fitter, cuts.fitted_real, field_tesla)
         probability = probability.masked_fill(labels == NOISE, 0)
     labels = number_within_events(labels, points)
 

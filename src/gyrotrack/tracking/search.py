@@ -9,12 +9,14 @@ from torch import Tensor
 from gyrotrack.core.events import NOISE
 from gyrotrack.hypertrack.assignment import Candidates, assign, keep_clusters, merge
 from gyrotrack.kernels.segments import group, where
+from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import POINT, HitTable
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.micrographs import Micrographs
 from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
 from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.fit.ordering import order_hits
+from gyrotrack.tracking.fit.sliding import slid_along_strips
 from gyrotrack.tracking.guard.sums import TRACK_COLUMNS, track_sums
 from gyrotrack.tracking.settings import AssignmentSettings
 
@@ -73,13 +75,20 @@ def _over_points(candidates: Candidates, hit_table: HitTable) -> Candidates:
 
 
 def without_fakes(
-    labels: Tensor, hit_table: HitTable, fitter: Fitter, least: float, field_tesla: float | None
+    labels: Tensor,
+    hit_table: HitTable,
+    detector: Detector,
+    fitter: Fitter,
+    least: float,
+    field_tesla: float | None,
 ) -> Tensor:
     """The points' (n,) labels, renumbered, of the tracks that the fit finds more probable than `least`."""
     tracks = int(labels.max()) + 1 if len(labels) else 0
     if not tracks:
         return labels
-    ordered_hits = order_hits(hit_table, labels.int().index_select(0, hit_table.tags[POINT]), tracks)
+    track = labels.int().index_select(0, hit_table.tags[POINT])
+    hit_table = slid_along_strips(hit_table, track, tracks, detector)
+    ordered_hits = order_hits(hit_table, track, tracks)
     return keep_clusters(labels, fitter.probability(hit_table, ordered_hits, field_tesla) > least)
 
 

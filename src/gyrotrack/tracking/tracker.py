@@ -25,6 +25,7 @@ from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
+from gyrotrack.tracking.fit.sliding import slid_along_strips
 from gyrotrack.tracking.guard.figures import EventFigures
 from gyrotrack.tracking.guard.inputs import check_positions
 from gyrotrack.tracking.guard.reference import measure_reference
@@ -411,6 +412,7 @@ class Tracker:
             check_positions(self.detector, rows, distance_mm)
         hit_table = HitTable(placed.hits.to(device), placed.tags.to(device))
         track_of_hit = torch.from_numpy(track).to(device, torch.int32).index_select(0, hit_table.tags[POINT])
+        hit_table = slid_along_strips(hit_table, track_of_hit, len(track_id), self.detector)
         return track_id, hit_table, order_hits(hit_table, track_of_hit, len(track_id))
 
     @contextmanager

@@ -9,6 +9,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.hypertrack.voxels import Links, pack_links, unpack_links
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, MAX_LAYERS, Layers
+from gyrotrack.tracking.detector.strips import Strips
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.settings import RoundSettings, TrackerSettings
@@ -20,6 +21,7 @@ def to_tensors(detector: Detector, rounds: Sequence[Round], fitter: Fitter | Non
     parts = {
         "layers": detector.layers._asdict(),
         "detector": {"shifts": detector.shifts, "centre": detector.centre, "spread": detector.std},
+        "strips": {"sensors": detector.strips.sensors} if detector.strips else {},
         "fit": fitter.state_dict() if fitter else {},
     }
     for i, round_ in enumerate(rounds):
@@ -65,7 +67,11 @@ def _detector(tensors: Tensors, extra_inputs: int, device: torch.device) -> Dete
     )
     if not is_sound:
         raise GyrotrackError("its layers or inputs are damaged")
-    return Detector(layers, shifts, centre, std)
+    if (sensors := tensors.get("strips.sensors")) is None:
+        return Detector(layers, shifts, centre, std)
+    if sensors.shape[1:] != (3, 3) or not sensors.isfinite().all():
+        raise GyrotrackError("its strips are damaged")
+    return Detector(layers, shifts, centre, std, Strips.on(layers, sensors))
 
 
 def _round(tensors: Tensors, i: int, settings: RoundSettings, detector: Detector) -> Round:

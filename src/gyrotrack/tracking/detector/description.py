@@ -9,6 +9,7 @@ from torch import Tensor
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT, HitTable, place_points
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
 from gyrotrack.tracking.detector.points import BatchPoints
+from gyrotrack.tracking.detector.strips import Strips
 
 MAX_SCALED_INPUT = 1e3  # in standard deviations, so that one wild value cannot overflow a network
 
@@ -16,13 +17,15 @@ MAX_SCALED_INPUT = 1e3  # in standard deviations, so that one wild value cannot 
 class Detector(NamedTuple):
     """`shifts` (layers, 3) is the error in each layer's reported positions, in mm.
 
-    `centre` and `std` (k,) are the mean and standard deviation of each extra input in training.
+    `centre` and `std` (k,) are the mean and standard deviation of each extra input in training. `strips` is None
+    unless some layers measure only one coordinate.
     """
 
     layers: Layers
     shifts: Tensor
     centre: Tensor
     std: Tensor
+    strips: Strips | None = None
 
     @classmethod
     def aligned(cls, layers: Layers, extra: np.ndarray | None = None) -> "Detector":

@@ -17,6 +17,7 @@ from gyrotrack.core.unfinished import Unfinished
 from gyrotrack.hypertrack.score import summarise, tally
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.layers import Layers, learn_layers
+from gyrotrack.tracking.detector.strips import StripHits, learn_strips
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.settings import MIN_EVENTS, TrackerSettings, TrackerTrainingSettings
 from gyrotrack.tracking.tracker import POSITION, Tracker, TrackerCard
@@ -196,10 +197,14 @@ def _first(events: list[TrainingEvent], hits: int) -> list[TrainingEvent]:
 def _detector(events: Sequence[TrainingEvent], device: torch.device) -> Detector:
     """The layers are learned from particles' hits alone, since noise may lie anywhere."""
     stride = 1 + sum(len(event.hits.xyz) for event in events) // LAYER_HITS
-    x, y, z = np.concatenate([hits.xyz[truth.particle_id > 0][::stride] for hits, truth, _ in events]).T
+    xyz = np.concatenate([hits.xyz[truth.particle_id > 0][::stride] for hits, truth, _ in events])
+    # Long strips report their middles, which leaves gaps that their true crossings fill.
+    on_strips = StripHits.of(event[:2] for event in events)
+    x, y, z = np.concatenate([xyz, on_strips.true_xyz[::stride]]).T
     layers = Layers(*(field.to(device) for field in learn_layers(np.hypot(x, y), z)))
     extra = [event.hits.extra[::stride] for event in events if event.hits.extra is not None]
-    return Detector.aligned(layers, np.concatenate(extra) if extra else None)
+    detector = Detector.aligned(layers, np.concatenate(extra) if extra else None)
+    return detector._replace(strips=learn_strips(on_strips, xyz, stride, layers))
 
 
 def _validate(tracker: Tracker, events: Sequence[TrainingEvent], progress: Progress) -> dict[str, Any]:
