@@ -9,6 +9,7 @@ JOBS = [
     "gpu",
     "tracks",
     "detectors",
+    "odd",
     "guard",
     "adapt",
     "vertices",

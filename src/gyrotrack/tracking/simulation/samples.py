@@ -38,13 +38,30 @@ LIMITS = {
 
 @dataclass(frozen=True)
 class Conditions:
-    """The beam, and the shares of hits and of modules that are lost, drawn anew for each event.
+    """What `simulate_events` simulates.
 
-    The next three change the detector: its signed field, a factor on every thickness, and each layer's shift.
-    `hard_particles` adds any of `jets`, `electrons`, `decays` and `cosmics` to each event.
-
-    The detector is TrackML's unless `geometry` names a table of modules or ACTS's JSON. `setup` then describes its
-    beam, field and sensors: `odd`, or a TOML file.
+    Parameters
+    ----------
+    pileup
+        The mean number of collisions beside one top-quark pair.
+    beam_length_mm
+        The beam's σz.
+    inefficiency, dead_modules
+        The shares of hits and of modules that are lost, drawn anew for each event.
+    seed
+        With an event's number, it sets all that is random in the event.
+    field_tesla
+        The central field, with its sign.
+    material
+        A factor on every thickness.
+    misalignment_mm
+        The σ of each layer's shift.
+    hard_particles
+        Any of `jets`, `electrons`, `decays` and `cosmics`, to add to each event.
+    geometry
+        A table of modules, or ACTS's JSON. By default the detector is TrackML's.
+    setup
+        That geometry's beam, field and sensors: `odd`, or a TOML file.
 
     Example
     -------
@@ -107,7 +124,8 @@ def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
     rng = np.random.default_rng([conditions.seed, number])
     if apparatus := apparatus_of(conditions):
         modules = apparatus.modules
-        crossings, particles = apparatus.propagate(apparatus.primaries(conditions.pileup, rng), rng)
+        primaries = _with_hard_particles(apparatus.primaries(conditions.pileup, rng), conditions, rng)
+        crossings, particles = apparatus.propagate(primaries, rng)
         hits = _with_noise(crossings, *apparatus.noise(len(crossings["module"]), rng))
         measured = apparatus.measure(
             hits["module"], vectors(hits, *_POSITION), conditions.misalignment_mm, rng
@@ -129,11 +147,17 @@ def simulate_event(conditions: Conditions, number: int) -> dict[str, Columns]:
     return _tables(hits, particles, select(modules, hits["module"]))
 
 
-def _fly(fatras: "Fatras", conditions: Conditions, rng: np.random.Generator) -> tuple[Columns, Columns]:
-    """Where particles cross sensors, each with its row of the modules, and the particles."""
-    primaries = collide(conditions.pileup, conditions.beam_length_mm, rng)
+def _with_hard_particles(primaries: Columns, conditions: Conditions, rng: np.random.Generator) -> Columns:
     for kind in dict.fromkeys(conditions.hard_particles):
         primaries = append(primaries, hard_particles(kind, conditions.beam_length_mm, rng))
+    return primaries
+
+
+def _fly(fatras: "Fatras", conditions: Conditions, rng: np.random.Generator) -> tuple[Columns, Columns]:
+    """Where particles cross sensors, each with its row of the modules, and the particles."""
+    primaries = _with_hard_particles(
+        collide(conditions.pileup, conditions.beam_length_mm, rng), conditions, rng
+    )
     crossings, particles = fatras.propagate(primaries, int(rng.integers(2**31)))
     crossings, pions = nuclear.interact(crossings, particles, rng, conditions.material)
     if len(pions["q"]):

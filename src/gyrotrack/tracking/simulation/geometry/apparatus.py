@@ -17,8 +17,8 @@ from gyrotrack.tracking.simulation.collisions import collide
 from gyrotrack.tracking.simulation.geometry import matter, readout
 from gyrotrack.tracking.simulation.geometry.field_maps import field_map
 from gyrotrack.tracking.simulation.geometry.setup import GunSetup, MappedField, Setup, load_setup
-from gyrotrack.tracking.simulation.geometry.stepper import AT_LIMIT, Flights, advance
-from gyrotrack.tracking.simulation.geometry.surfaces import NORMAL, surfaces_of
+from gyrotrack.tracking.simulation.geometry.stepper import AT_LIMIT, NORMAL, Flights, advance
+from gyrotrack.tracking.simulation.geometry.surfaces import surfaces_of
 from gyrotrack.tracking.simulation.geometry.tables import read_modules
 from gyrotrack.tracking.simulation.particles import pack_id, select, vectors
 

@@ -1,29 +1,20 @@
 """Every kind of field as one: values on a regular grid, linear between its points and nothing outside."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.table.reading import read_table
-from gyrotrack.kernels.launch import Array, kernel
 from gyrotrack.tracking.simulation.field import solenoid_field
 from gyrotrack.tracking.simulation.geometry.setup import DipoleField, FieldSetup, MappedField, SolenoidField
+from gyrotrack.tracking.simulation.geometry.stepper import FieldMap
 from gyrotrack.tracking.simulation.particles import vectors
 
 SOLENOID_POINTS = (41, 41, 121)
 DIPOLE_STEPS = 10  # over its length; each end's fringe is one more
 GRID_TOLERANCE = 1e-3  # of a step, since maps round their coordinates
 MAX_TESLA = 50.0  # above any magnet: such a map is in gauss
-
-
-class FieldMap(NamedTuple):
-    """`tesla` (nx, ny, nz, 3) at the points `low` + index × `step`, in mm."""
-
-    tesla: Array
-    low: Array
-    step: Array
 
 
 def field_map(setup: FieldSetup, tesla: float, low: np.ndarray, high: np.ndarray) -> FieldMap:
@@ -72,22 +63,3 @@ def _read(file: Path) -> FieldMap:
     if not np.abs(values).max() <= MAX_TESLA:
         raise GyrotrackError(f"{file}: its field reaches {np.abs(values).max():g}; give it in tesla")
     return _spanning(values.reshape(*shape, 3), xyz.min(0), xyz.max(0))
-
-
-@kernel
-def field_at(field: FieldMap, point: tuple) -> tuple:
-    x = (point[0] - field.low[0]) / field.step[0]
-    y = (point[1] - field.low[1]) / field.step[1]
-    z = (point[2] - field.low[2]) / field.step[2]
-    nx, ny, nz, _ = field.tesla.shape
-    bx = by = bz = 0.0 * x
-    if 0 <= x < nx - 1 and 0 <= y < ny - 1 and 0 <= z < nz - 1:
-        for corner in range(8):
-            i = int(x) + (corner >> 2)
-            j = int(y) + (corner >> 1 & 1)
-            k = int(z) + (corner & 1)
-            weight = (1 - abs(x - i)) * (1 - abs(y - j)) * (1 - abs(z - k))
-            bx += weight * field.tesla[i, j, k, 0]
-            by += weight * field.tesla[i, j, k, 1]
-            bz += weight * field.tesla[i, j, k, 2]
-    return bx, by, bz

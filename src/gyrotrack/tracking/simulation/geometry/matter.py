@@ -25,7 +25,6 @@ DECAY_LENGTH_MM = {PION: 7804.0, KAON: 3711.0}  # c τ
 # Silicon's.
 LANDAU_GEV = 1.67e-3  # ξ β² = (K / 2) (Z / A) X₀: the scale of the ionisation loss in one radiation length
 EXCITATION_GEV = 173e-9
-PLASMA_GEV = 31e-9
 MIN_KNOCK_ON_GEV = 0.5e-3  # slower electrons stay in the material
 MIN_PHOTON_GEV = 5e-3
 
@@ -109,7 +108,7 @@ def _deflected(direction: np.ndarray, angle: np.ndarray, rng: np.random.Generato
 def _scatter_and_ionise(
     particles: Columns, rows: np.ndarray, thickness: np.ndarray, rng: np.random.Generator
 ) -> list[Columns]:
-    """Highland's angle, and Bethe's loss to electrons below `MIN_KNOCK_ON_GEV`. Faster ones are made, as 1 / T²."""
+    """Highland's angle, and Bethe's loss to electrons below `MIN_KNOCK_ON_GEV`. Faster ones are made."""
     m, p, direction = (particles[name][rows] for name in ("m", "p", "direction"))
     energy = np.hypot(m, p)
     beta2 = (p / energy) ** 2
@@ -121,10 +120,12 @@ def _scatter_and_ionise(
     recoil = 2 * electron * (p / m) ** 2
     most = np.minimum(recoil / (1 + 2 * energy * electron / m**2 + (electron / m) ** 2), (energy - m) / 2)
     cut = np.minimum(most, MIN_KNOCK_ON_GEV)
-    density = np.maximum(2 * np.log(PLASMA_GEV * p / (EXCITATION_GEV * m)) - 1, 0)
+    density = _density_effect(np.log10(p / m))
     loss = xi * (np.log(recoil * cut / EXCITATION_GEV**2) - beta2 * (1 + cut / most) - density).clip(1)
     knocks = np.flatnonzero(rng.random(len(rows)) < xi * (1 / cut - 1 / most))
     kinetic = 1 / rng.uniform(1 / most[knocks], 1 / cut[knocks])
+    is_kept = rng.random(len(knocks)) > beta2[knocks] * kinetic / most[knocks]
+    knocks, kinetic = knocks[is_kept], kinetic[is_kept]
     loss[knocks] += kinetic
     particles["p"][rows] = np.sqrt(np.maximum(energy - loss, m) ** 2 - m**2)
 
@@ -132,6 +133,12 @@ def _scatter_and_ionise(
     emitted = _unit(ahead + np.sqrt(2 * electron / kinetic)[:, None] * _unit(_across(ahead, rng)))
     momentum = np.sqrt(kinetic * (kinetic + 2 * electron))
     return [particles_of(np.full(len(knocks), ELECTRON), momentum, emitted, rows[knocks])]
+
+
+def _density_effect(log_beta_gamma: np.ndarray) -> np.ndarray:
+    """Sternheimer's δ for silicon."""
+    x = np.maximum(log_beta_gamma, 0.2015)
+    return 2 * np.log(10) * x - 4.4355 + 0.14921 * np.maximum(2.8716 - x, 0) ** 3.2546
 
 
 def _radiate(

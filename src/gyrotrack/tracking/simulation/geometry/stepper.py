@@ -12,8 +12,6 @@ import numpy as np
 import torch
 
 from gyrotrack.kernels.launch import Array, kernel, launch
-from gyrotrack.tracking.simulation.geometry.field_maps import FieldMap, field_at
-from gyrotrack.tracking.simulation.geometry.surfaces import ALONG_U, ALONG_V, NORMAL, ORIGIN, SIZES, Surfaces
 
 # In place of a surface.
 ESCAPED = -1
@@ -23,6 +21,42 @@ TURN_PER_TESLA = 0.299792458e-3  # in rad / mm, at 1 GeV
 MAX_TURN_RAD = 0.3  # of a step near modules, so that hardly any crosses a plane twice
 CLEARANCE_MM = 1e-3  # a flight starts this far along, past the surface that the last one ended on
 ONE_THREAD = 2**30  # events are shared among processes already
+
+
+# The rows of each of `Surfaces.modules`.
+ORIGIN = 0
+NORMAL = 1
+ALONG_U = 2
+ALONG_V = 3
+SIZES = 4
+
+
+class Surfaces(NamedTuple):
+    """`modules` is (m, 5, 3), and `tubes` (t, 2) holds radii and half lengths. Tubes are numbered from m.
+
+    The world is a box of `shape` (3,) cubic cells from `low` (3,), whose edge is `cell[0]`. Cell c lists, in
+    `nearby` from `starts[c]` on, every module that a step of one edge's length from inside it can reach.
+    """
+
+    modules: Array
+    tubes: Array
+    low: Array
+    cell: Array
+    shape: Array
+    starts: Array
+    nearby: Array
+
+    @property
+    def high(self) -> np.ndarray:
+        return self.low + self.cell * self.shape
+
+
+class FieldMap(NamedTuple):
+    """`tesla` (nx, ny, nz, 3) at the points `low` + index × `step`, in mm."""
+
+    tesla: Array
+    low: Array
+    step: Array
 
 
 class Flights(NamedTuple):
@@ -65,6 +99,25 @@ def _plus(a: tuple, factor: float, b: tuple) -> tuple:
 @kernel
 def _row(modules: Array, module: int, row: int) -> tuple:
     return modules[module, row, 0], modules[module, row, 1], modules[module, row, 2]
+
+
+@kernel
+def _field_at(field: FieldMap, point: tuple) -> tuple:
+    x = (point[0] - field.low[0]) / field.step[0]
+    y = (point[1] - field.low[1]) / field.step[1]
+    z = (point[2] - field.low[2]) / field.step[2]
+    nx, ny, nz, _ = field.tesla.shape
+    bx = by = bz = 0.0 * x
+    if 0 <= x < nx - 1 and 0 <= y < ny - 1 and 0 <= z < nz - 1:
+        for corner in range(8):
+            i = int(x) + (corner >> 2)
+            j = int(y) + (corner >> 1 & 1)
+            k = int(z) + (corner & 1)
+            weight = (1 - abs(x - i)) * (1 - abs(y - j)) * (1 - abs(z - k))
+            bx += weight * field.tesla[i, j, k, 0]
+            by += weight * field.tesla[i, j, k, 1]
+            bz += weight * field.tesla[i, j, k, 2]
+    return bx, by, bz
 
 
 @kernel
@@ -163,7 +216,7 @@ def _fly(i: int, reached: Array, flights: Flights, surfaces: Surfaces, field: Fi
         first, stop = surfaces.starts[cell], surfaces.starts[cell + 1]
         step = min(surfaces.cell[0], left)
         arc = _arc(
-            position, direction, flights.qop[i], field_at(field, _plus(position, 0.5 * step, direction))
+            position, direction, flights.qop[i], _field_at(field, _plus(position, 0.5 * step, direction))
         )
         if stop > first:
             step = min(step, MAX_TURN_RAD / abs(arc.rate))

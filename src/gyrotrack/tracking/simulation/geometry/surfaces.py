@@ -1,13 +1,12 @@
 """A detector's surfaces as the stepper needs them, with a grid that lists the modules near each place."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from gyrotrack.io.table.reading import Columns
-from gyrotrack.kernels.launch import Array
 from gyrotrack.tracking.simulation.geometry.setup import TubeSetup
+from gyrotrack.tracking.simulation.geometry.stepper import Surfaces
 from gyrotrack.tracking.simulation.geometry.tables import CENTRE, HALF_SIZES, U_AXIS, V_AXIS
 from gyrotrack.tracking.simulation.particles import vectors
 
@@ -15,33 +14,6 @@ MAX_CELLS = 2_000_000
 MAX_CELLS_ALONG = 300
 MAX_ENTRIES = 10_000_000
 MARGIN = 0.1  # of the detector's size, on each side: slow particles that stray so far may yet come back
-
-# The rows of each of `Surfaces.modules`.
-ORIGIN = 0
-NORMAL = 1
-ALONG_U = 2
-ALONG_V = 3
-SIZES = 4
-
-
-class Surfaces(NamedTuple):
-    """`modules` is (m, 5, 3), and `tubes` (t, 2) holds radii and half lengths. Tubes are numbered from m.
-
-    The world is a box of `shape` (3,) cubic cells from `low` (3,), whose edge is `cell[0]`. Cell c lists, in
-    `nearby` from `starts[c]` on, every module that a step of one edge's length from inside it can reach.
-    """
-
-    modules: Array
-    tubes: Array
-    low: Array
-    cell: Array
-    shape: Array
-    starts: Array
-    nearby: Array
-
-    @property
-    def high(self) -> np.ndarray:
-        return self.low + self.cell * self.shape
 
 
 def surfaces_of(modules: Columns, tubes: Sequence[TubeSetup], sources: np.ndarray) -> Surfaces:
