@@ -7,6 +7,7 @@ JOBS = [
     "speed",
     "release",
     "gpu",
+    "library",
     "tracks",
     "detectors",
     "odd",

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from gyrotrack.tracking.details.track_details import TrackDetails
     from gyrotrack.tracking.evaluation.rules import ScoringRules
     from gyrotrack.tracking.evaluation.scoring import score_tracks
+    from gyrotrack.tracking.export.exported import ExportedTracker
+    from gyrotrack.tracking.export.jobs import export_tracker
     from gyrotrack.tracking.jobs import find_tracks, fit_tracks
     from gyrotrack.tracking.simulation.jobs import simulate_events
     from gyrotrack.tracking.simulation.samples import Conditions
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Clusterer": "gyrotrack.clustering.clusterer",
     "Conditions": "gyrotrack.tracking.simulation.samples",
+    "ExportedTracker": "gyrotrack.tracking.export.exported",
     "GyrotrackError": "gyrotrack.core.errors",
     "ScoringRules": "gyrotrack.tracking.evaluation.rules",
     "Tagger": "gyrotrack.jets.tagger",
@@ -42,6 +45,7 @@ _HOMES = {
     "Tracker": "gyrotrack.tracking.tracker",
     "Vertexer": "gyrotrack.tracking.vertices.vertexer",
     "adapt_tracker": "gyrotrack.tracking.adaptation.adapt",
+    "export_tracker": "gyrotrack.tracking.export.jobs",
     "find_clusters": "gyrotrack.clustering.jobs",
     "find_secondary_vertices": "gyrotrack.tracking.vertices.secondary",
     "find_tracks": "gyrotrack.tracking.jobs",
@@ -61,6 +65,7 @@ _HOMES = {
 __all__ = [
     "Clusterer",
     "Conditions",
+    "ExportedTracker",
     "GyrotrackError",
     "ScoringRules",
     "Tagger",
@@ -68,6 +73,7 @@ __all__ = [
     "Tracker",
     "Vertexer",
     "adapt_tracker",
+    "export_tracker",
     "find_clusters",
     "find_secondary_vertices",
     "find_tracks",

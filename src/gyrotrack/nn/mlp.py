@@ -10,6 +10,7 @@ from gyrotrack.kernels import dense
 from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.gpu import dense as gpu_dense
 from gyrotrack.kernels.launch import Kernel, device_of, empty, is_fused, on_gpu
+from gyrotrack.kernels.series import logistic, map_values
 
 SMALLEST_DEVIATION = 0.01  # keeps a feature that is constant in training from being scaled without bound
 
@@ -33,7 +34,9 @@ class Features(NamedTuple):
 
 def sigmoid(logit: Tensor) -> Tensor:
     """Torch's own rounds a tensor's last few values differently, which would tie a result to its batch."""
-    return nn.functional.logsigmoid(logit).exp_()
+    if not is_fused(logit.device):
+        return nn.functional.logsigmoid(logit).exp()
+    return map_values(logistic, logit)
 
 
 class MLP(nn.Module):

@@ -46,18 +46,17 @@ def search(
         )
 
     def observe(hit_table: HitTable, graphs: Micrographs, scored: ScoredCandidates) -> None:
-        nonlocal sums
-        sums = track_sums(hit_table, graphs, scored.candidates, rounds[0].layers)
+        sums.copy_(track_sums(hit_table, graphs, scored.candidates, rounds[0].layers))
 
-    found = []
-    for number, round_ in enumerate(rounds, 1):
+    hit_table, scored = rounds[0](hit_table, observe)
+    found = _over_points(scored.candidates, hit_table)
+    for round_ in rounds[1:]:
+        hit_table = unsettled(hit_table, scored, cuts)
         if hit_table.size < MIN_TRACK_HITS:
             break
-        hit_table, scored = round_(hit_table, observe if number == 1 else None)
-        found.append(_over_points(scored.candidates, hit_table))
-        if number < len(rounds):
-            hit_table = unsettled(hit_table, scored, cuts)
-    return SearchResult(*assign(points, merge(found), cuts.member, cuts.real, MIN_TRACK_HITS), sums)
+        hit_table, scored = round_(hit_table)
+        found = merge([found, _over_points(scored.candidates, hit_table)])
+    return SearchResult(*assign(points, found, cuts.member, cuts.real, MIN_TRACK_HITS), sums)
 
 
 def unsettled(hit_table: HitTable, scored: ScoredCandidates, cuts: AssignmentSettings) -> HitTable:

@@ -22,6 +22,7 @@ from gyrotrack.cli.options import (
     grouped,
 )
 from gyrotrack.cli.tracks import adapt as tracks_adapt
+from gyrotrack.cli.tracks import export as tracks_export
 from gyrotrack.cli.tracks import report as tracks_report
 from gyrotrack.cli.tracks import toy as tracks_toy
 from gyrotrack.cli.tracks import vertices as tracks_vertices
@@ -314,5 +315,6 @@ for command in (
     tracks_report.report,
     tracks_vertices.vertices,
     tracks_vertices.train_vertices,
+    tracks_export.export,
 ):
     app.command()(command)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, empty, kernel, launch
 from gyrotrack.kernels.segments import take_columns, where
+from gyrotrack.kernels.series import logarithm, map_values
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers, nearest_bin
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.helix import PHI, R, X, Y, Z
@@ -68,7 +69,7 @@ def extra_features(hits: Tensor, members: Tensor) -> Tensor | None:
     if not has_extra_inputs(hits):
         return None
     values = hits[FIRST_EXTRA:, members]
-    log_differences = (values.diff(dim=1).abs() + INPUT_RESOLUTION).log()
+    log_differences = map_values(logarithm, values.diff(dim=1).abs() + INPUT_RESOLUTION)
     return torch.cat([values, log_differences], 1).flatten(0, 1).T
 
 

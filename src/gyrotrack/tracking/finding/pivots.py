@@ -20,6 +20,7 @@ from torch import Tensor
 from gyrotrack.kernels.launch import Array, empty, kernel, launch
 from gyrotrack.kernels.ordered import evenly, keep_max, launch_in_order, launch_scatter
 from gyrotrack.kernels.segments import COPIES_PER_THREAD, group, starts_of, take_columns, where
+from gyrotrack.kernels.series import log_logistic, map_values
 from gyrotrack.kernels.simd import stack_ints
 from gyrotrack.tracking.detector.hit_table import EVENT, HitTable, layer_of
 from gyrotrack.tracking.finding.triplets import FIRST_DOUBLET, INNER, MIDDLE, OUTER, SECOND_DOUBLET, Triplets
@@ -69,7 +70,7 @@ def find_pivots(hit_table: HitTable, triplets: Triplets, doublets: int) -> Pivot
     likely = where(triplets.logit > UNLIKELY)
     members = take_columns(triplets.members, likely)
     logit = triplets.logit.index_select(0, likely)
-    gain = ((torch.nn.functional.logsigmoid(logit) + 1) * UNIT).int()
+    gain = ((map_values(log_logistic, logit) + 1) * UNIT).int()
 
     outwards = _order_outwards(hit_table, members[MIDDLE])
     first, second = members[FIRST_DOUBLET], members[SECOND_DOUBLET]

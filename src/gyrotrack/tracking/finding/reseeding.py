@@ -13,6 +13,7 @@ from gyrotrack.hypertrack.assignment import Candidates, expected_sizes
 from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
 from gyrotrack.kernels.ordered import keep_max, launch_scatter
 from gyrotrack.kernels.segments import where
+from gyrotrack.kernels.series import logarithm, map_values
 from gyrotrack.tracking.finding.micrographs import CROSSING, Micrographs
 from gyrotrack.tracking.finding.pivots import MAX_PIVOTS, NO_HIT, Pivots
 
@@ -20,7 +21,7 @@ LIKELY = float32(0.5)  # the membership that makes a hit a pivot
 HOPELESS = 0.05  # a candidate that is less likely to be real is not tried again
 MIN_PIVOTS = 3
 MIN_OWN_PIVOTS = 2  # that no stronger candidate wants
-LOGIT_MARGIN = 0.01  # keeps the probabilities 0 and 1 from infinite logits
+LOGIT_MARGIN = float32(0.01)  # keeps the probabilities 0 and 1 from infinite logits
 
 
 def reseed(
@@ -46,8 +47,14 @@ def reseed(
         claim,
     )
     rows = where(again)
-    hit_logit = probability.logit(LOGIT_MARGIN)
+    hit_logit = map_values(_logit, probability)
     return again, Pivots(paths.index_select(0, rows), strength.index_select(0, rows), claim, hit_logit)
+
+
+@kernel
+def _logit(probability: float) -> float:
+    probability = min(max(probability, LOGIT_MARGIN), 1.0 - LOGIT_MARGIN)
+    return logarithm(probability / (1.0 - probability))
 
 
 @kernel

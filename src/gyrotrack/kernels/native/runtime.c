@@ -1,0 +1,82 @@
+/* See runtime.h, which the compiler is told to include. */
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { CACHE_LINE = 64, PAGE = 4096, HUGE_FROM = 1 << 22, DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
+
+__asm__(".pushsection .rodata\n.balign 64\n.globl constants\n.hidden constants\n"
+        "constants: .incbin \"constants.bin\"\n.popsection");
+
+static _Thread_local char last_message[1024];
+
+bool allocate(Buffer *buffer, int64_t count, int64_t item_bytes) {
+    release(buffer);
+    if (count < 0 || count > INT64_MAX / 2 / item_bytes) return false;
+    size_t bytes = count * item_bytes;
+    char *block = malloc(bytes + 2 * CACHE_LINE);
+    if (!block) return false;
+    /* As NumPy does: huge pages make the first writes several times faster. */
+    if (bytes >= HUGE_FROM) madvise(block + -(uintptr_t)block % PAGE, bytes - PAGE, MADV_HUGEPAGE);
+    buffer->users = (int64_t *)block;
+    *buffer->users = 1;
+    buffer->data = block + CACHE_LINE - (uintptr_t)block % CACHE_LINE;
+    return true;
+}
+
+void release(Buffer *buffer) {
+    if (buffer->users && !--*buffer->users) free(buffer->users);
+    *buffer = borrow(NULL);
+}
+
+Buffer share(Buffer buffer) {
+    if (buffer.users) ++*buffer.users;
+    return buffer;
+}
+
+Buffer borrow(const void *data) { return (Buffer){(char *)data, NULL}; }
+
+const char *print(Texts *texts, const char *format, ...) {
+    char *text = texts->space + texts->used;
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof texts->space - texts->used, format, values);
+    va_end(values);
+    texts->used = least(texts->used + strlen(text) + 1, sizeof texts->space - 1);
+    return text;
+}
+
+int failure(int code, const char *message) {
+    snprintf(last_message, sizeof last_message, "%s", message);
+    return code;
+}
+
+const char *last_failure(void) { return last_message; }
+
+void radix_sort(int64_t *signed_keys, int64_t *order, int64_t count) {
+    uint64_t *keys = (uint64_t *)signed_keys;
+    uint64_t differing = 0;
+    for (int64_t i = 0; i < count; i++) {
+        order[i] = i;
+        differing |= keys[i] ^ keys[0];
+    }
+    int64_t from = 0; /* the half that holds the keys so far */
+    for (int shift = 0; shift < 64 && differing >> shift; shift += DIGIT_BITS) {
+        int64_t next[DIGITS] = {0};
+        for (int64_t i = from; i < from + count; i++) next[(keys[i] >> shift) % DIGITS]++;
+        for (int64_t digit = 0, start = count - from; digit < DIGITS; digit++) {
+            start += next[digit];
+            next[digit] = start - next[digit];
+        }
+        for (int64_t i = from; i < from + count; i++) {
+            int64_t to = next[(keys[i] >> shift) % DIGITS]++;
+            keys[to] = keys[i];
+            order[to] = order[i];
+        }
+        from = count - from;
+    }
+    if (from) memcpy(order, order + from, count * sizeof *order);
+}

@@ -1,0 +1,62 @@
+/* What the written C relies on: memory, errors, and a few of Python's and torch's functions. */
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <tgmath.h>
+#undef I
+
+/* Memory that is freed when the last of its `users` lets go. Borrowed memory has none. */
+typedef struct {
+    char *data;
+    int64_t *users;
+} Buffer;
+
+/* The texts that one call has formatted. */
+typedef struct {
+    int used;
+    char space[4096];
+} Texts;
+
+extern const char constants[];
+
+bool allocate(Buffer *buffer, int64_t count, int64_t item_bytes);
+void release(Buffer *buffer);
+Buffer share(Buffer buffer);
+Buffer borrow(const void *data);
+
+const char *print(Texts *texts, const char *format, ...);
+int failure(int code, const char *message); /* keeps the message for this thread, and returns the code */
+const char *last_failure(void);
+
+#define FAIL(code, message) do { status = failure(code, message); goto done; } while (0)
+#define REQUIRE(condition) if (!(condition)) FAIL(GYROTRACK_INTERNAL, "a size or an index is out of range")
+#define ALLOCATE(buffer, ...) if (!allocate(&buffer, __VA_ARGS__)) FAIL(GYROTRACK_NO_MEMORY, "out of memory")
+/* Numba's functions return 0, or -2 for None. */
+#define CALL(kernel, result, ...) \
+    do { void *error; int code = kernel(result, &error, __VA_ARGS__); REQUIRE(code == 0 || code == -2); } while (0)
+
+static inline int64_t least(int64_t a, int64_t b) { return b < a ? b : a; }
+static inline double least_double(double a, double b) { return b < a ? b : a; }
+
+/* The C library's own would tie the result to its newest versions. */
+#undef hypot
+#define hypot(x, y) sqrt((double)(x) * (x) + (double)(y) * (y))
+
+static inline int64_t floor_divide(int64_t a, int64_t b) {
+    return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0;
+}
+static inline int64_t floor_remainder(int64_t a, int64_t b) { return a - b * floor_divide(a, b); }
+
+/* Keys that sort, without a sign, as these numbers do. Adding 0 makes -0 into 0. */
+static inline uint64_t key_of_integer(int64_t x) { return (uint64_t)x ^ 1ULL << 63; }
+static inline uint64_t key_of_double(double x) {
+    union { double value; uint64_t bits; } same = {x + 0.0};
+    return same.bits >> 63 ? ~same.bits : same.bits | 1ULL << 63;
+}
+static inline uint64_t key_of_float(float x) {
+    union { float value; uint32_t bits; } same = {x + 0.0f};
+    return same.bits >> 31 ? ~same.bits : same.bits | 1U << 31;
+}
+
+/* The stable order of `count` keys. Both arrays are twice as long, for scratch space. */
+void radix_sort(int64_t *keys, int64_t *order, int64_t count);

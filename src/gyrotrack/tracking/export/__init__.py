@@ -1,0 +1,1 @@
+"""A tracker as a shared library with a C header."""
