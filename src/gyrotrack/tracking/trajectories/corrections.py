@@ -8,6 +8,7 @@ from gyrotrack.tracking.trajectories.gradients import TapedTracks, explained_noi
 MAX_FACTOR = 20.0  # on a variance, in one round
 # A variance on which the tracks have fewer degrees of freedom than this mostly follows the others of its kind.
 POOLED = 10.0
+LIKE_THE_OTHERS = 2.0  # the weight of a prior that materials are within a factor e of their median
 MAX_PACE = 4.0
 MIN_ERROR = 1e-7  # of the detector's size: single precision, which keeps exact hits from breaking the filter
 MIN_SIGNIFICANCE = 3.0  # a term of the field that is below about so many of its errors becomes 0
@@ -26,6 +27,8 @@ def corrected_noise(apparatus: Apparatus, taped: TapedTracks, momentum: Momentum
         found, expected = np.maximum(found, 0), np.maximum(expected, 0)
         overall = (found.sum() + 1e-9) / (expected.sum() + 1e-9)
         change = np.log((found + POOLED * overall) / (expected + POOLED))
+        logs = np.log(getattr(apparatus, name) + 1e-300)
+        change -= LIKE_THE_OTHERS * (logs - np.median(logs)).clip(-2, 2) / (expected + POOLED)
         last, pace = momentum.get(name, (0, 1))
         pace = np.where(change * last > 0, np.minimum(1.4 * pace, MAX_PACE), 1)
         momentum[name] = change, pace

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.tracking.fit.fitter import check_field, mass_squared
+from gyrotrack.tracking.fit.perigee import perigee_of
 from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, VARIANCE_PER_X0, Apparatus, Placement
 from gyrotrack.tracking.trajectories.kalman import REFERENCE
 from gyrotrack.tracking.trajectories.motion import CURVATURE_PER_TESLA
@@ -20,10 +21,12 @@ from gyrotrack.tracking.trajectories.parameters import (
     at_plane,
     covariance_columns,
     plane_parameters,
+    true_at_plane,
 )
 from gyrotrack.tracking.trajectories.passes import SOFTNESSES, follow_curves, follow_lines
-from gyrotrack.tracking.trajectories.sweeps import START_QOP, Swept, sweep
+from gyrotrack.tracking.trajectories.sweeps import START_ANGLE_RAD, START_QOP, Swept, sweep
 
+PROMPT = 0.02  # of the detector's size: from further off, a particle never saw what lies on the way
 COUNTS = ("hits", "outliers", "ndf")
 
 
@@ -45,13 +48,15 @@ class TrajectoryFitter:
     """Fits lines, or curves in the field that it learned, on the CPU.
 
     `shares` are those of the `SOFTNESSES` among lines. Unless it `knows_field`, the apparatus has the field's shape
-    but only an assumed strength, and momenta are NaN until the caller gives one.
+    but only an assumed strength, and momenta are NaN until the caller gives one. `scales` (5,) multiply the
+    errors of the `parameters`.
     """
 
     apparatus: Apparatus
     placement: Placement
     shares: np.ndarray
     knows_field: bool
+    scales: np.ndarray
 
     @property
     def bends(self) -> bool:
@@ -128,7 +133,7 @@ class TrajectoryFitter:
         found |= {name: covariance[:, a, b] for name, (a, b) in covariance_columns(self.parameters).items()}
         found["chi2"] = swept.chi2
         ndf = 2 * swept.used - len(self.parameters)
-        fitted = (ndf >= 0) & np.isfinite(swept.chi2) & (swept.covariance[:, 2, 2] < 0.01)
+        fitted = (ndf >= 0) & np.isfinite(swept.chi2) & (swept.covariance[:, 2, 2] < START_ANGLE_RAD**2 / 2)
         found = {name: np.where(fitted, values, np.nan) for name, values in found.items()}
         found["hits"] = np.bincount(track, minlength=tracks)
         found["ndf"] = np.where(fitted, ndf, 0)
@@ -161,6 +166,7 @@ class TrajectoryFitter:
             plane = np.full(len(frame), self.plane_mm)
             others = {"xyz"[self.axis]: plane, "direction": np.sign(frame[:, 1, self.axis])}
         found = dict(zip(self.parameters, values.T, strict=False)) | others
+        jacobian *= self.scales[:, None]
         return found, jacobian @ swept.covariance @ jacobian.mT
 
     def _momenta(
@@ -183,6 +189,26 @@ class TrajectoryFitter:
             "curvature": per_curvature * swept.qop,
             "sigma_curvature": sigma_curvature,
         }
+
+    def true_parameters(self, particles: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The `parameters` of particles with `vx`..`vz`, `px`..`pz` and `q`, or NaN where they start far from there."""
+        if self.apparatus.barrel:
+            vertex = self.placement.local(np.column_stack([particles[f"v{k}"] for k in "xyz"]))
+            momentum = np.column_stack([particles[f"p{k}"] for k in "xyz"]) @ self.placement.axes.T
+            local = {
+                f"{a}{k}": values[:, i]
+                for a, values in (("v", vertex), ("p", momentum))
+                for i, k in enumerate("xyz")
+            }
+            true = perigee_of(local | {"q": particles["q"]}, self.apparatus.field[0, 0, 2])
+            distance = np.hypot(vertex[:, 0], vertex[:, 1])
+        else:
+            true = true_at_plane(particles, self.axis, self.plane_mm)
+            distance = np.abs(particles[f"v{'xyz'[self.axis]}"] - self.plane_mm) * (
+                not self.placement.two_way
+            )
+        is_prompt = distance < PROMPT * self.apparatus.size_mm
+        return {name: np.where(is_prompt, true[name], np.nan) for name in self.parameters}
 
     def describe(self) -> list[str]:
         """What it concluded about the detector, as lines for the log."""
@@ -235,7 +261,7 @@ class TrajectoryFitter:
 
     def to_tensors(self) -> dict[str, Tensor]:
         values = self.apparatus._asdict() | self.placement._asdict()
-        values |= {"shares": self.shares, "knows_field": self.knows_field}
+        values |= {"shares": self.shares, "scales": self.scales, "knows_field": self.knows_field}
         return {name: torch.tensor(np.array(value, np.float64, order="C")) for name, value in values.items()}
 
     @classmethod
@@ -256,7 +282,7 @@ class TrajectoryFitter:
             "axes": (3, 3),
             "origin": (3,),
         }
-        shapes |= {"shares": SOFTNESSES.shape, "knows_field": ()}
+        shapes |= {"shares": SOFTNESSES.shape, "scales": (5,), "knows_field": ()}
         sizes = ("thickness", "density", "unseen", "energy_loss", "straggling", "usual_qop", "shares")
         is_sound = (
             {name: value.shape for name, value in values.items()} == shapes
@@ -275,7 +301,7 @@ class TrajectoryFitter:
         placement = Placement(
             values["axes"], values["origin"], float(values["source_mm"]), bool(values["two_way"])
         )
-        return cls(apparatus, placement, values["shares"], bool(values["knows_field"]))
+        return cls(apparatus, placement, values["shares"], bool(values["knows_field"]), values["scales"])
 
 
 def _point(vector: np.ndarray) -> str:

@@ -24,7 +24,7 @@ class TapedTracks(NamedTuple):
     tape: Tape
     first: np.ndarray  # (t,) rows
     steps: np.ndarray  # (t,) falling
-    qop: np.ndarray  # (t,) from all its hits
+    qop: np.ndarray  # (t,) the true one, or that from all its hits
     miss: np.ndarray  # (t, 5) the true state less the fitted one
     precision: np.ndarray  # (t, 5, 5) the inverse of the fitted one's covariance, or 0 without truth
 

@@ -6,14 +6,16 @@ more measurement, which gives the strength, and the field and the material befor
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.events import ABSENT, rows_of
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.tracking.fit.fitter import MAX_TESLA, MIN_TESLA, mass_squared
+from gyrotrack.tracking.fit.perigee import polar_angle
 from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, Apparatus, Placement
 from gyrotrack.tracking.trajectories.corrections import Momentum, corrected_field, corrected_noise
 from gyrotrack.tracking.trajectories.fitter import TrajectoryFitter, strongest_field
@@ -22,11 +24,14 @@ from gyrotrack.tracking.trajectories.kalman import VERTEX, Tape
 from gyrotrack.tracking.trajectories.ordering import order_tracks
 from gyrotrack.tracking.trajectories.passes import SOFTNESSES, follow_curves, follow_lines
 from gyrotrack.tracking.trajectories.survey import TrackSample, survey
-from gyrotrack.tracking.trajectories.sweeps import OrderedTracks, Swept, sweep
+from gyrotrack.tracking.trajectories.sweeps import OUTLIER_CHI2, OrderedTracks, Swept, sweep
 
 if TYPE_CHECKING:
     from gyrotrack.tracking.training.samples import TrainingEvent
 
+TRUTH = ("vx", "vy", "vz", "px", "py", "pz", "q")
+COVERAGE = 0.6827  # of the true values, within one error
+MIN_PULLS = 500  # which give their width to 4%
 MIN_TRACKS = 20
 MIN_HITS = 3  # of a track
 # Enough to give each layer's errors to about 2%.
@@ -41,6 +46,8 @@ SHAPE_ROUNDS = (18, 22, 26)  # these fit all the field's terms; before them it i
 ASSUMED_QOP = (0.2, 2.0)
 MAX_TRUTH_CHI2 = 35.0  # beyond it the hits are not those of the true start, as after a decay
 MAX_TYPICAL_RESIDUAL = 1 / 3  # of q/p; with more, the field is not one that the fit has understood
+MAX_SLOWING = 0.25  # the few particles that lose more of their momentum would decide the energy loss alone
+SPARE_STEPS = 4  # on the tape, for a track that takes more than when they were counted
 MIN_SHARE = 0.005  # of the lines: a rarer softness is not tried
 
 
@@ -61,7 +68,22 @@ def learn_trajectories(
         if not learner.improve(number):
             progress.say("no track can be followed through its hits, so the model cannot fit tracks")
             return None
-    return learner.fitter()
+    return _calibrated(learner.fitter(), sample) if learner.uses_truth else learner.fitter()
+
+
+def _calibrated(fitter: TrajectoryFitter, sample: TrackSample) -> TrajectoryFitter:
+    """With each error scaled so that it covers the truth as a Gaussian's does, for what the apparatus leaves out."""
+    fits = fitter(sample.xyz, np.arange(len(sample.xyz)), sample.track, len(sample.charge))
+    if fitter.apparatus.barrel:
+        fits["theta"] = polar_angle(fits["eta"])
+    columns = np.column_stack([sample.vertex, sample.momentum, sample.charge]).T
+    scales = np.ones(5)
+    for k, (name, true) in enumerate(fitter.true_parameters(dict(zip(TRUTH, columns, strict=True))).items()):
+        miss = wrap_angle(fits[name] - true) if name == "phi" else fits[name] - true
+        pulls = np.abs(miss) / np.sqrt(fits[f"cov_{name}_{name}"])
+        if np.isfinite(pulls).sum() >= MIN_PULLS:
+            scales[k] = max(np.nanquantile(pulls, COVERAGE), 0.1)
+    return replace(fitter, scales=scales)
 
 
 def sample_tracks(events: Sequence["TrainingEvent"]) -> TrackSample:
@@ -83,7 +105,7 @@ def sample_tracks(events: Sequence["TrainingEvent"]) -> TrackSample:
         truth = np.full((len(drawn), 7), np.nan)
         if event.particles:
             rows = rows_of(ids[drawn], event.particles["particle_id"])
-            columns = [event.particles[name] for name in ("vx", "vy", "vz", "px", "py", "pz", "q")]
+            columns = [event.particles[name] for name in TRUTH]
             truth[rows != ABSENT] = np.column_stack(columns)[rows[rows != ABSENT]]
         truths.append(truth)
     truth, size = np.concatenate(truths), np.concatenate(sizes)
@@ -158,7 +180,9 @@ class _Learner:
             apparatus = apparatus.in_field_times(-1)
         shares = np.where(self.shares < MIN_SHARE, 0, self.shares)
         knows_field = self.uses_truth and apparatus.bends
-        return TrajectoryFitter(apparatus.typed(), self.placement, shares / shares.sum(), knows_field)
+        return TrajectoryFitter(
+            apparatus.typed(), self.placement, shares / shares.sum(), knows_field, np.ones(5)
+        )
 
     def _follow(self) -> tuple[OrderedTracks, np.ndarray]:
         count = len(self.known)
@@ -181,18 +205,28 @@ class _Learner:
         tracks, inverse_p = self._follow()
         known = self.known & with_truth
         targets = np.where(known[:, None], self.vertex, tracks.points[tracks.starts[:-1]])
-        copy = tracks._replace(guesses=tracks.guesses.copy(), outlier=tracks.outlier.copy())
-        starts = np.append(
-            0, sweep(self.apparatus, copy, inverse_p, self.mass2, targets, VERTEX).steps.cumsum()
-        )
+        # Scattering and energy loss by the fitted momentum would be correlated with its error, and be learned wrong.
+        is_true = known & (self.qop != 0) & self.apparatus.bends
+        inverse_p = np.where(is_true, np.abs(self.qop), inverse_p)
+        ends = self.mass2, targets, VERTEX, is_true
+        for _ in range(
+            1 + is_true.any()
+        ):  # these also find the 1 / p at the last hit that ends as the true one
+            copy = tracks._replace(guesses=tracks.guesses.copy(), outlier=tracks.outlier.copy())
+            trial = sweep(self.apparatus, copy, inverse_p, *ends)
+            inverse_p[is_true] *= np.abs(self.qop[is_true]) / trial.inverse_p[is_true]
+        room = trial.steps + SPARE_STEPS * is_true
+        starts = np.append(0, room.cumsum())
         tape = Tape.blank(starts[-1])
-        swept = sweep(self.apparatus, tracks, inverse_p, self.mass2, targets, VERTEX, tape, starts)
+        swept = sweep(self.apparatus, tracks, inverse_p, *ends, tape, starts)
 
         measured = 4 + self.apparatus.bends
         covariance = swept.covariance[:, :measured, :measured]
-        sound = (swept.used >= MIN_HITS) & np.isfinite(swept.chi2) & np.isfinite(covariance).all((1, 2))
-        sound[sound] = np.linalg.det(covariance[sound]) > 0
-        sound &= swept.steps <= 4 * np.quantile(swept.steps, 0.9)
+        sound = (swept.used >= MIN_HITS) & np.isfinite(covariance).all((1, 2))
+        sound &= swept.chi2 < OUTLIER_CHI2 * (swept.used - 1) / 2  # a short track keeps its outliers
+        sound &= (swept.inverse_p > (1 - MAX_SLOWING) * inverse_p) | ~is_true
+        sound[sound] = np.linalg.eigvalsh(covariance[sound])[:, 0] > 0
+        sound &= swept.steps <= np.minimum(room, 4 * np.quantile(swept.steps, 0.9))
         precision, miss = np.zeros_like(swept.covariance), np.nan_to_num(self._miss(swept))
         known &= sound & (np.vecdot(self.direction, swept.frame[:, 1]) > 0)
         precision[known, :measured, :measured] = np.linalg.inv(covariance[known])
@@ -202,10 +236,9 @@ class _Learner:
         rows = np.flatnonzero(sound)
         rows = rows[np.argsort(-swept.steps[rows], kind="stable")]
         for column in (tape.noise, tape.path, tape.projection):
-            column[np.repeat(~sound, swept.steps)] = 0
-        return swept, TapedTracks(
-            tape, starts[rows], swept.steps[rows], swept.qop[rows], miss[rows], precision[rows]
-        )
+            column[np.repeat(~sound, room)] = 0
+        qop = np.where(is_true, self.qop, swept.qop)
+        return swept, TapedTracks(tape, *(each[rows] for each in (starts, swept.steps, qop, miss, precision)))
 
     def _miss(self, swept: Swept) -> np.ndarray:
         """(t, 5) the true states less the fitted ones."""

@@ -1,5 +1,6 @@
 """A fitted state as the parameters that are usual for its detector, with their covariance."""
 
+from collections.abc import Mapping
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -17,6 +18,17 @@ def covariance_columns(parameters: tuple[str, ...]) -> dict[str, tuple[int, int]
     """The names of the upper triangle, each with its place."""
     pairs = combinations_with_replacement(range(len(parameters)), 2)
     return {f"cov_{parameters[a]}_{parameters[b]}": (a, b) for a, b in pairs}
+
+
+def true_at_plane(particles: Mapping[str, np.ndarray], axis: int, place: float) -> dict[str, np.ndarray]:
+    """The `plane_parameters` and q/p of particles with `vx`..`vz`, `px`..`pz` and `q`, carried there as lines."""
+    along = "xyz"[axis]
+    true = {}
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for name in plane_parameters(axis)[:2]:
+            true[f"t{name}"] = particles[f"p{name}"] / particles[f"p{along}"]
+            true[name] = particles[f"v{name}"] + (place - particles[f"v{along}"]) * true[f"t{name}"]
+        return true | {"qop": particles["q"] / np.sqrt(sum(particles[f"p{name}"] ** 2 for name in "xyz"))}
 
 
 def at_plane(frame: np.ndarray, axis: int, place: float) -> tuple[np.ndarray, np.ndarray]:

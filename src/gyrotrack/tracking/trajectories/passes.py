@@ -10,8 +10,8 @@ from scipy.special import softmax
 from gyrotrack.tracking.trajectories.apparatus import Apparatus
 from gyrotrack.tracking.trajectories.sweeps import OrderedTracks, sweep
 
-# 1 / p for a line, in a unit that the material absorbs. They span the momenta of a collision, 100 to 1.
-SOFTNESSES = 2.2 ** np.arange(-4.0, 3.0)
+# 1 / p for a line, in a unit that the material absorbs. They span the momenta of a collision, 200 to 1.
+SOFTNESSES = 2.4 ** np.arange(-2.0, 5.0)
 SOFT_QOP = 3.0  # times the usual: a track is taken to be so soft until its bend shows, lest good hits be lost
 
 

@@ -53,7 +53,7 @@ def survey(sample: TrackSample, usual_qop: tuple[float, float]) -> tuple[Apparat
     is_forward = np.mean(np.abs(shapes.chord @ axis) > 0.5) > FORWARD_SHARE
     if is_forward:
         placement = _along(sample, shapes, _normal_of_planes(sample.xyz, axis), field is not None)
-    barrel = not is_forward or (placement.two_way and field is not None and abs(field @ axis) > 0.9)
+    barrel = bool(not is_forward or (placement.two_way and field is not None and abs(field @ axis) > 0.9))
     if barrel:
         placement = _about(sample, shapes, _symmetry_axis(sample.xyz) if field is None else field)
 
@@ -72,7 +72,7 @@ def survey(sample: TrackSample, usual_qop: tuple[float, float]) -> tuple[Apparat
         coefficients[:, 0] = tesla * (np.array([0, 0, 1]) if barrel else placement.axes @ field)
     material = (START_SCATTERING_RAD / (1 if field is None else qop)) ** 2
     apparatus = Apparatus(
-        barrel=bool(barrel),
+        barrel=barrel,
         size_mm=size,
         width_mm=max(float(np.quantile(radii, 0.99)), 1e-6 * size),
         places=places,

@@ -17,7 +17,7 @@ from gyrotrack.tracking.trajectories.kalman import HIT, Estimate, Tape, carry, u
 from gyrotrack.tracking.trajectories.motion import FreeState, count_below, facing, row_of
 
 OUTLIER_CHI2 = 25.0  # of a hit's two coordinates; 4 in a million good hits are above it
-LOST_AFTER = 3  # outliers in a row
+LOST_AFTER = 3  # outliers in a row, and one more for every `LONG_PIECE` hits before them, up to twice as many
 LONG_PIECE = 8  # hits: so many are worth starting afresh for, however many came before
 # The errors at the start, far wider than a fit's, so that the hits behind the guess are not counted twice.
 START_OFFSET = 0.02  # of the detector's size
@@ -53,6 +53,7 @@ class Swept(NamedTuple):
 
     frame: Array  # (t, 4, 3) the point, and t, u and v
     qop: Array
+    inverse_p: Array  # by which it scattered last
     covariance: Array  # (t, 5, 5)
     chi2: Array  # of the hits that are used
     used: Array  # how many those are; 0 if the fit failed
@@ -67,19 +68,24 @@ def sweep(
     mass2: float,
     targets: np.ndarray | None = None,
     kind: int = HIT,
+    is_true: np.ndarray | None = None,
     tape: Tape = NO_TAPE,
     tape_starts: np.ndarray | None = None,
 ) -> Swept:
-    """Along the flight, or if there are `targets` (t, 3) of some `kind`, against it and on to those."""
+    """Along the flight, or if there are `targets` (t, 3) of some `kind`, against it and on to those.
+
+    `inverse_p` (t,) is 1 / p at the start. The filter's own takes its place, except where it `is_true` (t,).
+    """
     count = len(inverse_p)
     out = Swept(
-        *(np.zeros((count, *shape)) for shape in ((4, 3), (), (5, 5), ())),
+        *(np.zeros((count, *shape)) for shape in ((4, 3), (), (), (5, 5), ())),
         *(np.zeros(count, dtype) for dtype in (np.int64, np.float64, np.int64)),
     )
     arguments = (
         apparatus.typed(),
         tracks,
         np.ascontiguousarray(inverse_p, np.float64),
+        np.zeros(count, bool) if is_true is None else is_true,
         np.array([mass2], np.float64),
         np.zeros((count, 3)) if targets is None else np.ascontiguousarray(targets, np.float64),
         kind,
@@ -133,6 +139,7 @@ def _sweep_range(
     apparatus: Apparatus,
     tracks: OrderedTracks,
     inverse_p: Array,
+    is_true: Array,
     mass2: Array,
     targets: Array,
     last_kind: int,
@@ -170,19 +177,21 @@ def _sweep_range(
             cost += math.log(determinant) + (min(excess, OUTLIER_CHI2) if can_spare else excess)
             tracks.outlier[hit] = not arrived or (can_spare and excess > OUTLIER_CHI2)
             if not tracks.outlier[hit]:
-                estimate = _with_own_momentum(there)
+                estimate = there if is_true[i] else _with_own_momentum(there)
                 chi2, used, misses, last_used = chi2 + excess, used + 1, 0, n
                 for k in range(3):
                     tracks.guesses[hit, k] = there.state.t[k]
                 tracks.guesses[hit, 3] = there.state.qop
                 continue
             misses += 1
-            is_lost = misses == LOST_AFTER or (n == size and misses < LOST_AFTER)
+            patience = LOST_AFTER + min(used // LONG_PIECE, LOST_AFTER)
+            is_lost = misses == patience or (n == size and misses < patience)
             if is_lost and used > 0 and size - last_used >= min(used, LONG_PIECE):
                 for again in range(last_used, n):
                     tracks.outlier[begin + sense * again] = False
                 chi2, used, misses, n = np.float64(0), 0, 0, last_used
         _store(out, i, estimate.state, estimate.covariance)
+        out.inverse_p[i] = estimate.inverse_p
         out.chi2[i], out.used[i], out.cost[i], out.steps[i] = chi2, used, cost, estimate.row - tape_start
 
 
