@@ -25,7 +25,7 @@ FIELD_TERMS = (
 VARIANCE_PER_X0 = 0.0136**2  # Highland's, in rad² GeV² for a radiation length
 
 
-class Apparatus(NamedTuple):
+class LearnedApparatus(NamedTuple):
     """Arrays of float64, and scalars of the same type, which a kernel takes without rounding them."""
 
     barrel: bool
@@ -54,14 +54,14 @@ class Apparatus(NamedTuple):
     def layers_of(self, points: np.ndarray) -> np.ndarray:
         return np.searchsorted((self.places[1:] + self.places[:-1]) / 2, self.depths(points))
 
-    def in_field_times(self, factor: float) -> "Apparatus":
+    def in_field_times(self, factor: float) -> "LearnedApparatus":
         """With a stronger field, in which the same curvatures mean higher momenta."""
         return self._replace(field=self.field * factor, usual_qop=self.usual_qop / abs(factor))
 
-    def typed(self) -> "Apparatus":
+    def typed(self) -> "LearnedApparatus":
         """With the one set of types that the kernel is compiled for."""
         values = (np.array(value, np.float64, order="C")[()] for value in self[1:])
-        return Apparatus(bool(self.barrel), *values)  # type: ignore[arg-type]
+        return LearnedApparatus(bool(self.barrel), *values)  # type: ignore[arg-type]
 
 
 class Placement(NamedTuple):

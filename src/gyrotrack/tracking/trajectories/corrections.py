@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gyrotrack.tracking.trajectories.apparatus import Apparatus
+from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus
 from gyrotrack.tracking.trajectories.gradients import TapedTracks, explained_noise, normal_equations
 
 MAX_FACTOR = 20.0  # on a variance, in one round
@@ -19,7 +19,7 @@ USUAL_ENERGY_LOSS = 200.0  # silicon's: 36 MeV in a radiation length
 Momentum = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
-def corrected_noise(apparatus: Apparatus, taped: TapedTracks, momentum: Momentum) -> Apparatus:
+def corrected_noise(apparatus: LearnedApparatus, taped: TapedTracks, momentum: Momentum) -> LearnedApparatus:
     """With better hit errors and material. `momentum` is brought up to date."""
     sums = explained_noise(apparatus, taped)
     changed = {"errors": _corrected_errors(apparatus, *sums.pop("errors"))}
@@ -43,7 +43,7 @@ def _power(matrices: np.ndarray, exponent: float, low: float, high: float = np.i
     return vectors * values.clip(low, high)[:, None] ** exponent @ vectors.mT
 
 
-def _corrected_errors(apparatus: Apparatus, found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def _corrected_errors(apparatus: LearnedApparatus, found: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """The ratio's form for matrices: V ← M V Mᵀ, with M = √(expected⁻¹ found), in axes in which V is 1."""
     floor = (MIN_ERROR * apparatus.size_mm) ** 2
     root = _power(apparatus.errors, 0.5, floor)
@@ -56,7 +56,9 @@ def _corrected_errors(apparatus: Apparatus, found: np.ndarray, expected: np.ndar
     return _power(factor @ factor.mT, 1, floor)
 
 
-def corrected_field(apparatus: Apparatus, taped: TapedTracks, terms: int, has_scale: bool) -> Apparatus:
+def corrected_field(
+    apparatus: LearnedApparatus, taped: TapedTracks, terms: int, has_scale: bool
+) -> LearnedApparatus:
     """With a better energy loss, and a better field in its first `terms`. Without `has_scale`, its strength stays.
 
     The hits leave much of a field open, such as where between two planes it lies. Each unknown therefore has a prior
@@ -87,7 +89,7 @@ def corrected_field(apparatus: Apparatus, taped: TapedTracks, terms: int, has_sc
     return apparatus._replace(field=field, energy_loss=max(values[-1] * unit[-1], 0.0))
 
 
-def _bending(apparatus: Apparatus) -> np.ndarray:
+def _bending(apparatus: LearnedApparatus) -> np.ndarray:
     """(slabs, 3) how the sum of the squared kinks at the layers grows with the field in each slab.
 
     The field's own size would not do as its scale: one that alternates from gap to gap bends no track.

@@ -11,7 +11,12 @@ from torch import Tensor
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.tracking.fit.fitter import check_field, mass_squared
 from gyrotrack.tracking.fit.perigee import perigee_of
-from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, VARIANCE_PER_X0, Apparatus, Placement
+from gyrotrack.tracking.trajectories.apparatus import (
+    FIELD_TERMS,
+    VARIANCE_PER_X0,
+    LearnedApparatus,
+    Placement,
+)
 from gyrotrack.tracking.trajectories.kalman import REFERENCE
 from gyrotrack.tracking.trajectories.motion import CURVATURE_PER_TESLA
 from gyrotrack.tracking.trajectories.ordering import order_tracks
@@ -30,7 +35,7 @@ PROMPT = 0.02  # of the detector's size: from further off, a particle never saw 
 COUNTS = ("hits", "outliers", "ndf")
 
 
-def strongest_field(apparatus: Apparatus, placement: Placement) -> tuple[float, np.ndarray]:
+def strongest_field(apparatus: LearnedApparatus, placement: Placement) -> tuple[float, np.ndarray]:
     """The field on the axis where it is strongest, or at a barrel's centre, in tesla along a direction (3,).
 
     The direction's largest coordinate is positive.
@@ -52,7 +57,7 @@ class TrajectoryFitter:
     errors of the `parameters`.
     """
 
-    apparatus: Apparatus
+    apparatus: LearnedApparatus
     placement: Placement
     shares: np.ndarray
     knows_field: bool
@@ -140,8 +145,17 @@ class TrajectoryFitter:
         found["outliers"] = np.where(fitted, found["hits"] - swept.used, 0)
         return {name: found[name] for name in self.columns}
 
+    def flight_order(self, xyz: np.ndarray, rows: np.ndarray, track: np.ndarray, tracks: int) -> np.ndarray:
+        """The `rows`, by track and along its flight."""
+        with np.errstate(all="ignore"):
+            points = self.placement.local(xyz[rows])
+            ordered, loopers = order_tracks(self.apparatus, self.placement, points, track, tracks)
+            if len(loopers):
+                ordered, _ = follow_curves(self.apparatus, ordered, loopers, mass_squared(None))
+        return rows[ordered.rows]
+
     def _sweep(
-        self, apparatus: Apparatus, points: np.ndarray, track: np.ndarray, tracks: int, mass2: float
+        self, apparatus: LearnedApparatus, points: np.ndarray, track: np.ndarray, tracks: int, mass2: float
     ) -> Swept:
         ordered, loopers = order_tracks(apparatus, self.placement, points, track, tracks)
         if self.bends:
@@ -152,7 +166,9 @@ class TrajectoryFitter:
         targets = np.tile([0.0, 0.0, self.placement.source_mm], (tracks, 1))
         return sweep(apparatus, ordered, inverse_p, mass2, targets, REFERENCE)
 
-    def _geometry(self, apparatus: Apparatus, swept: Swept) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    def _geometry(
+        self, apparatus: LearnedApparatus, swept: Swept
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The columns of position and direction, and the covariance (t, 5, 5) of the `parameters`."""
         if apparatus.barrel:
             values, jacobian = at_perigee(
@@ -170,7 +186,7 @@ class TrajectoryFitter:
         return found, jacobian @ swept.covariance @ jacobian.mT
 
     def _momenta(
-        self, apparatus: Apparatus, swept: Swept, covariance: np.ndarray, per_qop: float
+        self, apparatus: LearnedApparatus, swept: Swept, covariance: np.ndarray, per_qop: float
     ) -> dict[str, np.ndarray]:
         """With the swept q/p times `per_qop`, which is applied to `covariance` too."""
         # A track that never reached the field still has the error that it started with.
@@ -269,7 +285,9 @@ class TrajectoryFitter:
         """The kernel checks no bounds, so every shape is checked here."""
         values = {name: tensor.double().numpy(force=True) for name, tensor in tensors.items()}
         layers, slabs = np.size(values.get("places", ())), np.size(values.get("edges", ())) - 1
-        shapes: dict[str, tuple[int, ...]] = dict.fromkeys((*Apparatus._fields, *Placement._fields), ())
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(
+            (*LearnedApparatus._fields, *Placement._fields), ()
+        )
         shapes |= {
             "places": (layers,),
             "errors": (layers, 3, 3),
@@ -297,7 +315,7 @@ class TrajectoryFitter:
         )
         if not is_sound:
             raise GyrotrackError("its fit is damaged")
-        apparatus = Apparatus(*(values[name] for name in Apparatus._fields)).typed()  # type: ignore[arg-type]
+        apparatus = LearnedApparatus(*(values[name] for name in LearnedApparatus._fields)).typed()  # type: ignore[arg-type]
         placement = Placement(
             values["axes"], values["origin"], float(values["source_mm"]), bool(values["two_way"])
         )

@@ -1,4 +1,4 @@
-"""What the tracks on a `Tape` say about the detector. The filter is linear in small changes, so this is exact.
+"""What the tracks on a `StepTape` say about the detector. The filter is linear in small changes, so this is exact.
 
 For the variances, a backward pass (the disturbance smoother of Durbin and Koopman) gives each step a vector r and a
 matrix N, such that a noise Q added there has ∂ log L / ∂Q = (r rᵀ - N) / 2. Summed over all steps that share a
@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gyrotrack.tracking.trajectories.apparatus import Apparatus
-from gyrotrack.tracking.trajectories.kalman import Tape
+from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus
+from gyrotrack.tracking.trajectories.kalman import StepTape
 
 
 class TapedTracks(NamedTuple):
     """Tracks' steps, and at each one's end its true state as a last measurement."""
 
-    tape: Tape
+    tape: StepTape
     first: np.ndarray  # (t,) rows
     steps: np.ndarray  # (t,) falling
     qop: np.ndarray  # (t,) the true one, or that from all its hits
@@ -41,7 +41,7 @@ def _whole(jacobian: np.ndarray) -> np.ndarray:
     return whole
 
 
-def explained_noise(apparatus: Apparatus, taped: TapedTracks) -> dict[str, np.ndarray]:
+def explained_noise(apparatus: LearnedApparatus, taped: TapedTracks) -> dict[str, np.ndarray]:
     """For each of the apparatus's variances, (2, its shape): what its noise explains, and what it should."""
     tape = taped.tape
     r, n = taped.precision @ taped.miss[:, :, None], taped.precision.copy()
@@ -85,7 +85,9 @@ def _sums(values: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
     return np.moveaxis(np.reshape(sums, (*columns.shape[:-1], count)), -1, 1)
 
 
-def normal_equations(apparatus: Apparatus, taped: TapedTracks, terms: int) -> tuple[np.ndarray, np.ndarray]:
+def normal_equations(
+    apparatus: LearnedApparatus, taped: TapedTracks, terms: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The matrix and the right side for a change of `field[:, :terms]`, flattened, and last of the energy loss."""
     tape, per_slab = taped.tape, 3 * terms
     unknowns = len(apparatus.field) * per_slab + 1

@@ -3,7 +3,7 @@
     carry    x ← f(x)               C ← F C Fᵀ + Q
     update   x ← x + K (m - H x)    C ← C - K H C,    K = C Hᵀ S⁻¹,    S = H C Hᵀ + V
 
-For training, each step is also written to a `Tape`.
+For training, each step is also written to a `StepTape`.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.kernels.launch import Array, kernel
-from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, Apparatus
+from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, LearnedApparatus
 from gyrotrack.tracking.trajectories.motion import (
     CURVATURE_PER_TESLA,
     FreeState,
@@ -39,7 +39,7 @@ GRAZING = 0.1  # the cosine of incidence is taken to be at least this
 MAX_LOSS = 0.3  # of the momentum, in one step
 
 
-class Tape(NamedTuple):
+class StepTape(NamedTuple):
     """A row for each step. Those that end at no hit have no `gain` and no `precision`."""
 
     jacobian: Array  # (4, 5)
@@ -57,7 +57,7 @@ class Tape(NamedTuple):
     projection: Array  # (2, 3) from the axes of a hit's errors to u and v
 
     @classmethod
-    def blank(cls, steps: int) -> "Tape":
+    def blank(cls, steps: int) -> "StepTape":
         shapes = (4, 5), (), (), (), (3,), (), (), (len(FIELD_TERMS),), (2, 3), (5, 2), (2, 2), (2,), (2, 3)
         kinds = (np.int64 if name in ("layer", "gap", "slab") else np.float64 for name in cls._fields)
         return cls(*(np.zeros((steps, *shape), kind) for shape, kind in zip(shapes, kinds, strict=True)))
@@ -72,7 +72,7 @@ class Estimate(NamedTuple):
 
 
 @kernel
-def _depth(apparatus: Apparatus, point: tuple, t: tuple) -> tuple:
+def _depth(apparatus: LearnedApparatus, point: tuple, t: tuple) -> tuple:
     """The depth of a point, and how fast it grows along `t`."""
     if not apparatus.barrel:
         return point[2], t[2]
@@ -82,7 +82,7 @@ def _depth(apparatus: Apparatus, point: tuple, t: tuple) -> tuple:
 
 @kernel
 def _path_to(
-    apparatus: Apparatus, state: FreeState, target: tuple, kind: int, sense: int, left: float
+    apparatus: LearnedApparatus, state: FreeState, target: tuple, kind: int, sense: int, left: float
 ) -> float:
     """The path that remains, which in a barrel is on the turn nearest to `left`, or if that is 0, to the target."""
     rise, t_z = target[2] - state.point[2], state.t[2]
@@ -116,14 +116,14 @@ def _with_noise(covariance: tuple, thin: float, thick: float, s: float, of_qop: 
 
 @kernel
 def carry(
-    apparatus: Apparatus,
+    apparatus: LearnedApparatus,
     estimate: Estimate,
     target: tuple,
     kind: int,
     layer: int,
     sense: int,
     mass2: float,
-    tape: Tape,
+    tape: StepTape,
     tape_end: int,
 ) -> tuple:
     """The estimate at a target of some `kind`, in or next to `layer`, and whether it got there.
@@ -188,7 +188,7 @@ def carry(
 
 
 @kernel
-def _record_step(tape: Tape, row: int, jacobian: tuple, s: float, state: FreeState, where: tuple) -> None:
+def _record_step(tape: StepTape, row: int, jacobian: tuple, s: float, state: FreeState, where: tuple) -> None:
     tape.path[row] = s
     tape.slab[row], terms = where
     for k in range(len(terms)):
@@ -206,7 +206,7 @@ def _record_step(tape: Tape, row: int, jacobian: tuple, s: float, state: FreeSta
 
 
 @kernel
-def _in_axes_of_errors(apparatus: Apparatus, hit: tuple, w: tuple) -> tuple:
+def _in_axes_of_errors(apparatus: LearnedApparatus, hit: tuple, w: tuple) -> tuple:
     if not apparatus.barrel:
         return w
     radius = math.sqrt(hit[0] * hit[0] + hit[1] * hit[1]) + 1e-12
@@ -219,7 +219,9 @@ def _quadratic(a: tuple, matrix: Array, b: tuple) -> float:
 
 
 @kernel
-def update(apparatus: Apparatus, estimate: Estimate, hit: tuple, tape: Tape, tape_end: int) -> tuple:
+def update(
+    apparatus: LearnedApparatus, estimate: Estimate, hit: tuple, tape: StepTape, tape_end: int
+) -> tuple:
     """The estimate with a hit that it has been carried to, the hit's χ², and the determinant of S."""
     state, covariance, inverse_p, layer, row = estimate
     miss = plus(hit, -1.0, state.point)

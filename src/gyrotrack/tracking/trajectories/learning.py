@@ -16,11 +16,11 @@ from gyrotrack.core.events import ABSENT, rows_of
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.tracking.fit.fitter import MAX_TESLA, MIN_TESLA, mass_squared
 from gyrotrack.tracking.fit.perigee import polar_angle
-from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, Apparatus, Placement
+from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, LearnedApparatus, Placement
 from gyrotrack.tracking.trajectories.corrections import Momentum, corrected_field, corrected_noise
 from gyrotrack.tracking.trajectories.fitter import TrajectoryFitter, strongest_field
 from gyrotrack.tracking.trajectories.gradients import TapedTracks
-from gyrotrack.tracking.trajectories.kalman import VERTEX, Tape
+from gyrotrack.tracking.trajectories.kalman import VERTEX, StepTape
 from gyrotrack.tracking.trajectories.ordering import order_tracks
 from gyrotrack.tracking.trajectories.passes import SOFTNESSES, follow_curves, follow_lines
 from gyrotrack.tracking.trajectories.survey import TrackSample, survey
@@ -117,7 +117,7 @@ def sample_tracks(events: Sequence["TrainingEvent"]) -> TrackSample:
 @dataclass
 class _Learner:
     sample: TrackSample
-    apparatus: Apparatus
+    apparatus: LearnedApparatus
     placement: Placement
     uses_truth: bool = False
     shares: np.ndarray = field(default_factory=lambda: (SOFTNESSES == 1).astype(float))
@@ -217,7 +217,7 @@ class _Learner:
             inverse_p[is_true] *= np.abs(self.qop[is_true]) / trial.inverse_p[is_true]
         room = trial.steps + SPARE_STEPS * is_true
         starts = np.append(0, room.cumsum())
-        tape = Tape.blank(starts[-1])
+        tape = StepTape.blank(starts[-1])
         swept = sweep(self.apparatus, tracks, inverse_p, *ends, tape, starts)
 
         measured = 4 + self.apparatus.bends

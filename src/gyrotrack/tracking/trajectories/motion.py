@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.kernels.launch import Array, kernel
-from gyrotrack.tracking.trajectories.apparatus import Apparatus
+from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus
 
 CURVATURE_PER_TESLA = 0.299792458e-3  # 1 / mm, at 1 GeV
 FIELD_REACH = 1.2  # the polynomials are held constant beyond this many half-widths
@@ -73,7 +73,7 @@ def count_below(rising: Array, value: float) -> int:
 
 
 @kernel
-def field_terms(apparatus: Apparatus, point: tuple) -> tuple:
+def field_terms(apparatus: LearnedApparatus, point: tuple) -> tuple:
     """The slab of a point, and the values there of the `FIELD_TERMS`."""
     edges = apparatus.edges
     slab = min(max(count_below(edges, point[2]) - 1, 0), len(edges) - 2)
@@ -85,7 +85,7 @@ def field_terms(apparatus: Apparatus, point: tuple) -> tuple:
 
 
 @kernel
-def field_at(apparatus: Apparatus, point: tuple) -> tuple:
+def field_at(apparatus: LearnedApparatus, point: tuple) -> tuple:
     slab, terms = field_terms(apparatus, point)
     x = y = z = np.float64(0)
     for k in range(len(terms)):

@@ -8,7 +8,7 @@ the turns. The filter then says which is right. A track starts at the end that i
 import numpy as np
 
 from gyrotrack.core.angles import wrap_angle
-from gyrotrack.tracking.trajectories.apparatus import Apparatus, Placement
+from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus, Placement
 from gyrotrack.tracking.trajectories.motion import CURVATURE_PER_TESLA
 from gyrotrack.tracking.trajectories.sweeps import OrderedTracks
 
@@ -17,14 +17,15 @@ CLEAR_RISE = 6.0  # errors of z: a step that is no accident of the measurement
 
 
 def order_tracks(
-    apparatus: Apparatus, placement: Placement, points: np.ndarray, track: np.ndarray, tracks: int
+    apparatus: LearnedApparatus, placement: Placement, points: np.ndarray, track: np.ndarray, tracks: int
 ) -> tuple[OrderedTracks, np.ndarray]:
     """The hits at `points` (n, 3) by `track` (n,). After those come second orders, whose tracks are returned too."""
     order = np.lexsort((*points.T, track))  # by z, and never by row
     points, track = points.take(order, 0), track[order]
     loopers = np.zeros(0, np.int64)
     if apparatus.barrel:
-        points, track, guesses, loopers = _around(apparatus, points, track, tracks)
+        rows, track, guesses, loopers = _around(apparatus, points, track, tracks)
+        order, points = order[rows], points.take(rows, 0)
     starts = np.append(0, np.bincount(track, minlength=tracks + len(loopers)).cumsum())
     rows, first, last = np.arange(len(track)), starts[track], starts[track + 1] - 1
     if not apparatus.barrel:
@@ -44,7 +45,7 @@ def order_tracks(
     rows = np.where(backwards, first + last - rows, rows)
     points, guesses = points.take(rows, 0), guesses.take(rows, 0)
     return OrderedTracks(
-        starts, points, apparatus.layers_of(points), guesses, np.zeros(len(rows), bool)
+        starts, order[rows], points, apparatus.layers_of(points), guesses, np.zeros(len(rows), bool)
     ), loopers
 
 
@@ -75,9 +76,9 @@ def circles(xy: np.ndarray, track: np.ndarray, tracks: int) -> tuple[np.ndarray,
 
 
 def _around(
-    apparatus: Apparatus, points: np.ndarray, track: np.ndarray, tracks: int
+    apparatus: LearnedApparatus, points: np.ndarray, track: np.ndarray, tracks: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """From hits by z: the points, tracks and guesses of both orders, anticlockwise, and the tracks with a second."""
+    """From hits by z: the rows, tracks and guesses of both orders, anticlockwise, and the tracks with a second."""
     curvature, angle, normal = circles(points[:, :2], track, tracks)
     z = points[:, 2]
     clear_mm = CLEAR_RISE * np.sqrt(np.median(apparatus.errors[:, 2, 2]))
@@ -107,7 +108,7 @@ def _around(
     qop = -curvature * np.cos(dip) / (CURVATURE_PER_TESLA * tesla) if tesla else np.zeros(len(dip))
     tangent = 1j * normal[rows] * np.cos(dip)[track]
     guesses = np.column_stack([tangent.real, tangent.imag, np.sin(dip)[track], qop[track]])
-    return points.take(rows, 0), track, guesses, loopers
+    return rows, track, guesses, loopers
 
 
 def _steps(values: np.ndarray, track: np.ndarray) -> np.ndarray:

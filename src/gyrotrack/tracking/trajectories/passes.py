@@ -7,7 +7,7 @@ line shows no momentum. It is swept with each of some *softnesses*, and takes th
 import numpy as np
 from scipy.special import softmax
 
-from gyrotrack.tracking.trajectories.apparatus import Apparatus
+from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus
 from gyrotrack.tracking.trajectories.sweeps import OrderedTracks, sweep
 
 # 1 / p for a line, in a unit that the material absorbs. They span the momenta of a collision, 200 to 1.
@@ -16,7 +16,7 @@ SOFT_QOP = 3.0  # times the usual: a track is taken to be so soft until its bend
 
 
 def follow_curves(
-    apparatus: Apparatus, tracks: OrderedTracks, loopers: np.ndarray, mass2: float
+    apparatus: LearnedApparatus, tracks: OrderedTracks, loopers: np.ndarray, mass2: float
 ) -> tuple[OrderedTracks, np.ndarray]:
     """The tracks, each in its better order, and 1 / p (t,) at their ends."""
     guess = np.abs(np.append(tracks.guesses[:, 3], 0)[tracks.starts[:-1]])
@@ -32,7 +32,7 @@ def follow_curves(
 
 
 def follow_lines(
-    apparatus: Apparatus, tracks: OrderedTracks, shares: np.ndarray
+    apparatus: LearnedApparatus, tracks: OrderedTracks, shares: np.ndarray
 ) -> tuple[OrderedTracks, np.ndarray]:
     """The tracks, and the probability (t, SOFTNESSES) of each softness, given its `shares` among all tracks."""
     sizes = tracks.sizes

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, Apparatus, Placement
+from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, LearnedApparatus, Placement
 from gyrotrack.tracking.trajectories.motion import CURVATURE_PER_TESLA
 
 KINK_HITS = 5  # of a long track, so that its bend stands out from the errors of close hits
@@ -45,7 +45,7 @@ class _Shapes(NamedTuple):
     coherence: float  # NaN if no track has two kinks
 
 
-def survey(sample: TrackSample, usual_qop: tuple[float, float]) -> tuple[Apparatus, Placement]:
+def survey(sample: TrackSample, usual_qop: tuple[float, float]) -> tuple[LearnedApparatus, Placement]:
     """A coarse apparatus in a uniform field, in which the median q/p is `usual_qop` (along an axis, in a barrel)."""
     shapes = _shapes(sample)
     field = _field_direction(shapes, sample)
@@ -71,7 +71,7 @@ def survey(sample: TrackSample, usual_qop: tuple[float, float]) -> tuple[Apparat
         tesla = np.median(np.linalg.norm(shapes.bend, axis=1)) / (CURVATURE_PER_TESLA * qop)
         coefficients[:, 0] = tesla * (np.array([0, 0, 1]) if barrel else placement.axes @ field)
     material = (START_SCATTERING_RAD / (1 if field is None else qop)) ** 2
-    apparatus = Apparatus(
+    apparatus = LearnedApparatus(
         barrel=barrel,
         size_mm=size,
         width_mm=max(float(np.quantile(radii, 0.99)), 1e-6 * size),

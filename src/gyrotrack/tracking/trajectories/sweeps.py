@@ -12,8 +12,8 @@ import numpy as np
 
 from gyrotrack.kernels.launch import Array, kernel, run
 from gyrotrack.kernels.threads import parallel
-from gyrotrack.tracking.trajectories.apparatus import Apparatus
-from gyrotrack.tracking.trajectories.kalman import HIT, Estimate, Tape, carry, update
+from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus
+from gyrotrack.tracking.trajectories.kalman import HIT, Estimate, StepTape, carry, update
 from gyrotrack.tracking.trajectories.motion import FreeState, count_below, facing, row_of
 
 OUTLIER_CHI2 = 25.0  # of a hit's two coordinates; 4 in a million good hits are above it
@@ -24,13 +24,14 @@ START_OFFSET = 0.02  # of the detector's size
 START_ANGLE_RAD = 0.3
 START_QOP = 3.0  # times the usual q/p, beside the guess's own size
 TRACKS_PER_THREAD = 64
-NO_TAPE = Tape.blank(0)
+NO_TAPE = StepTape.blank(0)
 
 
 class OrderedTracks(NamedTuple):
     """Hits in the order of flight. Track i has the rows `starts[i]:starts[i + 1]`."""
 
     starts: Array
+    rows: Array  # (n,) among the hits as they were given
     points: Array  # (n, 3)
     layers: Array  # (n,)
     guesses: Array  # (n, 4) the direction and q/p at each; a sweep leaves its own there
@@ -62,14 +63,14 @@ class Swept(NamedTuple):
 
 
 def sweep(
-    apparatus: Apparatus,
+    apparatus: LearnedApparatus,
     tracks: OrderedTracks,
     inverse_p: np.ndarray,
     mass2: float,
     targets: np.ndarray | None = None,
     kind: int = HIT,
     is_true: np.ndarray | None = None,
-    tape: Tape = NO_TAPE,
+    tape: StepTape = NO_TAPE,
     tape_starts: np.ndarray | None = None,
 ) -> Swept:
     """Along the flight, or if there are `targets` (t, 3) of some `kind`, against it and on to those.
@@ -98,7 +99,9 @@ def sweep(
 
 
 @kernel
-def _start(apparatus: Apparatus, tracks: OrderedTracks, hit: int, inverse_p: float, row: int) -> Estimate:
+def _start(
+    apparatus: LearnedApparatus, tracks: OrderedTracks, hit: int, inverse_p: float, row: int
+) -> Estimate:
     zero, one = np.float64(0), np.float64(1)
     direction, qop = row_of(tracks.guesses, hit), tracks.guesses[hit, 3]
     near_u = (one, zero, zero) if abs(direction[0]) < 0.7 else (zero, one, zero)
@@ -125,7 +128,7 @@ def _with_own_momentum(estimate: Estimate) -> Estimate:
 
 
 @kernel
-def _layer_beyond(apparatus: Apparatus, target: tuple, layer: int) -> int:
+def _layer_beyond(apparatus: LearnedApparatus, target: tuple, layer: int) -> int:
     """The first layer that is not crossed on the way from `layer` to a point."""
     depth = math.sqrt(target[0] * target[0] + target[1] * target[1]) if apparatus.barrel else target[2]
     below = count_below(apparatus.places, depth)
@@ -136,14 +139,14 @@ def _layer_beyond(apparatus: Apparatus, target: tuple, layer: int) -> int:
 def _sweep_range(
     first: int,
     stop: int,
-    apparatus: Apparatus,
+    apparatus: LearnedApparatus,
     tracks: OrderedTracks,
     inverse_p: Array,
     is_true: Array,
     mass2: Array,
     targets: Array,
     last_kind: int,
-    tape: Tape,
+    tape: StepTape,
     tape_starts: Array,
     out: Swept,
 ) -> None:
