@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.kernels import segments
@@ -139,6 +140,53 @@ def errors(x, k):
     return (x.index_select(0, k),)
 
 
+@case
+def numpy_types_and_indices(x, k):
+    x, k = x.numpy().astype(float), k.numpy()
+    table = np.zeros((len(k), 2, 3))
+    table[k > 2] = 0, 0.5, 1
+    table[:, 1] += x * [1, 1, 0] + k[:, None] / 3
+    table[k % 2 == 0] *= -1
+    picked = x[np.arange(len(k)), k % 3]
+    return (
+        table.mT,
+        picked,
+        np.where(k > 1, k, np.nan),
+        np.append(0, k.cumsum()),
+        x.argmax(1),
+        x.clip(max=0.3),
+    )
+
+
+@case
+def numpy_groups(x, k):
+    x, k = x.numpy().astype(float), k.numpy()
+    order = np.lexsort((*x.round().T, k))
+    rows = np.column_stack(
+        [x.take(order, 0), np.searchsorted([0.5, 2], k), np.tile([1, len(k)], (len(k), 1))]
+    )
+    middle = np.median(np.append(x, 0.1))
+    return rows, np.bincount(k, x[:, 0], 7), np.repeat(x[:, 1], k), middle, softmax(np.append(x, 0), 0)
+
+
+@case
+def numpy_algebra(x, k):
+    x = x.numpy().astype(float)
+    matrices = x[:, :, None] * np.cross([0, 0.3, 1], x)[:, None] + np.eye(3) * x[:, :1, None]
+    values, vectors = np.linalg.eigh(matrices)
+    turned = (x[:, 0] + 1j * x[:, 1]) * np.exp(1j * x[:, 2]).conj()
+    lengths = np.linalg.norm(x, axis=1, keepdims=True)
+    return (
+        values,
+        abs(vectors),
+        matrices @ matrices.mT,
+        x @ np.ones(3),
+        np.angle(turned),
+        turned.imag,
+        lengths,
+    )
+
+
 @kernel
 def _scale(i, out, pair, factor, is_on):
     out[i] = pair.values[i, 1] * factor + pair.count * is_on
@@ -157,7 +205,8 @@ def kernels(x, k):
 
 
 def as_doubles(function, x, k):
-    return torch.cat([torch.zeros(1, dtype=torch.float64).add(part).flatten() for part in function(x, k)])
+    parts = [part.numpy() if isinstance(part, torch.Tensor) else part for part in function(x, k)]
+    return torch.from_numpy(np.concatenate([np.asarray(part, float).ravel() for part in parts]))
 
 
 def write(program, function):
@@ -186,6 +235,7 @@ def library(tmp_path_factory):
     return library
 
 
+@pytest.mark.filterwarnings("ignore:std")  # of no rows
 @pytest.mark.parametrize("function", CASES)
 def test_the_c_does_as_the_python(library, function):
     random = np.random.default_rng(0)
@@ -202,7 +252,7 @@ def test_the_c_does_as_the_python(library, function):
         except (IndexError, RuntimeError):
             assert function is errors and status == INTERNAL
         else:
-            torch.testing.assert_close(out[: max(status, 0)], expected, rtol=1e-6, atol=1e-5)
+            torch.testing.assert_close(out[: max(status, 0)], expected, rtol=1e-6, atol=1e-5, equal_nan=True)
 
 
 def grows_a_list(x, k):

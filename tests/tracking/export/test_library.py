@@ -108,7 +108,7 @@ def test_bad_input_gets_a_code_and_leaves_the_arrays_alone(library):
     for arguments, cause in [
         ((broken, len(SMALL), labels), "index 5 is not finite"),
         ((SMALL, -1, labels), "negative"),
-        ((SMALL, 1 << 62, labels), "the limit for one event is 2,000,000"),
+        ((SMALL, 1 << 62, labels), "over GYROTRACK_MAX_HITS"),
         ((None, 3, labels), "null"),
         ((SMALL, 3, None), "null"),
     ]:

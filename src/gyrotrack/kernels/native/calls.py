@@ -11,7 +11,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import msgspec
@@ -21,29 +21,25 @@ from torch import Tensor, nn
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.kernels import dense, launch
-from gyrotrack.kernels.native import reductions  # noqa: F401  # it defines operations
+from gyrotrack.kernels.native import arrays  # noqa: F401  # it and its imports define the operations
 from gyrotrack.kernels.native.elementwise import empty
 from gyrotrack.kernels.native.machine_code import call_kernel
 from gyrotrack.kernels.native.program import NotExportable
 from gyrotrack.kernels.native.scalars import Scalar, Symbolic, c_function, fail, greatest, least
-from gyrotrack.kernels.native.tensors import OPERATIONS, SymbolicTensor, lift, number
+from gyrotrack.kernels.native.tensors import (
+    ARRAY_FUNCTIONS,
+    OPERATIONS,
+    SymbolicArray,
+    SymbolicTensor,
+    lift,
+    number,
+)
 
 # What these make may be written to, so it cannot be a constant even if its size is known.
-_ALLOCATING = {"arange", "clone"} | {
+_ALLOCATING = {"arange", "clone", "copy"} | {
     pattern.format(name)
     for name in ("empty", "zeros", "ones", "full")
     for pattern in ("{}", "new_{}", "{}_like")
-}
-# NumPy's functions that do as the operation of the same name. Its median differs, but only messages use that.
-_FROM_NUMPY = {
-    "argsort",
-    "concatenate",
-    "count_nonzero",
-    "flatnonzero",
-    "isfinite",
-    "isnan",
-    "median",
-    "where",
 }
 
 
@@ -106,16 +102,12 @@ def _extreme(of_two: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 def _is_instance(value: Any, kinds: Any) -> bool:
     if isinstance(value, SymbolicTensor):
-        return issubclass(Tensor, kinds)
+        return issubclass(np.ndarray if isinstance(value, SymbolicArray) else Tensor, kinds)
     return issubclass(value.kind, kinds) if isinstance(value, Scalar) else isinstance(value, kinds)
 
 
 def _range(*bounds: Any) -> SymbolicRange:
     return SymbolicRange(*map(number, bounds if len(bounds) > 1 else (0, *bounds)))
-
-
-def _split(x: SymbolicTensor, ends: Any) -> list[SymbolicTensor]:
-    return [x[start:stop] for start, stop in zip([None, *ends], [*ends, None], strict=True)]
 
 
 def _of_maths(name: str, kind: type, *given: Any) -> Scalar:
@@ -134,7 +126,6 @@ _MEANINGS: dict[Any, Callable[..., Any]] = {
     all: lambda values: reduce(operator.and_, map(truth, values), True),
     isinstance: _is_instance,
     range: _range,
-    np.split: _split,
     launch.on_host: lambda value: value,
     launch.device_of: lambda _: launch.HOST,
 }
@@ -187,29 +178,36 @@ class Caller:
             return self.replacements[function]
 
         name = getattr(function, "__name__", "")
-        owner = getattr(function, "__self__", None)
-        package = (getattr(function, "__module__", None) or "builtins").partition(".")[0]
-        is_torchs = package == "torch" or isinstance(owner, Tensor)
-        if not symbolic and not (is_torchs and name in _ALLOCATING):
+        package = _package(function)
+        if not symbolic and not (package in ("torch", "numpy") and name in _ALLOCATING):
             return function
         if function in _MEANINGS:
             return _MEANINGS[function]
         if isinstance(function, Dispatcher):
             return partial(call_kernel, function)
-        if isinstance(owner, Tensor):
+        if isinstance(owner := getattr(function, "__self__", None), Tensor | np.ndarray):
             return getattr(lift(owner), name)
-        if (is_torchs and name in OPERATIONS) or (package == "numpy" and name in _FROM_NUMPY):
+        if package == "torch" and name in OPERATIONS:
             return lambda first, *rest, **named: OPERATIONS[name](lift(first), *rest, **named)
-        if package in sys.stdlib_module_names or package == "msgspec" or _only_holds(function):
-            return function
-        if isinstance(function, FunctionType) and function.__module__.startswith(__package__ or ""):
+        if package in ("numpy", "scipy") and name in ARRAY_FUNCTIONS:
+            return ARRAY_FUNCTIONS[name]
+        if package in (*sys.stdlib_module_names, "msgspec", __package__) or _only_holds(function):
             return function
         plain = inspect.unwrap(function)  # a cache or one of torch's modes means nothing here
-        if isinstance(plain, BuiltinFunctionType | type) or plain.__module__.startswith(
-            ("torch", "numpy", "scipy")
-        ):
+        if isinstance(plain, type) or _package(plain) in ("torch", "numpy", "scipy"):
             raise NotExportable(f"{package}'s {name} has no meaning in C")
-        return self.interpreted(plain)
+        if isinstance(plain, FunctionType):
+            return self.interpreted(plain)
+        return partial(self, plain.__call__)
+
+
+def _package(function: Any) -> str:
+    """Where a function comes from, with this package as one of its own."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, Tensor | np.ndarray) or isinstance(function, np.ufunc):
+        return "torch" if isinstance(owner, Tensor) else "numpy"
+    module = getattr(function, "__module__", None) or "builtins"
+    return __package__ if module.startswith(__package__) else module.partition(".")[0]
 
 
 def _only_holds(kind: Any) -> bool:

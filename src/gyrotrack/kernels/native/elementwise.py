@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 import torch
 
 from gyrotrack.kernels.native.scalars import ARITHMETIC, COMPARISONS, greatest, kind_of, same
 from gyrotrack.kernels.native.tensors import (
     C_TYPES,
     OPERATIONS,
+    SymbolicArray,
     SymbolicTensor,
     allocate,
+    as_tensor,
     for_each,
     lift,
     number,
@@ -61,7 +62,7 @@ def pointwise(template: str, *operands: Any, floats: bool = False, result: Any =
 
 @operation
 def copy_(target: SymbolicTensor, source: Any) -> SymbolicTensor:
-    for_each(target.shape, "{out} = {x};", out=target, x=source)
+    for_each(target.shape, "{out} = {x};", out=target.writable(), x=source)
     return target
 
 
@@ -121,11 +122,6 @@ def to(x: SymbolicTensor, *targets: Any, dtype: Any = None, **_: Any) -> Symboli
 
 
 @operation
-def astype(x: SymbolicTensor, dtype: Any, copy: bool = True) -> SymbolicTensor:
-    return to(clone(x) if copy else x, torch.from_numpy(np.empty(0, dtype)).dtype)
-
-
-@operation
 def where(*operands: Any) -> SymbolicTensor:
     """`torch.where(condition, a, b)`; the method has another order."""
     condition, a, b = map(lift, operands)
@@ -166,13 +162,16 @@ def _define() -> None:
     casts = {"int": torch.int32, "long": torch.int64, "float": torch.float32, "double": torch.float64}
     for name, dtype in (casts | {"bool": torch.bool}).items():
         OPERATIONS[name] = partial(to, dtype=dtype)
-    for name in ("numpy", "from_numpy", "as_tensor", "cpu", "detach"):
-        OPERATIONS[name] = to
     for name in _OF_FLOATS.split():
         OPERATIONS[name] = partial(pointwise, f"{name}({{}})", floats=True)
     for name in ("isnan", "isinf", "isfinite"):
         OPERATIONS[name] = partial(pointwise, f"{name}({{}})", floats=True, result=torch.bool)
     OPERATIONS.update(
+        cpu=to,
+        detach=to,
+        numpy=lambda x, force=False: SymbolicArray(**vars(x)),
+        from_numpy=as_tensor,
+        as_tensor=lambda x, **named: to(as_tensor(x), **named),
         tensor=lambda x, **named: to(clone(x), **named),
         fill_=copy_,
         zero_=lambda x: copy_(x, 0),

@@ -190,7 +190,7 @@ class Evaluator(ast.NodeVisitor):
     def _spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values: list[Any] = []
         for node in nodes:
-            values += self.visit(node.value) if isinstance(node, ast.Starred) else [self.visit(node)]
+            values.extend(self.visit(node.value) if isinstance(node, ast.Starred) else [self.visit(node)])
         return values
 
     def visit_List(self, node: ast.List) -> list[Any]:

@@ -18,7 +18,7 @@ from gyrotrack.kernels.native.elementwise import (
     zeros,
 )
 from gyrotrack.kernels.native.program import NotExportable
-from gyrotrack.kernels.native.scalars import Scalar, product, require, same
+from gyrotrack.kernels.native.scalars import product, require, same
 from gyrotrack.kernels.native.tensors import OPERATIONS, SymbolicTensor, allocate, for_each, lift
 
 # Element `index` along an axis whose own stride has been set to 0. Like torch, it refuses one that is out of range.
@@ -152,7 +152,7 @@ def gather(x: SymbolicTensor, dim: int, index: Any) -> SymbolicTensor:
 
 @operation
 def scatter_reduce_(x: SymbolicTensor, dim: int, index: Any, value: Any, reduce: str) -> SymbolicTensor:
-    _through_index(_COMBINED[reduce], x, dim, lift(index), value=value)
+    _through_index(_COMBINED[reduce], x.writable(), dim, lift(index), value=value)
     return x
 
 
@@ -184,19 +184,34 @@ def repeat_interleave(counts: SymbolicTensor, *, output_size: Any = None) -> Sym
     return out
 
 
+def _expand(x: SymbolicTensor, *given: Any) -> SymbolicTensor:
+    shape = sizes_of(given)
+    return x.broadcast_to(
+        [x.shape[axis - len(shape)] if same(size, -1) else size for axis, size in enumerate(shape)]
+    )
+
+
 def _located(x: SymbolicTensor, index: Any) -> tuple[SymbolicTensor, int, Any]:
     """A view, and the one axis of it that an index's tensor runs along, with that tensor or else None."""
     x, tensors = x.viewed(index)
     if not tensors:
         return x, 0, None
-    if len(tensors) > 1:
-        raise NotExportable("an index holds more than one tensor")
-    ((axis, rows),) = tensors
-    if rows.dtype == torch.bool:
-        require(rows.shape[0] == x.shape[axis])
-        return x, axis, flatnonzero(rows)
-    size: Scalar = x.shape[axis]
-    return x, axis, where(rows < 0, rows + size, rows)
+    axis = tensors[0][0]
+    if len(tensors) > 1 and (tensors[-1][0] - axis >= len(tensors) or not x.is_contiguous()):
+        raise NotExportable("several tensors index a view, or axes that are not side by side")
+    first, *others = (_rows(rows, x.shape[place]) for place, rows in tensors)
+    for rows in others:  # two axes become one
+        size, next_size = x.shape[axis : axis + 2]
+        x = reshape(x, *x.shape[:axis], size * next_size, *x.shape[axis + 2 :])
+        first = first * next_size + rows
+    return x, axis, first
+
+
+def _rows(index: Any, size: Any) -> Any:
+    if index.dtype == torch.bool:
+        require(index.shape[0] == size)
+        return flatnonzero(index)
+    return where(index < 0, index + size, index)
 
 
 def _get(x: SymbolicTensor, index: Any) -> SymbolicTensor:
@@ -231,7 +246,7 @@ def _define() -> None:
         OPERATIONS[f"{name}_"] = change
         OPERATIONS[name] = lambda x, *given, change=change, **named: change(clone(x), *given, **named)
     OPERATIONS.update(
-        concatenate=cat,
+        expand=_expand,
         numel=lambda x: product(x.shape),
         expand_as=lambda x, other: x.broadcast_to(other.shape),
         broadcast_tensors=lambda *parts: [part.broadcast_to(common_shape(*parts)) for part in parts],

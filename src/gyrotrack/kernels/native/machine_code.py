@@ -16,7 +16,6 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-import torch
 from numba import types
 from numba.core.registry import cpu_target
 
@@ -24,7 +23,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.kernels.cache import fetch, store
 from gyrotrack.kernels.native.program import NotExportable, Program, program
 from gyrotrack.kernels.native.scalars import Scalar, code_of, kind_of, product
-from gyrotrack.kernels.native.tensors import SymbolicTensor, lift
+from gyrotrack.kernels.native.tensors import SymbolicTensor, lift, numpy_dtype
 
 _HERE = Path(__file__).parent
 _OF_SCALARS = {bool: types.boolean, int: types.int64, float: types.float32}  # as `on_host` leaves them
@@ -44,9 +43,7 @@ def _numba_type(value: Any) -> Any:
     value = lift(value)
     if isinstance(value, SymbolicTensor):
         layout = "C" if value.is_contiguous() else "F" if value.T.is_contiguous() else "A"
-        return types.Array(
-            numba.from_dtype(torch.empty(0, dtype=value.dtype).numpy().dtype), value.ndim, layout
-        )
+        return types.Array(numba.from_dtype(numpy_dtype(value.dtype)), value.ndim, layout)
     if isinstance(value, tuple):
         return types.BaseTuple.from_types([_numba_type(part) for part in value], type(value))
     if isinstance(value, np.generic) and not isinstance(value, float):

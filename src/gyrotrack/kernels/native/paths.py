@@ -78,7 +78,7 @@ class Merger:
         if any(tensor.buffer != buffer for tensor in tensors):
             buffer = program().buffer()
             self.variables.add(buffer)
-        merged = SymbolicTensor.dense(buffer, first.dtype, self._merge([tensor.shape for tensor in tensors]))
+        merged = first.dense(buffer, first.dtype, self._merge([tensor.shape for tensor in tensors]))
         if not all(tensor.is_contiguous() for tensor in tensors):
             merged = replace(merged, strides=self._merge([tensor.strides for tensor in tensors]))
         return replace(merged, offset=self._merge([tensor.offset for tensor in tensors]))

@@ -10,7 +10,7 @@ import torch
 from gyrotrack.kernels.native.elementwise import copy_, full, operation, pointwise, to, zeros
 from gyrotrack.kernels.native.indexing import flatten, index_select, stack
 from gyrotrack.kernels.native.program import program
-from gyrotrack.kernels.native.scalars import code_of, product
+from gyrotrack.kernels.native.scalars import code_of, greatest, product
 from gyrotrack.kernels.native.tensors import OPERATIONS, SymbolicTensor, allocate, for_each, lift
 
 
@@ -43,9 +43,9 @@ def mean(x: SymbolicTensor, dim: int | None = None, keepdim: bool = False) -> Sy
 
 
 @operation
-def std(x: SymbolicTensor, dim: int | None = None) -> SymbolicTensor:
+def std(x: SymbolicTensor, dim: int | None = None, correction: int = 1) -> SymbolicTensor:
     count = product(x.shape) if dim is None else x.shape[dim]
-    return (_sum((x - mean(x, dim, True)).square(), dim) / (count - 1)).sqrt()
+    return (_sum((x - mean(x, dim, True)).square(), dim) / (count - correction)).sqrt()
 
 
 def _extreme(order: str, x: SymbolicTensor, dim: Any = None, keepdim: bool = False) -> SymbolicTensor:
@@ -59,13 +59,13 @@ def _extreme(order: str, x: SymbolicTensor, dim: Any = None, keepdim: bool = Fal
 
 
 @operation
-def _any(x: SymbolicTensor, dim: Any = None, axis: Any = None) -> SymbolicTensor:
-    return _reduce("{out} |= !!{x};", False, torch.bool, x, axis if dim is None else dim, False)
+def _any(x: SymbolicTensor, dim: Any = None) -> SymbolicTensor:
+    return _reduce("{out} |= !!{x};", False, torch.bool, x, dim, False)
 
 
 @operation
-def _all(x: SymbolicTensor, dim: Any = None, axis: Any = None) -> SymbolicTensor:
-    return _reduce("{out} &= !!{x};", True, torch.bool, x, axis if dim is None else dim, False)
+def _all(x: SymbolicTensor, dim: Any = None) -> SymbolicTensor:
+    return _reduce("{out} &= !!{x};", True, torch.bool, x, dim, False)
 
 
 @operation
@@ -121,9 +121,21 @@ def searchsorted(
 
 
 @operation
-def bincount(x: SymbolicTensor, *, minlength: Any = 0) -> SymbolicTensor:
-    size = (_extreme(">", x).long() + 1).clamp(min=minlength)
-    return zeros(size, dtype=torch.int64).scatter_add_(0, x, 1)
+def bincount(x: SymbolicTensor, weights: Any = None, minlength: Any = 0) -> SymbolicTensor:
+    size = greatest(_extreme(">", x).item() + 1, minlength)
+    counts = zeros(size, dtype=torch.int64 if weights is None else weights.dtype)
+    return counts.scatter_add_(0, x, 1 if weights is None else weights)
+
+
+@operation
+def argmax(x: SymbolicTensor, dim: int | None = None) -> SymbolicTensor:
+    """The first of the greatest, or the first NaN."""
+    if dim is None:
+        return argmax(flatten(x), 0)
+    is_top = (x == _extreme(">", x, dim, True)) | x.isnan()
+    return _reduce(
+        f"if ({{x}} && {{out}} < 0) {{out}} = i{dim % x.ndim};", -1, torch.int64, is_top, dim, False
+    )
 
 
 OPERATIONS.update(
@@ -131,7 +143,6 @@ OPERATIONS.update(
     amin=partial(_extreme, "<"),
     max=lambda x: _extreme(">", x),
     min=lambda x: _extreme("<", x),
-    argmin=lambda x: argsort(flatten(x))[0],
-    argmax=lambda x: argsort(flatten(x), descending=True)[0],
-    count_nonzero=lambda x: _sum(x != 0),
+    argmin=lambda x, dim=None: argmax(-x.double(), dim),
+    count_nonzero=lambda x, dim=None: _sum(x != 0, dim),
 )

@@ -80,3 +80,35 @@ void radix_sort(int64_t *signed_keys, int64_t *order, int64_t count) {
     }
     if (from) memcpy(order, order + from, count * sizeof *order);
 }
+
+/* Turns the lines p and q of a matrix, whose elements are `along` apart in a line, and its lines `across`. */
+static void rotate(double *matrix, int n, int along, int across, int p, int q, double cosine, double sine) {
+    for (int k = 0; k < n; k++) {
+        double *x = matrix + k * along + p * across, *y = matrix + k * along + q * across, old_x = *x;
+        *x = cosine * old_x - sine * *y;
+        *y = sine * old_x + cosine * *y;
+    }
+}
+
+/* Jacobi's method. Of the two rotations that clear an element, each step takes the one that sorts the diagonal. */
+void diagonalise(int64_t count, int n, double *a, double *values, double *vectors) {
+    enum { SWEEPS = 8 }; /* each squares the error, once it is small */
+    for (; count--; a += n * n, values += n, vectors += n * n) {
+        for (int p = 0; p < n; p++)
+            for (int q = 0; q < n; q++) {
+                vectors[p * n + q] = p == q;
+                if (p < q) a[p * n + q] = a[q * n + p];
+            }
+        for (int sweep = 0; sweep < SWEEPS; sweep++)
+            for (int p = 0; p < n; p++)
+                for (int q = p + 1; q < n; q++) {
+                    double angle = atan2(2 * a[p * n + q], a[q * n + q] - a[p * n + p]) / 2;
+                    if (fabs(angle) < 1e-17) continue;
+                    double cosine = cos(angle), sine = sin(angle);
+                    rotate(a, n, n, 1, p, q, cosine, sine);
+                    rotate(a, n, 1, n, p, q, cosine, sine);
+                    rotate(vectors, n, n, 1, p, q, cosine, sine);
+                }
+        for (int p = 0; p < n; p++) values[p] = a[p * n + p];
+    }
+}

@@ -37,6 +37,8 @@ const char *last_failure(void);
 
 static inline int64_t least(int64_t a, int64_t b) { return b < a ? b : a; }
 static inline double least_double(double a, double b) { return b < a ? b : a; }
+static inline int64_t greatest(int64_t a, int64_t b) { return b > a ? b : a; }
+static inline double greatest_double(double a, double b) { return b > a ? b : a; }
 
 /* The C library's own would tie the result to its newest versions. */
 #undef hypot
@@ -60,3 +62,7 @@ static inline uint64_t key_of_float(float x) {
 
 /* The stable order of `count` keys. Both arrays are twice as long, for scratch space. */
 void radix_sort(int64_t *keys, int64_t *order, int64_t count);
+
+/* The rising eigenvalues of `count` symmetric n x n matrices, and their vectors as columns. Only the lower triangles
+ * are read, and the matrices are overwritten. */
+void diagonalise(int64_t count, int n, double *matrices, double *values, double *vectors);

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -146,16 +147,14 @@ def c_function(name: str, kind: type, *numbers: Any) -> Scalar:
     return Scalar(f"{name}({', '.join(map(code_of, numbers))})", kind)
 
 
-def least(a: Any, b: Any) -> Any:
+def _extreme(of_known: Callable[[Any, Any], Any], name: str, a: Any, b: Any) -> Any:
     if not isinstance(a, Scalar) and not isinstance(b, Scalar):
-        return min(a, b)
-    return (
-        c_function("least_double", float, a, b) if widest(a, b) is float else c_function("least", int, a, b)
-    )
+        return of_known(a, b)
+    return c_function(f"{name}_double", float, a, b) if widest(a, b) is float else c_function(name, int, a, b)
 
 
-def greatest(a: Any, b: Any) -> Any:
-    return -least(-a, -b)
+least = partial(_extreme, min, "least")
+greatest = partial(_extreme, max, "greatest")
 
 
 def negation(condition: Any) -> Any:

@@ -35,10 +35,12 @@ C_TYPES = {
     torch.uint64: "uint64_t",
     torch.float32: "float",
     torch.float64: "double",
+    torch.complex128: "double _Complex",
 }
 
 # By torch's names. Each takes a tensor first, and serves as a function and as a method.
 OPERATIONS: dict[str, Any] = {}
+ARRAY_FUNCTIONS: dict[str, Any] = {}  # the same by NumPy's
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,15 @@ class SymbolicTensor(Symbolic):
     @property
     def T(self) -> "SymbolicTensor":
         return self.permute(*reversed(range(self.ndim)))
+
+    @property
+    def mT(self) -> "SymbolicTensor":
+        return self.permute(*range(self.ndim - 2), -1, -2)
+
+    def writable(self) -> "SymbolicTensor":
+        if self.buffer.startswith("borrow(constants"):
+            raise NotExportable("a table that depends on the model alone is changed; copy it first")
+        return self
 
     def is_contiguous(self) -> bool:
         wanted = self.dense(self.buffer, self.dtype, self.shape).strides
@@ -148,7 +159,7 @@ class SymbolicTensor(Symbolic):
             elif isinstance(part, slice):
                 view = view.sliced(axis, part)
             elif getattr(part, "ndim", 0) or isinstance(part, list):
-                tensors.append((axis, lift(np.array(part) if isinstance(part, list) else part)))
+                tensors.append((axis, as_tensor(np.array(part) if isinstance(part, list) else part)))
             else:
                 view = view.select(axis, part)
                 continue
@@ -166,6 +177,32 @@ class SymbolicTensor(Symbolic):
         if name.removesuffix("_") in OPERATIONS:  # torch's name for doing it in place
             return lambda *given, **named: self.copy_(OPERATIONS[name[:-1]](self, *given, **named))
         raise AttributeError(f"a tensor's {name} has no meaning in C")
+
+
+class SymbolicArray(SymbolicTensor):
+    """One that Python has as a NumPy array. `arrays` gives it NumPy's methods in place of torch's."""
+
+    @property
+    def size(self) -> Any:
+        return product(self.shape)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (row if row.ndim else row.item() for row in super().__iter__())
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ARRAY_FUNCTIONS:
+            return partial(ARRAY_FUNCTIONS[name], self)
+        raise AttributeError(f"an array's {name} has no meaning in C")
+
+
+def numpy_dtype(dtype: torch.dtype) -> np.dtype:
+    return torch.empty(0, dtype=dtype).numpy().dtype
+
+
+def as_tensor(value: Any) -> Any:
+    """`lift`, with torch's methods even for an array."""
+    value = lift(value)
+    return SymbolicTensor(**vars(value)) if isinstance(value, SymbolicArray) else value
 
 
 def number(value: Any) -> Any:
@@ -190,10 +227,9 @@ def lift(value: Any) -> Any:
     """A real tensor or array as a constant of the library, and anything else as it is."""
     if not isinstance(value, Tensor | np.ndarray):
         return value
-    tensor = torch.as_tensor(value)
-    return SymbolicTensor.dense(
-        program().constant(tensor.numpy(force=True).tobytes()), tensor.dtype, tensor.shape
-    )
+    tensor = value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, order="C"))
+    kind = SymbolicTensor if isinstance(value, Tensor) else SymbolicArray
+    return kind.dense(program().constant(tensor.numpy(force=True).tobytes()), tensor.dtype, tensor.shape)
 
 
 def allocate(shape: Sequence[Any], dtype: torch.dtype) -> SymbolicTensor:

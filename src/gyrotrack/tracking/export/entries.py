@@ -12,7 +12,7 @@ from gyrotrack.io.table.memory import as_points
 from gyrotrack.kernels.native.interpreter import Interpreter
 from gyrotrack.kernels.native.program import Program
 from gyrotrack.kernels.native.scalars import Scalar
-from gyrotrack.kernels.native.tensors import C_TYPES, SymbolicTensor
+from gyrotrack.kernels.native.tensors import C_TYPES, SymbolicArray
 from gyrotrack.kernels.segments import TooDense, starts_of
 from gyrotrack.tracking import arguments, batches
 from gyrotrack.tracking.detector.points import MAX_COORDINATE_MM, BatchPoints
@@ -67,7 +67,7 @@ def write_program(tracker: Tracker) -> tuple[Program, dict[str, str]]:
 
 
 def _callers(pointer: str, dtype: torch.dtype, *shape: Any) -> Any:
-    return SymbolicTensor.dense(f"borrow({pointer})", dtype, shape)
+    return SymbolicArray.dense(f"borrow({pointer})", dtype, shape)
 
 
 def _optional(field: str) -> Scalar:
@@ -96,8 +96,8 @@ def _fit(tracker: Tracker, xyz: Any, labels: Any, options: dict[str, Any], capac
     return fits
 
 
-def _as_it_is(data: Any, columns: Sequence[str]) -> Any:
-    return data
+def _as_doubles(data: Any, columns: Sequence[str]) -> Any:
+    return np.asarray(data, np.float64)
 
 
 def _only_batch(*_: Any) -> Iterator[slice]:
@@ -106,14 +106,15 @@ def _only_batch(*_: Any) -> Iterator[slice]:
 
 def _points_of_one_event(cls: type[BatchPoints], events: Sequence[Any], device: torch.device) -> BatchPoints:
     (xyz,) = events
-    return cls(xyz.clamp(-MAX_COORDINATE_MM, MAX_COORDINATE_MM), torch.zeros(len(xyz), dtype=torch.int32), 1)
+    bounded = torch.from_numpy(xyz).float().clamp(-MAX_COORDINATE_MM, MAX_COORDINATE_MM)
+    return cls(bounded, torch.zeros(len(xyz), dtype=torch.int32), 1)
 
 
 def _ranked_labels(labels: Any, hits: int) -> tuple[Any, Any]:
-    ordered, order = torch.nn.functional.pad(labels.long().clamp(min=NOISE), (1, 0), value=NOISE).sort()
+    ordered, order = torch.from_numpy(np.append(NOISE, labels).clip(NOISE)).sort()
     is_new = ordered.diff() > 0
     rank = torch.empty_like(order).scatter_(0, order, starts_of(is_new) - 1)
-    return ordered[1:][is_new], rank[1:]
+    return ordered[1:][is_new].numpy(), rank[1:].numpy()
 
 
 def _refused(cause: str) -> GyrotrackError:
@@ -133,7 +134,7 @@ def _no_remedy(*_: Any) -> None:
 
 # What takes tables and batches from Python, and what words a refusal for it, with the library's own in its place.
 _REPLACEMENTS: dict[Any, Any] = {
-    as_points: _as_it_is,
+    as_points: _as_doubles,
     arguments.checked_labels: _ranked_labels,
     batches._batches: _only_batch,
     BatchPoints.of.__func__: _points_of_one_event,  # type: ignore[attr-defined]

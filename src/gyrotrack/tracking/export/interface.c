@@ -12,6 +12,7 @@ static int check(const float *xyz, int64_t hits, const int32_t *labels) {
     if (!(CPU_SUFFICES))
         return failure(GYROTRACK_WRONG_CPU, "this CPU lacks instructions that the library needs; export it with --cpu");
     if (hits < 0) return failure(GYROTRACK_BAD_INPUT, "the number of hits is negative");
+    if (hits > GYROTRACK_MAX_HITS) return failure(GYROTRACK_BAD_INPUT, "there are over GYROTRACK_MAX_HITS hits");
     if (hits && !(xyz && labels)) return failure(GYROTRACK_BAD_INPUT, "xyz or labels is a null pointer");
     return 0;
 }
