@@ -53,6 +53,11 @@ def arithmetic(x, k):
 
 
 @case
+def remainders_of_floats(x, k):
+    return x % 0.7, x // -0.3, x.numpy() % -2, (len(k) - 4.5) % 2, (len(k) - 4.5) // 2
+
+
+@case
 def conversions(x, k):
     return (
         (x * 5).int(),

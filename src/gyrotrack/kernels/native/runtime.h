@@ -44,10 +44,19 @@ static inline double greatest_double(double a, double b) { return b > a ? b : a;
 #undef hypot
 #define hypot(x, y) sqrt((double)(x) * (x) + (double)(y) * (y))
 
-static inline int64_t floor_divide(int64_t a, int64_t b) {
+/* Python's % and //, which round down. */
+#define FOR_TYPE(x, name) _Generic(x, float: name##_double, double: name##_double, default: name##_integer)
+#define floor_remainder(a, b) FOR_TYPE((a) + (b), remainder)(a, b)
+#define floor_divide(a, b) FOR_TYPE((a) + (b), quotient)(a, b)
+static inline int64_t quotient_integer(int64_t a, int64_t b) {
     return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0;
 }
-static inline int64_t floor_remainder(int64_t a, int64_t b) { return a - b * floor_divide(a, b); }
+static inline int64_t remainder_integer(int64_t a, int64_t b) { return a - b * quotient_integer(a, b); }
+static inline double remainder_double(double a, double b) {
+    double rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+static inline double quotient_double(double a, double b) { return rint((a - remainder_double(a, b)) / b); }
 
 /* Keys that sort, without a sign, as these numbers do. Adding 0 makes -0 into 0. */
 static inline uint64_t key_of_integer(int64_t x) { return (uint64_t)x ^ 1ULL << 63; }

@@ -126,8 +126,6 @@ def _operator(name: str, template: str, is_reflected: bool) -> Callable[[Any, An
             kind = float
         elif kind is bool and name not in ("and", "or", "xor"):
             kind = int
-        if kind is float and name in ("floordiv", "mod"):
-            raise NotExportable("// and % take integers only")
         first = f"(double){code_of(left)}" if kind is float else code_of(left)
         code = f"({template.format(first, code_of(right))})"
         if name == "pow" and kind is int:
