@@ -15,15 +15,21 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import NOISE, NONE_SHARED, SharedHits
+from gyrotrack.core.events import NONE_SHARED, SharedHits
 from gyrotrack.hypertrack.rings import MAX_RINGS
+from gyrotrack.kernels.segments import group, owners, spans
 from gyrotrack.kernels.threads import parallel, thread_count, use_threads
 from gyrotrack.tracking.detector.points import BatchPoints, distinct_points
 from gyrotrack.tracking.finding.roads import RINGS_PER_LAYER
-from gyrotrack.tracking.guard.inputs import check_extra_inputs, check_positions, misreading
+from gyrotrack.tracking.following.building.tracks import Memberships
+from gyrotrack.tracking.guard.general import general_refusal
+from gyrotrack.tracking.guard.inputs import check_extra_inputs, misreading
 from gyrotrack.tracking.guard.rules import refusal, refused
-from gyrotrack.tracking.guard.sums import EventSums, hit_sums
-from gyrotrack.tracking.search import MIN_TRACK_HITS, number_within_events, search, without_fakes
+from gyrotrack.tracking.guard.sums import EventSums
+from gyrotrack.tracking.passes import whole_search
+from gyrotrack.tracking.search import (
+    MIN_TRACK_HITS,
+)
 
 if TYPE_CHECKING:
     from gyrotrack.tracking.tracker import Tracker
@@ -75,7 +81,8 @@ def find_in_batches(
 
 def _batches(tracker: "Tracker", events: Sequence[CheckedEvent], threads: int) -> Iterator[slice]:
     road_rings = len(tracker.detector.layers.place) * RINGS_PER_LAYER
-    rings = max(road_rings, *(round_.links.cells for round_ in tracker.rounds))
+    voxels = len(tracker.follower.tree.cut) if tracker.follower else 0
+    rings = max(road_rings, voxels, *(round_.links.cells for round_ in tracker.rounds))
     most_events = min(MAX_EVENTS_PER_BATCH, MAX_RINGS // rings)
     most_hits = HITS_PER_BATCH[tracker.device.type]
     if tracker.device.type == "cpu":
@@ -121,39 +128,53 @@ def _find_or_split(
 def _find(
     tracker: "Tracker", events: Sequence[CheckedEvent], field_tesla: float | None, force: bool
 ) -> list[FoundTracks | GyrotrackError]:
-    detector = tracker.detector
-    cuts = tracker.card.settings.assignment
     points, point_of_row = distinct_points(BatchPoints.of([event.xyz for event in events], tracker.device))
-    hit_table, distance_mm = detector.place(points)
-    if not force:
-        check_positions(detector, points, distance_mm, fewest=MIN_TRACK_HITS)
+    extra = None
     if tracker.extra_inputs:
         for event in events:
             if not force and len(event.xyz) >= MIN_TRACK_HITS:
-                check_extra_inputs(detector, event.extra, tracker.extra_inputs)
+                check_extra_inputs(tracker.detector, event.extra, tracker.extra_inputs)
         extra = np.concatenate([event.extra for event in events])
-        hit_table = detector.with_inputs(hit_table, point_of_row, extra)
-
-    labels, probability, track_sums = search(tracker.rounds, cuts, hit_table, len(distance_mm))
-    sums = torch.cat([hit_sums(distance_mm, probability, points.event, points.events), track_sums], 1)
-    if cuts.fitted_real and tracker.fitter is not None:
-        labels = without_fakes(labels, hit_table, detector, tracker.fitter, cuts.fitted_real, field_tesla)
-        probability = probability.masked_fill(labels == NOISE, 0)
-    labels = number_within_events(labels, points)
+    found, sums = whole_search(tracker, points, point_of_row, extra, field_tesla, force)
 
     event_ends = np.cumsum([len(event.xyz) for event in events[:-1]], dtype=np.int64)
 
     def by_event(of_points: Tensor) -> list[np.ndarray]:
-        return np.split(of_points.index_select(0, point_of_row).numpy(force=True), event_ends)
+        return np.split(
+            of_points.index_select(0, point_of_row.to(of_points.device)).numpy(force=True), event_ends
+        )
 
-    found = map(FoundTracks, by_event(labels), by_event(probability), map(EventSums._make, sums.tolist()))
+    columns = by_event(found.labels), by_event(found.probability), map(EventSums._make, sums.tolist())
+    answers = map(FoundTracks, *columns, _shared_rows(found, point_of_row, event_ends))
     if force:
-        return list(found)
-    return [_guarded(tracker, tracks, event) for tracks, event in zip(found, events, strict=True)]
+        return list(answers)
+    return [_guarded(tracker, tracks, event) for tracks, event in zip(answers, events, strict=True)]
+
+
+def _shared_rows(found: Memberships, point_of_row: Tensor, event_ends: np.ndarray) -> list[SharedHits]:
+    """For each event, the further tracks of its rows, of which several may be at one point."""
+    if not len(found.shared_hit):
+        return [NONE_SHARED] * (len(event_ends) + 1)
+    order, starts = group(found.shared_hit, len(found.labels))
+    point = point_of_row.cpu()
+    entries, row_starts = spans(starts[point], starts.diff()[point])
+    rows = owners(row_starts).numpy().astype(np.int64)
+    labels, probability = (
+        column[order[entries]].numpy() for column in (found.shared_label, found.shared_probability)
+    )
+    parts = [np.split(column, np.searchsorted(rows, event_ends)) for column in (rows, labels, probability)]
+    return [
+        SharedHits(rows - first, *rest) for first, rows, *rest in zip([0, *event_ends], *parts, strict=True)
+    ]
 
 
 def _guarded(tracker: "Tracker", found: FoundTracks, event: CheckedEvent) -> FoundTracks | GyrotrackError:
     reference = tracker.card.reference
-    if reference and found.sums.hits >= MIN_TRACK_HITS and (cause := refusal(found.sums, reference)):
+    if not reference or found.sums.hits < MIN_TRACK_HITS:
+        return found
+    if not tracker.rounds:
+        cause = general_refusal(found.sums, reference)
+        return refused(cause) if cause else found
+    if cause := refusal(found.sums, reference):
         return refused(misreading(tracker.detector, event.xyz) or cause)
     return found

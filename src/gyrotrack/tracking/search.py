@@ -26,23 +26,29 @@ MIN_TRACK_HITS = 3
 class SearchResult(NamedTuple):
     """Each point's track and its probability of belonging there, both (n,), and the guard's `track_sums`.
 
-    Tracks are numbered through the whole batch.
+    Tracks are numbered through the whole batch. `is_open` (n,), if asked for, marks the points on no settled track.
     """
 
     labels: Tensor
     probability: Tensor
     track_sums: Tensor
+    is_open: Tensor
 
 
 def search(
-    rounds: Sequence[Round], cuts: AssignmentSettings, hit_table: HitTable, points: int
+    rounds: Sequence[Round],
+    cuts: AssignmentSettings,
+    hit_table: HitTable,
+    points: int,
+    mark_open: bool = False,
 ) -> SearchResult:
     """`hit_table` holds those of the batch's `points` that lie near a layer."""
     device = hit_table.hits.device
     sums = torch.zeros(hit_table.events, TRACK_COLUMNS, dtype=torch.float64, device=device)
+    is_open = torch.ones(points if mark_open else 0, dtype=torch.bool, device=device)
     if hit_table.size < MIN_TRACK_HITS:
         return SearchResult(
-            torch.full((points,), NOISE, device=device), torch.zeros(points, device=device), sums
+            torch.full((points,), NOISE, device=device), torch.zeros(points, device=device), sums, is_open
         )
 
     def observe(hit_table: HitTable, graphs: Micrographs, scored: ScoredCandidates) -> None:
@@ -50,13 +56,18 @@ def search(
 
     hit_table, scored = rounds[0](hit_table, observe)
     found = _over_points(scored.candidates, hit_table)
-    for round_ in rounds[1:]:
+    if len(rounds) > 1 or mark_open:
         hit_table = unsettled(hit_table, scored, cuts)
+    for number, round_ in enumerate(rounds[1:], 2):
         if hit_table.size < MIN_TRACK_HITS:
             break
         hit_table, scored = round_(hit_table)
         found = merge([found, _over_points(scored.candidates, hit_table)])
-    return SearchResult(*assign(points, found, cuts.member, cuts.real, MIN_TRACK_HITS), sums)
+        if number < len(rounds) or mark_open:
+            hit_table = unsettled(hit_table, scored, cuts)
+    if mark_open:
+        is_open = torch.zeros_like(is_open).scatter_(0, hit_table.tags[POINT].long(), True)
+    return SearchResult(*assign(points, found, cuts.member, cuts.real, MIN_TRACK_HITS), sums, is_open)
 
 
 def unsettled(hit_table: HitTable, scored: ScoredCandidates, cuts: AssignmentSettings) -> HitTable:

@@ -7,6 +7,7 @@ import msgspec
 from gyrotrack.core.settings import Count, NotNegative, Positive, Schedule, Settings, Share
 from gyrotrack.nn.set_transformer import SetTransformerSettings
 from gyrotrack.tracking.finding.gnn import GNNSettings
+from gyrotrack.tracking.following.settings import DetectorSettings, FollowerSettings
 
 MIN_EVENTS = 3  # one each for the voxels, the networks and validation
 
@@ -53,6 +54,7 @@ class VariationSettings(Settings, frozen=True):
 
 class TrackerTrainingSettings(Settings, frozen=True):
     max_events: Annotated[int, msgspec.Meta(ge=MIN_EVENTS)] = 1000
+    keep_rounds: bool = False  # of the model to start from, so that only its general pass is trained
     validation_share: Share = 0.05
     voxel_share: Share = 0.5
     worth_floor: Positive = 0.15  # keeps particles that the score ignores, such as secondaries, worth finding
@@ -66,6 +68,10 @@ class TrackerTrainingSettings(Settings, frozen=True):
 
 
 class TrackerSettings(Settings, frozen=True):
-    rounds: Annotated[tuple[RoundSettings, ...], msgspec.Meta(min_length=1)]
+    """The `rounds` serve a layered detector, and `general` then takes what they leave. Any other has only that."""
+
+    rounds: tuple[RoundSettings, ...] = ()
+    general: FollowerSettings | None = None
+    detector: DetectorSettings = DetectorSettings()
     assignment: AssignmentSettings = AssignmentSettings()
     training: TrackerTrainingSettings = TrackerTrainingSettings()

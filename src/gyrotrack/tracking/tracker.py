@@ -1,4 +1,4 @@
-"""The helix tracker: hits in, track labels out."""
+"""The tracker: hits in, track labels out."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,12 +26,14 @@ from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
 from gyrotrack.tracking.fit.sliding import slid_along_strips
+from gyrotrack.tracking.following.follower import Follower
+from gyrotrack.tracking.following.storage import follower_from, follower_tensors
 from gyrotrack.tracking.guard.figures import EventFigures
 from gyrotrack.tracking.guard.inputs import check_positions
 from gyrotrack.tracking.guard.reference import measure_reference
 from gyrotrack.tracking.guard.rules import fit_quality, fit_refusal, refused
 from gyrotrack.tracking.settings import TrackerSettings
-from gyrotrack.tracking.weights import from_tensors, to_tensors
+from gyrotrack.tracking.weights import from_tensors, part_of, to_tensors, with_prefixes
 
 JOB = "tracks"
 POSITION = ("x_mm", "y_mm", "z_mm")
@@ -57,11 +59,14 @@ class Tracker:
     detector
         The layers, their alignment, and the scaling of any extra inputs.
     rounds
-        The voxels and networks of each round of the search.
+        The voxels and networks of each layered round. There are none unless the detector is made of cylinders and
+        discs around a beam.
     fitter
         None if it was trained without particles' momenta.
     threads
         How many threads a call uses; None for all the cores that the process may use.
+    follower
+        The general pass, which serves any detector. After layered rounds, it takes the hits that they leave.
 
     Example
     -------
@@ -74,6 +79,7 @@ class Tracker:
     rounds: list[Round]
     fitter: Fitter | None = None
     threads: int | None = None
+    follower: Follower | None = None
     origin: str | None = field(default=None, init=False)  # where `load` found it, which results record
 
     @classmethod
@@ -104,11 +110,19 @@ class Tracker:
             raise GyrotrackError(f"threads must be 1 or more, not {threads}")
         card, tensors = load_model(model, JOB, TrackerCard)
         torch_device = tracking_device(device)
+        if not card.settings.rounds:
+            torch_device = HOST  # where the general pass runs
         extra_inputs = len(card.inputs) - len(POSITION)
         with error_context(
             f"{model}: its weights do not fit its settings", TypeError, KeyError, RuntimeError
         ):
             tracker = cls(card, *from_tensors(tensors, card.settings, extra_inputs, torch_device), threads)
+            if card.settings.general:
+                tracker.follower = follower_from(
+                    part_of(tensors, "general"), card.settings.general, extra_inputs
+                )
+            elif not tracker.rounds:
+                raise GyrotrackError("it has neither rounds nor a general pass")
         tracker.origin = model_origin(model, JOB)
         return tracker
 
@@ -137,10 +151,12 @@ class Tracker:
         particle_ids
             For each event, the (n,) integer id of each hit's particle. As in TrackML, 0 or less is noise.
         weights
-            For each event, each hit's (n,) weight in the score. By default 1, in particles of 4 hits or more.
+            For each event, each hit's (n,) weight in the score. By default 1, in particles of 4 hits or more,
+            or of 3 where those are common.
         particles
             For each event, a table with particle_id, vx, vy, vz in mm, px, py, pz in GeV, and q. Without them the
-            model finds tracks, but cannot fit them.
+            model finds tracks, but knows no field. A column `hit_ids`, with the rows of each particle's hits, gives
+            shared hits to all their particles.
         preset
             `fast`, `accurate`, `thorough`, or a TOML file.
         inputs
@@ -182,9 +198,10 @@ class Tracker:
         -------
         >>> tracker.save("copy")
         """
-        save_model(
-            Path(folder), JOB, self.card, to_tensors(self.detector, self.rounds, self.fitter), overwrite
-        )
+        tensors = to_tensors(self.detector, self.rounds, self.fitter)
+        if self.follower:
+            tensors |= with_prefixes({"general": follower_tensors(self.follower)})
+        save_model(Path(folder), JOB, self.card, tensors, overwrite)
 
     @property
     def device(self) -> torch.device:
@@ -303,6 +320,7 @@ class Tracker:
         Returns
         -------
         For each event, its `labels` and `probability` as from `find_with_probability`, or the error that refuses it.
+        `shared` lists the further tracks of hits that lie on several, as (m,) `rows`, `labels` and `probability`.
 
         Example
         -------
@@ -383,6 +401,13 @@ class Tracker:
     def without_reference(self) -> "Tracker":
         """The same tracker, which refuses only what lies far from its layers."""
         return replace(self, card=msgspec.structs.replace(self.card, reference=None))
+
+    def require_layers(self, purpose: str) -> None:
+        """Refuse what only a tracker with layered rounds can do."""
+        if not self.rounds:
+            raise GyrotrackError(
+                f"{purpose} needs a model of cylinders and discs around a beam, and this has none"
+            )
 
     def require_fit(self, field_tesla: float | None = None) -> Fitter:
         """The fitter, or a refusal if it could measure no momentum."""

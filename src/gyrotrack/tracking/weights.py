@@ -27,6 +27,11 @@ def to_tensors(detector: Detector, rounds: Sequence[Round], fitter: Fitter | Non
     for i, round_ in enumerate(rounds):
         parts[f"voxels.{i}"] = {"cells": round_.cells, **pack_links(round_.links)}
         parts[f"networks.{i}"] = round_.state_dict()
+    return with_prefixes(parts)
+
+
+def with_prefixes(parts: Mapping[str, Tensors]) -> dict[str, Tensor]:
+    """The reverse of `part_of`."""
     return {f"{prefix}.{name}": tensor for prefix, part in parts.items() for name, tensor in part.items()}
 
 
@@ -37,29 +42,29 @@ def from_tensors(
 
     Kernels check no bounds, so whatever they index by is checked here.
     """
-    detector = _detector(tensors, extra_inputs, device)
+    detector = _detector(tensors, extra_inputs, len(settings.rounds[:1]), device)
     # New networks draw their first weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         rounds = [_round(tensors, i, each, detector) for i, each in enumerate(settings.rounds)]
         fitter = None
-        if stored := _part(tensors, "fit"):
+        if stored := part_of(tensors, "fit"):
             fitter = Fitter(detector.layers)
             fitter.load_state_dict(stored)
     return detector, rounds, fitter
 
 
-def _part(tensors: Tensors, name: str) -> dict[str, Tensor]:
+def part_of(tensors: Tensors, name: str) -> dict[str, Tensor]:
     prefix = f"{name}."
     return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
 
 
-def _detector(tensors: Tensors, extra_inputs: int, device: torch.device) -> Detector:
-    barrel, *sizes = Layers(**_part(tensors, "layers"))
+def _detector(tensors: Tensors, extra_inputs: int, fewest_layers: int, device: torch.device) -> Detector:
+    barrel, *sizes = Layers(**part_of(tensors, "layers"))
     layers = Layers(barrel.to(device, torch.int32), *(size.to(device, torch.float32) for size in sizes))
     shifts, centre, std = (tensors[f"detector.{name}"].to(device) for name in ("shifts", "centre", "spread"))
     count = len(layers.place)
     is_sound = (
-        0 < count <= MAX_LAYERS
+        fewest_layers <= count <= MAX_LAYERS
         and all(field.shape == (count,) for field in layers)
         and shifts.shape == (count, 3)
         and centre.shape == std.shape == (extra_inputs,)
@@ -76,14 +81,14 @@ def _detector(tensors: Tensors, extra_inputs: int, device: torch.device) -> Dete
 
 def _round(tensors: Tensors, i: int, settings: RoundSettings, detector: Detector) -> Round:
     device = detector.layers.place.device
-    voxels = _part(tensors, f"voxels.{i}")
+    voxels = part_of(tensors, f"voxels.{i}")
     links = unpack_links(voxels, len(voxels["starts"]) - 1)
     cells = voxels["cells"].int()
     layer_bins = len(detector.layers.place) * BINS_PER_LAYER
     if cells.shape != (layer_bins,) or cells.min() < 0 or cells.max() >= links.cells:
         raise GyrotrackError("its voxels are damaged")
     round_ = Round(settings, detector, cells.to(device), Links(*(field.to(device) for field in links)))
-    networks = _part(tensors, f"networks.{i}")
+    networks = part_of(tensors, f"networks.{i}")
     if not all(weight.isfinite().all() for weight in networks.values()):
         raise GyrotrackError("its networks are damaged")
     # Format 1 has another name for the scorers.

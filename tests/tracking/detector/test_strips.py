@@ -6,7 +6,7 @@ from gyrotrack.core.events import Hits, Truth
 from gyrotrack.tracking.detector.hit_table import POINT
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.fit.sliding import slid_along_strips
-from gyrotrack.tracking.training.pipeline import _detector
+from gyrotrack.tracking.training.layered import layered_detector
 from gyrotrack.tracking.training.samples import TrainingEvent
 from gyrotrack.tracking.weights import _detector as stored_detector
 from gyrotrack.tracking.weights import to_tensors
@@ -46,7 +46,7 @@ def event(particles, seed):
 
 @pytest.fixture(scope="module")
 def detector():
-    return _detector([event(80_000, 0)], torch.device("cpu"))
+    return layered_detector([event(80_000, 0)], torch.device("cpu"))
 
 
 def test_rows_of_strips_make_whole_layers_and_only_they_have_strips(detector):
@@ -73,4 +73,4 @@ def test_a_hit_slides_to_its_true_crossing_also_in_a_stored_detector(detector):
 def test_precise_sensors_have_no_strips():
     hits, truth, _ = event(2000, 2)
     precise = TrainingEvent(Hits("toy", 0, hits.hit_id, truth.xyz), truth, {})
-    assert _detector([precise], torch.device("cpu")).strips is None
+    assert layered_detector([precise], torch.device("cpu")).strips is None

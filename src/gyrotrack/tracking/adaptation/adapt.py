@@ -95,8 +95,9 @@ def adapt_tracker(
     files = find_files(paths, "hits")
     check_model_output(folder, JOB, overwrite, [*paths, *files, model])
     tracker = Tracker.load(model, device, threads)
-    if field_tesla is not None:
-        with error_context(model):
+    with error_context(model):
+        tracker.require_layers("adapting without labels")
+        if field_tesla is not None:
             tracker.require_fit(field_tesla).tesla.fill_(field_tesla)
     listed = listed_paths(paths)
     rng = np.random.default_rng(seed)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT, HitTable, place_points
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
-from gyrotrack.tracking.detector.points import BatchPoints
+from gyrotrack.tracking.detector.points import BatchPoints, values_at_points
 from gyrotrack.tracking.detector.strips import Strips
 
 MAX_SCALED_INPUT = 1e3  # in standard deviations, so that one wild value cannot overflow a network
@@ -58,8 +58,6 @@ class Detector(NamedTuple):
         if extra is None or not len(self.centre):
             return hit_table
         of_rows = self.scaled(extra).to(hit_table.hits)
-        # Rows at one point share the greatest of their values, which does not depend on their order.
-        of_points = torch.full_like(of_rows, -np.inf)
-        of_points.scatter_reduce_(0, point_of_row.long()[:, None].expand_as(of_rows), of_rows, "amax")
+        of_points = values_at_points(of_rows, point_of_row, len(of_rows))
         of_hits = of_points.clamp(-MAX_SCALED_INPUT, MAX_SCALED_INPUT).T[:, hit_table.tags[POINT]]
         return hit_table._replace(hits=torch.cat([hit_table.hits, of_hits]))

@@ -50,6 +50,11 @@ class Layers(NamedTuple):
     low: Array
     high: Array
 
+    @classmethod
+    def none(cls) -> "Layers":
+        """Those of a tracker that has only its general pass."""
+        return cls(torch.zeros(0, dtype=torch.int32), *torch.zeros(4, 0))
+
 
 def learn_layers(r: np.ndarray, z: np.ndarray) -> Layers:
     """Layers that hold the (n,) hits and their mirror images in z."""

@@ -67,6 +67,12 @@ def distinct_points(rows: BatchPoints) -> tuple[BatchPoints, Tensor]:
     return points, point_of_row
 
 
+def values_at_points(of_rows: Tensor, point_of_row: Tensor, points: int) -> Tensor:
+    """(points, k) from the (n, k) values of the rows. Rows at one point share the greatest, whatever their order."""
+    of_points = of_rows.new_full((points, of_rows.shape[1]), -np.inf)
+    return of_points.scatter_reduce_(0, point_of_row.long()[:, None].expand_as(of_rows), of_rows, "amax")
+
+
 @kernel
 def _key(i: int, keys: Array, bits: Array) -> None:
     """One 64-bit key sorts several times as fast as three columns: x's bits, and then a hash of y's and z's."""

@@ -15,17 +15,7 @@ from gyrotrack.hypertrack.assignment import Candidates
 from gyrotrack.kernels.launch import Array
 from gyrotrack.kernels.segments import group, starts_of_keys, where
 from gyrotrack.nn.mlp import MLP, sigmoid
-from gyrotrack.tracking.following.cells import VoxelRuns, VoxelTree, linked_pairs, voxels_of
-from gyrotrack.tracking.following.features import (
-    PAIR_FEATURES,
-    SEED_FEATURES,
-    pair_features,
-    seed_features,
-    seed_nodes,
-)
-from gyrotrack.tracking.following.frame import Frame
-from gyrotrack.tracking.following.gnn import SeedGNN, SeedGraph
-from gyrotrack.tracking.following.joins import (
+from gyrotrack.tracking.following.building.joins import (
     JOIN_FEATURES,
     PieceEnds,
     far_joins,
@@ -34,11 +24,33 @@ from gyrotrack.tracking.following.joins import (
     near_joins,
     piece_ends,
 )
-from gyrotrack.tracking.following.members import HIT, MEMBER_FEATURES, PIECE, member_features, micrographs
-from gyrotrack.tracking.following.pieces import Pieces, doublets_as_pieces, join
-from gyrotrack.tracking.following.seeds import DOUBLET_OUTPUTS, FIRST_END, LOGIT, Doublets, gated_triplets
+from gyrotrack.tracking.following.building.members import (
+    HIT,
+    MEMBER_FEATURES,
+    PIECE,
+    member_features,
+    micrographs,
+)
+from gyrotrack.tracking.following.building.pieces import Pieces, doublets_as_pieces, join
+from gyrotrack.tracking.following.building.tracks import MIN_HITS, TRACK_FEATURES, track_features
+from gyrotrack.tracking.following.frame import Frame
+from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree, linked_pairs, voxels_of
+from gyrotrack.tracking.following.seeding.features import (
+    PAIR_FEATURES,
+    SEED_FEATURES,
+    pair_features,
+    seed_features,
+    seed_nodes,
+)
+from gyrotrack.tracking.following.seeding.gnn import SeedGNN, SeedGraph
+from gyrotrack.tracking.following.seeding.seeds import (
+    DOUBLET_OUTPUTS,
+    FIRST_END,
+    LOGIT,
+    Doublets,
+    gated_triplets,
+)
 from gyrotrack.tracking.following.settings import FollowerSettings
-from gyrotrack.tracking.following.tracks import MIN_HITS, TRACK_FEATURES, track_features
 
 
 class Cloud(NamedTuple):
@@ -78,6 +90,7 @@ class Follower(nn.Module):
         self.tree = tree
         self.links = links
         self.cuts = cuts
+        self.boxes = nn.Buffer(torch.zeros(2, 3, len(tree.cut)))  # around each voxel's training hits
         self.doublet_filter = MLP(PAIR_FEATURES, *settings.doublet_hidden, DOUBLET_OUTPUTS)
         self.triplet_filter = MLP(SEED_FEATURES, *settings.triplet_hidden, 1)
         self.gnn = SeedGNN(SEED_FEATURES + 3 * len(frame.centre), settings)

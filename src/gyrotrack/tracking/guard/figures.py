@@ -28,6 +28,7 @@ class EventFigures(msgspec.Struct, frozen=True):
     first_radius_mm: float  # harmonic mean over the tracks
     chi2_per_ndf: float | None = None  # median, in a reference of a tracker that can fit
     beam_range_mm: float = 0.0  # how far training moved the beam about
+    yield_scatter: float = 0.0  # of a tracker without layers: see `guard/general.py`
 
     @classmethod
     def of(cls, sums: EventSums, events: int = 1) -> "EventFigures":

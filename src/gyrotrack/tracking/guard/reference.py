@@ -9,6 +9,7 @@ from msgspec import structs
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import Hits
 from gyrotrack.tracking.guard.figures import EventFigures
+from gyrotrack.tracking.guard.general import yield_scatter
 from gyrotrack.tracking.guard.rules import fit_quality
 
 if TYPE_CHECKING:
@@ -29,8 +30,10 @@ def measure_reference(tracker: "Tracker", events: Iterable[Any]) -> EventFigures
             chi2_per_ndf.extend(fit_quality(tracker.fit(xyz, found.labels, force=True)))
     if not any(event.tracks for event in sums):
         raise GyrotrackError("the model finds no track in these events, so they cannot be its reference")
+    usual = EventFigures.pooled(sums)
     return structs.replace(
-        EventFigures.pooled(sums),
+        usual,
+        yield_scatter=0.0 if tracker.rounds else yield_scatter(sums, usual),
         chi2_per_ndf=float(np.median(chi2_per_ndf)) if chi2_per_ndf else None,
         beam_range_mm=tracker.card.training.get("beam_mm", 0.0),
     )

@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
+from msgspec import structs
 from torch import Tensor, nn
 
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.core.unfinished import Unfinished
 from gyrotrack.tracking.settings import TrackerTrainingSettings
+from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.training.hooks import Hook, KeepBest
 from gyrotrack.training.loop import fit
@@ -106,6 +108,10 @@ class StageContext:
             checkpoint=self.work.checkpoint(self.name.replace(" ", "-")) if self.work else None,
             progress=self.progress,
         )
+
+
+def change_settings(tracker: Tracker, **changes: object) -> None:
+    tracker.card = structs.replace(tracker.card, settings=structs.replace(tracker.card.settings, **changes))
 
 
 def draw(count: int, size: int, generator: torch.Generator) -> Tensor:

@@ -39,7 +39,7 @@ def rounds_to_tune(start: Tracker, settings: TrackerSettings, inputs: Sequence[s
             "give the same"
         )
     if not start.rounds:
-        raise GyrotrackError("the model to start from has no layered rounds, so train a new one")
+        return []
     shared = structs.replace(settings, rounds=settings.rounds[: len(start.rounds)])
     tensors = to_tensors(start.detector, start.rounds, None)
     with error_context("the preset's networks differ in size from the model's to start from", RuntimeError):

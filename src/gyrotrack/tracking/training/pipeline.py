@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,42 +13,25 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.core.unfinished import Unfinished
-from gyrotrack.hypertrack.score import summarise, tally
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.layers import Layers, learn_layers
-from gyrotrack.tracking.detector.strips import StripHits, learn_strips
-from gyrotrack.tracking.finding.rounds import Round
-from gyrotrack.tracking.settings import MIN_EVENTS, TrackerSettings, TrackerTrainingSettings
+from gyrotrack.tracking.detector.layers import Layers
+from gyrotrack.tracking.following.settings import FollowerSettings
+from gyrotrack.tracking.settings import MIN_EVENTS, TrackerSettings
 from gyrotrack.tracking.tracker import POSITION, Tracker, TrackerCard
-from gyrotrack.tracking.training.checks import check_reach, check_validation
-from gyrotrack.tracking.training.context import NothingToLearn, StageContext
-from gyrotrack.tracking.training.fine_tuning import gentler, rounds_to_tune
-from gyrotrack.tracking.training.fit import learn_fit
+from gyrotrack.tracking.training.checks import check_points, check_validation, validate, why_not_layered
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext, change_settings
+from gyrotrack.tracking.training.fine_tuning import rounds_to_tune
+from gyrotrack.tracking.training.following.events import add_general_pass, survey_events
+from gyrotrack.tracking.training.following.survey import DetectorSurvey
 from gyrotrack.tracking.training.labelled import LabelledHits
-from gyrotrack.tracking.training.rounds import left_after, new_round, train_round
-from gyrotrack.tracking.training.samples import TrainingEvent
-from gyrotrack.tracking.training.variation import varied
+from gyrotrack.tracking.training.layered import EventSplit, layered_detector, train_layered
+from gyrotrack.tracking.training.samples import TrainingEvent, first_events
 
-LAYER_HITS = 500_000  # enough to show every layer's edges
-FIT_HITS = 3_000_000  # enough for every layer's material
 REFERENCE_HITS = 300_000  # enough for the guard's figures to a percent
-# What a later round, or the fit's cut on fakes, may cost in validation score. More is no longer chance.
-ROUND_TOLERANCE = 0.002
-FIT_CUT_TOLERANCE = 0.01
-
-
-class EventSplit(NamedTuple):
-    """Which of the shuffled events serve what."""
-
-    held_out: slice
-    voxels: slice
-    networks: slice
-
-    @classmethod
-    def of(cls, events: int, settings: TrackerTrainingSettings, new_voxels: bool = True) -> "EventSplit":
-        held_out = min(max(round(settings.validation_share * events), 1), events - 2)
-        voxels = min(max(round(settings.voxel_share * events), 1), events - held_out - 1) if new_voxels else 0
-        return cls(slice(0, held_out), slice(held_out, held_out + voxels), slice(held_out + voxels, events))
+REFERENCE_EVENTS = 30  # and for their scatter, where there are no layers
+OPEN_SHARE = 0.25  # of an event's hits, about, that layered rounds leave to the general pass
+# What the general pass must add to the rounds' validation score to be worth its time.
+LEAST_GAIN = 0.002
 
 
 @plain_torch()
@@ -66,151 +48,126 @@ def train(
     work: Unfinished | None = None,
     start: Tracker | None = None,
 ) -> Tracker:
-    """The layers, the rounds, the fit, and then the guard's reference. `events` is emptied, to free its memory."""
+    """The survey, layered rounds where they suit, the general pass, and then the guard's reference.
+
+    `events` is emptied, to free its memory.
+    """
     if len(events) < MIN_EVENTS:
         raise GyrotrackError(
             f"{len(events)} events have weighted particles; training needs {MIN_EVENTS} or more"
         )
     trained = rounds_to_tune(start, settings, inputs) if start else []
-    rng = np.random.default_rng(seed)
-    events[:] = [events[i] for i in rng.permutation(len(events))]
+    events[:] = [events[i] for i in np.random.default_rng(seed).permutation(len(events))]
     if len(events) >= settings.training.max_events:
         del events[settings.training.max_events :]
         progress.say(f"using {len(events)} events, the preset's training.max_events")
     split = EventSplit.of(len(events), settings.training, new_voxels=not start)
-    for_training = slice(split.held_out.stop, None)
-    for_validation, for_voxels, for_networks = (len(events[part]) for part in split)
-    progress.say(
-        f"{for_voxels} events for the voxels, {for_networks} for the networks, {for_validation} held out"
-    )
-    record: dict[str, Any] = {"seed": seed, "voxel_events": for_voxels, "network_events": for_networks}
-    record["beam_mm"] = settings.training.variation.beam_mm
+    held_out = events[split.held_out]
+    training = events[split.held_out.stop :]
+    progress.say(f"{len(training)} events for training, {len(held_out)} held out")
+
+    surveyed = survey_events(training, settings.detector, inputs)
+    if not force:
+        check_points(surveyed)
+    detector, search = _choose_search(training, settings, surveyed, start, torch.device(device))
+    for line in (*surveyed.lines, search):
+        progress.say(line)
+    record: dict[str, Any] = {"seed": seed, "events": len(training), "detector": [*surveyed.lines, search]}
     if start:
         record["started_from"] = start.card.training
         settings = structs.replace(settings, rounds=settings.rounds[: len(trained)])
+    is_layered = len(detector.layers.place) > 0
+    if not is_layered:
+        settings = structs.replace(settings, rounds=(), general=settings.general or FollowerSettings())
 
-    detector = start.detector if start else _detector(events[for_training], torch.device(device))
-    progress.say(
-        f"{len(detector.layers.place)} layers, of which {int(detector.layers.barrel.sum())} are cylinders"
+    general = settings.general
+    for_general = first_events(training, int(general.max_hits / OPEN_SHARE)) if general else []
+    for_reference = first_events(
+        held_out + training[::-1], REFERENCE_HITS, 1 if is_layered else REFERENCE_EVENTS
     )
-    label = partial(LabelledHits.of, detector=detector, weight_floor=settings.training.worth_floor)
-    if not force:
-        check_reach(label(hits, truth) for hits, truth, _ in events)
-
-    # The fit and the guard learn from the events as they are, and the search from their varied forms.
-    for_fit = _first(
-        [event for event in events[for_training] if event.particles] or events[for_training], FIT_HITS
-    )
-    for_reference = _first(events[split.held_out] + events[split.networks], REFERENCE_HITS)
-    labelled = []
-    for number in progress.track(range(len(events)), "placing hits"):
-        events[number] = varied(events[number], detector, settings.training.variation, rng)
-        labelled.append(label(events[number].hits, events[number].truth))
-    validation = events[split.held_out]
-    events.clear()
-
+    del training
     tracker = Tracker(TrackerCard(settings, record, (*POSITION, *inputs)), detector, [])
-    context = StageContext(
-        "", (), gentler(settings.training) if start else settings.training, seed, work, progress
-    )
-    figures, ceilings = _train_rounds(tracker, trained, labelled, split, validation, context)
-    if not force:
-        check_validation(figures, ceilings)
-    figures = _add_fit(tracker, for_fit, validation, figures, replace(context, name="fit"))
+    context = StageContext("", (), settings.training, seed, work, progress)
+    if start and is_layered and settings.training.keep_rounds:
+        tracker = replace(start.without_reference(), card=tracker.card, rounds=trained, follower=None)
+        record["beam_mm"] = start.card.training.get("beam_mm", 0.0)
+    elif is_layered:
+        record["beam_mm"] = settings.training.variation.beam_mm
+        figures = train_layered(tracker, trained, events, split, force, context)
+    events.clear()
+    if general:
+        figures = _add_general(tracker, for_general, held_out, surveyed, start, force, context)
+    elif start and settings.training.keep_rounds:
+        figures = validate(tracker, held_out, progress)
+
     tracker.card = structs.replace(tracker.card, training=record | {"validation": figures})
     with suppress(GyrotrackError):  # a model that was kept by force may find no track to describe
         return tracker.with_reference(event.hits for event in for_reference)
     return tracker
 
 
-def _train_rounds(
-    tracker: Tracker,
-    trained: Sequence[Round],
-    labelled: list[LabelledHits],
-    split: EventSplit,
-    validation: Sequence[TrainingEvent],
-    context: StageContext,
-) -> tuple[dict[str, Any], dict[str, float]]:
-    """Give the tracker its rounds, up to the last that helps. Returns its figures, and the first round's ceilings."""
-    settings = tracker.card.settings
-    progress = context.progress
-    figures = []
-    ceilings = []
-    for number, round_settings in enumerate(settings.rounds, 1):
-        if tracker.rounds:
-            left = progress.track(labelled, "removing whole tracks")
-            labelled[:] = [left_after(tracker.rounds[-1], event, settings) for event in left]
-        context = replace(context, name=f"round {number}", events=labelled[split.networks])
-        progress.say(context.name)
+def _choose_search(
+    events: Sequence[TrainingEvent],
+    settings: TrackerSettings,
+    surveyed: DetectorSurvey,
+    start: Tracker | None,
+    device: torch.device,
+) -> tuple[Detector, str]:
+    """The detector, with no layers unless rounds are to search them, and a sentence that says why."""
+    if start:
+        return start.detector, "the search is that of the model to start from"
+    layered = settings.detector.layered
+    cause: str | None = "the preset says so"
+    if settings.rounds and layered is not False:
         try:
-            if trained:
-                round_ = trained[number - 1]
-            else:
-                round_ = new_round(round_settings, tracker.detector, context, labelled[split.voxels])
-            ceilings.append(train_round(round_, context, labelled[split.held_out]))
-        except NothingToLearn as stage:
-            if not tracker.rounds:
-                raise GyrotrackError(f"{stage} sees no true candidate; training needs more events") from None
-            progress.say(f"{stage} sees no true candidate, so the model ends with round {number - 1}")
-            break
-        tracker.rounds.append(round_)
-        figures.append(_validate(tracker, validation, progress))
-
-    scores = np.array([each["score"] for each in figures])
-    kept = 1 + int(np.flatnonzero(scores >= scores.max() - ROUND_TOLERANCE)[-1])
-    if kept < len(tracker.rounds):
-        progress.say(f"later rounds lower the validation score, so the model ends with round {kept}")
-        del tracker.rounds[kept:]
-    _change_settings(tracker, rounds=settings.rounds[:kept])
-    return figures[kept - 1], ceilings[0]
+            detector = layered_detector(events, device)
+            labelled = (LabelledHits.of(hits, truth, detector, 0.0) for hits, truth, _ in events)
+            cause = None if layered else why_not_layered(surveyed.found, labelled)
+        except GyrotrackError as error:
+            if layered:
+                raise
+            cause = str(error)
+        if cause is None:
+            return (
+                detector,
+                "the hits lie on cylinders and discs around the beam, which layered rounds search",
+            )
+    extra = [event.hits.extra for event in events if event.hits.extra is not None]
+    detector = Detector.aligned(Layers.none(), np.concatenate(extra) if extra else None)
+    return detector, f"the general pass searches alone, with no layered rounds: {cause}"
 
 
-def _add_fit(
+def _add_general(
     tracker: Tracker,
     events: Sequence[TrainingEvent],
-    validation: Sequence[TrainingEvent],
-    figures: dict[str, Any],
+    held_out: Sequence[TrainingEvent],
+    surveyed: DetectorSurvey,
+    start: Tracker | None,
+    force: bool,
     context: StageContext,
 ) -> dict[str, Any]:
-    """Give the tracker its fit. Returns its `figures` anew, since `find` may drop tracks by the fit."""
-    tracker.fitter = learn_fit(tracker, events, context)
-    cuts = tracker.card.settings.assignment
-    if tracker.fitter is None or not cuts.fitted_real:
-        return figures
-    with_cut = _validate(tracker, validation, context.progress)
-    if with_cut["score"] >= figures["score"] - FIT_CUT_TOLERANCE:
-        return with_cut
-    context.progress.say("the fit takes real tracks for fakes, so the model drops none by it")
-    _change_settings(tracker, assignment=structs.replace(cuts, fitted_real=0.0))
-    return figures
-
-
-def _change_settings(tracker: Tracker, **changes: object) -> None:
-    tracker.card = structs.replace(tracker.card, settings=structs.replace(tracker.card.settings, **changes))
-
-
-def _first(events: list[TrainingEvent], hits: int) -> list[TrainingEvent]:
-    """As many as it takes to have so many hits."""
-    return events[: 1 + np.searchsorted(np.cumsum([len(event.hits.xyz) for event in events]), hits)]
-
-
-def _detector(events: Sequence[TrainingEvent], device: torch.device) -> Detector:
-    """The layers are learned from particles' hits alone, since noise may lie anywhere."""
-    stride = 1 + sum(len(event.hits.xyz) for event in events) // LAYER_HITS
-    xyz = np.concatenate([hits.xyz[truth.particle_id > 0][::stride] for hits, truth, _ in events])
-    # Long strips report their middles, which leaves gaps that their true crossings fill.
-    on_strips = StripHits.of(event[:2] for event in events)
-    x, y, z = np.concatenate([xyz, on_strips.true_xyz[::stride]]).T
-    layers = Layers(*(field.to(device) for field in learn_layers(np.hypot(x, y), z)))
-    extra = [event.hits.extra[::stride] for event in events if event.hits.extra is not None]
-    detector = Detector.aligned(layers, np.concatenate(extra) if extra else None)
-    return detector._replace(strips=learn_strips(on_strips, xyz, stride, layers))
-
-
-def _validate(tracker: Tracker, events: Sequence[TrainingEvent], progress: Progress) -> dict[str, Any]:
-    tallies = []
-    for hits, truth, _ in events:
-        tallies.append(tally(truth.particle_id, truth.weight, tracker.find(hits.xyz, hits.extra, force=True)))
-    figures = summarise(tallies)
-    progress.say(f"  validation score {figures['score']:.4f}, fake rate {figures['fake_rate']:.4f}")
+    """Returns the tracker's validation figures. After layered rounds, the pass stays only if it helps."""
+    progress = context.progress
+    without = validate(tracker, held_out, progress) if tracker.rounds else None
+    figures = None
+    ceilings: dict[str, float] = {}
+    if without is None or without["score"] < 1 - 2 * LEAST_GAIN:
+        progress.say("the general pass")
+        earlier = start.follower if start else None
+        try:
+            ceilings = add_general_pass(
+                tracker, events, held_out, surveyed, earlier, replace(context, name="general")
+            )
+            figures = validate(tracker, held_out, progress)
+        except NothingToLearn as stage:
+            if without is None:
+                raise GyrotrackError(f"{stage} sees no true candidate; training needs more events") from None
+    if without is not None and (figures is None or figures["score"] < without["score"] + LEAST_GAIN):
+        progress.say("the rounds leave too little for a general pass, so the model has none")
+        tracker.follower = None
+        change_settings(tracker, general=None)
+        figures = without
+    assert figures is not None
+    if not force:
+        check_validation(figures, {} if tracker.rounds else ceilings, is_layered=bool(tracker.rounds))
     return figures

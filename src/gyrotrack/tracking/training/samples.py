@@ -46,6 +46,12 @@ class TrainingEvent(NamedTuple):
         )
 
 
+def first_events(events: Sequence[TrainingEvent], hits: int, fewest: int = 1) -> list[TrainingEvent]:
+    """As many as it takes to have so many hits."""
+    count = 1 + int(np.searchsorted(np.cumsum([len(event.hits.xyz) for event in events]), hits))
+    return list(events[: max(count, fewest)])
+
+
 def read_training_events(
     data: Sequence[Path], extra: Sequence[str], names: Names, most: int, seed: int, progress: Progress
 ) -> list[TrainingEvent]:

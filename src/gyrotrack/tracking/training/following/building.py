@@ -10,11 +10,11 @@ import torch
 from msgspec import structs
 from torch import Tensor
 
+from gyrotrack.tracking.following.building.joins import far_joins, join_features, near_joins, piece_ends
+from gyrotrack.tracking.following.building.members import HIT, OWN, PIECE, VIA, member_features, micrographs
+from gyrotrack.tracking.following.building.pieces import Pieces
+from gyrotrack.tracking.following.building.tracks import MIN_HITS, track_features
 from gyrotrack.tracking.following.follower import Follower
-from gyrotrack.tracking.following.joins import far_joins, join_features, near_joins, piece_ends
-from gyrotrack.tracking.following.members import HIT, OWN, PIECE, VIA, member_features, micrographs
-from gyrotrack.tracking.following.pieces import Pieces
-from gyrotrack.tracking.following.tracks import MIN_HITS, track_features
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud, train_classifier
 

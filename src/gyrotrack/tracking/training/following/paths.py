@@ -13,8 +13,8 @@ from torch import Tensor
 
 from gyrotrack.core.events import NOISE, Hits, Truth, rows_of
 from gyrotrack.kernels.launch import HOST, Array, kernel, run
-from gyrotrack.tracking.detector.points import BatchPoints, distinct_points
-from gyrotrack.tracking.following.tracks import MIN_HITS
+from gyrotrack.tracking.detector.points import BatchPoints, distinct_points, values_at_points
+from gyrotrack.tracking.following.building.tracks import MIN_HITS
 
 MAX_OWNERS = 3  # of one hit; any more are forgotten
 MAX_NEIGHBOURS = 4
@@ -39,9 +39,8 @@ class TruePaths(NamedTuple):
     def of(cls, hits: Hits, truth: Truth) -> "TruePaths":
         points, point_of_row = distinct_points(BatchPoints.of([hits.xyz], HOST))
         count = len(points.xyz)
-        extra = torch.zeros(count, 0 if hits.extra is None else hits.extra.shape[1])
-        if hits.extra is not None:
-            extra[point_of_row] = torch.tensor(hits.extra, dtype=torch.float32)
+        of_rows = np.zeros((len(hits.xyz), 0)) if hits.extra is None else hits.extra
+        extra = values_at_points(torch.tensor(of_rows, dtype=torch.float32), point_of_row, count)
 
         point = point_of_row.numpy()
         particle_id = truth.particle_id

@@ -9,11 +9,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
 from gyrotrack.nn.mlp import MLP, Features
 from gyrotrack.tracking.finding.gnn import renumber
-from gyrotrack.tracking.following.features import pair_features, seed_features, seed_nodes
 from gyrotrack.tracking.following.follower import Follower
 from gyrotrack.tracking.following.frame import T, U
-from gyrotrack.tracking.following.gnn import SeedGraph
-from gyrotrack.tracking.following.seeds import (
+from gyrotrack.tracking.following.seeding.features import pair_features, seed_features, seed_nodes
+from gyrotrack.tracking.following.seeding.gnn import SeedGraph
+from gyrotrack.tracking.following.seeding.seeds import (
     DOUBLET_OUTPUTS,
     FIRST_END,
     GATE,

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.tracking.following.cells import voxels_of
 from gyrotrack.tracking.following.frame import STEP, Frame, Traits
+from gyrotrack.tracking.following.seeding.cells import voxels_of
 from gyrotrack.tracking.following.settings import DetectorSettings, Direction
 from gyrotrack.tracking.training.following.paths import NO_HIT, TruePaths
 from gyrotrack.tracking.training.following.voxels import grow_tree
@@ -33,6 +33,7 @@ MAX_SYMMETRY_VOXELS = 1024
 HITS_PER_SYMMETRY_VOXEL = 400
 MAX_ASYMMETRY = 0.04  # share of the hits that would have to move, beyond what chance explains
 
+PLACE_DECIMALS = 3
 STEP_QUANTILE = 0.999  # longer steps are left to the joins
 RESOLUTION_QUANTILE = 0.3
 MIN_RESOLUTION = 1e-3  # in the frame's lengths: what single precision can tell
@@ -49,11 +50,17 @@ class Stubs(NamedTuple):
 
 
 class DetectorSurvey(NamedTuple):
-    """The `frame`, and the conclusions that it was made from, as settings and as sentences."""
+    """The `frame`, and the conclusions that it was made from, as settings and as sentences.
+
+    The last two tell wires from points: the share of the hits that are at another's place as seen along the axis,
+    and the median angle between two steps.
+    """
 
     frame: Frame
     found: DetectorSettings
     lines: list[str]
+    repeated_share: float
+    usual_kink_rad: float
 
 
 def survey(paths: TruePaths, given: DetectorSettings, inputs: tuple[str, ...]) -> DetectorSurvey:
@@ -119,7 +126,15 @@ def survey(paths: TruePaths, given: DetectorSettings, inputs: tuple[str, ...]) -
     lines = _sentences(found, resolution_mm)
     if inputs:
         lines.append(f"of the inputs, {inputs[int(leading.argmax())]} best tells which hits go together")
-    return DetectorSurvey(Frame(*tensors, traits), found, lines)  # type: ignore[call-arg, arg-type]
+    places = np.round((local[:, 0] + 1j * local[:, 1]) * scale, PLACE_DECIMALS)
+    kinks = _unit(stubs.third - stubs.second) - _unit(stubs.second - stubs.tip)
+    return DetectorSurvey(
+        Frame._make([*tensors, traits]),
+        found,
+        lines,
+        repeated_share=1 - len(np.unique(places)) / len(places),
+        usual_kink_rad=float(np.median(np.linalg.norm(kinks, axis=1))),
+    )
 
 
 def _either(given: bool | None, learned: object) -> bool:

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from gyrotrack.core.errors import error_context
 from gyrotrack.tracking.following.follower import Follower, LearnedCuts
 from gyrotrack.tracking.following.frame import Frame
-from gyrotrack.tracking.following.seeds import FIRST_END, gated_triplets
+from gyrotrack.tracking.following.seeding.seeds import FIRST_END, gated_triplets
 from gyrotrack.tracking.following.settings import FollowerSettings
-from gyrotrack.tracking.training.context import StageContext
+from gyrotrack.tracking.following.storage import follower_from, follower_tensors
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.following.building import train_builders
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud
 from gyrotrack.tracking.training.following.seeding import train_doublets, train_gnn, train_triplets
-from gyrotrack.tracking.training.following.voxels import grow_tree, learn_links, voxel_count
+from gyrotrack.tracking.training.following.voxels import grow_tree, learn_links, voxel_boxes, voxel_count
 from gyrotrack.training.loop import seeded
 
 HITS_PER_CLOUD = 30_000
@@ -28,16 +30,18 @@ def train_follower(
     frame: Frame,
     settings: FollowerSettings,
     voxels: int | None,
+    earlier: Follower | None,
     context: StageContext,
 ) -> tuple[Follower, dict[str, float]]:
     """The trained pass, and the share of the held-out events' true steps that each of its filters keeps."""
-    everything = TruePaths.joined(training)
-    hits = frame.place(everything.xyz, everything.extra)
-    tree = grow_tree(hits[:3].T.numpy(), voxels or voxel_count(hits.shape[1], len(training)))
-    links = learn_links(hits, everything.steps(), len(training), tree, frame.traits, settings)
-    del everything, hits
-    with seeded(context.seed):
-        follower = Follower(settings, frame, tree, links, WIDEST)
+    if earlier is None:
+        follower = _new_follower(training, frame, settings, voxels, context.seed)
+    else:
+        with error_context(
+            "the preset's networks differ in size from the model's to start from", RuntimeError
+        ):
+            follower = follower_from(follower_tensors(earlier), settings, len(frame.centre))
+        follower.cuts = WIDEST
 
     clouds = Clouds(list(_clouds(follower, training)), list(_clouds(follower, held_out)), context)
     train_doublets(follower, clouds.named("doublets"))
@@ -46,6 +50,23 @@ def train_follower(
     train_gnn(follower, clouds.named("GNN"))
     train_builders(follower, clouds)
     return follower, ceilings
+
+
+def _new_follower(
+    events: Sequence[TruePaths], frame: Frame, settings: FollowerSettings, voxels: int | None, seed: int
+) -> Follower:
+    """With its voxels learned, and its networks not yet."""
+    paths = TruePaths.joined(events)
+    hits = frame.place(paths.xyz, paths.extra)
+    steps = paths.steps()
+    if not len(steps):
+        raise NothingToLearn("the general pass")
+    tree = grow_tree(hits[:3].T.numpy(), voxels or voxel_count(hits.shape[1], len(events)))
+    links = learn_links(hits, steps, len(events), tree, frame.traits, settings)
+    with seeded(seed):
+        follower = Follower(settings, frame, tree, links, WIDEST)
+    follower.boxes.copy_(voxel_boxes(hits, tree))
+    return follower
 
 
 def _clouds(follower: Follower, events: Sequence[TruePaths]) -> Iterator[LabelledCloud]:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.tracking.following.cells import VoxelRuns, VoxelTree, voxels_of
 from gyrotrack.tracking.following.frame import Traits
+from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree, voxels_of
 from gyrotrack.tracking.following.settings import FollowerSettings
 
 MIN_VOXELS = 64

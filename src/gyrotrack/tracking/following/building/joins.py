@@ -15,10 +15,10 @@ from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.launch import Array, float32, kernel, run
 from gyrotrack.kernels.segments import group, where
 from gyrotrack.nn.mlp import Features
-from gyrotrack.tracking.following.curves import Curve, curve_through, miss, miss_across, relative
-from gyrotrack.tracking.following.features import pointing
+from gyrotrack.tracking.following.building.curves import Curve, curve_through, miss, miss_across, relative
+from gyrotrack.tracking.following.building.pieces import OPEN, Pieces, size_of, slot_from
 from gyrotrack.tracking.following.frame import STEP, Traits, lag, norm, side_of, step_xyz, whereabouts
-from gyrotrack.tracking.following.pieces import OPEN, Pieces, size_of, slot_from
+from gyrotrack.tracking.following.seeding.features import pointing
 from gyrotrack.tracking.following.tables import MAX_ROWS, add_row, collect
 from gyrotrack.tracking.helix import length, rough_log, squash
 

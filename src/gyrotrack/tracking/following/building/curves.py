@@ -78,10 +78,8 @@ def miss(curve: Curve, hits: Array, hit: int) -> Miss:
     # The sine and cosine of the angle that the track turns, times the hit's distance from the centre in radii.
     sine = curve.k * ahead
     cosine = 1.0 - curve.k * (dv * curve.tu - du * curve.tv)
-    if cosine > 2.0 * abs(sine):
-        s = ahead / cosine * atan_ratio(sine / cosine)
-    else:
-        s = math.atan2(sine, cosine) / curve.k
+    is_near = cosine > 2.0 * abs(sine)
+    s = ahead / cosine * atan_ratio(sine / cosine) if is_near else math.atan2(sine, cosine) / curve.k
     across = 2.0 * miss_across(curve, hits[U, i], hits[V, i]) / (1.0 + length(sine, cosine))
 
     # A looper may have made whole turns on the way.

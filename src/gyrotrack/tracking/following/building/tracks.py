@@ -10,8 +10,8 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.hypertrack.assignment import Candidates, expected_sizes
 from gyrotrack.kernels.launch import Array, float32, kernel, run
 from gyrotrack.nn.mlp import Features
-from gyrotrack.tracking.following.curves import curve_through, miss
-from gyrotrack.tracking.following.features import circle_impact, pointing
+from gyrotrack.tracking.following.building.curves import curve_through, miss
+from gyrotrack.tracking.following.building.pieces import CERTAIN, Pieces, size_of
 from gyrotrack.tracking.following.frame import (
     STEP,
     Traits,
@@ -22,7 +22,7 @@ from gyrotrack.tracking.following.frame import (
     step_xyz,
     whereabouts,
 )
-from gyrotrack.tracking.following.pieces import CERTAIN, Pieces, size_of
+from gyrotrack.tracking.following.seeding.features import circle_impact, pointing
 from gyrotrack.tracking.following.tables import add_row, collect
 from gyrotrack.tracking.helix import rough_log, squash
 
@@ -162,17 +162,18 @@ def track_features(
     return Features(_track, len(found.starts) - 1, TRACK_FEATURES, arguments)
 
 
-def resolve(hits: int, found: Candidates, member_cut: float, real_cut: float) -> Memberships:
+def resolve(hits: int, found: Candidates) -> Memberships:
     """The ambiguity resolution, in which tracks may share hits. They are numbered by falling expected size.
 
-    A candidate is accepted if most of its hits are free. A shared hit is labelled with the first of its tracks,
-    unless a later one needs it to have three hits of its own and the first can spare it.
+    A probability of 0 rules out a candidate or a member. A candidate is accepted if most of its hits are free. A
+    shared hit is labelled with the first of its tracks, unless a later one needs it to have three hits of its own
+    and the first can spare it.
     """
-    order = expected_sizes(found, member_cut).argsort(descending=True, stable=True)
+    order = expected_sizes(found, 0.0).argsort(descending=True, stable=True)
     owner = torch.full((hits,), NOISE, dtype=torch.int32)  # the row of `found` that labels each hit
     label = torch.full((len(found.point),), NOISE, dtype=torch.int32)  # each row's track
     owned = torch.zeros(len(order), dtype=torch.int32)
-    run(_accept, owner, label, owned, order, found, member_cut, real_cut)
+    run(_accept, owner, label, owned, order, found)
 
     labels = torch.full((hits,), NOISE)
     probability = torch.zeros(hits)
@@ -183,24 +184,16 @@ def resolve(hits: int, found: Candidates, member_cut: float, real_cut: float) ->
 
 
 @kernel
-def _accept(
-    owner: Array,
-    label: Array,
-    owned: Array,
-    order: Array,
-    found: Candidates,
-    member_cut: float,
-    real_cut: float,
-) -> None:
+def _accept(owner: Array, label: Array, owned: Array, order: Array, found: Candidates) -> None:
     tracks = 0
     for c in order:
-        if not found.real[c] > real_cut:
+        if not found.real[c] > 0.0:
             continue
         wanted = 0
         free = 0
         spare = 0
         for i in range(found.starts[c], found.starts[c + 1]):
-            if found.member[i] > member_cut:
+            if found.member[i] > 0.0:
                 holder = owner[found.point[i]]
                 wanted += 1
                 free += holder == NOISE
@@ -209,7 +202,7 @@ def _accept(
             continue
         owned[tracks] = free
         for i in range(found.starts[c], found.starts[c + 1]):
-            if found.member[i] > member_cut:
+            if found.member[i] > 0.0:
                 label[i] = tracks
                 holder = owner[found.point[i]]
                 if holder == NOISE:

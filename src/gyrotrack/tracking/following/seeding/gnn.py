@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gyrotrack.kernels.launch import Array
 from gyrotrack.kernels.segments import segment_max
 from gyrotrack.nn.mlp import MLP, Features
-from gyrotrack.tracking.following.seeds import FIRST_END
+from gyrotrack.tracking.following.seeding.seeds import FIRST_END
 from gyrotrack.tracking.following.settings import FollowerSettings
 
 EMPTY_MESSAGE = -3.0

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, float32, kernel, run
 from gyrotrack.nn.mlp import Features
-from gyrotrack.tracking.following.curves import Miss, curve_through, miss, relative
-from gyrotrack.tracking.following.features import pointing
+from gyrotrack.tracking.following.building.curves import Miss, curve_through, miss, relative
+from gyrotrack.tracking.following.building.pieces import OPEN, Pieces, size_of
 from gyrotrack.tracking.following.frame import STEP, Traits, lag, norm, side_of, step_xyz, whereabouts
-from gyrotrack.tracking.following.pieces import OPEN, Pieces, size_of
-from gyrotrack.tracking.following.seeds import LOGIT, Doublets
+from gyrotrack.tracking.following.seeding.features import pointing
+from gyrotrack.tracking.following.seeding.seeds import LOGIT, Doublets
 from gyrotrack.tracking.following.tables import add_row, collect
 from gyrotrack.tracking.helix import rough_log, squash
 

@@ -25,7 +25,15 @@ from gyrotrack.tracking.following.frame import (
     step_xyz,
     whereabouts,
 )
-from gyrotrack.tracking.following.seeds import FIRST, FIRST_END, LAST, LAST_END, LOGIT, MIDDLE, Doublets
+from gyrotrack.tracking.following.seeding.seeds import (
+    FIRST,
+    FIRST_END,
+    LAST,
+    LAST_END,
+    LOGIT,
+    MIDDLE,
+    Doublets,
+)
 from gyrotrack.tracking.helix import TINY, arc, curvature, length, position, rough_log, sign, squash
 
 

@@ -1,0 +1,1 @@
+"""From triplets to tracks: pieces, their joins, their members, and the ambiguity resolution."""

@@ -1,0 +1,49 @@
+"""A batch's points through the general pass: all of them, or those that the layered rounds left open."""
+
+import torch
+from torch import Tensor
+
+from gyrotrack.core.events import NOISE
+from gyrotrack.hypertrack.assignment import Candidates, merge
+from gyrotrack.kernels.segments import group, where
+from gyrotrack.tracking.detector.points import BatchPoints
+from gyrotrack.tracking.following.building.tracks import Memberships, resolve
+from gyrotrack.tracking.following.follower import Cloud, Follower
+
+
+def follow(follower: Follower, cloud: Cloud) -> Memberships:
+    """The tracks of the points that the cloud was made from, in their own order."""
+    return resolve(cloud.size, _likely(follower, cloud, cloud.point))
+
+
+def follow_the_rest(
+    follower: Follower,
+    points: BatchPoints,
+    extra: Tensor,
+    labels: Tensor,
+    probability: Tensor,
+    is_open: Tensor,
+) -> Memberships:
+    """The rounds' tracks, as each point's (n,) label and probability, compete with those among the open points."""
+    rest = where(is_open)
+    xyz, extra, event = (column.index_select(0, rest) for column in (points.xyz, extra, points.event))
+    cloud = follower.cloud(xyz, extra, event, points.events)
+    found = _likely(follower, cloud, rest.index_select(0, cloud.point))
+
+    on_tracks = where(labels != NOISE)
+    tracks = int(labels.max()) + 1 if len(labels) else 0
+    order, starts = group(labels.index_select(0, on_tracks).int(), tracks)
+    point = on_tracks.index_select(0, order)
+    known = Candidates(starts, point, probability.index_select(0, point), torch.ones(tracks))
+    return resolve(len(labels), merge([known, found]))
+
+
+def _likely(follower: Follower, cloud: Cloud, point_of_hit: Tensor) -> Candidates:
+    """Over the batch's points, with 0 for each probability that is below its cut."""
+    found = follower(cloud)
+    return Candidates(
+        found.starts,
+        point_of_hit.index_select(0, found.point),
+        found.member.masked_fill(found.member <= follower.settings.member, 0),
+        found.real.masked_fill(found.real <= follower.settings.real, 0),
+    )

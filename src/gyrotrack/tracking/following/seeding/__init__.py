@@ -1,0 +1,1 @@
+"""From hits to scored triplets: voxel pairs, doublets, gates and the GNN."""
