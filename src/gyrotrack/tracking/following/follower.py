@@ -31,8 +31,14 @@ from gyrotrack.tracking.following.building.members import (
     member_features,
     micrographs,
 )
-from gyrotrack.tracking.following.building.pieces import Pieces, doublets_as_pieces, join
-from gyrotrack.tracking.following.building.tracks import MIN_HITS, TRACK_FEATURES, track_features
+from gyrotrack.tracking.following.building.pieces import (
+    Pieces,
+    doublets_as_pieces,
+    join,
+    side_by_side,
+    with_lone_hits,
+)
+from gyrotrack.tracking.following.building.tracks import TRACK_FEATURES, track_features
 from gyrotrack.tracking.following.frame import Frame
 from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree, linked_pairs, voxels_of
 from gyrotrack.tracking.following.seeding.features import (
@@ -105,7 +111,7 @@ class Follower(nn.Module):
         pieces = self.chains(cloud, doublets, self.triplets(cloud, doublets))
         for _ in range(self.settings.joinings):
             pieces = self.joined(cloud, pieces, pairs)
-        return self.scored(cloud, pieces, self.with_members(cloud, pieces, doublets))
+        return self.scored(cloud, pieces, doublets, self.with_members(cloud, pieces, doublets))
 
     def cloud(self, xyz: Tensor, extra: Tensor, event: Tensor, events: int) -> Cloud:
         """From (n, 3) positions in mm, their (n, k) extra inputs, and each one's event, which rises."""
@@ -132,14 +138,23 @@ class Follower(nn.Module):
         return triplets.index_select(0, where(logit[:, 0] > self.cuts.triplet))
 
     def chains(self, cloud: Cloud, doublets: Doublets, triplets: Tensor) -> Pieces:
-        """Doublets are chained along the likeliest triplets first."""
+        """Doublets are chained along the likeliest triplets first.
+
+        Where two particles part after sharing their hits, a chain takes one branch. If that leaves the other's
+        doublet in no chain, its triplet becomes a piece by itself.
+        """
         nodes = seed_nodes(cloud.hits, triplets, doublets, self.frame.traits)
         logit = self.gnn(nodes, SeedGraph.of(triplets, cloud.size, len(doublets.hit)))
         likely = where(logit > _logit(self.settings.chain))
         logit = logit.index_select(0, likely)
         ends = triplets[:, FIRST_END:].index_select(0, likely)
         order = logit.argsort(descending=True, stable=True)
-        return join(doublets_as_pieces(doublets.hit), ends, logit, order, cloud.size)
+        steps = doublets_as_pieces(doublets.hit)
+        chains, is_alone = join(steps, ends, logit, order, cloud.size)
+        is_branch = is_alone.index_select(0, ends[:, 0] // 2) | is_alone.index_select(0, ends[:, 1] // 2)
+        order = order.index_select(0, where(is_branch.index_select(0, order)))
+        branches, _ = join(steps, ends, logit, order, cloud.size)
+        return side_by_side(chains, branches)
 
     def possible_joins(self, cloud: Cloud, ends: PieceEnds, pairs: Tensor) -> Tensor:
         near = near_joins(cloud.hits, ends, pairs, self.cuts.near_join)
@@ -148,24 +163,27 @@ class Follower(nn.Module):
         return torch.cat([near, far_joins(cloud.hits, ends, cloud.event, cloud.events, self.cuts.far_join)])
 
     def joined(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
+        pieces = with_lone_hits(pieces, cloud.size)
         ends = piece_ends(cloud.hits, pieces, self.frame.traits)
         joins = self.possible_joins(cloud, ends, pairs)
         logit = self.join_scorer(join_features(cloud.hits, ends, joins, self.frame.traits))[:, 0]
         likely = where(logit > _logit(self.settings.join))
         joins = joins.index_select(0, likely)
         logit = logit.index_select(0, likely)
-        return join(pieces, joins, logit, join_order(cloud.hits, pieces, joins, logit), cloud.size)
+        return join(pieces, joins, logit, join_order(cloud.hits, pieces, joins, logit), cloud.size)[0]
 
     def with_members(self, cloud: Cloud, pieces: Pieces, doublets: Doublets) -> Candidates:
-        """A candidate for each piece of three hits or more, which `join` lists first. All are taken as real."""
+        """A candidate for each piece. All are taken as real."""
         members = micrographs(cloud.hits, pieces, doublets, self.cuts.member, self.frame.traits)
         logit = self.member_scorer(member_features(cloud.hits, pieces, members, doublets, self.frame.traits))
-        count = int((pieces.starts.diff() >= MIN_HITS).sum())
+        count = len(pieces.starts) - 1
         starts = starts_of_keys(members[:, PIECE].contiguous(), count)
         return Candidates(starts, members[:, HIT].contiguous(), sigmoid(logit[:, 0]), torch.ones(count))
 
-    def scored(self, cloud: Cloud, pieces: Pieces, found: Candidates) -> Candidates:
-        features = track_features(cloud.hits, pieces, found, self.settings.member, self.frame.traits)
+    def scored(self, cloud: Cloud, pieces: Pieces, doublets: Doublets, found: Candidates) -> Candidates:
+        features = track_features(
+            cloud.hits, pieces, doublets, found, self.settings.member, self.frame.traits
+        )
         return found._replace(real=sigmoid(self.track_scorer(features)[:, 0]))
 
 

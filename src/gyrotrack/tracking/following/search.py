@@ -35,7 +35,7 @@ def follow_the_rest(
     order, starts = group(labels.index_select(0, on_tracks).int(), tracks)
     point = on_tracks.index_select(0, order)
     known = Candidates(starts, point, probability.index_select(0, point), torch.ones(tracks))
-    return resolve(len(labels), merge([known, found]))
+    return resolve(len(labels), merge([known, found]), exclusive=True)
 
 
 def _likely(follower: Follower, cloud: Cloud, point_of_hit: Tensor) -> Candidates:

@@ -27,8 +27,8 @@ class DetectorSettings(Settings, frozen=True):
 class FollowerSettings(Settings, frozen=True):
     """A price is the least probability for which a stage keeps a candidate. A budget counts them for each hit."""
 
-    voxel_price: Positive = 2e-4
-    doublet_price: Positive = 2e-3
+    voxel_price: Positive = 1e-4
+    doublet_price: Positive = 3e-4
     triplet_price: Positive = 3e-3
     pair_budget: Positive = 150.0
     doublet_budget: Positive = 20.0

@@ -67,7 +67,7 @@ MEMBER_FEATURES = len(MemberFeatures._fields)
 
 
 def micrographs(hits: Tensor, pieces: Pieces, doublets: Doublets, tolerance: float, traits: Traits) -> Tensor:
-    """(m, 4) possible members of the pieces that have three hits or more, by piece."""
+    """(m, 4) possible members of the pieces, by piece."""
     last_piece = torch.empty(hits.shape[1], dtype=torch.int32)
     guess = MEMBERS_PER_HIT * hits.shape[1]
     return collect(_members, 4, guess, "members", last_piece, hits, pieces, doublets, tolerance, traits)
@@ -89,8 +89,6 @@ def _members(
     for piece in range(len(pieces.starts) - 1):
         first = pieces.starts[piece]
         size = size_of(pieces, piece)
-        if size < 3:
-            continue
         for place in range(size):
             last_piece[pieces.hit[first + place]] = piece
             count = add_row(members, count, (piece, np.int64(pieces.hit[first + place]), place, OWN))
@@ -119,7 +117,7 @@ def holders(pieces: Pieces, hits: int) -> Tensor:
 def _hold(table: Array, pieces: Pieces) -> None:
     for piece in range(len(pieces.starts) - 1):
         size = size_of(pieces, piece)
-        for place in range(size if size >= 3 else 0):
+        for place in range(size):
             hit = pieces.hit[pieces.starts[piece] + place]
             rank = 1
             if table[hit, 0, 0] == OPEN or size > size_of(pieces, table[hit, 0, 0]):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, empty, float32, kernel, run
+from gyrotrack.kernels.segments import where
 
 CERTAIN = float32(12.0)  # the logit of a hit that no join has put in doubt
 OPEN = -1  # the partner of an end that is joined to nothing
@@ -42,10 +43,10 @@ def doublets_as_pieces(hit: Tensor) -> Pieces:
     return Pieces(starts, hit, torch.full((len(hit),), float(CERTAIN)))
 
 
-def join(pieces: Pieces, ends: Tensor, logit: Tensor, order: Tensor, hits: int) -> Pieces:
+def join(pieces: Pieces, ends: Tensor, logit: Tensor, order: Tensor, hits: int) -> tuple[Pieces, Tensor]:
     """Make the joins between these (m, 2) `ends` in this `order`, wherever both ends are still open.
 
-    Chains of three hits or more are returned, and then each of the event's other `hits` as a piece by itself.
+    Returns the chains that have three hits or more, and for each of the old pieces whether it is in none.
     """
     end_count = 2 * (len(pieces.starts) - 1)
     partner = torch.full((end_count,), OPEN, dtype=torch.int32)
@@ -53,12 +54,27 @@ def join(pieces: Pieces, ends: Tensor, logit: Tensor, order: Tensor, hits: int) 
     far_end = torch.arange(end_count, dtype=torch.int32) ^ 1
     run(_accept, partner, join_logit, far_end, ends, logit, order)
 
-    room = len(pieces.hit) + hits
-    joined = Pieces(empty(room + 1, torch.int32), empty(room, torch.int32), empty(room, torch.float32))
+    room = len(pieces.hit)
+    joined = Pieces(
+        empty(len(pieces.starts), torch.int32), empty(room, torch.int32), empty(room, torch.float32)
+    )
     last_chain = torch.full((hits,), OPEN, dtype=torch.int32)
     count = run(_walk, joined, last_chain, pieces, partner, join_logit, far_end)
     total = int(joined.starts[count])
-    return Pieces(joined.starts[: count + 1], joined.hit[:total], joined.logit[:total])
+    is_alone = (partner[0::2] == OPEN) & (partner[1::2] == OPEN)
+    return Pieces(joined.starts[: count + 1], joined.hit[:total], joined.logit[:total]), is_alone
+
+
+def side_by_side(first: Pieces, second: Pieces) -> Pieces:
+    starts = torch.cat([first.starts, second.starts[1:] + len(first.hit)])
+    return Pieces(starts, torch.cat([first.hit, second.hit]), torch.cat([first.logit, second.logit]))
+
+
+def with_lone_hits(pieces: Pieces, hits: int) -> Pieces:
+    """The pieces, and after them each of the other `hits` as a piece by itself."""
+    lone = where(torch.ones(hits, dtype=torch.bool).scatter_(0, pieces.hit.long(), False))
+    starts = torch.arange(len(lone) + 1, dtype=torch.int32)
+    return side_by_side(pieces, Pieces(starts, lone, torch.full((len(lone),), float(CERTAIN))))
 
 
 @kernel
@@ -112,11 +128,4 @@ def _walk(
             end = np.int64(partner[end ^ 1])
         count += 1
         joined.starts[count] = total
-    for hit in range(len(last_chain)):
-        if last_chain[hit] == OPEN:
-            joined.hit[total] = hit
-            joined.logit[total] = CERTAIN
-            total += 1
-            count += 1
-            joined.starts[count] = total
     return count

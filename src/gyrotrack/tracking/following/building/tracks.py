@@ -13,6 +13,7 @@ from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.following.building.curves import curve_through, miss
 from gyrotrack.tracking.following.building.pieces import CERTAIN, Pieces, size_of
 from gyrotrack.tracking.following.frame import (
+    MAX_COORDINATE,
     STEP,
     Traits,
     comes_first,
@@ -23,6 +24,7 @@ from gyrotrack.tracking.following.frame import (
     whereabouts,
 )
 from gyrotrack.tracking.following.seeding.features import circle_impact, pointing
+from gyrotrack.tracking.following.seeding.seeds import Doublets
 from gyrotrack.tracking.following.tables import add_row, collect
 from gyrotrack.tracking.helix import rough_log, squash
 
@@ -45,13 +47,16 @@ class TrackFeatures(NamedTuple):
     z0: float
     length: float
     longest_step: float
+    shortest_step: float
     curvature: float
     across: float  # by which the curve through its middle and one end misses the other end
     axial: float
     lag: float
     size: float  # of the piece
     members: float  # that are likely
-    contested: float  # share of those that are likely members of another piece too
+    contested: float  # share of those that a larger candidate wants too
+    uncontested: float
+    crowding: float  # the doublets at each of its hits
     least_logit: float
     mean_logit: float
     greatest_logit: float
@@ -72,15 +77,32 @@ class Memberships(NamedTuple):
     shared_probability: Array
 
 
+def first_claims(hits: int, found: Candidates, member_cut: float) -> Tensor:
+    """(hits,) the largest candidate of which each hit is a likely member, or `NOISE`."""
+    claims = torch.full((hits,), NOISE, dtype=torch.int32)
+    run(_claim, claims, expected_sizes(found, member_cut), found, member_cut)
+    return claims
+
+
 @kernel
-def _claim(claims: Array, found: Candidates, member_cut: float) -> None:
-    for i in range(len(found.point)):
-        claims[found.point[i]] += found.member[i] > member_cut
+def _claim(claims: Array, sizes: Array, found: Candidates, member_cut: float) -> None:
+    for c in range(len(sizes)):
+        for i in range(found.starts[c], found.starts[c + 1]):
+            hit = found.point[i]
+            if found.member[i] > member_cut and (claims[hit] == NOISE or sizes[c] > sizes[claims[hit]]):
+                claims[hit] = c
 
 
 @kernel
 def _track(
-    i: int, hits: Array, pieces: Pieces, found: Candidates, claims: Array, member_cut: float, traits: Traits
+    i: int,
+    hits: Array,
+    pieces: Pieces,
+    doublet_starts: Array,
+    found: Candidates,
+    claims: Array,
+    member_cut: float,
+    traits: Traits,
 ) -> TrackFeatures:
     piece = np.int64(i)
     start = pieces.starts[piece]
@@ -94,14 +116,18 @@ def _track(
     least_logit = CERTAIN
     greatest_logit = -CERTAIN
     logits = 0.0
+    doublets = 0.0
     longest_step = 0.0
+    shortest_step = MAX_COORDINATE
     for slot in range(start, start + size):
+        hit = pieces.hit[slot]
         least_logit = min(least_logit, pieces.logit[slot])
         greatest_logit = max(greatest_logit, pieces.logit[slot])
         logits += pieces.logit[slot]
-        longest_step = max(
-            longest_step, norm(step_xyz(hits, pieces.hit[max(slot - 1, start)], pieces.hit[slot]))
-        )
+        doublets += float32(doublet_starts[hit + 1] - doublet_starts[hit])
+        step = norm(step_xyz(hits, hit, pieces.hit[slot - 1 if slot > start else slot + 1]))
+        longest_step = max(longest_step, step)
+        shortest_step = min(shortest_step, step)
 
     members = 0.0
     contested = 0.0
@@ -110,7 +136,7 @@ def _track(
     for member in range(found.starts[piece], found.starts[piece + 1]):
         if found.member[member] > member_cut:
             members += 1.0
-            contested += 1.0 if claims[found.point[member]] > 1 else 0.0
+            contested += 1.0 if claims[found.point[member]] != piece else 0.0
             least_member = min(least_member, found.member[member])
             doubts += 1.0 - found.member[member]
 
@@ -137,6 +163,7 @@ def _track(
         z0=line.z0,
         length=squash(distance, STEP),
         longest_step=squash(longest_step, STEP),
+        shortest_step=squash(shortest_step, 0.1 * STEP),
         curvature=squash(abs(curve.k), 1e-4),
         across=squash(missed.across, traits.resolution),
         axial=squash(missed.axial, traits.resolution),
@@ -144,6 +171,8 @@ def _track(
         size=rough_log(float32(size)),
         members=rough_log(1.0 + members),
         contested=contested / (members + 1e-3),
+        uncontested=rough_log(1.0 + members - contested),
+        crowding=rough_log(1.0 + doublets / float32(size)),
         least_logit=least_logit,
         mean_logit=logits / float32(size),
         greatest_logit=greatest_logit,
@@ -153,27 +182,27 @@ def _track(
 
 
 def track_features(
-    hits: Tensor, pieces: Pieces, found: Candidates, member_cut: float, traits: Traits
+    hits: Tensor, pieces: Pieces, doublets: Doublets, found: Candidates, member_cut: float, traits: Traits
 ) -> Features:
-    """The input of the network that scores the candidates, which are the first of the `pieces`."""
-    claims = torch.zeros(hits.shape[1], dtype=torch.int32)
-    run(_claim, claims, found, member_cut)
-    arguments = hits, pieces, found, claims, member_cut, traits
+    """The input of the network that scores the candidates, one for each piece."""
+    claims = first_claims(hits.shape[1], found, member_cut)
+    arguments = hits, pieces, doublets.starts, found, claims, member_cut, traits
     return Features(_track, len(found.starts) - 1, TRACK_FEATURES, arguments)
 
 
-def resolve(hits: int, found: Candidates) -> Memberships:
+def resolve(hits: int, found: Candidates, exclusive: bool = False) -> Memberships:
     """The ambiguity resolution, in which tracks may share hits. They are numbered by falling expected size.
 
-    A probability of 0 rules out a candidate or a member. A candidate is accepted if most of its hits are free. A
-    shared hit is labelled with the first of its tracks, unless a later one needs it to have three hits of its own
-    and the first can spare it.
+    A probability of 0 rules out a candidate or a member. The scorer has judged whether a candidate only repeats
+    another, so one free hit is enough; but if the candidates come from several searches, and are `exclusive`, most
+    must be free. A shared hit is labelled with the first of its tracks, unless a later one needs it to have three
+    hits of its own and the first can spare it.
     """
     order = expected_sizes(found, 0.0).argsort(descending=True, stable=True)
     owner = torch.full((hits,), NOISE, dtype=torch.int32)  # the row of `found` that labels each hit
     label = torch.full((len(found.point),), NOISE, dtype=torch.int32)  # each row's track
     owned = torch.zeros(len(order), dtype=torch.int32)
-    run(_accept, owner, label, owned, order, found)
+    run(_accept, owner, label, owned, order, found, exclusive)
 
     labels = torch.full((hits,), NOISE)
     probability = torch.zeros(hits)
@@ -184,7 +213,9 @@ def resolve(hits: int, found: Candidates) -> Memberships:
 
 
 @kernel
-def _accept(owner: Array, label: Array, owned: Array, order: Array, found: Candidates) -> None:
+def _accept(
+    owner: Array, label: Array, owned: Array, order: Array, found: Candidates, exclusive: bool
+) -> None:
     tracks = 0
     for c in order:
         if not found.real[c] > 0.0:
@@ -198,7 +229,7 @@ def _accept(owner: Array, label: Array, owned: Array, order: Array, found: Candi
                 wanted += 1
                 free += holder == NOISE
                 spare += holder != NOISE and owned[label[holder]] > MIN_HITS
-        if 2 * free <= wanted or free + spare < MIN_HITS:
+        if free == 0 or free + spare < MIN_HITS or (exclusive and 2 * free <= wanted):
             continue
         owned[tracks] = free
         for i in range(found.starts[c], found.starts[c + 1]):

@@ -10,15 +10,17 @@ import torch
 from msgspec import structs
 from torch import Tensor
 
+from gyrotrack.kernels.segments import owners
 from gyrotrack.tracking.following.building.joins import far_joins, join_features, near_joins, piece_ends
 from gyrotrack.tracking.following.building.members import HIT, OWN, PIECE, VIA, member_features, micrographs
-from gyrotrack.tracking.following.building.pieces import Pieces
-from gyrotrack.tracking.following.building.tracks import MIN_HITS, track_features
+from gyrotrack.tracking.following.building.pieces import Pieces, with_lone_hits
+from gyrotrack.tracking.following.building.tracks import MIN_HITS, first_claims, track_features
 from gyrotrack.tracking.following.follower import Follower
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud, train_classifier
 
 MIN_PURITY = 0.7  # of a real track, as LHCb has it
+MAX_REPEATED_SHARE = 0.25
 MAX_SAMPLES = 1_500_000
 NARROWING = 0.7  # from one tolerance to the next
 MAX_NARROWINGS = 14
@@ -75,13 +77,13 @@ def _train_joins(
         for joining in range(joinings):
             if joining:
                 pieces = follower.joined(cloud, pieces, pairs)
-            ends = piece_ends(cloud.hits, pieces, traits)
+            ends = piece_ends(cloud.hits, with_lone_hits(pieces, cloud.size), traits)
             joins = follower.possible_joins(cloud, ends, pairs)
             joins = joins[_thinned(len(joins), labelled, clouds, joinings)]
             first, second = (joins >> 1).T
-            particle = _particles(paths, pieces)
-            is_lone = pieces.starts.diff()[second] == 1
-            has_hit = paths.belongs(pieces.hit[pieces.starts[second]], particle[first])
+            particle = _particles(paths, ends.pieces)
+            is_lone = ends.pieces.starts.diff()[second] == 1
+            has_hit = paths.belongs(ends.pieces.hit[ends.pieces.starts[second]], particle[first])
             is_true = torch.where(
                 is_lone, has_hit, (particle[first] == particle[second]) & (particle[first] >= 0)
             )
@@ -95,8 +97,8 @@ def _train_joins(
 
 
 def _narrowest(found: Callable[[float], int], widest: float) -> float:
-    """The least tolerance at which nearly as much is `found` as at the widest."""
-    wanted = KEPT_SHARE * found(widest)
+    """The least tolerance at which nearly as much is `found` as at the widest, beyond what needs none."""
+    wanted = KEPT_SHARE * found(widest) + (1 - KEPT_SHARE) * found(0.0)
     tolerance = widest
     for _ in range(MAX_NARROWINGS):
         if found(tolerance * NARROWING) < wanted:
@@ -107,10 +109,11 @@ def _narrowest(found: Callable[[float], int], widest: float) -> float:
 
 def _narrow_joins(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
     traits = follower.frame.traits
-    some = [
-        (each.cloud, piece_ends(each.cloud.hits, pieces_of(each), traits), follower.pairs(each.cloud))
-        for each in clouds.training[:SOME_CLOUDS]
-    ]
+    some = []
+    for labelled in clouds.training[:SOME_CLOUDS]:
+        cloud = labelled.cloud
+        ends = piece_ends(cloud.hits, with_lone_hits(pieces_of(labelled), cloud.size), traits)
+        some.append((cloud, ends, follower.pairs(cloud)))
 
     def joined_ends(near: float, far: float) -> int:
         """How many ends have a join that the network accepts."""
@@ -128,7 +131,7 @@ def _narrow_joins(follower: Follower, clouds: Clouds, pieces_of: Callable[[Label
     pieces = sum(int((ends.pieces.starts.diff() >= MIN_HITS).sum()) for _, ends, _ in some)
     far = 0.0
     if joined_ends(near, follower.cuts.far_join) - by_near > 2 * MIN_FAR_SHARE * pieces:
-        far = _narrowest(lambda tolerance: joined_ends(near, tolerance) - by_near, follower.cuts.far_join)
+        far = _narrowest(lambda tolerance: joined_ends(near, tolerance), follower.cuts.far_join)
     follower.cuts = follower.cuts._replace(near_join=near, far_join=far)
 
 
@@ -174,10 +177,20 @@ def _train_tracks(follower: Follower, clouds: Clouds, pieces_of: Callable[[Label
     def sample(labelled: LabelledCloud) -> list[Tensor]:
         cloud, paths = labelled
         pieces = pieces_of(labelled)
-        found = follower.with_members(cloud, pieces, follower.doublets(cloud, follower.pairs(cloud)))
-        _, purity = paths.majority(found.starts, found.point, found.member > settings.member)
-        features = track_features(cloud.hits, pieces, found, settings.member, follower.frame.traits)
-        return [features.table(), purity > MIN_PURITY]
+        doublets = follower.doublets(cloud, follower.pairs(cloud))
+        found = follower.with_members(cloud, pieces, doublets)
+        is_likely = found.member > settings.member
+        particle, purity = paths.majority(found.starts, found.point, is_likely)
+        particle[purity <= MIN_PURITY] = -1
+
+        # A candidate is a clone if a larger one of the same particle has many of its hits.
+        candidate = owners(found.starts)[is_likely].long()
+        rival = first_claims(cloud.size, found, settings.member)[found.point[is_likely]]
+        repeats = (rival != candidate) & (particle[rival] == particle[candidate])
+        hits = torch.bincount(candidate, minlength=len(particle))
+        is_clone = torch.bincount(candidate[repeats], minlength=len(particle)) > MAX_REPEATED_SHARE * hits
+        features = track_features(cloud.hits, pieces, doublets, found, settings.member, follower.frame.traits)
+        return [features.table()[hits >= MIN_HITS], ((particle >= 0) & ~is_clone)[hits >= MIN_HITS]]
 
     schedule = structs.replace(settings.scorers, steps=settings.scorers.steps // 2 + 1)
     train_classifier(follower.track_scorer, clouds.sample(sample), schedule, clouds.context)

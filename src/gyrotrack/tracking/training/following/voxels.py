@@ -20,6 +20,8 @@ TREE_HITS = 400_000
 MIN_GAP_SHARE = 0.1  # of a node's width: such a gap lies between two surfaces, and is the place to cut
 COPIES_PER_VOXEL = 1000  # of true steps
 COPIES_AT_ONCE = 1_000_000
+DEFLECTED_SHARE = 0.15
+DEFLECTION_RAD = 0.2
 SHIFT_SHARE = 0.3  # of a voxel's sides
 
 
@@ -97,7 +99,13 @@ def _link_keys(a: Tensor, b: Tensor, voxels: int) -> np.ndarray:
 def _varied(ends: Tensor, sides: Tensor, traits: Traits, generator: torch.Generator) -> Tensor:
     """The (3, 2, m) ends of steps, each step moved as a whole by a share of its voxel's (3, m) `sides`."""
     count = ends.shape[2]
-    x, y, z = ends + (SHIFT_SHARE * sides * torch.randn(3, count, generator=generator))[:, None]
+    ends = ends + (SHIFT_SHARE * sides * torch.randn(3, count, generator=generator))[:, None]
+    # Secondaries go in any direction, and are too few to show them all. So some steps are also deflected.
+    step = ends[:, 1] - ends[:, 0]
+    angle = DEFLECTION_RAD * torch.randn(3, count, generator=generator)
+    angle *= torch.rand(count, generator=generator) < DEFLECTED_SHARE
+    ends[:, 1] += torch.linalg.cross(angle, step, dim=0)
+    x, y, z = ends
     if traits.has_beam or traits.rotation_symmetry:
         # Around a beam even a square detector is nearly round, so half of its copies are rotated all the same.
         angle = 2 * torch.pi * torch.rand(count, generator=generator)
