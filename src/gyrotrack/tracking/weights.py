@@ -9,6 +9,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.hypertrack.voxels import Links, pack_links, unpack_links
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, MAX_LAYERS, Layers
+from gyrotrack.tracking.detector.modules import Modules
 from gyrotrack.tracking.detector.strips import Strips
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import Fitter
@@ -22,6 +23,7 @@ def to_tensors(detector: Detector, rounds: Sequence[Round], fitter: Fitter | Non
         "layers": detector.layers._asdict(),
         "detector": {"shifts": detector.shifts, "centre": detector.centre, "spread": detector.std},
         "strips": {"sensors": detector.strips.sensors} if detector.strips else {},
+        "modules": detector.modules._asdict() if detector.modules else {},
         "fit": fitter.state_dict() if fitter else {},
     }
     for i, round_ in enumerate(rounds):
@@ -72,11 +74,16 @@ def _detector(tensors: Tensors, extra_inputs: int, fewest_layers: int, device: t
     )
     if not is_sound:
         raise GyrotrackError("its layers or inputs are damaged")
+    modules = None
+    if stored := _part(tensors, "modules"):
+        modules = Modules(**{name: field.to(device) for name, field in stored.items()})
+        if not modules.is_sound(count):
+            raise GyrotrackError("its modules are damaged")
     if (sensors := tensors.get("strips.sensors")) is None:
-        return Detector(layers, shifts, centre, std)
+        return Detector(layers, shifts, centre, std, modules=modules)
     if sensors.shape[1:] != (3, 3) or not sensors.isfinite().all():
         raise GyrotrackError("its strips are damaged")
-    return Detector(layers, shifts, centre, std, Strips.on(layers, sensors))
+    return Detector(layers, shifts, centre, std, Strips.on(layers, sensors), modules)
 
 
 def _round(tensors: Tensors, i: int, settings: RoundSettings, detector: Detector) -> Round:

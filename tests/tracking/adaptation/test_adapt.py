@@ -172,7 +172,8 @@ def test_with_no_tracks_to_learn_from_each_step_is_passed_over(fast, monkeypatch
     for step in ("realigned", "retrained", "with_errors_relearned"):
         monkeypatch.setattr(steps, step, nothing)
     adaptation = adapting(fast, lambda _: CheckFigures(0, 0, 0))
-    adaptation.run(2)
+    adaptation.align(None)
+    adaptation.train(2)
     adaptation.relearn_errors()
     assert adaptation.best is fast
 
@@ -187,7 +188,9 @@ def no_steps(monkeypatch):
 def test_a_model_that_still_does_not_suit_the_events_is_not_told_that_it_does(tmp_path, no_steps):
     (event,) = read_hits(EVENT)
     blurred = np.random.default_rng(0).normal(event.xyz, 0.4)
-    events = write(tmp_path / "events", lambda _: (blurred, None), range(2), labelled=False)
+    events = write(
+        tmp_path / "events", lambda seed: (np.roll(blurred, seed, 0), None), range(2), labelled=False
+    )
     with pytest.raises(GyrotrackError, match="did not make the model suit"):
         adapt_tracker(events, tmp_path / "new", "fast")
     assert not (tmp_path / "new").exists()
@@ -196,7 +199,7 @@ def test_a_model_that_still_does_not_suit_the_events_is_not_told_that_it_does(tm
 
 def test_events_in_another_unit_and_an_output_that_is_the_model_are_refused(fast, tmp_path):
     (event,) = read_hits(EVENT)
-    events = write(tmp_path / "events", lambda _: (event.xyz / 10, None), range(2), labelled=False)
+    events = write(tmp_path / "events", lambda seed: (event.xyz[seed:] / 10, None), range(2), labelled=False)
     with pytest.raises(GyrotrackError, match=r"in mm|--unit"):
         adapt_tracker(events, tmp_path / "new", "fast")
     fast.save(tmp_path / "own")

@@ -6,10 +6,12 @@ import vector
 from safetensors.torch import load_file, save
 from scipy.integrate import solve_ivp
 
-from gyrotrack import Tracker
+from gyrotrack import TrackDetails, Tracker
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.hits import read_hits, read_labelled, read_particles
 from gyrotrack.tracking.demo import EVENT
+from gyrotrack.tracking.detector.layers import bin_edges
+from gyrotrack.tracking.fit import field_change
 from gyrotrack.tracking.fit.fitter import COLUMNS
 from gyrotrack.tracking.fit.perigee import PARAMETERS, perigee_of
 from gyrotrack.tracking.matching import core_width, match_tracks, residuals
@@ -29,12 +31,12 @@ def event(tracker):
     return hits.xyz, tracker.find(hits.xyz)
 
 
-def fly(origin, momentum, charge, events, length=1500.0):
-    """The Lorentz force in 2 T along z, integrated numerically: position and direction at each event."""
+def fly(origin, momentum, charge, events, length=1500.0, tesla=(0, 0, 2)):
+    """The Lorentz force, integrated numerically: position and direction at each event."""
     size = np.linalg.norm(momentum)
 
     def rate(_, state):
-        return [*state[3:], *np.cross(state[3:], [0, 0, 2 * 0.299792458e-3 * charge / size])]
+        return [*state[3:], *np.cross(state[3:], tesla) * 0.299792458e-3 * charge / size]
 
     path = solve_ivp(rate, (0, length), [*origin, *momentum / size], events=events, rtol=1e-10, atol=1e-10)
     return np.array([states[0] for states in path.y_events])
@@ -74,6 +76,42 @@ def test_an_integrated_path_gives_its_particle_back(tracker, seed):
     assert fit["pt"] == pytest.approx(pt, rel=0.01) and fit["eta"] == pytest.approx(eta, abs=1e-3)
     assert [fit["d0"], fit["z0"]] == pytest.approx([true["d0"][0], true["z0"][0]], abs=0.01)
     assert np.cos(fit["phi"] - true["phi"][0]) > 1 - 1e-7 and fit["chi2"] < 1
+
+
+def barrels(radii_mm):
+    return [lambda _, state, r=r: np.hypot(state[0], state[1]) - r for r in radii_mm]
+
+
+def test_a_field_across_the_axis_bends_a_track_as_the_lorentz_force_does():
+    tracker = Tracker.load("fast", "cpu")
+    xyz = fly([0, 0, 0], np.array([1.2, 1.6, 2.0]), 1, barrels(BARRELS_MM), tesla=(0.1, 0.06, 2))[:, :3]
+    unaware = tracker.fit(xyz, np.zeros(len(xyz), int))["pt"][0]
+    tracker.fitter.field_change.terms.data[1:, 0] = torch.tensor([0.05, 0.03]) / field_change.STEP
+    fit = tracker.fit(xyz, np.zeros(len(xyz), int))
+    assert unaware > 2.08 and fit["pt"][0] == pytest.approx(2, rel=0.01) and fit["chi2"][0] < 1
+
+
+def test_a_change_of_the_field_has_no_divergence_and_leaves_the_centre_alone(tracker):
+    change = field_change.FieldChange(tracker.detector.layers).requires_grad_(False)
+    change.terms[0] = torch.tensor([1.0, -2, 3, 1, -1])
+    barrel = int(tracker.detector.layers.barrel.argmax())
+    along, radial = change()[:2, barrel].numpy()
+    r, z = (np.convolve(edges[barrel], [0.5, 0.5], "valid") for edges in bin_edges(tracker.detector.layers))
+    np.testing.assert_allclose((2 * radial / r)[1:-1], -np.gradient(along, z)[1:-1], atol=2e-8)
+    assert np.interp(0, z, along) == pytest.approx(0, abs=1e-6) and np.ptp(along) > 1e-3
+
+
+@pytest.mark.parametrize(("layer", "kept"), [(3, 1.0), (3, 0.5), (4, 0.3), (5, 0.7)])
+def test_an_electron_gets_the_momentum_that_it_had_before_it_radiated(tracker, layer, kept):
+    momentum = np.array([3.0, 4.0, 1.0])
+    inner = fly([0, 0, 0], momentum, -1, barrels(BARRELS_MM[: layer + 1]))
+    after = kept * np.linalg.norm(momentum) * inner[-1, 3:]
+    xyz = np.concatenate([inner, fly(inner[-1, :3], after, -1, barrels(BARRELS_MM[layer + 1 :]))])[:, :3]
+    labels = np.zeros(len(xyz), int)
+    details = TrackDetails(tracker, xyz, labels, mass_gev=0.000511)
+    assert details.tracks["pt"][0] == pytest.approx(5, rel=0.02) and details.hits["chi2"].max() < 2
+    assert np.hypot(*details.at_radius(700)["momentum"][0, :2]) == pytest.approx(5 * kept, rel=0.05)
+    assert (tracker.fit(xyz, labels)["pt"][0] < 4.7) == (kept < 1)
 
 
 def test_a_reversed_field_flips_each_charge_and_a_stronger_one_scales_the_momenta(tracker, event):

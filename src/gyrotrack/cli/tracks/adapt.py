@@ -20,6 +20,12 @@ def adapt(
     field: Annotated[
         float | None, typer.Option(help="The central field along z in tesla, if it changed.")
     ] = None,
+    modules: Annotated[
+        str, typer.Option(help="Align each module, which these columns name, with commas.")
+    ] = "",
+    train: Annotated[
+        bool, typer.Option(help="Train the search too. Without, only align and calibrate.")
+    ] = True,
     loosenings: Annotated[
         int, typer.Option(min=0, max=3, help="How often it may trade speed for tracks.")
     ] = 2,
@@ -40,6 +46,8 @@ def adapt(
         output,
         model,
         field_tesla=field,
+        modules=modules,
+        train=train,
         loosenings=loosenings,
         names=names,
         seed=seed,
@@ -53,4 +61,4 @@ def adapt(
     if kept:
         say(f"{output}: model written, after {', '.join(kept)}")
     else:
-        say(f"{output}: model written; no step improved on {model}")
+        say(f"{output}: model written, with its errors calibrated; no other step improved on {model}")

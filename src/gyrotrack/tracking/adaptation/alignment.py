@@ -4,18 +4,22 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gyrotrack.core.events import Hits
+from gyrotrack.tracking.detector.hit_table import HitTable
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
 from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.fit.kalman import Surface
+from gyrotrack.tracking.fit.ordering import OrderedHits
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw
 from gyrotrack.tracking.training.likelihood import PaddedTracks, negative_log_likelihood, usable_tracks
 
 MIN_HITS = 5  # shorter tracks say little, and more of them are fakes
+ENOUGH_HITS = 1_000_000  # their tracks fill the batches of a usual schedule
 SHIFT_STEP_MM = 0.4  # for a unit of its parameter, so that one learning rate suits it and the logarithms
 BLUR_MM = 0.3  # is added to every resolution at first, so that far hits pull too, and is gone by half way
 BEAM_MM = 0.02  # tracks come from the beam line, which fixes the shift that all layers share
@@ -25,7 +29,7 @@ SHIFT_PENALTY = 0.01  # for each mm²: what no track can tell stays at 0
 def realigned(tracker: Tracker, events: Sequence[Hits], context: StageContext) -> Tracker:
     """A copy with new shifts, and with its fit's resolutions and material learned again."""
     fitter = copy.deepcopy(tracker.fitter) or Fitter(tracker.detector.layers)
-    tracks = _long_tracks(tracker, fitter, events, context)
+    tracks = long_tracks(fitter, found_tracks(tracker, events, context), context)
     schedule = context.settings.detector
     moves = nn.Parameter(torch.zeros(tracker.detector.shifts.shape))
 
@@ -46,28 +50,25 @@ def realigned(tracker: Tracker, events: Sequence[Hits], context: StageContext) -
     return replace(tracker, detector=detector, fitter=fitter if tracker.fitter else None)
 
 
-def with_errors_relearned(tracker: Tracker, events: Sequence[Hits], context: StageContext) -> Tracker:
-    """A copy with its fit's resolutions and material learned again, and its layers where they were."""
-    if tracker.fitter is None:
-        return tracker
-    fitter = copy.deepcopy(tracker.fitter)
-    tracks = _long_tracks(tracker, fitter, events, context)
-    schedule = context.settings.detector
-
-    def loss(step: int, generator: torch.Generator) -> Tensor:
-        batch = tracks.take(draw(len(tracks.xyz), schedule.batch, generator))
-        return negative_log_likelihood(fitter, _surfaces(fitter, blur_mm=0.0), batch)[0].nanmean()
-
-    context.fit(nn.ParameterList([fitter.profiles]), loss, schedule)
-    return replace(tracker, fitter=fitter)
+def first_events(events: Sequence[Hits], hits: int) -> Sequence[Hits]:
+    """As many as it takes to have so many hits."""
+    return events[: 1 + np.searchsorted(np.cumsum([len(event.xyz) for event in events]), hits)]
 
 
-def _long_tracks(
-    tracker: Tracker, fitter: Fitter, events: Sequence[Hits], context: StageContext
+def found_tracks(
+    tracker: Tracker, events: Sequence[Hits], context: StageContext
+) -> list[tuple[HitTable, OrderedHits]]:
+    found = []
+    for hits in context.progress.track(first_events(events, ENOUGH_HITS), f"{context.name}: finding tracks"):
+        found.append(tracker.ordered_hits(hits.xyz, tracker.find(hits.xyz, hits.extra, force=True))[1:])
+    return found
+
+
+def long_tracks(
+    fitter: Fitter, found: Sequence[tuple[HitTable, OrderedHits]], context: StageContext
 ) -> PaddedTracks:
     parts = []
-    for hits in context.progress.track(events, f"{context.name}: finding tracks"):
-        _, hit_table, ordered = tracker.ordered_hits(hits.xyz, tracker.find(hits.xyz, hits.extra, force=True))
+    for hit_table, ordered in found:
         rows = usable_tracks(fitter, hit_table, ordered, ordered.sizes >= MIN_HITS)
         parts.append(PaddedTracks.of(hit_table, ordered, rows))
     tracks = PaddedTracks.joined(parts)
@@ -77,10 +78,8 @@ def _long_tracks(
 
 
 def _surfaces(fitter: Fitter, blur_mm: float) -> Tensor:
-    """The fitter's, with wider resolutions. The field gets no gradient, since hits alone cannot tell it."""
-    columns = dict(zip(Surface._fields, fitter.surfaces().T, strict=True))
-    for name in ("field_z", "field_r"):
-        columns[name] = columns[name].detach()
+    """The fitter's, with wider resolutions. A single layer's field gets no gradient, since hits cannot tell it."""
+    columns = dict(zip(Surface._fields, fitter.surfaces(hold_field=True).T, strict=True))
     for name in ("sigma_u", "sigma_v"):
         columns[name] = (columns[name] ** 2 + blur_mm**2).sqrt()
     return torch.stack(list(columns.values()), 1)

@@ -36,7 +36,7 @@ def retrained(tracker: Tracker, events: Sequence[Hits], context: StageContext) -
     settings = tracker.card.settings
     made = model_labelled(_teacher(tracker), events, context.seed)
     # The model-labelled hits are already where they really are.
-    aligned = tracker.detector._replace(shifts=torch.zeros_like(tracker.detector.shifts))
+    aligned = tracker.detector._replace(shifts=torch.zeros_like(tracker.detector.shifts), modules=None)
     labelled = [
         LabelledHits.of(hits, truth, aligned, settings.training.worth_floor)
         for hits, truth in context.progress.track(made, f"{context.name}: labelling")

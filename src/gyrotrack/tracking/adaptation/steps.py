@@ -6,17 +6,23 @@ unless it gains so much that the detector must have changed.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import Hits
-from gyrotrack.tracking.adaptation.alignment import realigned, with_errors_relearned
+from gyrotrack.tracking.adaptation.alignment import first_events, realigned
+from gyrotrack.tracking.adaptation.calibration import with_errors_relearned
 from gyrotrack.tracking.adaptation.check import CheckFigures, DecoyCheck
+from gyrotrack.tracking.adaptation.module_alignment import with_modules_aligned
 from gyrotrack.tracking.adaptation.self_training import relaxed, retrained, with_cuts
+from gyrotrack.tracking.detector.modules import Modules
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 
 # At most; each starts from the tracks that the last one let be found.
 ALIGNMENTS = 4
 TRAININGS = 2
+TRAINING_HITS = 3_000_000  # about 24 events at pile-up 200
 # in the share of hits explained, which the choice of decoys moves by about a quarter of this
 MIN_GAIN = 0.002
 # a step that gains more has met another detector; on its own, `fast` gains 0.01
@@ -38,16 +44,33 @@ class Adaptation:
         self._context = context
         self._aligned_figures = self.figures
 
-    def run(self, loosenings: int) -> None:
-        # Alignment changes no cut, and gains only where layers are off. It may find many more tracks, fakes among them.
-        self.repeat("alignment", ALIGNMENTS, realigned, hold_fakes=False)
+    def align(self, modules: Modules | None) -> None:
+        """It changes no cut, and gains only where something is off. It may find many more tracks, fakes among them."""
+        sharp_fitter = self.best.fitter
+        # What the layers' shifts leave is no harder for the modules, so one pass is enough before them.
+        self.repeat("alignment", min(ALIGNMENTS, 1) if modules else ALIGNMENTS, realigned, hold_fakes=False)
+        if modules:
+            # The layers' alignment has taken the modules' shifts for coarser sensors.
+            start = replace(self.best, fitter=sharp_fitter)
+            self.best = with_modules_aligned(start, modules, self._events, self._context.named("modules"))
+            before, self.figures = self.figures, self._check(self.best)
+            if self.figures.explained < before.explained - MIN_GAIN:
+                raise GyrotrackError(
+                    f"aligning the modules lowers the check from {before.explained:.4f} to "
+                    f"{self.figures.explained:.4f}; give more events, or adapt without the modules"
+                )
+            self._context.progress.say(f"modules: the check is {self.figures.explained:.4f}")
+            self.kept.append("modules")
         self._aligned_figures = self.figures
-        self.repeat("training", TRAININGS, retrained)
+
+    def train(self, loosenings: int) -> None:
+        events = first_events(self._events, TRAINING_HITS)
+        self.repeat("training", TRAININGS, lambda tracker, _, context: retrained(tracker, events, context))
         if "training" in self.kept:
             self.repeat("loosening", loosenings, lambda tracker, *_: relaxed(tracker))
 
     def relearn_errors(self) -> None:
-        """The fit's resolutions and material. They change the tracks only where the fit is what drops fakes."""
+        """The fit's errors. They change the tracks only where the fit is what drops fakes."""
         try:
             candidate = with_errors_relearned(self.best, self._events, self._context.named("errors"))
         except NothingToLearn:

@@ -26,7 +26,8 @@ def transverse_path(states: TrackStates, surfaces: Tensor, target: Target) -> tu
     state = states.state
     surface = surface_columns(surfaces)
     outward = (state.x * state.tx + state.y * state.ty) / torch.hypot(state.x, state.y)
-    field = surface.field_z - state.slope * outward * surface.field_r
+    forward = outward * surface.field_r + state.tx * surface.field_x + state.ty * surface.field_y
+    field = surface.field_z - state.slope * forward
     k = state.bend * (1 + state.slope**2).sqrt() * field + 1e-12
     start = torch.complex(state.tx, state.ty)
 

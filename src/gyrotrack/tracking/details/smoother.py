@@ -20,9 +20,10 @@ from gyrotrack.tracking.fit.kalman import Surface, TrackState
 
 
 class HitsByTrack(NamedTuple):
-    """Track t has `sizes[t]` hits from `starts[t]` on, innermost first, in `xyz` (n, 3) and `surfaces` (n, 7).
+    """Track t has `sizes[t]` hits from `starts[t]` on, innermost first, in `xyz` (n, 3) and `surfaces` (n,).
 
-    Its `seed` (t, 4) is a helix at the outermost, and `middle` (t, 7) the surface halfway along.
+    Its `seed` (t, 4) is a helix at the outermost, and `middle` (t,) the surface halfway along. `losses` (n,) are
+    those of an electron's `radiation`.
     """
 
     starts: Tensor
@@ -31,6 +32,7 @@ class HitsByTrack(NamedTuple):
     surfaces: Tensor
     seed: Tensor
     middle: Tensor
+    losses: Tensor
 
 
 class TrackStates(NamedTuple):
@@ -76,6 +78,10 @@ class TrackStates(NamedTuple):
             *for_torch(kalman.cross_material)(*self._as_tuples(), surface, inverse_p, mass2, 1.0)
         )
 
+    def radiating(self, bend_sigma: Tensor) -> "TrackStates":
+        state, covariance = self._as_tuples()
+        return TrackStates.of(state, for_torch(kalman.radiate)(covariance, bend_sigma))
+
     def _as_tuples(self) -> tuple[TrackState, tuple]:
         return self.state, tuple(tuple(row) for row in self.covariance.permute(1, 2, 0))
 
@@ -99,6 +105,7 @@ def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float, mass2: float) -> tu
         states = current.take(tracks).propagated(hits.xyz[rows], hits.surfaces[previous], hits.surfaces[rows])
         from_beyond.put(rows, states)
         states, _ = states.updated(hits.xyz[rows], hits.surfaces[rows])
+        states = states.radiating(hits.losses[rows] * inverse_p[tracks] * bend_at_1_gev)
         current.put(
             tracks, states.across_material(hits.surfaces[rows], inverse_p[tracks], mass2, outwards=False)
         )
@@ -109,6 +116,7 @@ def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float, mass2: float) -> tu
     for tracks, previous, rows in _steps(hits.sizes, hits.starts, 1):
         states = current.take(tracks).propagated(hits.xyz[rows], hits.surfaces[previous], hits.surfaces[rows])
         states = states.across_material(hits.surfaces[rows], inverse_p[tracks], mass2, outwards=True)
+        states = states.radiating(hits.losses[rows] * inverse_p[tracks] * bend_at_1_gev)
         from_before.put(rows, states)
         current.put(tracks, states.updated(hits.xyz[rows], hits.surfaces[rows])[0])
     return _combined(from_beyond, from_before), inverse_p

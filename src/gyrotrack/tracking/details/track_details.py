@@ -19,6 +19,7 @@ from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
 from gyrotrack.tracking.fit.fitter import mass_squared
 from gyrotrack.tracking.fit.kalman import OUTLIER_CHI2
+from gyrotrack.tracking.fit.radiation import radiation
 from gyrotrack.tracking.tracker import Tracker
 
 Table = dict[str, np.ndarray]
@@ -67,6 +68,7 @@ class TrackDetails:
         slots, starts = spans(ordered.starts[self._fitted], sizes)
         rows = ordered.rows[slots]
         layer_bin = hit_table.tags[LAYER_BIN]
+        losses = radiation(hit_table, ordered, fitter.surfaces(), abs(self._bend_at_1_gev), self._mass2)
         surfaces = fitter.surfaces().double()
         self._hits = HitsByTrack(
             starts=starts[:-1].long(),
@@ -75,6 +77,7 @@ class TrackDetails:
             surfaces=surfaces[layer_bin[rows]],
             seed=ordered.helix[self._fitted].double(),
             middle=surfaces[layer_bin[ordered.middle[self._fitted]]],
+            losses=losses[slots].double(),
         )
         unbiased, self._inverse_p = unbiased_states(self._hits, abs(self._bend_at_1_gev), self._mass2)
         self._smoothed, chi2 = unbiased.updated(self._hits.xyz, self._hits.surfaces)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT, HitTable, place_points
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
+from gyrotrack.tracking.detector.modules import Modules
 from gyrotrack.tracking.detector.points import BatchPoints, values_at_points
 from gyrotrack.tracking.detector.strips import Strips
 
@@ -18,7 +19,8 @@ class Detector(NamedTuple):
     """`shifts` (layers, 3) is the error in each layer's reported positions, in mm.
 
     `centre` and `std` (k,) are the mean and standard deviation of each extra input in training. `strips` is None
-    unless some layers measure only one coordinate.
+    unless some layers measure only one coordinate. A model that was aligned module by module has `modules`, whose
+    errors add to their layers'.
     """
 
     layers: Layers
@@ -26,6 +28,7 @@ class Detector(NamedTuple):
     centre: Tensor
     std: Tensor
     strips: Strips | None = None
+    modules: Modules | None = None
 
     @classmethod
     def aligned(cls, layers: Layers, extra: np.ndarray | None = None) -> "Detector":
@@ -43,9 +46,11 @@ class Detector(NamedTuple):
     def place(self, points: BatchPoints) -> tuple[HitTable, Tensor]:
         """`place_points`, with each point moved to where it really is."""
         hit_table, distance_mm = place_points(points, self.layers)
-        if not self.shifts.any():
+        if self.modules is None and not self.shifts.any():
             return hit_table, distance_mm
         shifts = self.shifts.index_select(0, hit_table.tags[LAYER_BIN] // BINS_PER_LAYER)
+        if self.modules is not None:
+            shifts = shifts + self.modules.locate(hit_table)[1]
         moved = points.xyz.index_add(0, hit_table.tags[POINT], shifts.to(points.xyz), alpha=-1)
         return place_points(points._replace(xyz=moved), self.layers)
 

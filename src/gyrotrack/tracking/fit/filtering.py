@@ -60,9 +60,14 @@ class FilteredTracks(NamedTuple):
 
 
 def filter_tracks(
-    hit_table: HitTable, ordered: OrderedHits, surfaces: Tensor, bend_at_1_gev: float, mass2: float
+    hit_table: HitTable,
+    ordered: OrderedHits,
+    surfaces: Tensor,
+    bend_at_1_gev: float,
+    mass2: float,
+    losses: Tensor,
 ) -> FilteredTracks:
-    """`surfaces` (layer bins, 7) has a `Surface` in each row. `mass2` is in GeV²."""
+    """`surfaces` has a `Surface` for each layer bin. `mass2` is in GeV², and `losses` are `radiation`'s."""
     tracks = len(ordered.sizes)
     features = surfaces.new_empty(tracks, FEATURES)
     out = FilteredTracks(
@@ -80,6 +85,7 @@ def filter_tracks(
         surfaces,
         bend_at_1_gev,
         mass2,
+        losses,
         grain=TRACKS_PER_THREAD,
     )
     bounded = out.parameters.abs().amax(1) < DIVERGED
@@ -93,27 +99,29 @@ def filter_tracks(
 
 
 @kernel
-def _surface(surfaces: Array, hit_table: HitTable, hit: int) -> Surface:
+def surface_at(surfaces: Array, hit_table: HitTable, hit: int) -> Surface:
     row = np.uint32(hit_table.tags[LAYER_BIN, hit])
     return Surface(
         barrel=surfaces[row, 0],
         field_z=surfaces[row, 1],
         field_r=surfaces[row, 2],
-        sigma_u=surfaces[row, 3],
-        sigma_v=surfaces[row, 4],
-        scattering=surfaces[row, 5],
-        energy_loss=surfaces[row, 6],
+        field_x=surfaces[row, 3],
+        field_y=surfaces[row, 4],
+        sigma_u=surfaces[row, 5],
+        sigma_v=surfaces[row, 6],
+        scattering=surfaces[row, 7],
+        energy_loss=surfaces[row, 8],
     )
 
 
 @kernel
-def _point(hit_table: HitTable, hit: int) -> tuple:
+def point_of(hit_table: HitTable, hit: int) -> tuple:
     x, y, z, _ = position(hit_table.hits, hit)
     return np.float64(x), np.float64(y), np.float64(z)
 
 
 @kernel
-def _seed(helix: Array, track: int) -> tuple:
+def seed_of(helix: Array, track: int) -> tuple:
     return (
         np.float64(helix[track, 0]),
         np.float64(helix[track, 1]),
@@ -131,30 +139,32 @@ def _filter_track(
     surfaces: Array,
     bend_at_1_gev: float,
     mass2: float,
+    losses: Array,
 ) -> None:
     size = ordered.sizes[track]
     if size == 0:
         return
     first = ordered.starts[track]
     innermost, outermost = ordered.rows[first], ordered.rows[first + size - 1]
-    middle = _surface(surfaces, hit_table, ordered.middle[track])
-    state, covariance = kalman.start(_point(hit_table, outermost), _seed(ordered.helix, track), middle)
+    middle = surface_at(surfaces, hit_table, ordered.middle[track])
+    state, covariance = kalman.start(point_of(hit_table, outermost), seed_of(ordered.helix, track), middle)
     # The material acts at the seed's momentum, since the filter's own is wild for the first few hits.
     seed_inverse_p = abs(state.bend) / bend_at_1_gev
 
-    here = _surface(surfaces, hit_table, outermost)
+    here = surface_at(surfaces, hit_table, outermost)
     chi2 = hit_chi2 = worst_chi2 = longest_step = np.float64(0)
     last_layer = -1
     layers = 0
     for i in range(first + size - 1, first - 1, -1):
         row = ordered.rows[i]
-        hit = _point(hit_table, row)
-        there = _surface(surfaces, hit_table, row)
+        hit = point_of(hit_table, row)
+        there = surface_at(surfaces, hit_table, row)
         step = abs(hit[0] - state.x) + abs(hit[1] - state.y) + abs(hit[2] - state.z)
         state, covariance = kalman.propagate(state, covariance, hit[0], hit[1], here, there)
         state, covariance, hit_chi2, _ = kalman.update(state, covariance, hit, there, 1.0)
         if row != outermost:  # what the track does after its last hit is not seen
             state, covariance = kalman.cross_material(state, covariance, there, seed_inverse_p, mass2, 1.0)
+            covariance = kalman.radiate(covariance, losses[i] * seed_inverse_p * bend_at_1_gev)
         here = there
         chi2 += hit_chi2
         worst_chi2 = max(worst_chi2, hit_chi2)

@@ -16,10 +16,12 @@ from gyrotrack.nn.mlp import MLP, sigmoid
 from gyrotrack.tracking.detector.hit_table import HitTable
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
 from gyrotrack.tracking.fit import kalman
+from gyrotrack.tracking.fit.field_change import TERMS, FieldChange
 from gyrotrack.tracking.fit.filtering import ERROR_FEATURES, FEATURES, FilteredTracks, filter_tracks
 from gyrotrack.tracking.fit.kalman import CURVATURE_PER_TESLA
 from gyrotrack.tracking.fit.ordering import OrderedHits
 from gyrotrack.tracking.fit.perigee import COVARIANCES, PARAMETERS
+from gyrotrack.tracking.fit.radiation import radiation
 
 COLUMNS = {  # without theta, which `vector` refuses beside eta
     **dict.fromkeys(("track_id", "hits"), np.int64),
@@ -80,10 +82,11 @@ class Fitter(nn.Module):
         # (layer, a parabola's coefficient, quantity), where those are Bz, Br, log σu, log σv and log scattering.
         self.profiles = nn.Parameter(torch.zeros(len(layers.place), 3, 5))
         self.energy_loss = nn.Parameter(torch.zeros(1))  # one for all layers, or it would mimic the field
+        self.field_change = FieldChange(layers)
         self.errors = MLP(ERROR_FEATURES, *HIDDEN, len(PARAMETERS))
         self.scorer = MLP(FEATURES, *HIDDEN, 1)
         self._tabulated: dict[torch.device, tuple[Tensor, Tensor]] = {}
-        self.register_load_state_dict_pre_hook(_rename_format_1)
+        self.register_load_state_dict_pre_hook(_from_format_1)
 
     @property
     def field_tesla(self) -> float:
@@ -103,15 +106,20 @@ class Fitter(nn.Module):
         check_field(field_tesla)
         return CURVATURE_PER_TESLA * (self.field_tesla if field_tesla is None else field_tesla)
 
-    def surfaces(self) -> Tensor:
-        """(layer bins, 7): a `kalman.Surface` in each row."""
+    def surfaces(self, hold_field: bool = False) -> Tensor:
+        """A `kalman.Surface` in the row of each layer bin. `hold_field` stops the gradient of the layers' fields."""
         along = torch.linspace(-1, 1, BINS_PER_LAYER)
         basis = torch.stack([torch.ones_like(along), 0.5 * along, 0.5 * along**2 - 1 / 6], 1)  # orthogonal
         field_z, field_r, sigma_u, sigma_v, scattering = (basis @ self.profiles).unbind(2)
+        if hold_field:
+            field_z, field_r = field_z.detach(), field_r.detach()
+        more_z, more_r, field_x, field_y = self.field_change()
         columns = (
             self.barrel[:, None].float(),
-            1 + FIELD_STEP * field_z,
-            FIELD_STEP * field_r,
+            1 + FIELD_STEP * field_z + more_z,
+            FIELD_STEP * field_r + more_r,
+            field_x,
+            field_y,
             START_SIGMA_U_MM * sigma_u.exp(),
             START_SIGMA_V_MM * sigma_v.exp(),
             START_SCATTERING_RAD * scattering.exp(),
@@ -127,19 +135,15 @@ class Fitter(nn.Module):
         mass_gev: float | None = None,
     ) -> FilteredTracks:
         """The Kalman filter alone, without the networks."""
+        surfaces = self._cached_surfaces(hit_table.hits.device)
         bend_at_1_gev = abs(self.curvature_at_1_gev(field_tesla))
-        return filter_tracks(
-            hit_table,
-            ordered_hits,
-            self._cached_surfaces(hit_table.hits.device),
-            bend_at_1_gev,
-            mass_squared(mass_gev),
-        )
+        tracks = hit_table, ordered_hits, surfaces, bend_at_1_gev, mass_squared(mass_gev)
+        return filter_tracks(*tracks, radiation(*tracks))
 
     @torch.no_grad()
     def _cached_surfaces(self, device: torch.device) -> Tensor:
         """Making the table takes longer than fitting a small event, so it is kept until the parameters change."""
-        parameters = torch.cat([self.profiles.flatten(), self.energy_loss])
+        parameters = torch.cat([self.profiles.flatten(), self.energy_loss, self.field_change.terms.flatten()])
         if device not in self._tabulated or not torch.equal(self._tabulated[device][0], parameters):
             self._tabulated[device] = parameters, self.surfaces().to(device)
         return self._tabulated[device][1]
@@ -200,8 +204,9 @@ class Fitter(nn.Module):
         return {name: row.astype(COLUMNS[name], copy=False) for name, row in zip(columns, table, strict=True)}
 
 
-def _rename_format_1(_: nn.Module, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    """Model folders of format 1 store the scorer's weights under another name."""
+def _from_format_1(_: nn.Module, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    """Model folders of format 1 store the scorer's weights under another name, and have no change of the field."""
+    tensors.setdefault(f"{prefix}field_change.terms", torch.zeros(3, TERMS))
     old = f"{prefix}verdict."
     for name in [name for name in tensors if name.startswith(old)]:
         tensors[f"{prefix}scorer.{name.removeprefix(old)}"] = tensors.pop(name)

@@ -54,6 +54,8 @@ class Surface(NamedTuple):
     barrel: float  # 1 on a cylinder and 0 on a disc, which selects without a branch
     field_z: float  # over the central field
     field_r: float
+    field_x: float  # what a coil that is off the axis, or tilted, adds
+    field_y: float
     sigma_u: float  # the resolution in mm along the azimuth
     sigma_v: float  # and along the layer: z on a cylinder, r on a disc
     scattering: float  # the angle in rad at 1 GeV and normal incidence
@@ -88,7 +90,7 @@ def _plus(a: tuple, factor: float, b: tuple) -> tuple:
 
 
 @kernel
-def _transport(error: tuple, step: HelixStep) -> tuple:
+def transport(error: tuple, step: HelixStep) -> tuple:
     """F × `error`, where F is the step's Jacobian.
 
     A neighbouring helix stays at an offset u(s) that obeys u'' + k² u = δk, whose solution is the first two rows.
@@ -109,11 +111,11 @@ def _transport(error: tuple, step: HelixStep) -> tuple:
 @kernel
 def _transport_rows(matrix: tuple, step: HelixStep) -> tuple:
     """F Mᵀ. Applied twice to a covariance C, it gives F C Fᵀ."""
-    a = _transport(matrix[0], step)
-    b = _transport(matrix[1], step)
-    c = _transport(matrix[2], step)
-    d = _transport(matrix[3], step)
-    e = _transport(matrix[4], step)
+    a = transport(matrix[0], step)
+    b = transport(matrix[1], step)
+    c = transport(matrix[2], step)
+    d = transport(matrix[3], step)
+    e = transport(matrix[4], step)
     return (
         (a[0], b[0], c[0], d[0], e[0]),
         (a[1], b[1], c[1], d[1], e[1]),
@@ -158,16 +160,18 @@ def propagate(
 ) -> tuple:
     """To the closest approach to (x_to, y_to), in a field that changes linearly from `here` to `there`.
 
-    With the radial unit vector r̂, the direction t and its left n, the Lorentz force gives
+    With the direction t and its left n, the Lorentz force gives
 
-        k = bend (p / pT) (Bz - slope Br r̂·t),        d slope / ds = -bend (p / pT)³ Br r̂·n.
+        k = bend (p / pT) (Bz - slope B·t),        d slope / ds = -bend (p / pT)³ B·n.
 
     The step is a helix at the mean k. A k that changes linearly moves its end by (k₀ - k₁) s² / 12 to the left.
     """
     x, y, z, tx, ty, slope, bend = state
     outward, sideways = _radial(x, y, tx, ty)
-    field_here = here.field_z - slope * outward * here.field_r
-    field_there = there.field_z - slope * outward * there.field_r
+    field_here = here.field_z - slope * (outward * here.field_r + tx * here.field_x + ty * here.field_y)
+    field_there = there.field_z - slope * (outward * there.field_r + tx * there.field_x + ty * there.field_y)
+    to_left = sideways * (here.field_r + there.field_r)
+    to_left = to_left + tx * (here.field_y + there.field_y) - ty * (here.field_x + there.field_x)
     secant2 = 1.0 + slope * slope
     secant = math.sqrt(secant2)
     k_per_bend = 0.5 * secant * (field_here + field_there)
@@ -187,7 +191,7 @@ def propagate(
         s, k, slope, sine, cosine, ahead, aside, (s - ahead) / k, k_per_bend, k * slope / secant2
     )
 
-    slope_change = -0.5 * bend * secant * secant2 * sideways * (here.field_r + there.field_r) * s
+    slope_change = -0.5 * bend * secant * secant2 * to_left * s
     shift = k * aside + bend * secant * (field_here - field_there) * s * s / 12.0
     predicted = TrackState(
         x=x + ahead * tx - shift * ty,
@@ -297,10 +301,17 @@ def cross_material(
 
 
 @kernel
+def radiate(covariance: tuple, bend_sigma: float) -> tuple:
+    """The covariance on the other side of a loss of energy that is only known to this much in the bend."""
+    a, b, c, d, e = covariance
+    return a, b, (c[0], c[1], c[BEND] + bend_sigma * bend_sigma, c[3], c[4]), d, e
+
+
+@kernel
 def perigee(state: TrackState, covariance: tuple, here: Surface) -> tuple:
     """(d0, z0, φ, slope, bend) at the closest approach to the z axis, and the covariance there."""
     zero = 0.0 * state.x
-    axis = Surface(zero, zero + 1.0, zero, zero, zero, zero, zero)  # the central field, and nothing else
+    axis = Surface(zero, zero + 1.0, zero, zero, zero, zero, zero, zero, zero)  # only the central field
     state, covariance = propagate(state, covariance, zero, zero, here, axis)
     d0 = state.y * state.tx - state.x * state.ty
     return (d0, state.z, math.atan2(state.ty, state.tx), state.slope, state.bend), covariance

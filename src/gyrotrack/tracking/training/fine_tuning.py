@@ -16,13 +16,13 @@ STEP_SHARE = 0.3
 RATE_SHARE = 0.4
 
 
+def shorter(schedule: Schedule, rate_share: float = RATE_SHARE) -> Schedule:
+    steps = max(round(STEP_SHARE * schedule.steps), 1)
+    return structs.replace(schedule, steps=steps, learning_rate=rate_share * schedule.learning_rate)
+
+
 def gentler(settings: TrackerTrainingSettings) -> TrackerTrainingSettings:
     """The schedules for a search whose networks are trained already."""
-
-    def shorter(schedule: Schedule) -> Schedule:
-        steps = max(round(STEP_SHARE * schedule.steps), 1)
-        return structs.replace(schedule, steps=steps, learning_rate=RATE_SHARE * schedule.learning_rate)
-
     return structs.replace(
         settings,
         filters=shorter(settings.filters),

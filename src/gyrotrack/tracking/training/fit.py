@@ -122,6 +122,11 @@ def usual_curvature(events: Sequence[OrderedHits]) -> float:
     return float(torch.cat(long).abs().median())
 
 
+def coverage_loss(log_pull: Tensor) -> Tensor:
+    """Quantile regression: the mean of this is least where a share `COVERAGE` of the |pulls| are under 1."""
+    return log_pull.relu() - (1 - COVERAGE) * log_pull
+
+
 def _field_estimates(events: Sequence[MatchedTracks]) -> np.ndarray:
     """The field in tesla that would bend each of the quarter of the tracks that stay nearest to z = 0."""
     seeds = torch.cat([each.ordered.helix.where(each.ordered.sizes[:, None] > 0, np.nan) for each in events])
@@ -215,9 +220,7 @@ def _train_networks(fitter: Fitter, events: Sequence[MatchedTracks], context: St
     def loss(step: int, generator: torch.Generator) -> Tensor:
         rows = draw(len(features), schedule.batch, generator)
         log_scale, logit = fitter.networks(features.index_select(0, rows))
-        # Quantile regression: this loss is least where the scale is the `COVERAGE` quantile of |pull|.
-        excess = log_pulls[rows] - log_scale
-        of_errors = (excess.relu() - (1 - COVERAGE) * excess).where(known[rows], 0)
+        of_errors = coverage_loss(log_pulls[rows] - log_scale).where(known[rows], 0)
         return of_errors.mean() + SCORER_WEIGHT * binary_cross_entropy_with_logits(logit, real[rows])
 
     context.fit(torch.nn.ModuleList([fitter.errors, fitter.scorer]), loss, schedule)

@@ -71,7 +71,7 @@ def negative_log_likelihood(
 
     used = slice(MAX_PADDED_HITS - int(tracks.present.sum(1).max()), None)
     points = tracks.xyz[:, used].permute(1, 2, 0).double().contiguous()  # (steps, 3, t)
-    crossed = surfaces.double()[tracks.layer_bin[:, used]].permute(1, 2, 0).contiguous()  # (steps, 7, t)
+    crossed = surfaces.double()[tracks.layer_bin[:, used]].permute(1, 2, 0).contiguous()  # (steps, fields, t)
     hits_so_far = tracks.present[:, used].T.double().cumsum(0)  # (steps, t)
     for inputs in (points, crossed):
         if inputs.requires_grad:
