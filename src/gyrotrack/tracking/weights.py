@@ -75,7 +75,7 @@ def _detector(tensors: Tensors, extra_inputs: int, fewest_layers: int, device: t
     if not is_sound:
         raise GyrotrackError("its layers or inputs are damaged")
     modules = None
-    if stored := _part(tensors, "modules"):
+    if stored := part_of(tensors, "modules"):
         modules = Modules(**{name: field.to(device) for name, field in stored.items()})
         if not modules.is_sound(count):
             raise GyrotrackError("its modules are damaged")
