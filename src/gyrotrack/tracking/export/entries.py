@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import NOISE
+from gyrotrack.core.events import NOISE, SharedHits
 from gyrotrack.io.table.memory import as_points
 from gyrotrack.kernels.native.interpreter import Interpreter
+from gyrotrack.kernels.native.paths import fork
 from gyrotrack.kernels.native.program import Program
 from gyrotrack.kernels.native.scalars import Scalar
 from gyrotrack.kernels.native.tensors import C_TYPES, SymbolicArray
@@ -21,7 +22,7 @@ from gyrotrack.tracking.tracker import Tracker
 
 _EVENT = "const float *xyz, int64_t hits, const gyrotrack_options *options"
 # As `interface.c` declares them.
-_FIND = f"find_tracks({_EVENT}, int32_t *labels, float *probability)"
+_FIND = f"find_tracks({_EVENT}, int32_t *labels, float *probability, gyrotrack_shared *shared)"
 _FIT = f"fit_tracks({_EVENT}, const int32_t *labels, gyrotrack_track *tracks, int64_t capacity)"
 
 
@@ -50,6 +51,15 @@ def write_program(tracker: Tracker) -> tuple[Program, dict[str, str]]:
     with program.function(_FIND):
         found = interpreter.call(_find, tracker, xyz, extra, options)
         probability = _callers("probability", torch.float32, hits * Scalar("(!!probability)", int))
+        capacity = Scalar("shared->capacity", int)
+        shared = SharedHits(
+            _callers("shared->hits", torch.int64, capacity),
+            _callers("shared->labels", torch.int32, capacity),
+            _callers("shared->probability", torch.float32, capacity),
+        )
+        shared_count = _callers("&shared->count", torch.int64, 1)
+        wants_shared = Scalar("(!!shared)", bool)
+        fork(wants_shared, lambda: interpreter.call(_share, found.shared, shared, shared_count), lambda: None)
         count = interpreter.call(_hand_over, found, labels, probability)
         program.emit(f"status = {count.code};")
 
@@ -80,6 +90,14 @@ def _optional(field: str) -> Scalar:
 
 def _find(tracker: Tracker, xyz: Any, extra: Any, options: dict[str, Any]) -> Any:
     return tracker.find_each([xyz], [extra], **options)[0]
+
+
+def _share(found: SharedHits, shared: SharedHits, count: Any) -> None:
+    count[0] = len(found.rows)
+    if len(found.rows) > len(shared.rows):
+        raise _NoRoom(f"hits lie on {len(found.rows)} further tracks, and there is room for {len(shared.rows)}")
+    for column, values in zip(shared, found, strict=True):
+        column[: len(values)] = values
 
 
 def _hand_over(found: Any, labels: Any, probability: Any) -> int:

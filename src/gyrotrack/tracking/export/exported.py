@@ -104,7 +104,7 @@ class ExportedTracker:
             options.extra = extra.ctypes.data
         labels = np.empty(len(xyz), np.int32)
         probability = np.empty(len(xyz), np.float32)
-        self._call("find_with", xyz, len(xyz), options, labels, probability)
+        self._call("find_with", xyz, len(xyz), options, labels, probability, None)
         return labels.astype(np.int64), probability
 
     def fit(

@@ -23,7 +23,7 @@ enum {
     GYROTRACK_UNSUITED = -2,  /* the model does not suit this event; the option `force` answers anyway */
     GYROTRACK_TOO_DENSE = -3, /* the hits make more combinations than a stage allows */
     GYROTRACK_NO_MEMORY = -4,
-    GYROTRACK_NO_ROOM = -5,   /* there are more tracks than `capacity` */
+    GYROTRACK_NO_ROOM = -5,   /* there are more tracks, or shared hits, than their `capacity` */
     GYROTRACK_WRONG_CPU = -6, /* this CPU lacks instructions that the library was exported for */
     GYROTRACK_INTERNAL = -7   /* a fault of gyrotrack's */
 };
@@ -36,6 +36,15 @@ typedef struct gyrotrack_options {
     int force;           /* answer even if the model does not suit the event */
 } gyrotrack_options;
 
+/* The further tracks of hits that lie on several. The caller gives three arrays of `capacity` elements. */
+typedef struct gyrotrack_shared {
+    int64_t capacity;
+    int64_t count; /* becomes the number of entries, even if there is no room for them */
+    int64_t *hits; /* each one's place in `xyz` */
+    int32_t *labels;
+    float *probability;
+} gyrotrack_shared;
+
 /* A row of Tracker.fit, in mm, GeV and radians. A track that cannot be fitted has NaN. */
 typedef struct gyrotrack_track {
 ${columns}
@@ -45,9 +54,9 @@ ${columns}
  * track, counted from 0, or -1 for none. Returns the number of tracks. */
 int gyrotrack_find(const float *xyz, int64_t hits, int32_t *labels);
 
-/* The same with options. Unless it is null, `probability` gets that of each hit's label being right. */
+/* The same with options, the probability that each hit's label is right, and shared hits. Any of those may be null. */
 int gyrotrack_find_with(const float *xyz, int64_t hits, const gyrotrack_options *options, int32_t *labels,
-                        float *probability);
+                        float *probability, gyrotrack_shared *shared);
 
 /* Fits the tracks that `labels` give, from any finder; a negative one means no track. Writes one of `tracks` for each
  * label that is in use, in rising order, and returns their number. */

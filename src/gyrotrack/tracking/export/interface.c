@@ -3,7 +3,7 @@
 
 #include <fenv.h>
 
-int find_tracks(const float *, int64_t, const gyrotrack_options *, int32_t *, float *);
+int find_tracks(const float *, int64_t, const gyrotrack_options *, int32_t *, float *, gyrotrack_shared *);
 int fit_tracks(const float *, int64_t, const gyrotrack_options *, const int32_t *, gyrotrack_track *, int64_t);
 
 static const gyrotrack_options defaults;
@@ -26,20 +26,22 @@ static fenv_t own_arithmetic(void) {
 }
 
 int gyrotrack_find(const float *xyz, int64_t hits, int32_t *labels) {
-    return gyrotrack_find_with(xyz, hits, 0, labels, 0);
+    return gyrotrack_find_with(xyz, hits, 0, labels, 0, 0);
 }
 
 int gyrotrack_find_with(const float *xyz, int64_t hits, const gyrotrack_options *options, int32_t *labels,
-                        float *probability) {
+                        float *probability, gyrotrack_shared *shared) {
     int status = check(xyz, hits, labels);
     if (status) return status;
+    if (shared && shared->capacity && !(shared->capacity > 0 && shared->hits && shared->labels && shared->probability))
+        return failure(GYROTRACK_BAD_INPUT, "an array of shared is a null pointer, or their capacity is negative");
     if (!options) options = &defaults;
     if (GYROTRACK_EXTRA_INPUTS && hits && !options->extra)
         return failure(GYROTRACK_BAD_INPUT, "this model needs each hit's extra inputs, which gyrotrack.h names");
     if (!GYROTRACK_EXTRA_INPUTS && options->extra)
         return failure(GYROTRACK_BAD_INPUT, "this model was trained on positions alone, and takes no extra inputs");
     fenv_t hosts = own_arithmetic();
-    status = find_tracks(xyz, hits, options, labels, probability);
+    status = find_tracks(xyz, hits, options, labels, probability, shared);
     fesetenv(&hosts);
     return status;
 }
