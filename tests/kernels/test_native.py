@@ -72,7 +72,8 @@ def conversions(x, k):
 def views(x, k):
     n = len(k)
     return (
-        x.T[1:, ::2],
+        x.T[1:, :: 1 + n // 4],
+        x.numpy()[::-1],
         x[n // 2 :, [2, 0]],
         x.flatten()[-4:],
         x.T.reshape(-1),

@@ -63,7 +63,7 @@ def is_symbolic(value: Any) -> bool:
     if isinstance(value, dict):
         return is_symbolic(list(value.values()))
     if isinstance(value, slice):
-        return is_symbolic((value.start, value.stop))
+        return is_symbolic((value.start, value.stop, value.step))
     if isinstance(value, partial):
         return is_symbolic((value.func, value.args, value.keywords))
     if isinstance(value, msgspec.Struct):

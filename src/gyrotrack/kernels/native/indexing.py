@@ -89,7 +89,7 @@ def tolist(x: SymbolicTensor) -> Any:
 
 @operation
 def flip(x: SymbolicTensor, dim: int) -> SymbolicTensor:
-    return clone(x.with_axis(dim % x.ndim, [x.shape[dim]], [-x.strides[dim]], x.shape[dim] - 1))
+    return clone(x.sliced(dim % x.ndim, slice(None, None, -1)))
 
 
 @operation

@@ -119,13 +119,18 @@ class SymbolicTensor(Symbolic):
 
     def sliced(self, axis: int, part: slice) -> "SymbolicTensor":
         size = self.shape[axis]
+        step = 1 if part.step is None else part.step
+        if same(step, -1) and part.start is None and part.stop is None:
+            return self.with_axis(axis, [size], [-self.strides[axis]], size - 1)
+        if (step > 0) is False:
+            raise NotExportable("a slice runs backwards over a part of an axis")
+        require(step > 0)
         start, stop = (
             end if given is None else least(greatest(_from_start(given, size), 0), size)
             for given, end in ((part.start, 0), (part.stop, size))
         )
         length = stop if part.start is None else greatest(stop - start, 0)
-        step = part.step or 1
-        if step != 1:
+        if not same(step, 1):
             length = (length + step - 1) // step
         return self.with_axis(axis, [_short(length)], [self.strides[axis] * step], start)
 
