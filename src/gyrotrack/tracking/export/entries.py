@@ -17,7 +17,7 @@ from gyrotrack.kernels.native.tensors import C_TYPES, SymbolicArray
 from gyrotrack.kernels.segments import TooDense, starts_of
 from gyrotrack.tracking import arguments, batches
 from gyrotrack.tracking.detector.points import MAX_COORDINATE_MM, BatchPoints
-from gyrotrack.tracking.guard import inputs, rules
+from gyrotrack.tracking.guard import general, inputs, rules
 from gyrotrack.tracking.tracker import Tracker
 
 _EVENT = "const float *xyz, int64_t hits, const gyrotrack_options *options"
@@ -95,7 +95,9 @@ def _find(tracker: Tracker, xyz: Any, extra: Any, options: dict[str, Any]) -> An
 def _share(found: SharedHits, shared: SharedHits, count: Any) -> None:
     count[0] = len(found.rows)
     if len(found.rows) > len(shared.rows):
-        raise _NoRoom(f"hits lie on {len(found.rows)} further tracks, and there is room for {len(shared.rows)}")
+        raise _NoRoom(
+            f"hits lie on {len(found.rows)} further tracks, and there is room for {len(shared.rows)}"
+        )
     for column, values in zip(shared, found, strict=True):
         column[: len(values)] = values
 
@@ -150,6 +152,10 @@ def _no_remedy(*_: Any) -> None:
     """Guessing at another unit or order of the coordinates only changes the message."""
 
 
+def _usual_remedy(*_: Any) -> str:
+    return "check the coordinates' origin, order and unit, or train a model for this detector"
+
+
 # What takes tables and batches from Python, and what words a refusal for it, with the library's own in its place.
 _REPLACEMENTS: dict[Any, Any] = {
     as_points: _as_doubles,
@@ -159,4 +165,5 @@ _REPLACEMENTS: dict[Any, Any] = {
     rules.refused: _refused,
     inputs._far_from_layers: _far_from_layers,
     inputs.misreading: _no_remedy,
+    general._misreading: _usual_remedy,
 }
