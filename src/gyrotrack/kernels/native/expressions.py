@@ -171,7 +171,7 @@ class Evaluator(ast.NodeVisitor):
     def visit_Call(self, node: ast.Call) -> Any:
         function = self.visit(node.func)
         given = self._spread(node.args)
-        named = {}
+        named: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             named |= {keyword.arg: value} if keyword.arg else value

@@ -6,6 +6,7 @@ convention is to pass a place for the result, a place for an error, and then eve
 
 import hashlib
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -42,7 +43,7 @@ _FLAGS = (
 def _numba_type(value: Any) -> Any:
     value = lift(value)
     if isinstance(value, SymbolicTensor):
-        layout = "C" if value.is_contiguous() else "F" if value.T.is_contiguous() else "A"
+        layout: Any = "C" if value.is_contiguous() else "F" if value.T.is_contiguous() else "A"
         return types.Array(numba.from_dtype(numpy_dtype(value.dtype)), value.ndim, layout)
     if isinstance(value, tuple):
         return types.BaseTuple.from_types([_numba_type(part) for part in value], type(value))
@@ -71,7 +72,7 @@ def _fields(value: Any, kind: Any) -> Iterator[tuple[str, str]]:
         yield from (("int64_t", code_of(length)) for length in tensor.shape)
         yield from (("int64_t", code_of(stride * size)) for stride in tensor.strides)
     elif isinstance(kind, types.BaseTuple):
-        for pair in zip(value, kind.types, strict=True):
+        for pair in zip(value, kind, strict=True):
             yield from _fields(*pair)
     else:
         yield _c_type(kind), code_of(value)
@@ -85,7 +86,8 @@ def call_kernel(dispatcher: Any, *arguments: Any) -> Scalar | None:
     c_types, codes = zip(*_fields(arguments, signature), strict=True)
     kernels = program().kernels
     key = dispatcher, signature.types
-    name, _ = kernels.setdefault(key, (f"kernel_{len(kernels)}", ", ".join(c_types)))
+    stem = re.sub("[0-9a-f]{12,}", "", dispatcher.__name__)  # for profilers: its name without the digests
+    name, _ = kernels.setdefault(key, (f"kernel_{len(kernels)}{stem}".rstrip("_"), ", ".join(c_types)))
     returned = compiled.signature.return_type
     result = program().variable("void *" if returned == types.none else _c_type(types.unliteral(returned)))
     program().emit(f"CALL({name}, &{result}, {', '.join(codes)});")
@@ -154,7 +156,7 @@ def link(
                 raise GyrotrackError(f"the C compiler {command[0]} failed: {done.stderr.strip()[-1000:]}")
 
         run("-O0", "-c", "calls.c")  # it is long and does little, so optimising it would only take time
-        linking = "-shared", "-s", "-Wl,-z,defs,-z,noexecstack,-Bsymbolic", f"-Wl,-soname,{library.name}"
+        linking = "-shared", "-Wl,-z,defs,-z,noexecstack,-Bsymbolic", f"-Wl,-soname,{library.name}"
         inputs = (
             "loops.c",
             _HERE / "runtime.c",

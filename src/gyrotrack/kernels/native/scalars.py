@@ -42,6 +42,11 @@ class Symbolic:
     """A value that depends on the library's input."""
 
     __array_ufunc__ = None  # NumPy's numbers then leave arithmetic to us
+    # Operators are added to each subclass from tables. A type checker must be told of those that we use ourselves.
+    __add__: Any
+    __mul__: Any
+    __ge__: Any
+    __getitem__: Any
 
     def __bool__(self) -> bool:
         raise NotExportable("a function outside gyrotrack branches on the event")
@@ -72,9 +77,6 @@ class Scalar(Symbolic):
     def __abs__(self) -> Any:
         return greatest(self, -self)
 
-    def __getattr__(self, name: str) -> Any:  # tells a type checker of the operators that are added below
-        raise AttributeError(name)
-
 
 def kind_of(value: Any) -> type | None:
     """bool, int, float or str, for Python's, NumPy's and ours; None for anything else."""
@@ -85,7 +87,7 @@ def kind_of(value: Any) -> type | None:
 
 
 def widest(*numbers: Any) -> type:
-    return _PROMOTION[max(_PROMOTION.index(kind_of(number)) for number in numbers)]  # type: ignore[arg-type]
+    return _PROMOTION[max(_PROMOTION.index(kind_of(number)) for number in numbers)]
 
 
 def code_of(value: Any) -> str:
