@@ -55,7 +55,7 @@ $(VENV)/.base: pyproject.toml
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/pip install --quiet --prefer-binary --editable '.[dask,dev,export,simulate]'
+	$(BIN)/pip install --quiet --prefer-binary --editable '.[dask,dev,export,hls,simulate]'
 	touch $@
 
 $(VENV)/.cuda: $(VENV)/.dev

@@ -6,13 +6,24 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks import jets_comparison, jets_interfaces, jets_speed, jets_training
+from benchmarks import (
+    jets_comparison,
+    jets_curvature,
+    jets_interfaces,
+    jets_speed,
+    jets_training,
+    jets_trigger,
+)
 from benchmarks.measure import print_table
 from gyrotrack.core.devices import allowed_cores, pick_device
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.jets import Tagger, score_files, tag_files
 
 PARTS = ("geoopt", "tag", "delta", "commands", "calls")
+TABLES = jets_training.TABLES | {
+    "curvature": (jets_curvature.HEADER, jets_curvature.rows),
+    "trigger": (jets_trigger.HEADER, jets_trigger.rows),
+}
 SHIPPED = ("top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin")
 
 
@@ -25,7 +36,7 @@ def main(argv=None):
         "--labelled", type=Path, help="jets to score the shipped taggers on, such as JetClass's"
     )
     parser.add_argument("--device", default="cpu", help="for the comparison with geoopt")
-    parser.add_argument("--parts", nargs="*", choices=[*PARTS, *jets_training.TABLES], default=PARTS)
+    parser.add_argument("--parts", nargs="*", choices=[*PARTS, *TABLES], default=PARTS)
     parser.add_argument("--geometries", nargs="+", default=["H4", "H32", "H16xH16"])
     parser.add_argument(
         "--sizes", nargs="+", type=int, default=[1000, 100_000, 1_000_000], help="jets in a file"
@@ -55,8 +66,8 @@ def main(argv=None):
 
 
 def _table(part, sample, scratch, options, device):
-    if part in jets_training.TABLES:
-        header, rows = jets_training.TABLES[part]
+    if part in TABLES:
+        header, rows = TABLES[part]
         return header, rows(sample)
     if part == "geoopt":
         rows = (

@@ -1,10 +1,18 @@
-"""How well taggers train on few jets, from another tagger, and on samples whose spectra differ."""
+"""How well taggers train on few jets, from another tagger, and on samples whose spectra differ; and at what cost."""
+
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import awkward as ak
 import numpy as np
+import pyarrow.parquet as pq
+from msgspec.structs import replace
 
+from benchmarks.jets_speed import tiled
+from benchmarks.measure import command_cost
 from gyrotrack.jets import Tagger, TaggerSettings, score_jets, train_tagger
-from gyrotrack.jets.features import MOMENTA
+from gyrotrack.jets.features import MOMENTA, FeatureScaling
 
 FEW_JETS = 1430  # of which 1,000 are for training
 JUDGED_FROM = 8000  # the jets from here on measure the taggers; earlier ones were used to choose settings
@@ -78,7 +86,43 @@ def closure(file, copies=4):
         yield name, f"{figures['auc']:.3f}", f"{figures['jets']:,}"
 
 
+def own_inputs(file, steps=500):
+    """Processor time with the default's ten features, and with ten of the file's columns in their place."""
+    built_in = TaggerSettings.choose(steps=steps, seeds=3)
+    names = ["deta", "dphi", "d0val", "d0err", "dzval", "dzerr", "charge", "isPhoton", "isElectron", "isMuon"]
+    columns = {f"part_{name}": FeatureScaling(column="particle") for name in names}
+    own = replace(built_in, inputs=replace(built_in.inputs, features=columns))
+    train_tagger(
+        file, ["QCD", "Tbqq"], replace(own, schedule=replace(own.schedule, steps=1)), force=True
+    )  # compiles
+    for name, settings in (("Built in", built_in), ("The user's own", own)):
+        start = time.process_time()
+        train_tagger(file, ["QCD", "Tbqq"], settings, threads=1)
+        yield name, f"{time.process_time() - start:.1f} s"
+
+
+def memory(file, files=40, jets=250_000):
+    """The peak of `jets train` on copies of the sample's three classes, with no limit on the training jets."""
+    with TemporaryDirectory() as name:
+        scratch = Path(name)
+        columns = [*TaggerSettings().inputs.branches, "label_QCD", "label_H4q", "label_Tbqq"]
+        table = pq.read_table(file, columns=columns).replace_schema_metadata({"mark": "copy ####"})
+        pq.write_table(table, scratch / "read.parquet")
+        content = tiled(scratch / "read.parquet", jets, scratch).read_bytes()
+        (scratch / "jets").mkdir()
+        for copy in range(files):  # training refuses files with the same bytes
+            (scratch / f"jets/{copy}.parquet").write_bytes(content.replace(b"copy ####", b"copy %04d" % copy))
+        preset = scratch / "all.toml"
+        preset.write_text(f"seeds = 1\n[schedule]\nsteps = 1500\n[split]\nmax_training = {files * jets}\n")
+        options = "--preset", preset, "--threads", 1
+        cost = command_cost("jets", "train", scratch / "jets", "-o", scratch / "tagger", *options)
+        sizes = Tagger.load(scratch / "tagger").card.training["jets"].values()
+        yield f"{files * jets:,}", f"{sum(each['training'] for each in sizes):,}", f"{cost.gigabytes:.2f} GB"
+
+
 TABLES = {
+    "own-inputs": (["Ten inputs", "Processor time"], own_inputs),
+    "memory": (["Jets", "For training", "Peak memory"], memory),
     "few-jets": (["Steps", "Step kept", "AUC"], few_jets),
     "fine-tuning": (["Jets", "Untouched", "Fine-tuned", "From scratch"], fine_tuning),
     "closure": (["Weights", "AUC", "Test jets"], closure),

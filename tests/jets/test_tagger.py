@@ -46,6 +46,29 @@ def test_features_follow_from_four_momenta_in_any_order(particles, preset):
         assert not features[count:].any()
 
 
+@pytest.mark.parametrize("particles", [1, 3, 32])
+def test_prongs_are_the_particles_of_highest_kt_to_the_prongs_before_them(particles):
+    inputs = TaggerSettings.choose("quick", particles=particles, prongs=True).inputs
+    names = list(inputs.features)
+    clouds = clouds_of(demo_jets()[:70], inputs)
+    for features, count in zip(clouds.features.double().numpy(), clouds.counts, strict=True):
+        plain = dict(
+            zip(names, (features[:count] / inputs.scaling[:, 1] + inputs.scaling[:, 0]).T, strict=True)
+        )
+        position = plain["delta_eta"] + 1j * plain["delta_phi"]
+        prongs = [0]
+        for number in (2, 3, 4):
+            kt = np.exp(plain["log_pt"]) * abs(position[:, None] - position[prongs]).min(1)
+            prongs.append(kt.argmax())
+            angle = np.hypot(abs(position[:, None] - position[prongs]).min(1), 0.005)
+            np.testing.assert_allclose(
+                plain[f"log_prong_angle_{number}"], 0.4 * np.log(angle) + 1.1, atol=1e-4
+            )
+            np.testing.assert_allclose(
+                plain[f"log_prong_kt_{number}"], 0.4 * np.log(kt.max() + 0.1) - 0.4, atol=1e-4
+            )
+
+
 def test_wide_angles_are_right_too():
     phi = np.r_[0, np.linspace(-3.1, 3.1, 40)] + 3
     pt = np.r_[1000, np.geomspace(10, 0.11, 40)]

@@ -8,6 +8,7 @@ _HOMES = {
     "TaggerSettings": "settings",
     "embed_files": "jobs",
     "embed_jets": "analysis.embedding",
+    "export_hls": "export.hls",
     "export_onnx": "export.onnx_graph",
     "measure_delta": "analysis.delta",
     "scan_geometries": "scan.run",

@@ -38,6 +38,7 @@ MAX_LOST_PT_SHARE = 0.01
 SOFT_MASS_GEV = 10.0  # rounding decides the mass of much lighter jets
 SOFT_ANGLE = 0.005  # below a calorimeter's resolution; the angle of a particle to itself is 0
 SOFT_ERROR_MM = 1e-3  # a tenth of the best track's; neutral particles have an error of 0
+SOFT_KT_GEV = 0.1  # this one is simply added
 MAX_SIGNIFICANCE = 100.0  # heavy flavours lie below it, and strange decays reach far beyond
 
 
@@ -97,9 +98,25 @@ class DisplacementFeatures(NamedTuple):
     dz_significance: Tensor
 
 
+class ProngFeatures(NamedTuple):
+    """The first prong is the hardest particle. Each next one is that of the highest kT = pT ΔR to its nearest prong.
+
+    All are centred and scaled to about ±0.5 already.
+    """
+
+    log_prong_angle_2: Tensor  # ln ΔR to the nearest of the first two prongs, as N-subjettiness sums it
+    log_prong_angle_3: Tensor
+    log_prong_angle_4: Tensor
+    log_prong_kt_2: Tensor  # ln kT of the second prong, which is the same for the whole jet
+    log_prong_kt_3: Tensor
+    log_prong_kt_4: Tensor
+
+
+FURTHER_PRONGS = 3
+PRONGS = ProngFeatures._fields
 FROM_MOMENTA = KinematicFeatures._fields
 DISPLACEMENT = DisplacementFeatures._fields
-DERIVED = (*FROM_MOMENTA, *DISPLACEMENT)
+DERIVED = (*FROM_MOMENTA, *DISPLACEMENT, *PRONGS)
 
 
 def transverse_momentum(momentum: FourMomentum | WholeJet) -> Tensor:
@@ -117,8 +134,7 @@ def direction(particle: FourMomentum, jet: WholeJet) -> AxisOffset:
 
 def log_angle(eta: Tensor, phi: Tensor, other_eta: Tensor, other_phi: Tensor) -> Tensor:
     """ln ΔR between two particles of one jet, from their Δη and Δφ."""
-    eta_gap, phi_gap = eta - other_eta, phi - other_phi
-    return 0.5 * (eta_gap * eta_gap + phi_gap * phi_gap + SOFT_ANGLE**2).log()
+    return 0.5 * (squared_angle(eta, phi, other_eta, other_phi) + SOFT_ANGLE**2).log()
 
 
 def kinematic_features(particle: FourMomentum, jet: WholeJet, hardest: AxisOffset) -> KinematicFeatures:
@@ -135,6 +151,19 @@ def kinematic_features(particle: FourMomentum, jet: WholeJet, hardest: AxisOffse
         log_jet_mass=0.5 * (jet.mass * jet.mass + SOFT_MASS_GEV**2).log(),
         log_particles=jet.particles.clamp_min(1.0).log(),
     )
+
+
+def squared_angle(eta: Tensor, phi: Tensor, other_eta: Tensor, other_phi: Tensor) -> Tensor:
+    eta_gap, phi_gap = eta - other_eta, phi - other_phi
+    return eta_gap * eta_gap + phi_gap * phi_gap
+
+
+def prong_angle_feature(squared_angle: Tensor) -> Tensor:
+    return 0.2 * (squared_angle + SOFT_ANGLE**2).log() + 1.1
+
+
+def prong_kt_feature(squared_kt: Tensor) -> Tensor:
+    return 0.4 * (squared_kt.sqrt() + SOFT_KT_GEV).log() - 0.4
 
 
 def displacement_features(track: ImpactParameters, delta_phi: Tensor) -> DisplacementFeatures:
@@ -226,6 +255,10 @@ class TaggerInputs(Settings, frozen=True, dict=True):
         return any(name in DISPLACEMENT for name in self._built_in)
 
     @cached_property
+    def has_prongs(self) -> bool:
+        return any(name in PRONGS for name in self._built_in)
+
+    @cached_property
     def standard_branches(self) -> list[str]:
         """What is read of JetClass's: the four-momentum, then any particle id, then any impact parameters."""
         impact = IMPACT if self.displaced else ()
@@ -259,8 +292,14 @@ class TaggerInputs(Settings, frozen=True, dict=True):
 
     def without_particle_id(self) -> "TaggerInputs":
         """Without the built-in features that four-momenta alone do not give."""
-        kept = {name: each for name, each in self.features.items() if each.column or name in FROM_MOMENTA}
+        kept = {
+            name: each for name, each in self.features.items() if each.column or name in FROM_MOMENTA + PRONGS
+        }
         return msgspec.structs.replace(self, features=kept)
+
+    def with_prongs(self) -> "TaggerInputs":
+        added = {name: FeatureScaling() for name in PRONGS if name not in self.features}
+        return msgspec.structs.replace(self, features=self.features | added)
 
     def with_columns(
         self, particle: Sequence[str] = (), jet: Sequence[str] = (), weight: str | None = None

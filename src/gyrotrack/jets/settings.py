@@ -98,10 +98,12 @@ class TaggerSettings(Settings, frozen=True):
         patience: int | None = None,
         particles: int | None = None,
         particle_id: bool = True,
+        prongs: bool = False,
         features: Sequence[str] | str | None = None,
         jet_features: Sequence[str] | str | None = None,
         particle_weight: str | None = None,
         fixed_curvature: bool = False,
+        budget: int | None = None,
         start_from: str | Path | None = None,
     ) -> "TaggerSettings":
         """A preset, with whichever of its settings are given here replaced.
@@ -109,7 +111,7 @@ class TaggerSettings(Settings, frozen=True):
         Parameters
         ----------
         preset
-            default, paper, quick, large, transformer, jetclass, or a TOML file.
+            default, paper, quick, large, transformer, jetclass, trigger, or a TOML file.
         geometry
             The particles' space, such as `H4` or `H4xS2xR2`.
         jet_geometry
@@ -126,6 +128,8 @@ class TaggerSettings(Settings, frozen=True):
             The most that are used of each jet.
         particle_id
             False leaves out every feature that four-momenta alone do not give.
+        prongs
+            Add six features on the jet's first four prongs.
         features, jet_features
             Columns of your own as further inputs, with a value for each particle and for each jet. Training
             learns their scaling, and values may be missing.
@@ -133,6 +137,8 @@ class TaggerSettings(Settings, frozen=True):
             A column, such as PUPPI's weight, that each particle's four-momentum is multiplied by.
         fixed_curvature
             Keep every curvature at its start, and do not learn it.
+        budget
+            For the `trigger` preset: the bit operations that a jet may cost. 0 leaves the network in floats.
         start_from
             A tagger to fine-tune, by name or folder. Its network and inputs take the place of the preset's, with
             one seed and a tenth of the learning rate.
@@ -150,9 +156,11 @@ class TaggerSettings(Settings, frozen=True):
         if start_from := start_from or base.start_from:
             base = _fine_tuning(base, start_from)
         inputs = base.inputs if particle_id else base.inputs.without_particle_id()
+        inputs = inputs.with_prongs() if prongs else inputs
         inputs = inputs.with_columns(as_list(features), as_list(jet_features), particle_weight)
         if fixed_curvature:
             base = replace(base, architecture=replace(base.architecture, learn_curvature=False))
+        base = replace(base, architecture=_replace_given(base.architecture, bit_operations=budget))
         chosen = _replace_given(
             base.on(geometry or base.architecture.geometry, jet_geometry),
             seeds=seeds,

@@ -1,6 +1,7 @@
 """`gyrotrack jets ...`"""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,7 @@ from gyrotrack.cli.jets.options import (
 from gyrotrack.cli.jets.scoring import report, score
 from gyrotrack.cli.jets.training import scan, train
 from gyrotrack.cli.options import AsJson, Overwrite, Seed, grouped
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(no_args_is_help=True)
@@ -69,19 +71,41 @@ def delta(
         show_table(rows, list(rows[0]))
 
 
+class Format(StrEnum):
+    onnx = "onnx"
+    hls = "hls"
+
+
 def export(
     model: Annotated[str, typer.Argument(help="A shipped tagger's name, or a model folder.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="An .onnx file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="An .onnx file, or a folder for hls.")],
+    form: Annotated[
+        Format, typer.Option("--format", help="hls is for a tagger of the trigger preset.")
+    ] = Format.onnx,
+    simulate: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="JETS", help="Compile the hls project, and compare it with the tagger on these."
+        ),
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Let the graph also score jets outside the model's ranges.")
     ] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a tagger as ONNX, from four-momenta to scores."""
+    """Write a tagger as ONNX, from four-momenta to scores, or as an HLS project for an FPGA."""
+    from gyrotrack.jets.export.hls import export_hls
     from gyrotrack.jets.export.onnx_graph import export_onnx
     from gyrotrack.jets.tagger import Tagger
 
     tagger = Tagger.load(model)
+    if form is Format.hls:
+        figures = export_hls(tagger, output, simulate=simulate, overwrite=overwrite)
+        say(f"wrote {output}, whose logic gives the tagger's logits bit for bit; it has not been synthesised")
+        show(figures, False)
+        return
+    if simulate:
+        raise GyrotrackError("--simulate is for --format hls")
     say("tracing the network, which takes up to two minutes")
     difference = export_onnx(tagger, output, overwrite, force)
     say(f"wrote {output}; onnxruntime and torch agree within {difference:.1e}")

@@ -10,7 +10,7 @@ Data = Annotated[list[Path], typer.Argument(help="Files of jets, or folders or a
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")]
 Model = Annotated[str, typer.Option(help="top, h4q, jetclass, each also with -kin, or a model folder.")]
 Preset = Annotated[
-    str, typer.Option(help="default, paper, quick, large, transformer, jetclass, or a TOML file.")
+    str, typer.Option(help="default, paper, quick, large, transformer, jetclass, trigger, or a TOML file.")
 ]
 Background = Annotated[str, typer.Option(help="The class that signals are told from.")]
 Classes = Annotated[
@@ -33,6 +33,7 @@ Particles = Annotated[
 ParticleId = Annotated[
     bool, typer.Option(help="Use charge, type and impact parameters, where the preset does.")
 ]
+Prongs = Annotated[bool, typer.Option("--prongs", help="Add six features on the first four prongs.")]
 Feature = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="A further input for each particle; repeatable.")
 ]

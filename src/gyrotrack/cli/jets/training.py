@@ -22,6 +22,7 @@ from gyrotrack.cli.jets.options import (
     Particles,
     ParticleWeight,
     Preset,
+    Prongs,
     Reweight,
     Seeds,
     Select,
@@ -74,11 +75,18 @@ def train(
         str | None, typer.Option(help="A jet-level space such as H4, or none.", show_default="the preset's")
     ] = None,
     preset: Preset = "default",
+    budget: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help="The trigger preset's bit operations; 0 for floats.", show_default="the preset's"
+        ),
+    ] = None,
     seeds: Seeds = None,
     steps: Steps = None,
     patience: Patience = None,
     particles: Particles = None,
     particle_id: ParticleId = True,
+    prongs: Prongs = False,
     feature: Feature = None,
     jet_feature: JetFeature = None,
     particle_weight: ParticleWeight = None,
@@ -121,11 +129,13 @@ def train(
         geometry=geometry,
         jet_geometry=jet_geometry,
         start_from=start_from,
+        budget=budget,
         seeds=seeds,
         steps=steps,
         patience=patience,
         particles=particles,
         particle_id=particle_id,
+        prongs=prongs,
         features=",".join(feature or ()),
         jet_features=",".join(jet_feature or ()),
         particle_weight=particle_weight,
@@ -162,6 +172,8 @@ def train(
     record = tagger.card.training
     if accuracies := record["validation_accuracy_by_seed"]:
         say(f"validation accuracy over the seeds: {min(accuracies):.4f} to {max(accuracies):.4f}")
+    if "bit_operations" in record:
+        say(f"it takes {record['bit_operations']:,} bit operations for each jet")
     say(f"kept seed {record['chosen_seed']} at step {record['chosen_step']}. On test jets:")
     show(record["test"], as_json)
 
@@ -186,7 +198,11 @@ def scan(
         typer.Option(help="Jet-level spaces to try, such as none,R4,H4.", show_default="the preset's"),
     ] = None,
     budget: Annotated[
-        int | None, typer.Option(min=1, help="Search among models of at most this many parameters.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="Search among models of at most this many parameters, or for the trigger preset, bit operations.",
+        ),
     ] = None,
     preset: Preset = "default",
     seeds: Seeds = None,
@@ -194,6 +210,7 @@ def scan(
     patience: Patience = None,
     particles: Particles = None,
     particle_id: ParticleId = True,
+    prongs: Prongs = False,
     feature: Feature = None,
     jet_feature: JetFeature = None,
     particle_weight: ParticleWeight = None,
@@ -224,6 +241,7 @@ def scan(
         patience=patience,
         particles=particles,
         particle_id=particle_id,
+        prongs=prongs,
         features=",".join(feature or ()),
         jet_features=",".join(jet_feature or ()),
         particle_weight=particle_weight,
@@ -258,4 +276,5 @@ def scan(
     )
     if rows:
         figures = _FRONT_COLUMNS if budget else _SUMMARY_COLUMNS
-        show_table(rows, ["signal", "geometry", *figures, "gap", "margin", "verdict"])
+        cost = ["bit_operations"] if "bit_operations" in rows[0] else []
+        show_table(rows, ["signal", "geometry", *cost, *figures, "gap", "margin", "verdict"])

@@ -116,22 +116,10 @@ class _Embedder:
         """In the order in which the jets came: their counts, their vectors (jets, d) and their particles' (n, d)."""
         counts = blocks.unsort(blocks.counts.flatten()).long()
         starts = counts.cumsum(0) - counts
-        dimensions = list(self.network.product.signature.dimensions)
-        width = sum(dimensions)
-        pooled = torch.zeros(1, len(counts), width)
+        width = sum(self.network.product.signature.dimensions)
         particles = torch.empty(width, int(counts.sum()))  # each coordinate in one run, as it is written
-        done = 0
         with use_threads(self.threads, self.runner.torch_threads):
-            for piece in blocks.pieces():
-                jets = blocks.order[done : done + len(piece)]  # the last piece has more lanes than jets
-                factors = self.runner.factors(piece)
-                pooled[:, jets] = self.network.pool(factors, piece.counts)[:, : len(jets)]
-                slots, lanes = factors[0].shape[1:3]
-                lane, slot = (torch.arange(slots) < piece.counts[:, None]).nonzero().T
-                for rows, own in zip(particles.split(dimensions), factors, strict=True):
-                    filled = own[0].flatten(0, 1).T.index_select(1, slot * lanes + lane)
-                    rows.index_copy_(1, starts[jets[lane]] + slot, filled)
-                done += len(piece)
+            pooled = blocks.unsort(self.runner.embed(blocks, starts[blocks.order], particles)[0])[None]
             return counts.numpy(), self.network.place(pooled)[0], particles.T
 
     @plain_torch()

@@ -14,6 +14,7 @@ from gyrotrack.jets.batch_figures import BATCH_RULES, LEADING_PARTICLES, PROMPT_
 from gyrotrack.jets.columns import encode_columns
 from gyrotrack.jets.features import (
     DISPLACEMENT,
+    FURTHER_PRONGS,
     IMPACT,
     MAX_LOST_PT_SHARE,
     MAX_VALUE,
@@ -22,11 +23,15 @@ from gyrotrack.jets.features import (
     FourMomentum,
     ImpactParameters,
     PaddedJets,
+    ProngFeatures,
     TaggerInputs,
     WholeJet,
     direction,
     displacement_features,
     kinematic_features,
+    prong_angle_feature,
+    prong_kt_feature,
+    squared_angle,
     transverse_momentum,
 )
 from gyrotrack.jets.networks.network import TaggerNetwork
@@ -115,7 +120,7 @@ class StandaloneTagger(nn.Module):
         given = dict(zip(names, branches[len(MOMENTA) :].unbind(), strict=False))
         identity = {name: given[name] for name in self.inputs.identity}
         track = _measured(branches[-len(IMPACT) :]) if self.inputs.displaced else None
-        features = self._features(particle, given, track, usable.jet).where(filled, 0)
+        features = self._features(particle, given, track, usable.jet, filled).where(filled, 0)
         logits = self.network(PaddedJets(features.permute(2, 1, 0), counts))[0]
         scores = answers_of(logits, self.targets).where(usable.has_score[:, None], math.nan)
 
@@ -134,6 +139,7 @@ class StandaloneTagger(nn.Module):
         given: dict[str, Tensor],
         track: ImpactParameters | None,
         jet: WholeJet,
+        filled: Tensor,
     ) -> Tensor:
         """(features, slots, jets), scaled. The graph keeps only what leads to those that the tagger uses."""
         hardest = direction(FourMomentum(*(values[:1] for values in particle)), jet)
@@ -143,10 +149,25 @@ class StandaloneTagger(nn.Module):
             available |= dict(
                 zip(DISPLACEMENT, displacement_features(track, kinematic.delta_phi), strict=True)
             )
+        if self.inputs.has_prongs:
+            available |= _prong_features(particle, kinematic.delta_eta, kinematic.delta_phi, filled)._asdict()
         available |= given
         chosen = [available[name] for name in self.inputs.features]
         features = torch.stack([each if each.dim() == 2 else each.expand_as(particle.px) for each in chosen])
         return (features - self.centre) * self.factor
+
+
+def _prong_features(particle: FourMomentum, eta: Tensor, phi: Tensor, filled: Tensor) -> ProngFeatures:
+    pt_squared = particle.px * particle.px + particle.py * particle.py
+    nearest = squared_angle(eta, phi, eta[:1], phi[:1])
+    angles = []
+    kts = []
+    for _ in range(FURTHER_PRONGS):
+        squared_kt, prong = (pt_squared * nearest).where(filled, 0).max(0, keepdim=True)
+        nearest = nearest.minimum(squared_angle(eta, phi, eta.gather(0, prong), phi.gather(0, prong)))
+        angles.append(prong_angle_feature(nearest))
+        kts.append(prong_kt_feature(squared_kt).expand_as(eta))
+    return ProngFeatures(*angles, *kts)
 
 
 def _measured(branches: Tensor) -> ImpactParameters:

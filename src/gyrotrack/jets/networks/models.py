@@ -9,11 +9,13 @@ from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.mlp import PMMLP
 from gyrotrack.jets.networks.network import Architecture, TaggerNetwork
 from gyrotrack.jets.networks.transformer import PMTransformer
+from gyrotrack.jets.trigger.network import FixedPointNetwork, TriggerNetwork
 
 # By the setting `architecture.network`. Each is called with the settings, inputs, classes and copies.
 NETWORKS: dict[str, Callable[[Architecture, TaggerInputs, int, int], TaggerNetwork]] = {
     "mlp": PMMLP,
     "transformer": PMTransformer,
+    "trigger": TriggerNetwork,
 }
 
 
@@ -26,6 +28,10 @@ def build_network(
     build = NETWORKS[settings.network]
     with torch.random.fork_rng(devices=[]):
         stacked = build(settings, inputs, classes, len(seeds))
+        if settings.bit_operations and not isinstance(stacked, FixedPointNetwork):
+            raise GyrotrackError(
+                f"a {settings.network} is not in fixed point, so it takes no budget; use the trigger preset"
+            )
         for copy, seed in enumerate(seeds):
             torch.default_generator.manual_seed(seed)
             stacked.assign(build(settings, inputs, classes, 1).weights(0), copy)

@@ -38,6 +38,7 @@ class Architecture(Settings, frozen=True):
     keys: Size = 24
     pair_width: Size = 4
     avoid_rim: bool = False
+    bit_operations: Annotated[int, msgspec.Meta(ge=0)] = 0
 
     @property
     def name(self) -> str:
@@ -107,6 +108,10 @@ class TaggerNetwork(nn.Module):
         """The number of one copy's parameters."""
         return sum(weight.numel() for weight in self.weights(0).values())
 
+    def bit_operations(self) -> Tensor | None:
+        """(copies,): what a fixed-point network would cost in firmware. Others give None."""
+        return None
+
     def weights(self, copy: int) -> dict[str, Tensor]:
         """Views of one copy's parameters, without the leading dimensions."""
         return {name: value.detach()[copy, 0] for name, value in self.named_parameters()}
@@ -145,6 +150,10 @@ class TaggerNetwork(nn.Module):
             else:
                 pooled.append(mean(vectors))
         return torch.cat(pooled, -1)[:, 0]
+
+    def pool_jets(self, jets: PaddedJets, factors: Sequence[Tensor]) -> Tensor:
+        """`pool`, for a network that may need the `jets` beside their `factors`."""
+        return self.pool(factors, jets.counts)
 
     def place(self, pooled: Tensor) -> Tensor:
         """Each jet's vector at the origin of the jet-level space, or `pooled` where there is none."""

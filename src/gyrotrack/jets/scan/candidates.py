@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.geometry import Signature
@@ -59,7 +60,13 @@ def candidates(
     jet_geometries: Sequence[str | None],
     budget: int | None,
 ) -> list[TaggerSettings]:
-    """Each geometry with each jet geometry. A budget without `dimensions` adds each family's largest that fits."""
+    """Each geometry with each jet geometry. A budget without `dimensions` adds each family's largest that fits.
+
+    A fixed-point network's budget is in bit operations. Every size is then trained down to it.
+    """
+    if budget is not None and settings.architecture.bit_operations:
+        settings = replace(settings, architecture=replace(settings.architecture, bit_operations=budget))
+        budget = None
     names = expand(geometries, dimensions or DIMENSIONS)
     found = [settings.on(name, jet) for jet in jet_geometries for name in names]
     if budget is not None:

@@ -16,7 +16,7 @@ from gyrotrack.kernels.threads import use_threads
 
 TIMED_JETS = 2048  # enough to hide the cost of a call
 TIMINGS = 5  # the least of these counts, since other work only ever adds time
-_SHOWN_OF_TWIN = ("geometry", "parameters", "latency_us", "accuracy")
+_SHOWN_OF_TWIN = ("geometry", "parameters", "bit_operations", "latency_us", "accuracy")
 
 
 def round_rows(trials: Sequence[Trial], halve: bool) -> list[Row]:
@@ -26,7 +26,7 @@ def round_rows(trials: Sequence[Trial], halve: bool) -> list[Row]:
             "signal": trial.signal,
             "steps": trial.settings.schedule.steps,
             "geometry": trial.settings.architecture.name,
-            "parameters": trial.record().chosen["parameters"],
+            **_sizes(trial),
             "validation_accuracy": float(trial.results().validation.mean()),
             "kept": 1,
         }
@@ -34,7 +34,7 @@ def round_rows(trials: Sequence[Trial], halve: bool) -> list[Row]:
     ]
     for signal in {trial.signal for trial in trials} if halve else ():
         own = [row for row in rows if row["signal"] == signal]
-        kept = better_half([row["validation_accuracy"] for row in own], [row["parameters"] for row in own])
+        kept = better_half([row["validation_accuracy"] for row in own], [_size(row) for row in own])
         for place, row in enumerate(own):
             row["kept"] = int(place in kept)
     return rows
@@ -47,7 +47,8 @@ def front_rows(finalists: Sequence[Trial]) -> list[Row]:
         trials = {trial.settings.architecture: trial for trial in finalists if trial.signal == signal}
         measured = {architecture: _measure(trial) for architecture, trial in trials.items()}
         costs = [
-            (-row["validation_accuracy"], row["parameters"], row["latency_us"]) for row in measured.values()
+            (-row["validation_accuracy"], _size(row), 0 if "bit_operations" in row else row["latency_us"])
+            for row in measured.values()
         ]
         on_front = on_pareto_front(np.array(costs))
         for (architecture, trial), leads in zip(trials.items(), on_front, strict=True):
@@ -56,9 +57,19 @@ def front_rows(finalists: Sequence[Trial]) -> list[Row]:
                 comparison = Comparison(0.0, 0.0, FLAT)
             else:
                 comparison = compare_with_twin(trial.results(), trials[flat].results())
-            twin = {f"flat_{name}": measured[flat][name] for name in _SHOWN_OF_TWIN}
+            twin = {f"flat_{name}": measured[flat][name] for name in _SHOWN_OF_TWIN if name in measured[flat]}
             rows.append(measured[architecture] | {"on_front": int(leads)} | twin | comparison._asdict())
-    return sorted(rows, key=lambda row: (row["signal"], row["parameters"]))
+    return sorted(rows, key=lambda row: (row["signal"], _size(row)))
+
+
+def _sizes(trial: Trial) -> Row:
+    chosen = trial.record().chosen
+    return {name: chosen[name] for name in ("parameters", "bit_operations") if name in chosen}
+
+
+def _size(row: Row) -> int:
+    """What the budget counts."""
+    return row.get("bit_operations", row["parameters"])
 
 
 def _measure(trial: Trial) -> Row:
@@ -66,7 +77,7 @@ def _measure(trial: Trial) -> Row:
     return {
         "signal": trial.signal,
         "geometry": trial.settings.architecture.name,
-        "parameters": trial.record().chosen["parameters"],
+        **_sizes(trial),
         "latency_us": _latency_us(trial),
         "validation_accuracy": float(results.validation.mean()),
         "accuracy": float(results.test.mean()),

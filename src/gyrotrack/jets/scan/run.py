@@ -88,7 +88,8 @@ def scan_geometries(
     jet_geometries
         Spaces for the whole jet to try with each geometry, such as "none" and "H4".
     budget
-        Search among models of at most this many parameters, by halving their number in rounds.
+        Search among models of at most this many parameters, by halving their number in rounds. With the `trigger`
+        preset it counts bit operations.
     background
         The class that the signals are told from.
     label, classes

@@ -138,6 +138,8 @@ def _record(trained: TrainedSeeds, jets: TrainingSet) -> TrialRecord:
         "rejection_50": figures["rejection_50"],
         "rejection_50_error": figures["rejection_50_error"],
     }
+    if "bit_operations" in training:
+        chosen["bit_operations"] = training["bit_operations"]
     chosen |= {f"{name}_resolution": figures[f"{name}_resolution"] for name in jets.targets}
     curve = roc_curve(trained.test_scores, jets.labels(TEST), jets.weights(TEST), signal=1, background=0)
     return TrialRecord(key, seeds, chosen, trained.is_useful, curve.background_at(ROC_EFFICIENCIES).tolist())

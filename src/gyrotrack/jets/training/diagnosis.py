@@ -4,6 +4,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import Progress
 from gyrotrack.jets.analysis.metrics import Figures
 from gyrotrack.jets.settings import TaggerSchedule
+from gyrotrack.jets.tagger import TaggerCard
 from gyrotrack.jets.training.sample import TEST, TRAINING
 from gyrotrack.jets.training.seeds import least_useful_auc
 from gyrotrack.jets.training.training_set import TrainingSet
@@ -61,6 +62,15 @@ def refuse_useless(auc: float, jets: TrainingSet, schedule: TaggerSchedule, prog
     if schedule.decorrelate:
         causes.append("the classes may differ in nothing but their mass")
     raise GyrotrackError(f"{found}; {'; '.join(causes)}. --force (force=True) keeps it anyway")
+
+
+def refuse_over_budget(card: TaggerCard) -> None:
+    cost = card.training.get("bit_operations", 0)
+    if cost > card.architecture.bit_operations:
+        raise GyrotrackError(
+            f"the tagger still takes {cost:,} bit operations, and its budget is {card.architecture.bit_operations:,}; "
+            "train for more steps, or with a smaller geometry or fewer particles"
+        )
 
 
 def refuse_useless_targets(figures: Figures, jets: TrainingSet) -> None:

@@ -31,10 +31,11 @@ def start_from(
     targets: Sequence[str] = (),
 ) -> None:
     """Give every copy of `network`, which is for these `classes`, `inputs` and `targets`, the weights of `tagger`."""
-    if replace(network.settings, avoid_rim=tagger.card.architecture.avoid_rim) != tagger.card.architecture:
+    parent = tagger.card.architecture
+    if replace(network.settings, avoid_rim=parent.avoid_rim, bit_operations=parent.bit_operations) != parent:
         raise GyrotrackError(
-            f"fine-tuning keeps the model's network, which is a {tagger.card.architecture.network} on "
-            f"{tagger.card.architecture.name}; give no geometry or architecture of your own"
+            f"fine-tuning keeps the model's network, which is a {parent.network} on "
+            f"{parent.name}; give no geometry or architecture of your own"
         )
     features = _shared(list(inputs.features), list(tagger.card.inputs.features))
     outputs = _shared_classes(classes, tagger.classes)

@@ -13,6 +13,7 @@ from gyrotrack.jets.training.decorrelation import CORRELATED_JETS, MassDecorrela
 from gyrotrack.jets.training.sample import VALIDATION
 from gyrotrack.jets.training.shuffle_buffer import ShuffleBuffer
 from gyrotrack.jets.training.training_set import TrainingSet, scaled_targets
+from gyrotrack.jets.trigger.budget import BitBudget
 
 MONITORED_JETS = 12_000  # validation jets that are followed in training: as many as 2% of its time allows
 JETS_AT_ONCE = 2048  # of those; bounds the memory of a network that runs in plain torch
@@ -27,9 +28,16 @@ class TaggerObjective:
     sculpts the mass most.
     """
 
-    def __init__(self, runner: NetworkRunner, jets: TrainingSet, schedule: TaggerSchedule) -> None:
+    def __init__(
+        self,
+        runner: NetworkRunner,
+        jets: TrainingSet,
+        schedule: TaggerSchedule,
+        budget: BitBudget | None = None,
+    ) -> None:
         device = runner.network.device
         self._runner = runner
+        self._budget = budget
         self._regression_weight = schedule.regression if jets.scored_classes else 1.0
         self._penalty_weight = schedule.decorrelation
         self._decorrelation = MassDecorrelation(jets, device) if schedule.decorrelate else None
@@ -55,7 +63,8 @@ class TaggerObjective:
         if self._decorrelation is not None:
             # The first background jets as they were drawn; as they are packed, they would be the largest.
             groups = [order.argsort()[self._decorrelation.background_rows(buffer.labels)]]
-        return self._loss(outputs, labels, weights, buffer.mass_gev[rows], buffer.targets[rows], groups)
+        loss = self._loss(outputs, labels, weights, buffer.mass_gev[rows], buffer.targets[rows], groups)
+        return loss if self._budget is None else loss + self._budget.penalty()
 
     def on_validation(self) -> Tensor:
         """(copies,): the loss of the `monitored` jets."""
@@ -64,7 +73,7 @@ class TaggerObjective:
             outputs, order = self._runner.on_chosen(self.monitored, rows)
             pieces.append(outputs[:, order.argsort()])
         weights = len(self._shares) * self._shares
-        return self._loss(
+        loss = self._loss(
             torch.cat(pieces, 1),
             self._labels,
             weights,
@@ -72,6 +81,7 @@ class TaggerObjective:
             self._targets,
             self._background_groups,
         )
+        return loss if self._budget is None else loss + self._budget.excess()
 
     def _loss(
         self,

@@ -113,6 +113,8 @@ def train_seeds(
         "test": figures,
         "curves": history.curves.of_copy(best, int(history.best_step[best])),
     }
+    if (bit_operations := network.bit_operations()) is not None:
+        record["bit_operations"] = int(bit_operations[best].item())
     tagger = Tagger(_card(jets, settings, record), network.weights(best), _seen_jets(jets, parent))
     is_useful = not classes or record["test"]["auc"] >= least_useful_auc(test_labels, test_weights)
     return TrainedSeeds(

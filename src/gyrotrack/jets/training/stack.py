@@ -20,6 +20,8 @@ from gyrotrack.jets.training.curves import LearningCurves
 from gyrotrack.jets.training.objective import TaggerObjective
 from gyrotrack.jets.training.shuffle_buffer import ShuffleBuffer
 from gyrotrack.jets.training.training_set import TrainingSet
+from gyrotrack.jets.trigger.budget import BitBudget
+from gyrotrack.jets.trigger.network import FixedPointNetwork
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.training.hooks import Hook, KeepBest
 from gyrotrack.training.loop import fit
@@ -70,7 +72,10 @@ def train_stack(
     if network.device.type == "cuda" and schedule.steps >= COMPILED_STEPS:
         optimizer.compile()
     buffer = ShuffleBuffer(jets, schedule.batch, run.seed, network.device)
-    objective = TaggerObjective(runner, jets, schedule)
+    budget = None
+    if isinstance(network, FixedPointNetwork) and network.settings.bit_operations:
+        budget = BitBudget(network, schedule.steps)
+    objective = TaggerObjective(runner, jets, schedule, budget)
     interval = max(
         MIN_VALIDATION_INTERVAL, TRAINED_PER_VALIDATED * len(objective.monitored) // schedule.batch
     )
@@ -94,7 +99,7 @@ def train_stack(
             schedule,
             seed=run.seed,
             label=f"training {network.settings.name}",
-            hooks=[curves, best, *hooks],
+            hooks=[curves, best, *filter(None, [budget]), *hooks],
             checkpoint=run.checkpoint,
             progress=run.progress,
             optimizer=optimizer,

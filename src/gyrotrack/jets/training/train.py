@@ -21,7 +21,12 @@ from gyrotrack.jets.analysis.metrics import background_of
 from gyrotrack.jets.analysis.truth import ClassValues, JetTruth
 from gyrotrack.jets.settings import TaggerSettings, checked_settings
 from gyrotrack.jets.tagger import JOB, Tagger
-from gyrotrack.jets.training.diagnosis import refuse_useless, refuse_useless_targets, warn_of_spectra
+from gyrotrack.jets.training.diagnosis import (
+    refuse_over_budget,
+    refuse_useless,
+    refuse_useless_targets,
+    warn_of_spectra,
+)
 from gyrotrack.jets.training.gathering import LabelledFiles, gather_sample
 from gyrotrack.jets.training.seeds import train_seeds
 from gyrotrack.jets.training.stack import TrainingRun
@@ -155,6 +160,7 @@ def train_tagger(
             if not force:
                 figures = tagger.card.training["test"]
                 with error_context(files.data[0].name):
+                    refuse_over_budget(tagger.card)
                     refuse_useless_targets(figures, jets)
                     if not trained.is_useful:
                         refuse_useless(figures["auc"], jets, settings.schedule, progress)

@@ -59,6 +59,8 @@ def pareto_front(finalists: Sequence[Row]) -> Figure:
     """Accuracy against parameters and against latency, with a line from each curved model to its flat twin."""
     signals = _distinct(finalists, "signal")
     costs = {"parameters": "parameters", "latency_us": "latency (µs a jet)"}
+    if "bit_operations" in finalists[0]:
+        costs = {"bit_operations": "bit operations", "parameters": "parameters before pruning"}
     figure = Figure((11.5, 4.4 * len(signals)))
     grid = figure.subplots(len(signals), len(costs), sharey="row", squeeze=False)
     for signal, line in zip(signals, grid, strict=True):

@@ -187,6 +187,15 @@ def pool(layout: EncoderLayout, weights: Rows, tape: Tape, weight: Lanes, pooled
 
 
 @kernel
+def write_vector(layout: EncoderLayout, tape: Tape, out: Rows) -> None:
+    """The particle's vector at the origin: SHARE × OUTPUT, with the factors side by side."""
+    for factor in range(len(layout.plan)):
+        plan = layout.plan[factor]
+        for i in range(plan[DIMENSION]):
+            out[plan[POOLED_AT] + i] = _stage(tape, factor, SHARE)[0] * _stage(tape, factor, OUTPUT)[i]
+
+
+@kernel
 def pool_back(
     layout: EncoderLayout,
     weights: Rows,

@@ -22,6 +22,7 @@ from gyrotrack.jets.features import (
     WholeJet,
 )
 from gyrotrack.jets.networks.fused.blocks import JetBlocks, blank_blocks
+from gyrotrack.jets.networks.fused.prongs import ETA, FEATURES, PHI, PRONG_ROWS, PT_SQUARED, fill_prongs
 from gyrotrack.jets.networks.fused.selection import JET_MASS, JET_PX, JET_PY, select_particles
 from gyrotrack.jets.ranges import (
     FIGURES,
@@ -43,6 +44,8 @@ BLOCKS_PER_CHUNK = 16  # the least work that pays for waking a thread
 _MOMENTA = len(formulas.MOMENTA)
 _IMPACT = len(formulas.IMPACT)
 _KINEMATIC = len(formulas.FROM_MOMENTA)
+_DISPLACEMENT = len(formulas.DISPLACEMENT)
+_PRONGS = len(formulas.PRONGS)
 _DERIVED = len(formulas.DERIVED)
 _WHOLE_JET = len(WholeJet._fields)
 
@@ -91,12 +94,14 @@ class _FeatureChoice(NamedTuple):
     scaling: Array
     identity: int  # how many
     displaced: bool
+    has_prongs: bool
     charge: int  # its branch, or -1
 
 
 class _BlockScratch(NamedTuple):
     branches: Array  # (branches, slots × 64)
     derived: Array  # (DERIVED, 64), for one slot
+    prongs: Array  # (slots, PRONG_ROWS, 64)
     jets: Array  # (WholeJet, 64)
     figures: Array  # (JetFigures, 64)
 
@@ -117,6 +122,7 @@ def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
         scaling=inputs.scaling,
         identity=len(inputs.identity),
         displaced=inputs.displaced,
+        has_prongs=inputs.has_prongs,
         charge=_MOMENTA + inputs.identity.index("charge") if "charge" in inputs.identity else -1,
     )
     figures = np.full((len(FIGURES), len(jets)), np.nan, np.float32)
@@ -128,6 +134,7 @@ def featurise(jets: Jets, inputs: TaggerInputs) -> FeaturisedJets:
         scratch = _BlockScratch(
             branches=np.empty((len(values), slots * BLOCK_LANES), np.float32),
             derived=np.zeros((_DERIVED, BLOCK_LANES), np.float32),
+            prongs=np.empty((slots, PRONG_ROWS, BLOCK_LANES), np.float32),
             jets=np.zeros((_WHOLE_JET, BLOCK_LANES), np.float32),
             figures=np.empty((JET_FIGURES, BLOCK_LANES), np.float32),
         )
@@ -201,6 +208,13 @@ def _fill_slots(scratch: _BlockScratch, choice: _FeatureChoice, count: Lanes, ou
     energy = momentum = identity = copies = broadcast(0)
     charged = count if choice.charge < 0 else broadcast(0)
     least_d0_error = least_dz = broadcast(MAX_VALUE)
+    if choice.has_prongs:
+        for slot in range(len(out)):
+            particle = _four_momentum(rows(scratch.branches) + slot, stride)
+            own = rows(scratch.prongs[slot])
+            own[ETA], own[PHI] = _direction(particle, jet)
+            own[PT_SQUARED] = particle.px * particle.px + particle.py * particle.py
+        fill_prongs(scratch.prongs[: len(out)], count)
 
     for slot in range(len(out)):
         branches = rows(scratch.branches) + slot
@@ -208,11 +222,14 @@ def _fill_slots(scratch: _BlockScratch, choice: _FeatureChoice, count: Lanes, ou
         kinematic = _kinematic_features(particle, jet, hardest)
         for i in range(_KINEMATIC):
             derived[i] = kinematic[i]
+        if choice.has_prongs:
+            for i in range(_PRONGS):
+                derived[_DERIVED - _PRONGS + i] = rows(scratch.prongs[slot])[FEATURES + i]
         if choice.displaced:
             impact = branches + (len(scratch.branches) - _IMPACT) * stride
             track = ImpactParameters(impact[0], impact[stride], impact[2 * stride], impact[3 * stride])
             displacement = _displacement_features(track, kinematic.delta_phi)
-            for i in range(_DERIVED - _KINEMATIC):
+            for i in range(_DISPLACEMENT):
                 derived[_KINEMATIC + i] = displacement[i]
             least_d0_error = _least_measured(least_d0_error, track.d0_error, track.d0_error)
             least_dz = _least_measured(least_dz, track.dz, track.dz_error)

@@ -12,6 +12,7 @@ from gyrotrack.geometry import ManifoldLinear, Space
 from gyrotrack.jets.networks.fused import cpu, encoder
 from gyrotrack.jets.networks.fused.blocks import JetBlocks
 from gyrotrack.jets.networks.fused.layers import BALL, FLAT, SAVED_SCALARS, SPHERE
+from gyrotrack.jets.networks.fused.points import encode_particles
 from gyrotrack.jets.networks.fused.runner import FusedRunner
 from gyrotrack.jets.networks.mlp import PMMLP
 from gyrotrack.kernels.launch import on_host
@@ -65,12 +66,21 @@ class FusedPMMLP(FusedRunner):
         return self._add(layer.weight, layer.bias.coordinates)
 
     def __call__(self, blocks: JetBlocks) -> Tensor:
-        weights = torch.cat([parameter.flatten(1) for parameter in self.parameters], 1)
-        by_block = _PooledParticles.apply(weights, self.layout, blocks)  # (copies, blocks, d, 64)
+        by_block = _PooledParticles.apply(self._weights(), self.layout, blocks)
+        return self.network.classify(self._pooled(by_block, blocks))
+
+    def embed(self, blocks: JetBlocks, starts: Tensor, particles: Tensor) -> Tensor:
+        return self._pooled(encode_particles(self.layout, self._weights(), blocks, starts, particles), blocks)
+
+    def _weights(self) -> Tensor:
+        return torch.cat([parameter.flatten(1) for parameter in self.parameters], 1)
+
+    def _pooled(self, by_block: Tensor, blocks: JetBlocks) -> Tensor:
+        """The loops' means (copies, blocks, d, 64) → the jets' vectors (copies, jets, d)."""
         pooled = by_block.transpose(1, 2).flatten(2)[..., : len(blocks.order)].mT
         if any(self.heights_at):
             pooled = self._midpoints(pooled[:, None])[:, 0]
-        return self.network.classify(pooled)
+        return pooled
 
     def few_jets(self, blocks: JetBlocks) -> np.ndarray | None:
         """The head is done in NumPy here, and so only the flat one, on the CPU."""

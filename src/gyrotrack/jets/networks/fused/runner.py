@@ -34,6 +34,24 @@ class NetworkRunner:
         """`TaggerNetwork.factors`, for one of `JetBlocks.pieces`."""
         return self.network.factors(jets)
 
+    def embed(self, blocks: JetBlocks, starts: Tensor, particles: Tensor) -> Tensor:
+        """The first copy's pooled vectors (1, jets, d), with the jets in `blocks.order`.
+
+        The vectors of lane i's particles are written to `particles` (d, n), from `starts[i]` on.
+        """
+        pooled = []
+        done = 0
+        for piece in blocks.pieces():
+            factors = self.factors(piece)
+            pooled.append(self.network.pool_jets(piece, factors))
+            slots, lanes = factors[0].shape[1:3]
+            lane, slot = (torch.arange(slots) < piece.counts[:, None]).nonzero().T
+            for rows, own in zip(particles.split([each.shape[-1] for each in factors]), factors, strict=True):
+                filled = own[0].flatten(0, 1).T.index_select(1, slot * lanes + lane)
+                rows.index_copy_(1, starts[done + lane] + slot, filled)
+            done += len(piece)
+        return torch.cat(pooled, 1)[:, : len(blocks.order)]
+
 
 class FusedRunner(NetworkRunner):
     """Base of the twins, which work in float32 and on blocks."""
