@@ -1,6 +1,6 @@
 """The plots of `gyrotrack tracks report`. Each is one panel, sized for half a slide."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -23,6 +23,7 @@ MIN_FOR_FAKES = 30
 X_LABELS = {
     "abs_eta": "|η|",
     "chi2_per_ndf": "χ² / ndf",
+    "curvature": "charge / radius [1 / mm]",
     "d0": "$d_0$ [mm]",
     "eta": "η",
     "fake_probability": "predicted probability of a fake [%]",
@@ -37,9 +38,14 @@ X_LABELS = {
     "pull": "pull",
     "radius": "vertex radius [mm]",
     "score": "TrackML score",
+    "slope": "slope to the axis",
     "tracks": "tracks in the event",
     "z": "vertex $z$ [mm]",
     "z0": "$z_0$ [mm]",
+    **{f"{name}_at_plane": f"${name}$ at the reference plane [mm]" for name in "xyz"},
+    **{f"v{name}": f"vertex ${name}$ [mm]" for name in "xyz"},
+    **{f"t{name}": f"slope $t_{name}$" for name in "xyz"},
+    **{f"slope_{name}": f"true slope $t_{name}$" for name in "xyz"},
 }
 
 
@@ -72,7 +78,9 @@ def resolution(histogram: Histogram, ylabel: str, factor: float, note: str) -> F
     if not len(_points(axes, histogram, factor, 1)):
         return None
     low, high = axes.dataLim.intervaly
-    if low > 0:
+    if high < 4 * low:  # too narrow a range for a logarithm's ticks
+        axes.set_ylim(0, 1.4 * high)
+    elif low > 0:
         axes.set(yscale="log", ylim=(low / 1.5, high * 1.5 * (high / low) ** 0.15))
         _plain_logarithms(axes.yaxis)
     _legend(axes, 3)
@@ -87,6 +95,19 @@ def bias(histogram: Histogram, ylabel: str, factor: float, note: str) -> Figure 
     axes.axhline(0, color="grey", linewidth=0.6, zorder=0)
     axes.set_ylim(-reach, reach)
     _legend(axes, 3)
+    return figure
+
+
+def pull_widths(histogram: Histogram, symbols: Mapping[str, str], note: str) -> Figure | None:
+    figure, axes = _panel(histogram.bins, "core width of the pull", note)
+    values = _points(axes, histogram, 1, 1)
+    if not len(values):
+        return None
+    axes.axhspan(0.9, 1.1, color=GREY, zorder=0)
+    axes.set_ylim(0, max(2, 1.4 * values.max()))
+    _legend(axes, 5)
+    for text in axes.get_legend().get_texts():
+        text.set_text(symbols[text.get_text()])
     return figure
 
 
@@ -235,13 +256,15 @@ def _span(axes: Axes, bins: Bins, filled: np.ndarray) -> None:
     """Show the bins from the first that is `filled` to the last."""
     if bins.log:
         axes.set_xscale("log")
-    if bins.column == "hits":
+    if bins.column == "hits" and not bins.log:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.tick_params(axis="x", which="minor", size=0)
     if filled.any():
         axes.set_xlim(bins.edges[:-1][filled][0], bins.edges[1:][filled][-1])
     if bins.log:
         _plain_logarithms(axes.xaxis)
+    elif bins.edges[-1] - bins.edges[0] < 0.1:  # the labels are long
+        axes.locator_params(axis="x", nbins=5)
 
 
 def _plain_logarithms(axis: XAxis | YAxis) -> None:

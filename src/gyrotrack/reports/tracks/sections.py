@@ -1,6 +1,7 @@
 """The sections of the tracks' report. Each shows what its inputs allow, and says what it leaves out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -12,21 +13,20 @@ from gyrotrack.tracking.evaluation.counts import TrackCounts, TruthCounts
 from gyrotrack.tracking.evaluation.histograms import Histogram
 from gyrotrack.tracking.evaluation.kinematics import JET_PT_GEV, JET_RADIUS
 from gyrotrack.tracking.evaluation.peaks import KNOWN_MASS_GEV, MAX_MASS_ERROR_GEV, MassPeaks
-from gyrotrack.tracking.evaluation.resolutions import PROMPT_MM
 from gyrotrack.tracking.evaluation.rules import ALL, ScoringRules
-from gyrotrack.tracking.evaluation.survey import LabelledSample, ShownEvent, Survey
+from gyrotrack.tracking.evaluation.shown import ShownEvent
+from gyrotrack.tracking.evaluation.survey import LabelledSample, Survey
 
 Gallery = Iterator[tuple[str, Figure | None]]
-SYMBOLS = {"d0": "$d_0$", "z0": "$z_0$", "phi": "φ", "theta": "θ", "qop": "$q/p$"}
-# Each resolution's label, and the factor to its unit.
-RESOLUTIONS = {
-    "pt": ("σ($p_T$) / $p_T$ [%]", 100),
-    "d0": ("σ($d_0$) [µm]", 1000),
-    "z0": ("σ($z_0$) [µm]", 1000),
-    "phi": ("σ(φ) [mrad]", 1000),
-    "theta": ("σ(θ) [mrad]", 1000),
+SYMBOLS = {"pt": "$p_T$", "p": "$p$", "d0": "$d_0$", "z0": "$z_0$", "phi": "φ", "theta": "θ", "qop": "$q/p$"}
+SYMBOLS |= {name: f"${name}$" for name in "xyz"} | {f"t{name}": f"$t_{name}$" for name in "xyz"}
+# Of each error, with the factor to it.
+UNITS = {
+    **dict.fromkeys(("pt", "p"), ("%", 100)),
+    **dict.fromkeys(("d0", "z0", "x", "y", "z"), ("µm", 1000)),
+    **dict.fromkeys(("phi", "theta", "tx", "ty", "tz"), ("mrad", 1000)),
 }
-STEEP_SPECTRA = ("pt", "d0", "probability")  # these get a logarithmic scale
+STEEP_SPECTRA = ("pt", "p", "d0", "probability")  # these get a logarithmic scale
 
 
 def add_summary(page: Page, survey: Survey, about: str) -> None:
@@ -54,6 +54,12 @@ def _summary_row(sample: LabelledSample) -> dict[str, str | None]:
         "particles with weight": f"{figures['particles']:,}",
         **{name: f"{figures[name]:.2%}" if figures["particles"] else None for name in rates},
     }
+
+
+def add_detector(page: Page, model: str, conclusions: Sequence[str]) -> None:
+    if conclusions:
+        page.section("Detector", f"What the model {model} concluded from its training events.")
+        page.parts.append(f"<ul>{''.join(f'<li>{escape(str(line))}</li>' for line in conclusions)}</ul>")
 
 
 def add_display(page: Page, event: ShownEvent) -> None:
@@ -155,7 +161,7 @@ class TruthSections:
         )
         if "efficiency-jet-core" in self.histograms:
             text += f"Jets are cones of ΔR = {JET_RADIUS} with over {JET_PT_GEV:g} GeV of charged pT."
-        if "efficiency-pt" not in self.histograms:
+        if self._named("efficiency").keys() <= {"efficiency-hits"}:
             text += "The data does not give the particles' momenta and vertices, which the other plots need."
         self._section("Efficiency", text)
         figures = self.counts.figures()
@@ -177,8 +183,12 @@ class TruthSections:
         self._section(
             "Fakes",
             f"A fake, or ghost, is a track in which no particle has over {self.counts.rules.purity or 0.5:.0%} of the "
-            "hits. Here η, φ and pT are the fitted ones. The probability is that of a particle with over half of the "
-            "hits, and is calibrated for the tracks that the fitting model itself finds.",
+            "hits. Here directions and momenta are the fitted ones."
+            + (
+                " The probability is that of a particle with over half of the hits, and is calibrated for the "
+                "tracks that the fitting model itself finds."
+            )
+            * ("calibration" in self.histograms),
         )
         self.page.table([{"tracks": f"{figures['tracks']:,}", "fake rate": _percent(figures, "ghost_rate")}])
         rates = {name: plots.fake_rate(each, self.note) for name, each in self._named("fakes").items()}
@@ -189,28 +199,38 @@ class TruthSections:
     def _add_resolutions(self) -> None:
         residuals = self.sample.residuals
         note = self._note(len(residuals.events))
+        right = residuals.right_charge()
         self._section(
             "Resolutions",
-            f"{residuals.tracks:,} matched tracks of particles that start within {PROMPT_MM:g} mm of the beam. "
-            f"The charge is right for {residuals.right_charge():.2%}. A resolution, or a core width, is half of "
-            "the central interval that holds 68.3% of the tracks. A bias is the median of fitted minus true.",
+            f"{residuals.tracks:,} matched tracks of particles that start at the beam or the target. "
+            + ("" if right is None else f"The charge is right for {right:.2%}. ")
+            + "A resolution, or a core width, is half of the central interval that holds 68.3% of the tracks.",
         )
         figures = {}
         for name, histogram in self._named("resolution").items():
-            figures[name] = plots.resolution(histogram, *RESOLUTIONS[name.split("-")[1]], note)
+            symbol, (unit, factor) = SYMBOLS[name.split("-")[1]], UNITS[name.split("-")[1]]
+            label = f"σ({symbol}) / {symbol} [%]" if unit == "%" else f"σ({symbol}) [{unit}]"
+            figures[name] = plots.resolution(histogram, label, factor, note)
+        self._plots(figures)
+
+        self._section("Biases", "A bias is the median of the fitted value minus the true one.")
+        figures = {}
         for name, histogram in self._named("bias").items():
-            figures[name] = plots.bias(histogram, "bias of $p_T$ [%]", 100, note)
+            symbol, (unit, factor) = SYMBOLS[name.split("-")[1]], UNITS[name.split("-")[1]]
+            figures[name] = plots.bias(histogram, f"bias of {symbol} [{unit}]", factor, note)
         self._plots(figures)
 
         self._section(
             "Pulls", "A pull is the fitted value minus the true one, over its error. Its width should be 1."
         )
         figures = {}
-        for name, symbol in SYMBOLS.items():
-            histogram = self.histograms[f"pull-{name}"]
-            figures[f"pull-{name}"] = plots.pull(
-                histogram, symbol, residuals.tracks, *residuals.pull_figures(name), note
+        for name, histogram in self._named("pull").items():
+            parameter = name.split("-")[1]
+            figures[name] = plots.pull(
+                histogram, SYMBOLS[parameter], *residuals.pull_figures(parameter), note
             )
+        for name, histogram in self._named("width").items():
+            figures[name] = plots.pull_widths(histogram, SYMBOLS, note)
         self._plots(figures)
 
 

@@ -10,11 +10,8 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE, NONE_SHARED, SharedHits, rows_of
 from gyrotrack.hypertrack.score import Tally, summarise, tally
 from gyrotrack.io.table.reading import Columns
+from gyrotrack.tracking.evaluation.binning import Binning, at_plane, with_slopes
 from gyrotrack.tracking.evaluation.histograms import (
-    ETA,
-    HITS,
-    PHI,
-    PT,
     BinnedSum,
     Bins,
     BinValues,
@@ -28,26 +25,6 @@ from gyrotrack.tracking.evaluation.rules import ALL, ScoringRules
 
 HARD_GEV = 1.0
 HARD = f"pT > {HARD_GEV:g} GeV"  # a second series of the efficiencies, unless the rules have categories
-# By the name of each histogram.
-PARTICLE_BINS = {
-    "eta": ETA,
-    "phi": PHI,
-    "pt": PT,
-    "p": Bins("p", np.geomspace(0.1, 1000, 29), log=True),
-    "radius-prompt": Bins("radius", np.linspace(0, 0.1, 21)),
-    "radius-displaced": Bins("radius", np.linspace(10, 100, 19)),
-    "radius": Bins("radius", np.geomspace(0.001, 1000, 25), log=True),
-    "z": Bins("z", np.linspace(-200, 200, 41)),
-    "jet-core": Bins("jet", np.array([0, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4])),
-    "hits": HITS,
-}
-FAKE_BINS = {"hits": HITS, "eta": ETA, "phi": PHI, "pt": PT}
-TRACK_BINS = FAKE_BINS | {
-    "d0": Bins("d0", np.linspace(-2, 2, 81)),
-    "z0": Bins("z0", np.linspace(-200, 200, 101)),
-    "chi2": Bins("chi2_per_ndf", np.linspace(0, 5, 51)),
-    "probability": Bins("probability", np.linspace(0, 1, 41)),
-}
 FAKE_PROBABILITY = Bins("fake_probability", np.r_[0, np.geomspace(1e-4, 1, 13)], log=True)
 
 Figures = dict[str, float | int | None]
@@ -65,18 +42,19 @@ def track_table(labels: np.ndarray, fits: Columns | None = None) -> Columns:
         return table
     fits = {name: column[rows_of(track_id, fits["track_id"])] for name, column in fits.items()}
     table["chi2_per_ndf"] = fits["chi2"] / np.where(fits["ndf"] > 0, fits["ndf"], np.nan)
-    table["fake_probability"] = 1 - fits["probability"]
-    return fits | table
+    if "probability" in fits:
+        table["fake_probability"] = 1 - fits["probability"]
+    return fits | at_plane(fits) | table
 
 
-@dataclass
 class TrackCounts:
     """What needs no truth. `tracks` has an entry for each event."""
 
-    hits: int = 0
-    hits_on_tracks: int = 0
-    tracks: list[int] = field(default_factory=list)
-    spectra: dict[str, BinnedSum] = field(default_factory=lambda: _sums(TRACK_BINS))
+    def __init__(self, binning: Binning) -> None:
+        self.hits = 0
+        self.hits_on_tracks = 0
+        self.tracks: list[int] = []
+        self.spectra = _sums(binning.tracks)
 
     def add(self, labels: np.ndarray, fits: Columns | None, shared: SharedHits = NONE_SHARED) -> None:
         table = track_table(np.r_[labels, shared.labels], fits)
@@ -99,11 +77,11 @@ class TrackCounts:
 class CategoryCounts:
     """The particles of one category. `clones` and `hit_shares` hold Σx and Σx² over those that were found."""
 
+    efficiency: dict[str, BinnedSum]
     particles: int = 0
     found: int = 0
     clones: np.ndarray = field(default_factory=lambda: np.zeros(2))
     hit_shares: np.ndarray = field(default_factory=lambda: np.zeros(2))
-    efficiency: dict[str, BinnedSum] = field(default_factory=lambda: _sums(PARTICLE_BINS))
 
     def add(self, matches: Matches, table: Columns, chosen: np.ndarray) -> None:
         found = chosen & matches.found
@@ -132,16 +110,17 @@ class TruthCounts:
     Fakes are counted only with complete labels: a track can mix particles among the hits that nobody labelled.
     """
 
-    def __init__(self, rules: ScoringRules, complete: bool) -> None:
+    def __init__(self, rules: ScoringRules, complete: bool, binning: Binning) -> None:
+        self.binning = binning
         self.rules = rules
         self.complete = complete
         self.tallies: list[Tally] = []
         self.particles_per_event: list[int] = []
         self.tracks_per_event: list[int] = []
         self.fakes = 0
-        self.categories = {name: CategoryCounts() for name in rules.cuts}
-        self._hard = CategoryCounts()
-        self._fakes = _sums(FAKE_BINS)
+        self.categories = {name: CategoryCounts(_sums(binning.particles)) for name in rules.cuts}
+        self._hard = CategoryCounts(_sums(binning.particles))
+        self._fakes = _sums(binning.fakes)
         self._observed = BinnedSum(FAKE_PROBABILITY)
         self._predicted = BinnedSum(FAKE_PROBABILITY)
 
@@ -164,7 +143,9 @@ class TruthCounts:
         if self.complete:
             tracks = track_table(labels, fits)
             self._add_fakes(tracks, matches.majority == 0)
-            if fits is not None:  # the probability speaks of a majority, whatever the rules' purity
+            if (
+                "fake_probability" in tracks
+            ):  # the probability speaks of a majority, whatever the rules' purity
                 usual = matches if self.rules.purity is None else match()
                 self._observed.add(tracks, usual.majority == 0)
                 self._predicted.add(tracks, tracks["fake_probability"])
@@ -180,10 +161,11 @@ class TruthCounts:
                 "particles have; name the particles' file with --particles (particles=). "
                 "The columns pt, p, eta, phi, radius and z need vx, vy, vz, px, py, pz and q"
             )
+        table = with_slopes(table, self.binning.axis)
         counted = (matches.hits >= self.rules.min_hits) & self.rules.cuts[ALL](table)
         for name, cut in self.rules.cuts.items():
             self.categories[name].add(matches, table, counted & cut(table))
-        if "pt" in table and not self.rules.categories:
+        if "pt" in table and not self.rules.categories and self.binning.axis is None:
             self._hard.add(matches, table, counted & (table["pt"] > HARD_GEV))
         return counted
 
@@ -210,7 +192,7 @@ class TruthCounts:
         histograms = {}
         if scores := [event.score for event in self.tallies if event.particles]:
             histograms["score"] = over_events("score", scores, least_range=0.01)
-        for name, bins in PARTICLE_BINS.items():
+        for name, bins in self.binning.particles.items():
             series = {
                 category: counts.efficiency[name].share() for category, counts in self.categories.items()
             }
@@ -222,7 +204,7 @@ class TruthCounts:
                 "particles": BinValues.counted(self.categories[ALL].efficiency["hits"].entries),
                 "tracks": BinValues.counted(self._fakes["hits"].entries),
             }
-            histograms["hit-multiplicity"] = Histogram(HITS, sizes)
+            histograms["hit-multiplicity"] = Histogram(self.binning.particles["hits"], sizes)
             for name, fakes in self._fakes.items():
                 histograms[f"fakes-{name}"] = Histogram(fakes.bins, {ALL: fakes.share()})
             series = {"observed": self._observed.share(), "predicted": self._predicted.mean()}

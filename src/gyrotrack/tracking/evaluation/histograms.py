@@ -16,9 +16,9 @@ class Bins(NamedTuple):
     log: bool = False
 
 
-ETA = Bins("eta", np.linspace(-4.25, 4.25, 35))
+ETA = Bins("eta", np.linspace(-6.25, 6.25, 51))
 PHI = Bins("phi", np.linspace(-np.pi, np.pi, 25))
-PT = Bins("pt", np.geomspace(0.1, 100, 25), log=True)
+PT = Bins("pt", np.geomspace(10**-1.5, 100, 29), log=True)
 HITS = Bins("hits", np.arange(0.5, 31))
 
 

@@ -19,6 +19,8 @@ from gyrotrack.io.table.reading import Columns
 from gyrotrack.tracking.evaluation.kinematics import distance_to_jet, kinematics
 from gyrotrack.tracking.evaluation.matches import HitParticles
 
+PLOTTED = ("eta", "phi", "pt", "p")  # these are read from a table of particles even if no cut needs them
+
 
 class LabelledTracks(NamedTuple):
     """The `labels` (n,) of the hits that the `truth` lists.
@@ -69,8 +71,8 @@ class ParticleReader:
         particle_files = particle_files or [other for file in files if (other := particles_beside(file))]
         self._columns = [
             EventLookup(events_of(own_files, partial(self._read_columns, columns=present)))
-            for own_files in (truth_files, particle_files)
-            if own_files and (present := self._present(own_files[0], columns))
+            for own_files, wanted in ((truth_files, columns), (particle_files, {*columns, *PLOTTED}))
+            if own_files and (present := self._present(own_files[0], wanted))
         ]
         self._has_particle_columns = bool(particle_files and self._present(particle_files[0], columns))
         self._hit_lists = None

@@ -1,5 +1,6 @@
 """Scoring a file of tracks against files of truth."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,10 @@ from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.numbering import EventLookup, events_of
 from gyrotrack.io.results import TrackResult
 from gyrotrack.io.table.writers import check_table_name, write_table
+from gyrotrack.tracking.evaluation.binning import Binning, look_ahead
 from gyrotrack.tracking.evaluation.counts import TruthCounts
 from gyrotrack.tracking.evaluation.histograms import as_table
-from gyrotrack.tracking.evaluation.labelled_tracks import ParticleReader
+from gyrotrack.tracking.evaluation.labelled_tracks import LabelledTracks, ParticleReader
 from gyrotrack.tracking.evaluation.rules import ALL, ScoringRules
 
 
@@ -125,10 +127,16 @@ def _counted(
     names: Names,
     progress: Progress,
 ) -> TruthCounts:
-    counts = TruthCounts(rules, complete=True)
     reader = ParticleReader(files, files, particle_files, rules.columns, names)
     described = EventLookup(events_of(files, partial(read_particles, names=names)))
-    for truth in events_of(progress.track(files, "scoring"), partial(read_truth, names=names)):
-        labels, shared = found.memberships(truth)
-        counts.add(reader.labelled_tracks(labels, truth, described.take(truth), shared))
+
+    def labelled() -> Iterator[LabelledTracks]:
+        for truth in events_of(progress.track(files, "scoring"), partial(read_truth, names=names)):
+            labels, shared = found.memberships(truth)
+            yield reader.labelled_tracks(labels, truth, described.take(truth), shared)
+
+    first, events = look_ahead(labelled(), lambda event: len(event.labels))
+    counts = TruthCounts(rules, True, Binning.of(first, [event.labels for event in first], []))
+    for event in events:
+        counts.add(event)
     return counts

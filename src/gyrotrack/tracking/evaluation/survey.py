@@ -1,42 +1,43 @@
 """One pass over a result and its hits, which gathers all that the report shows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.events import ABSENT, Hits, SharedHits, Truth, once_for_each_track, rows_of
+from gyrotrack.core.events import ABSENT, Hits, Particles, SharedHits, Truth, once_for_each_track, rows_of
 from gyrotrack.core.progress import Progress
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import read_described
 from gyrotrack.io.names import Names
 from gyrotrack.io.results import TrackResult
 from gyrotrack.io.table.reading import Columns
+from gyrotrack.tracking.evaluation.binning import Binning, look_ahead
 from gyrotrack.tracking.evaluation.counts import TrackCounts, TruthCounts
 from gyrotrack.tracking.evaluation.histograms import Histogram
-from gyrotrack.tracking.evaluation.labelled_tracks import ParticleReader
+from gyrotrack.tracking.evaluation.labelled_tracks import LabelledTracks, ParticleReader
 from gyrotrack.tracking.evaluation.peaks import MassPeaks
-from gyrotrack.tracking.evaluation.resolutions import ResidualSample
+from gyrotrack.tracking.evaluation.resolutions import ResidualSample, prompt_perigees
 from gyrotrack.tracking.evaluation.rules import ScoringRules
-from gyrotrack.tracking.fit.ordering import flight_order
+from gyrotrack.tracking.evaluation.shown import ShownEvent, as_shown
 from gyrotrack.tracking.tracker import Tracker
 
 
-class ShownEvent(NamedTuple):
-    """`labels` (n,) are the tracks of `xyz` (n, 3), one below their ids in the result. `fits` has a row for each.
+class _FittedEvent(NamedTuple):
+    """`xyz` and `all_labels` list a shared hit once for each of its tracks."""
 
-    `flight` lists the hits on tracks, by track and along it. `fakes` are those tracks' labels, if they are known.
-    """
-
-    source: str
-    xyz: np.ndarray
+    hits: Hits
     labels: np.ndarray
-    flight: np.ndarray
+    shared: SharedHits
+    xyz: np.ndarray
+    all_labels: np.ndarray
     fits: Columns | None
-    fakes: np.ndarray | None
+    labelled: LabelledTracks | None
+    particles: Particles | None
 
 
 @dataclass
@@ -87,35 +88,50 @@ def survey_tracks(
     """Labels come from the `truth_files` if there are any, and else from the hits' own file or that beside it."""
     found = TrackResult(result, force)
     reader = ParticleReader(files, truth_files, particle_files, rules.columns, names)
-    tracks = TrackCounts()
+
+    def fitted() -> Iterator[_FittedEvent]:
+        for hits, truth, particles in progress.track(read_described(files, truth_files, names), "events"):
+            labels, shared = found.memberships(hits)
+            on_tracks, all_labels = once_for_each_track(hits, labels, shared)
+            xyz = on_tracks.xyz
+            with error_context(hits.source):
+                fits = tracker.fit(xyz, all_labels, field_tesla=field_tesla, force=force) if tracker else None
+            labelled = None
+            if truth and len(truth.hit_id):
+                rows = _labelled_rows(hits, truth)
+                labelled = reader.labelled_tracks(labels[rows], truth, particles, _among(shared, rows))
+            yield _FittedEvent(hits, labels, shared, xyz, all_labels, fits, labelled, particles)
+
+    first, events = look_ahead(fitted(), lambda event: len(event.labels))
+    binning = Binning.of(
+        [event.labelled for event in first if event.labelled],
+        [event.all_labels for event in first],
+        [event.fits for event in first if event.fits],
+    )
+    general = tracker.trajectories if tracker else None
+    tesla = field_tesla or (tracker.field_tesla if tracker else None) or 0.0
+    true_parameters = general.true_parameters if general else partial(prompt_perigees, tesla=tesla)
+    has_perigees = tesla and (general is None or general.is_about_z)
+    tracks = TrackCounts(binning)
     peaks = MassPeaks()
-    samples = {complete: LabelledSample(TruthCounts(rules, complete)) for complete in (True, False)}
+    samples = {complete: LabelledSample(TruthCounts(rules, complete, binning)) for complete in (True, False)}
     shown = None
-    for hits, truth, particles in progress.track(read_described(files, truth_files, names), "events"):
-        labels, shared = found.memberships(hits)
-        on_tracks, all_labels = once_for_each_track(hits, labels, shared)
-        xyz = on_tracks.xyz
-        with error_context(hits.source):
-            fits = tracker.fit(xyz, all_labels, field_tesla=field_tesla, force=force) if tracker else None
+    for hits, labels, shared, xyz, all_labels, fits, labelled, particles in events:
         tracks.add(labels, fits, shared)
-        if tracker and fits:
-            peaks.add(fits, field_tesla or tracker.field_tesla)
+        if fits and has_perigees:
+            peaks.add(fits, tesla)
         fakes = None
-        if truth and len(truth.hit_id):
-            sample = samples[len(truth.hit_id) == len(labels)]
+        if labelled:
+            sample = samples[len(labelled.labels) == len(labels)]
             sample.hits += len(labels)
-            sample.labelled_hits += len(truth.hit_id)
-            rows = _labelled_rows(hits, truth)
-            labelled = reader.labelled_tracks(labels[rows], truth, particles, _among(shared, rows))
+            sample.labelled_hits += len(labelled.labels)
             matches, counted = sample.counts.add(labelled, fits)
-            if tracker and fits and particles:
-                sample.residuals.add(
-                    fits, matches, counted, particles.columns, field_tesla or tracker.field_tesla
-                )
+            if fits and particles:
+                sample.residuals.add(fits, matches, counted, particles.columns, true_parameters)
             if sample.counts.complete:
                 fakes = matches.track_id[matches.majority == 0]
         if shown is None and len(labels) and shown_event in (None, hits.event_id):
-            shown = ShownEvent(hits.source, xyz, all_labels, flight_order(xyz, all_labels), fits, fakes)
+            shown = as_shown(hits.source, xyz, all_labels, fits, fakes, general)
     return Survey(tracks, peaks, [sample for sample in samples.values() if sample.hits], shown)
 
 

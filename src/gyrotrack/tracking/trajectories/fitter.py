@@ -80,6 +80,12 @@ class TrajectoryFitter:
         return int(np.abs(self.placement.axes[2]).argmax())
 
     @property
+    def is_about_z(self) -> bool:
+        """Whether it is a barrel about the z axis, whose perigees are the usual ones."""
+        is_in_place = np.array_equal(self.placement.axes, np.eye(3)) and not self.placement.origin.any()
+        return self.apparatus.barrel and is_in_place
+
+    @property
     def plane_mm(self) -> float:
         """That coordinate of the plane at which the parameters are given, unless it is a barrel."""
         return float((self.placement.origin + self.placement.source_mm * self.placement.axes[2])[self.axis])

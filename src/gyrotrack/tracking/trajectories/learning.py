@@ -23,7 +23,7 @@ from gyrotrack.tracking.trajectories.gradients import TapedTracks
 from gyrotrack.tracking.trajectories.kalman import VERTEX, StepTape
 from gyrotrack.tracking.trajectories.ordering import order_tracks
 from gyrotrack.tracking.trajectories.passes import SOFTNESSES, follow_curves, follow_lines
-from gyrotrack.tracking.trajectories.survey import TrackSample, survey
+from gyrotrack.tracking.trajectories.survey import ASSUMED_QOP, TrackSample, survey
 from gyrotrack.tracking.trajectories.sweeps import OUTLIER_CHI2, OrderedTracks, Swept, sweep
 
 if TYPE_CHECKING:
@@ -41,9 +41,6 @@ MAX_TRACK_HITS = 120  # a looper's first
 ROUNDS_OF_HITS = 12
 ROUNDS = 28
 SHAPE_ROUNDS = (18, 22, 26)  # these fit all the field's terms; before them it is uniform in each slab
-# Where no truth gives the momenta, the median q/p is taken to be this, along an axis and in a barrel. It only sets
-# which tracks are so slow that β matters.
-ASSUMED_QOP = (0.2, 2.0)
 MAX_TRUTH_CHI2 = 35.0  # beyond it the hits are not those of the true start, as after a decay
 MAX_TYPICAL_RESIDUAL = 1 / 3  # of q/p; with more, the field is not one that the fit has understood
 MAX_SLOWING = 0.25  # the few particles that lose more of their momentum would decide the energy loss alone
@@ -61,7 +58,7 @@ def learn_trajectories(
             f"there are under {MIN_TRACKS} tracks to learn a fit from, so the model cannot fit tracks"
         )
         return None
-    learner = _Learner(sample, *survey(sample, ASSUMED_QOP))
+    learner = _Learner(sample, *survey(sample))
     for number in progress.track(range(ROUNDS), "fit: learning the detector"):
         if number == ROUNDS_OF_HITS and (obstacle := learner.take_truth()):
             progress.say(f"fit: {obstacle}, so it learns from the hits alone")

@@ -23,6 +23,9 @@ LAYER_GAP = 0.003  # of the detector's size: hits with no such gap between their
 LAYERS_OF_A_GAS = 12
 MIN_LAYER_SHARE = 0.001  # of the hits
 MAX_SLABS = 12
+# Where no truth gives the momenta, the median q/p is taken to be this, along an axis and in a barrel. It only sets
+# which tracks are so slow that β matters.
+ASSUMED_QOP = (0.2, 2.0)
 # Where learning starts: far coarser than any detector, so that no good hit is an outlier.
 START_ERROR = 0.003  # of its size
 START_SCATTERING_RAD = 0.005
@@ -45,8 +48,8 @@ class _Shapes(NamedTuple):
     coherence: float  # NaN if no track has two kinks
 
 
-def survey(sample: TrackSample, usual_qop: tuple[float, float]) -> tuple[LearnedApparatus, Placement]:
-    """A coarse apparatus in a uniform field, in which the median q/p is `usual_qop` (along an axis, in a barrel)."""
+def survey(sample: TrackSample) -> tuple[LearnedApparatus, Placement]:
+    """A coarse apparatus in a uniform field, in which the median q/p is the `ASSUMED_QOP`."""
     shapes = _shapes(sample)
     field = _field_direction(shapes, sample)
     axis = np.linalg.eigh(shapes.chord.T @ shapes.chord)[1][:, -1]
@@ -66,7 +69,7 @@ def survey(sample: TrackSample, usual_qop: tuple[float, float]) -> tuple[Learned
     if not barrel and field is not None:
         edges = _slabs(places, placement.source_mm, size)
     coefficients = np.zeros((len(edges) - 1, len(FIELD_TERMS), 3))
-    qop = usual_qop[barrel]
+    qop = ASSUMED_QOP[barrel]
     if field is not None:
         tesla = np.median(np.linalg.norm(shapes.bend, axis=1)) / (CURVATURE_PER_TESLA * qop)
         coefficients[:, 0] = tesla * (np.array([0, 0, 1]) if barrel else placement.axes @ field)
