@@ -33,7 +33,7 @@ P_LIMITS_GEV = (0, 3, 6, 12, 25, np.inf)  # of the same classes, for a fit that 
 PLAIN_STYLE = LineStyle("#22b8e6", 0.4, 1.0)
 FAKE_STYLE = LineStyle("#ff4fd8", 0.99, 2.5)
 MAX_POINTS = 200_000  # in one trace; it bounds the page's size and the browser's work
-FEW_POINTS = 5000  # in an event; the fewer there are, the bolder its lines
+MANY_TRACKS = 2500  # in an event; with fewer, its lines are bolder
 HOVER = {"pt": "pT %{#:.2f} GeV", "p": "p %{#:.2f} GeV", "eta": "η %{#:.2f}"}
 HOVER |= {f"t{name}": f"t{name} %{{#:.4f}}" for name in "xyz"}
 BEAM_MM = 3.0  # a track that passes this close to the beam is drawn from there
@@ -74,7 +74,9 @@ def track_lines(event: ShownEvent) -> list[TrackLines]:
     perigee = np.column_stack(
         [-fits["d0"] * np.sin(fits["phi"]), fits["d0"] * np.cos(fits["phi"]), fits["z0"]]
     )
-    prompt = np.flatnonzero((np.abs(fits["d0"]) < BEAM_MM) & event.from_beam)
+    radii = np.hypot(*event.xyz.T[:2])
+    starts_near = radii.min() < radii.max() / 4  # or a straight line to the first hit would look like a kink
+    prompt = np.flatnonzero((np.abs(fits["d0"]) < BEAM_MM) & event.from_beam & starts_near)
     points = np.concatenate([perigee[prompt], event.xyz[event.flight], np.full_like(perigee, np.nan)])
     owner = np.concatenate([prompt, track, np.arange(len(label))])
     order = np.argsort(owner, kind="stable")
@@ -119,7 +121,7 @@ def _scene(event: ShownEvent, points: np.ndarray) -> dict[str, np.ndarray]:
 
 def _boldness(event: ShownEvent) -> float:
     """From 1 in a crowded event to 3 in a sparse one."""
-    return float(np.clip(np.sqrt(4 * FEW_POINTS / (len(event.flight) + 1)), 1, 3))
+    return float(np.clip(np.sqrt(MANY_TRACKS / len(np.unique(event.labels))), 1, 3))
 
 
 def _opacity(event: ShownEvent, style: LineStyle) -> float:

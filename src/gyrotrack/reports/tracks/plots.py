@@ -264,7 +264,7 @@ def _span(axes: Axes, bins: Bins, filled: np.ndarray) -> None:
     if bins.log:
         _plain_logarithms(axes.xaxis)
     elif bins.edges[-1] - bins.edges[0] < 0.1:  # the labels are long
-        axes.locator_params(axis="x", nbins=5)
+        axes.locator_params(axis="x", nbins=4)
 
 
 def _plain_logarithms(axis: XAxis | YAxis) -> None:

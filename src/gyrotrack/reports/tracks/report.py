@@ -1,6 +1,8 @@
 """The tracks' report: one page on a result, against whatever truth there is."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.progress import SILENT, Progress
@@ -59,7 +61,7 @@ def report_tracks(
     event
         The one to display; by default, the first that has hits.
     field_tesla
-        The central field along z; by default, that which the result records, or else the model's.
+        The field in tesla; by default, that which the result records, or else the model's.
     names
         Other names or units of the columns.
     threads
@@ -85,15 +87,15 @@ def report_tracks(
     truth_files = find_files(truth, "truth", result=result) if truth else []
     everything = [*inputs, *files, *truth, *truth_files, *particles, result, model]
     with report_folder(Path(output), "Tracks", overwrite, everything) as page, plot_style():
-        tracker, field_tesla, fitted_by = _fitter(result, model, field_tesla, threads, progress)
+        fit = _fit_of_report(result, model, field_tesla, threads, progress)
         with announcing_compilation(progress):
             survey = survey_tracks(
                 files,
                 result,
                 truth_files,
                 particles,
-                tracker=tracker,
-                field_tesla=field_tesla,
+                tracker=fit.tracker,
+                field_tesla=fit.field_tesla,
                 rules=rules or ScoringRules(),
                 shown_event=event,
                 names=names,
@@ -112,10 +114,11 @@ def report_tracks(
                 f"{listed_paths(inputs)}: has no labels, so there is nothing to match or cut"
             )
 
-        about = f"The tracks of {result} in {listed_paths(inputs)}, {fitted_by}."
+        about = f"The tracks of {result} in {listed_paths(inputs)}, {fit.words}."
         if not survey.samples:
             about += " No truth came with the hits; --truth (truth=) names a file of labels."
         sections.add_summary(page, survey, about)
+        sections.add_detector(page, fit.conclusions)
         sections.add_display(page, survey.shown)
         for sample in survey.samples:
             sections.TruthSections(page, sample).add()
@@ -125,19 +128,32 @@ def report_tracks(
     return Path(output) / PAGE
 
 
-def _fitter(
+class _FitOfReport(NamedTuple):
+    """The tracker that fits, if any, and its field; the page's words for them; what the model knows of its detector."""
+
+    tracker: Tracker | None
+    field_tesla: float | None
+    words: str
+    conclusions: Sequence[str] = ()
+
+
+def _fit_of_report(
     result: Path, model: str | Path | None, field_tesla: float | None, threads: int | None, progress: Progress
-) -> tuple[Tracker | None, float | None, str]:
-    """The tracker that fits, the field, and the page's words for them."""
+) -> _FitOfReport:
     if model is None:
         if field_tesla is not None:
             raise GyrotrackError("a field was given, but without a fit it has no use")
-        return None, None, "with no fit"
+        return _FitOfReport(None, None, "with no fit")
     name, field_tesla = fit_settings(result, None if model == FINDER else model, field_tesla, progress)
     tracker = Tracker.load(name, "cpu", threads)
-    if model == FINDER and not (tracker.fitter and tracker.fitter.measures_momenta):
-        return None, None, f"with no fit, since the model {name} measures no momenta"
+    conclusions = tracker.card.training.get("detector", ())
+    if model == FINDER and not (tracker.trajectories or (tracker.fitter and tracker.fitter.measures_momenta)):
+        return _FitOfReport(None, None, f"with no fit, since the model {name} measures no momenta", conclusions)
     with error_context(f"{name} (--no-fit, or model=None, does without it)"):
         tracker.require_fit(field_tesla)
     tesla = field_tesla or tracker.field_tesla
-    return tracker, field_tesla, f"fitted by the model {name} in a field of {tesla:.3g} T"
+    if tesla is None:
+        how = "with no momenta, since it does not know the field; --field (field_tesla=) gives it"
+    else:
+        how = f"in a field of {tesla:.3g} T" if tesla else "as straight lines"
+    return _FitOfReport(tracker, field_tesla, f"fitted by the model {name} {how}", conclusions)

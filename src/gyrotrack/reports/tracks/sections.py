@@ -56,9 +56,9 @@ def _summary_row(sample: LabelledSample) -> dict[str, str | None]:
     }
 
 
-def add_detector(page: Page, model: str, conclusions: Sequence[str]) -> None:
+def add_detector(page: Page, conclusions: Sequence[str]) -> None:
     if conclusions:
-        page.section("Detector", f"What the model {model} concluded from its training events.")
+        page.section("Detector", "What the model concluded from its training events.")
         page.parts.append(f"<ul>{''.join(f'<li>{escape(str(line))}</li>' for line in conclusions)}</ul>")
 
 

@@ -103,7 +103,9 @@ def filled_bins(column: str, values: np.ndarray, count: int) -> Bins | None:
     values = values[np.isfinite(values)]
     if not len(values):
         return None
-    low, high = np.quantile(values, [0.02, 0.98])
+    low, below, above, high = np.quantile(values, [0.02, 0.2, 0.8, 0.98])
+    if above > below:  # long tails would leave the core one bin
+        low, high = max(low, below - 2 * (above - below)), min(high, above + 2 * (above - below))
     if high - low <= 1e-5 * max(abs(low), abs(high)):
         return None
     step = 2 * (high - low) / count

@@ -27,7 +27,12 @@ def follow_curves(
         return tracks, inverse_p
     chosen = np.arange(len(guess) - len(loopers))
     second = len(chosen) + np.arange(len(loopers))
-    chosen[loopers] = np.where(swept.cost[second] < swept.cost[loopers], second, loopers)
+    # In a spiral that is too tight to follow, the likelihoods say nothing, but the path is far shorter.
+    track = np.repeat(np.arange(len(guess)), tracks.sizes)
+    moves = tracks.points[1:] - tracks.points[:-1]
+    path = np.bincount(track[1:], np.linalg.norm(moves, axis=1) * (track[1:] == track[:-1]), len(guess))
+    is_better = (swept.cost[second] < swept.cost[loopers]) | (path[second] < path[loopers] / 2)
+    chosen[loopers] = np.where(is_better, second, loopers)
     return tracks.take(chosen), inverse_p[chosen]
 
 
