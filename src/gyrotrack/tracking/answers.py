@@ -44,18 +44,16 @@ RESIDUALS = pa.schema(
 def fit_schemas(tracker: "Tracker", field_tesla: float | None, flat: bool, lists: bool) -> list[pa.Schema]:
     """Those that are wanted of our table of fits and ColliderML's, once it is known that they can be made."""
     from gyrotrack.tracking.fit import colliderml
-    from gyrotrack.tracking.fit.fitter import COLUMNS, check_field
+    from gyrotrack.tracking.fit.fitter import check_field
 
     check_field(field_tesla)
-    schemas = []
-    if flat:
-        columns = [(name, pa.from_numpy_dtype(kind)) for name, kind in COLUMNS.items()]
-        schemas.append(pa.schema([("event_id", pa.int64()), *columns]))
-    if lists:
-        schemas.append(colliderml.SCHEMA)
-    if schemas:
-        tracker.require_fit(field_tesla)
-    return schemas
+    if not flat and not lists:
+        return []
+    columns = [(name, pa.from_numpy_dtype(kind)) for name, kind in tracker.fit_columns(field_tesla).items()]
+    schemas = [pa.schema([("event_id", pa.int64()), *columns])] if flat else []
+    if lists and tracker.trajectories:
+        tracker.trajectories.require_helices("ColliderML's table", field_tesla)
+    return [*schemas, colliderml.SCHEMA] if lists else schemas
 
 
 def with_details(schemas: Sequence[pa.Schema]) -> list[pa.Schema]:
@@ -83,7 +81,7 @@ class _TrackerJob(EventJob):
     @property
     def field_tesla(self) -> float | None:
         with suppress(GyrotrackError):  # a model that cannot fit has learned no field
-            return self.model.load().field_tesla if self.given_tesla is None else self.given_tesla
+            return self.given_tesla or self.model.load().field_tesla or None
         return None
 
     def _fit(
@@ -108,7 +106,10 @@ class _TrackerJob(EventJob):
                 hits.xyz, labels, field_tesla=self.given_tesla, mass_gev=mass_gev, force=self.force
             )
         fits["track_id"] = fits["track_id"] - NOISE
-        tables = [event_row(hits, labels, fits) if schema == SCHEMA else fits for schema in schemas]
+        tables = [
+            event_row(hits, labels, fits, tracker.trajectories) if schema == SCHEMA else fits
+            for schema in schemas
+        ]
         return [*tables, *residuals], len(fits["track_id"])
 
 

@@ -178,6 +178,7 @@ def fit_tracks(
         tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
         schemas = fit_schemas(tracker.load(), field_tesla, True, bool(colliderml))
         if details:
+            tracker.load().require_layers("--details (details=True)")
             schemas = with_details(schemas)
         job = FitTracks(
             tracker, schemas, names, field_tesla, force, found, None if mass_gev is None else float(mass_gev)

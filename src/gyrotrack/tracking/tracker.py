@@ -23,16 +23,18 @@ from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import POINT, HitTable
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.rounds import Round
-from gyrotrack.tracking.fit.fitter import Fitter, check_field
+from gyrotrack.tracking.fit.fitter import COLUMNS, Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
 from gyrotrack.tracking.fit.sliding import slid_along_strips
 from gyrotrack.tracking.following.follower import Follower
 from gyrotrack.tracking.following.storage import follower_from, follower_tensors
 from gyrotrack.tracking.guard.figures import EventFigures
+from gyrotrack.tracking.guard.general import check_event_places
 from gyrotrack.tracking.guard.inputs import check_positions
 from gyrotrack.tracking.guard.reference import measure_reference
 from gyrotrack.tracking.guard.rules import fit_quality, fit_refusal, refused
 from gyrotrack.tracking.settings import TrackerSettings
+from gyrotrack.tracking.trajectories.fitter import TrajectoryFitter
 from gyrotrack.tracking.weights import from_tensors, part_of, to_tensors, with_prefixes
 
 JOB = "tracks"
@@ -62,11 +64,13 @@ class Tracker:
         The voxels and networks of each layered round. There are none unless the detector is made of cylinders and
         discs around a beam.
     fitter
-        None if it was trained without particles' momenta.
+        The fit of a layered detector. None if it was trained without particles' momenta.
     threads
         How many threads a call uses; None for all the cores that the process may use.
     follower
         The general pass, which serves any detector. After layered rounds, it takes the hits that they leave.
+    trajectories
+        The fit of a detector that has no layered rounds.
 
     Example
     -------
@@ -80,6 +84,7 @@ class Tracker:
     fitter: Fitter | None = None
     threads: int | None = None
     follower: Follower | None = None
+    trajectories: TrajectoryFitter | None = None
     origin: str | None = field(default=None, init=False)  # where `load` found it, which results record
 
     @classmethod
@@ -123,6 +128,8 @@ class Tracker:
                 )
             elif not tracker.rounds:
                 raise GyrotrackError("it has neither rounds nor a general pass")
+            if stored := part_of(tensors, "trajectories"):
+                tracker.trajectories = TrajectoryFitter.from_tensors(stored)
         tracker.origin = model_origin(model, JOB)
         return tracker
 
@@ -201,6 +208,8 @@ class Tracker:
         tensors = to_tensors(self.detector, self.rounds, self.fitter)
         if self.follower:
             tensors |= with_prefixes({"general": follower_tensors(self.follower)})
+        if self.trajectories:
+            tensors |= with_prefixes({"trajectories": self.trajectories.to_tensors()})
         save_model(Path(folder), JOB, self.card, tensors, overwrite)
 
     @property
@@ -214,9 +223,9 @@ class Tracker:
         return self.card.inputs[len(POSITION) :]
 
     @property
-    def field_tesla(self) -> float:
-        """The central field along z in training, as the fit learned it."""
-        return self.require_fit().field_tesla
+    def field_tesla(self) -> float | None:
+        """The central field in training, as the fit learned it: 0 for none, and None if only its shape is known."""
+        return (self.trajectories or self.require_fit()).field_tesla
 
     def find(
         self, xyz: Any, extra: Any = None, *, field_tesla: float | None = None, force: bool = False
@@ -353,8 +362,8 @@ class Tracker:
         labels
             (n,) each hit's track, from `find` or from any other finder. A negative one means no track.
         field_tesla
-            The central field along z, if it is not that of training. Hits cannot show it: momenta go as its
-            strength, and charges as its sign.
+            The central field, if it is not that of training: along z, or the direction that training told of. Hits
+            cannot show it: momenta go as its strength, and charges as its sign.
         mass_gev
             The mass that every track is taken to have, which sets how slow ones scatter and lose energy. By
             default it is the pion's.
@@ -364,20 +373,53 @@ class Tracker:
         Returns
         -------
         Columns with a row for each label from 0 up, in rising order: `track_id`, `hits`, `charge`, `pt`, `eta`,
-        `phi`, `d0`, `z0`, `qop`, `chi2`, `ndf`, `probability`, and the covariances `cov_d0_d0` and so on.
+        `phi`, `d0`, `z0`, `qop`, `chi2`, `ndf`, `probability`, and the covariances `cov_d0_d0` and so on. Behind
+        a target or in a telescope, `x`, `y`, `z`, `tx`, `ty` and `p` take the place of the perigee's. Without a
+        field there are no momenta. `fit_columns` names them all.
 
         Example
         -------
         >>> pt_gev = tracker.fit(xyz, tracker.find(xyz), field_tesla=-2.0)["pt"]
         """
-        fitter = self.require_fit(field_tesla)
         with self._inference():
-            track_id, hit_table, ordered_hits = self._ordered_hits(xyz, labels, force, self.device)
-            tracks = {"track_id": track_id} | fitter(hit_table, ordered_hits, field_tesla, mass_gev)
+            if self.trajectories:
+                points = checked_hits(xyz, None, ())[0]
+                track_id, track = checked_labels(labels, len(points))
+                if self.follower and not force and len(track_id):
+                    check_event_places(self.follower, points)
+                rows = np.flatnonzero(track >= 0)
+                fits = self.trajectories(points, rows, track[rows], len(track_id), field_tesla, mass_gev)
+            else:
+                fitter = self.require_fit(field_tesla)
+                track_id, hit_table, ordered_hits = self._ordered_hits(xyz, labels, force, self.device)
+                fits = fitter(hit_table, ordered_hits, field_tesla, mass_gev)
+        tracks = {"track_id": track_id} | fits
         reference = self.card.reference
         if reference and not force and (cause := fit_refusal(fit_quality(tracks), reference)):
             raise refused(cause)
         return tracks
+
+    def fit_columns(self, field_tesla: float | None = None) -> dict[str, type]:
+        """Say what `fit` would give, or raise `GyrotrackError` if the model cannot fit.
+
+        Parameters
+        ----------
+        field_tesla
+            As for `fit`.
+
+        Returns
+        -------
+        The name and the type of each column.
+
+        Example
+        -------
+        >>> "pt" in tracker.fit_columns()
+        """
+        if self.trajectories is None:
+            self.require_fit(field_tesla)
+            return dict(COLUMNS)
+        self.trajectories.check_field(field_tesla)
+        return {"track_id": np.int64, **self.trajectories.columns}
 
     def with_reference(self, events: Iterable[Any]) -> "Tracker":
         """The same weights, told what the events that they suit look like. Training and adapting do this.
@@ -410,7 +452,9 @@ class Tracker:
             )
 
     def require_fit(self, field_tesla: float | None = None) -> Fitter:
-        """The fitter, or a refusal if it could measure no momentum."""
+        """The layered fitter, or a refusal if it could measure no momentum."""
+        if self.trajectories:
+            self.require_layers("following a track from layer to layer")
         if self.fitter is None:
             raise GyrotrackError(
                 "this model cannot fit tracks; train it on events in a solenoid that have their particles' momenta"

@@ -59,7 +59,7 @@ def test_each_detector_has_its_usual_parameters(learned):
     assert {"x", "y", "z", "tx", "ty", "cov_x_tx"} <= learned("telescope").columns.keys()
     assert not {"p", "pt", "qop", "charge"} & learned("telescope").columns.keys()
     assert {"x", "y", "tx", "ty", "qop", "p", "cov_tx_qop"} <= learned("dipole").columns.keys()
-    assert COLUMNS.keys() - {"track_id", "probability"} <= learned("tpc").columns.keys()
+    assert COLUMNS.keys() - {"track_id"} <= learned("tpc").columns.keys()
     assert "along y, from z = 1000 to 2000 mm" in "".join(learned("dipole").describe())
 
 

@@ -148,9 +148,11 @@ def _fit_of_report(
     tracker = Tracker.load(name, "cpu", threads)
     conclusions = tracker.card.training.get("detector", ())
     if model == FINDER and not (tracker.trajectories or (tracker.fitter and tracker.fitter.measures_momenta)):
-        return _FitOfReport(None, None, f"with no fit, since the model {name} measures no momenta", conclusions)
+        return _FitOfReport(
+            None, None, f"with no fit, since the model {name} measures no momenta", conclusions
+        )
     with error_context(f"{name} (--no-fit, or model=None, does without it)"):
-        tracker.require_fit(field_tesla)
+        tracker.fit_columns(field_tesla)
     tesla = field_tesla or tracker.field_tesla
     if tesla is None:
         how = "with no momenta, since it does not know the field; --field (field_tesla=) gives it"

@@ -58,6 +58,7 @@ class TrackDetails:
         mass_gev: float | None = None,
         force: bool = False,
     ) -> None:
+        tracker.require_layers("TrackDetails")
         fits = tracker.fit(xyz, labels, field_tesla=field_tesla, mass_gev=mass_gev, force=force)
         fitter = tracker.require_fit(field_tesla)
         track_id, hit_table, ordered = tracker.ordered_hits(xyz, labels)

@@ -47,8 +47,8 @@ def as_shown(
         fitter = _sketch(xyz[rows], track, sizes)
     if fitter is None:
         return ShownEvent(source, xyz, labels, flight_order(xyz, labels), fits, fakes)
-    flight = fitter.flight_order(xyz, rows, track, len(sizes))
-    shape = fitter.axis, fitter.apparatus.barrel, fitter.is_about_z
+    flight = fitter.flight_order(xyz, labels)
+    shape = fitter.placement.axis, fitter.apparatus.barrel, fitter.is_about_z
     return ShownEvent(source, xyz, labels, flight, fits, fakes, *shape)
 
 
@@ -64,5 +64,5 @@ def _sketch(xyz: np.ndarray, track: np.ndarray, sizes: np.ndarray) -> Trajectory
         apparatus, placement = survey(
             TrackSample(xyz[rows].astype(float), long, unknown, unknown, unknown[:, 0])
         )
-    fitter = TrajectoryFitter(apparatus, placement, np.ones(len(SOFTNESSES)), False, np.ones(5))
+    fitter = TrajectoryFitter(apparatus, placement, np.ones(len(SOFTNESSES)), False)
     return None if fitter.is_about_z and sizes.max() <= MAX_LAYERED_HITS else fitter

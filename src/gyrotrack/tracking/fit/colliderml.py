@@ -4,6 +4,7 @@ Its `majority_particle_id` is left out, since that is truth.
 """
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,9 @@ import pyarrow as pa
 from gyrotrack.core.events import Hits
 from gyrotrack.tracking.fit.ordering import flight_order
 from gyrotrack.tracking.fit.perigee import PARAMETERS, polar_angle
+
+if TYPE_CHECKING:
+    from gyrotrack.tracking.trajectories.fitter import TrajectoryFitter
 
 SCHEMA = pa.schema(
     [
@@ -22,9 +26,14 @@ SCHEMA = pa.schema(
 )
 
 
-def event_row(hits: Hits, labels: np.ndarray, fits: Mapping[str, np.ndarray]) -> dict[str, pa.Array]:
-    """From the `labels` (n,) of `hits`, and a row of `fits` for each label in rising order."""
-    rows = flight_order(hits.xyz, labels)
+def event_row(
+    hits: Hits, labels: np.ndarray, fits: Mapping[str, np.ndarray], fitter: "TrajectoryFitter | None" = None
+) -> dict[str, pa.Array]:
+    """From the `labels` (n,) of `hits`, and a row of `fits` for each label in rising order.
+
+    A general `fitter` knows the order of a looper's hits.
+    """
+    rows = fitter.flight_order(hits.xyz, labels) if fitter else flight_order(hits.xyz, labels)
     sizes = np.unique(labels[rows], return_counts=True)[1]
     tracks = {
         **fits,

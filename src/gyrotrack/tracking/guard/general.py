@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from gyrotrack.io.names import MM
-from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
+from gyrotrack.kernels.launch import HOST, Array, empty, float32, kernel, launch
 from gyrotrack.kernels.segments import sums_by_key
+from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.following.follower import Cloud, Follower
 from gyrotrack.tracking.following.frame import STEP
 from gyrotrack.tracking.guard.figures import EventFigures
@@ -56,6 +57,13 @@ def check_places(follower: Follower, cloud: Cloud, flags: Tensor, xyz: Tensor) -
         if far > size * MOST_ASTRAY.at(size) > 0:
             remedy = _misreading(follower, xyz.numpy()[cloud.event.numpy() == event])
             raise refused(f"{far / size:.0%} of the hits lie where the model has seen none: {remedy}")
+
+
+def check_event_places(follower: Follower, points: np.ndarray) -> None:
+    """`check_places` for the (n, 3) hits of one event that is not searched."""
+    batch = BatchPoints.of([points], HOST)
+    cloud = follower.cloud(batch.xyz, torch.zeros(len(points), len(follower.frame.centre)), batch.event, 1)
+    check_places(follower, cloud, astray(follower, cloud), batch.xyz)
 
 
 def _misreading(follower: Follower, points: np.ndarray) -> str:

@@ -26,7 +26,7 @@ def measure_reference(tracker: "Tracker", events: Iterable[Any]) -> EventFigures
         if isinstance(found, GyrotrackError):
             raise found
         sums.append(found.sums)
-        if tracker.fitter is not None and tracker.fitter.measures_momenta:
+        if tracker.trajectories or (tracker.fitter is not None and tracker.fitter.measures_momenta):
             chi2_per_ndf.extend(fit_quality(tracker.fit(xyz, found.labels, force=True)))
     if not any(event.tracks for event in sums):
         raise GyrotrackError("the model finds no track in these events, so they cannot be its reference")

@@ -72,8 +72,11 @@ def refusal(sums: EventSums, usual: EventFigures) -> str | None:
 
 
 def fit_quality(tracks: Mapping[str, np.ndarray]) -> np.ndarray:
-    """χ² / ndf of those of the fit's tracks that could be fitted."""
+    """χ² / ndf of those of the fit's tracks that could be fitted. An outlier that was left out counts as 5σ off."""
     fitted = np.isfinite(tracks["chi2"])
+    if "outliers" in tracks:
+        ndf = tracks["ndf"] + 2 * tracks["outliers"]
+        return ((tracks["chi2"] + 25 * tracks["outliers"]) / np.maximum(ndf, 1))[fitted & (ndf > 0)]
     return tracks["chi2"][fitted] / tracks["ndf"][fitted]
 
 

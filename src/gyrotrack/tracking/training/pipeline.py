@@ -26,6 +26,8 @@ from gyrotrack.tracking.training.following.survey import DetectorSurvey
 from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.tracking.training.layered import EventSplit, layered_detector, train_layered
 from gyrotrack.tracking.training.samples import TrainingEvent, first_events
+from gyrotrack.tracking.trajectories.calibration import FoundEvent
+from gyrotrack.tracking.trajectories.learning import learn_trajectories
 
 REFERENCE_HITS = 300_000  # enough for the guard's figures to a percent
 REFERENCE_EVENTS = 30  # and for their scatter, where there are no layers
@@ -100,10 +102,28 @@ def train(
     elif start and settings.training.keep_rounds:
         figures = validate(tracker, held_out, progress)
 
+    if not is_layered:
+        record["detector"] += _add_trajectories(tracker, for_general, held_out, progress)
+
     tracker.card = structs.replace(tracker.card, training=record | {"validation": figures})
     with suppress(GyrotrackError):  # a model that was kept by force may find no track to describe
         return tracker.with_reference(event.hits for event in for_reference)
     return tracker
+
+
+def _add_trajectories(
+    tracker: Tracker, events: Sequence[TrainingEvent], held_out: Sequence[TrainingEvent], progress: Progress
+) -> list[str]:
+    """Gives a tracker without layers its fit, and returns what that concluded."""
+    found = [
+        FoundEvent(hits.xyz, tracker.find(hits.xyz, hits.extra, force=True), truth.particle_id)
+        for hits, truth, _ in first_events(held_out, REFERENCE_HITS)
+    ]
+    tracker.trajectories = learn_trajectories(events, progress, found, tracker.card.settings.detector)
+    lines = tracker.trajectories.describe() if tracker.trajectories else []
+    for line in lines:
+        progress.say(line)
+    return lines
 
 
 def _choose_search(

@@ -1,7 +1,7 @@
 """The fit for a detector that has no layered description. `learning` makes one from labelled events."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +13,11 @@ from gyrotrack.tracking.fit.fitter import check_field, mass_squared
 from gyrotrack.tracking.fit.perigee import perigee_of
 from gyrotrack.tracking.trajectories.apparatus import (
     FIELD_TERMS,
-    VARIANCE_PER_X0,
     LearnedApparatus,
     Placement,
+    strongest_field,
 )
+from gyrotrack.tracking.trajectories.description import describe
 from gyrotrack.tracking.trajectories.kalman import REFERENCE
 from gyrotrack.tracking.trajectories.motion import CURVATURE_PER_TESLA
 from gyrotrack.tracking.trajectories.ordering import order_tracks
@@ -32,20 +33,17 @@ from gyrotrack.tracking.trajectories.passes import SOFTNESSES, follow_curves, fo
 from gyrotrack.tracking.trajectories.sweeps import START_ANGLE_RAD, START_QOP, Swept, sweep
 
 PROMPT = 0.02  # of the detector's size: from further off, a particle never saw what lies on the way
+QUALITY_FEATURES = 4
 COUNTS = ("hits", "outliers", "ndf")
 
 
-def strongest_field(apparatus: LearnedApparatus, placement: Placement) -> tuple[float, np.ndarray]:
-    """The field on the axis where it is strongest, or at a barrel's centre, in tesla along a direction (3,).
-
-    The direction's largest coordinate is positive.
-    """
-    means = apparatus.field[:, 0].copy()
-    if not apparatus.barrel:
-        means += apparatus.field[:, FIELD_TERMS.index("zz")] / 3
-    field = means[np.linalg.norm(means, axis=1).argmax()] @ placement.axes
-    tesla = float(np.copysign(np.linalg.norm(field), field[np.abs(field).argmax()]))
-    return tesla, field / (tesla or 1)
+def quality(fits: Mapping[str, np.ndarray]) -> np.ndarray:
+    """(t, QUALITY_FEATURES) from which a track's probability is judged. NaN if it could not be fitted."""
+    used = np.maximum(fits["hits"] - fits["outliers"], 1)
+    misfit = np.log(1 + np.abs(fits["chi2"]) / np.maximum(fits["ndf"], 1))
+    return np.column_stack(
+        [np.ones(len(used)), np.log(used), misfit, fits["outliers"] / (used + fits["outliers"])]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +52,15 @@ class TrajectoryFitter:
 
     `shares` are those of the `SOFTNESSES` among lines. Unless it `knows_field`, the apparatus has the field's shape
     but only an assumed strength, and momenta are NaN until the caller gives one. `scales` (5,) multiply the
-    errors of the `parameters`.
+    errors of the `parameters`, and `weights` turn a track's `quality` into the logit of its probability.
     """
 
     apparatus: LearnedApparatus
     placement: Placement
     shares: np.ndarray
     knows_field: bool
-    scales: np.ndarray
+    scales: np.ndarray = field(default_factory=lambda: np.ones(5))
+    weights: np.ndarray = field(default_factory=lambda: np.zeros(QUALITY_FEATURES))
 
     @property
     def bends(self) -> bool:
@@ -75,11 +74,6 @@ class TrajectoryFitter:
         return strongest_field(self.apparatus, self.placement)[0]
 
     @property
-    def axis(self) -> int:
-        """The coordinate that is nearest to the detector's axis."""
-        return int(np.abs(self.placement.axes[2]).argmax())
-
-    @property
     def is_about_z(self) -> bool:
         """Whether it is a barrel about the z axis, whose perigees are the usual ones."""
         is_in_place = np.array_equal(self.placement.axes, np.eye(3)) and not self.placement.origin.any()
@@ -87,13 +81,15 @@ class TrajectoryFitter:
 
     @property
     def plane_mm(self) -> float:
-        """That coordinate of the plane at which the parameters are given, unless it is a barrel."""
-        return float((self.placement.origin + self.placement.source_mm * self.placement.axes[2])[self.axis])
+        """The plane at which the parameters are given, unless it is a barrel."""
+        return self.placement.coordinate(self.placement.source_mm)
 
     @property
     def parameters(self) -> tuple[str, ...]:
         """Those of the covariance."""
-        return (PERIGEE if self.apparatus.barrel else plane_parameters(self.axis)) + ("qop",) * self.bends
+        return (PERIGEE if self.apparatus.barrel else plane_parameters(self.placement.axis)) + (
+            "qop",
+        ) * self.bends
 
     @cached_property
     def columns(self) -> dict[str, type]:
@@ -105,7 +101,15 @@ class TrajectoryFitter:
         names += ["qop"] * self.bends
         if self.field_tesla is None:
             names += ["curvature", "sigma_curvature"]
-        names = ["hits", *names, "chi2", "ndf", "outliers", *covariance_columns(self.parameters)]
+        names = [
+            "hits",
+            *names,
+            "chi2",
+            "ndf",
+            "outliers",
+            "probability",
+            *covariance_columns(self.parameters),
+        ]
         return {name: np.int64 if name in COUNTS else np.float64 for name in names}
 
     def check_field(self, field_tesla: float | None) -> None:
@@ -114,6 +118,15 @@ class TrajectoryFitter:
                 "this model's tracks are straight, so no field gives them momenta; leave out --field, or field_tesla="
             )
         check_field(field_tesla)
+
+    def require_helices(self, purpose: str, field_tesla: float | None) -> None:
+        """Refuse what needs momenta at the perigee to the z axis."""
+        if not (self.is_about_z and self.bends):
+            raise GyrotrackError(
+                f"{purpose} needs tracks in a solenoid about the z axis, and this model's are not"
+            )
+        if not (field_tesla or self.field_tesla):
+            raise GyrotrackError(f"{purpose} needs momenta; give the field with --field (field_tesla=)")
 
     def __call__(
         self,
@@ -149,13 +162,16 @@ class TrajectoryFitter:
         found["hits"] = np.bincount(track, minlength=tracks)
         found["ndf"] = np.where(fitted, ndf, 0)
         found["outliers"] = np.where(fitted, found["hits"] - swept.used, 0)
+        found["probability"] = 1 / (1 + np.exp(-(quality(found) * self.weights).sum(1).clip(-30, 30)))
         return {name: found[name] for name in self.columns}
 
-    def flight_order(self, xyz: np.ndarray, rows: np.ndarray, track: np.ndarray, tracks: int) -> np.ndarray:
-        """The `rows`, by track and along its flight."""
+    def flight_order(self, xyz: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The rows of the hits whose label is 0 or more: by rising label, and then along the flight."""
+        rows = np.flatnonzero(labels >= 0)
+        names, track = np.unique(labels[rows], return_inverse=True)
         with np.errstate(all="ignore"):
             points = self.placement.local(xyz[rows])
-            ordered, loopers = order_tracks(self.apparatus, self.placement, points, track, tracks)
+            ordered, loopers = order_tracks(self.apparatus, self.placement, points, track, len(names))
             if len(loopers):
                 ordered, _ = follow_curves(self.apparatus, ordered, loopers, mass_squared(None))
         return rows[ordered.rows]
@@ -184,9 +200,12 @@ class TrajectoryFitter:
         else:
             frame = swept.frame @ self.placement.axes
             frame[:, 0] += self.placement.origin
-            values, jacobian = at_plane(frame, self.axis, self.plane_mm)
+            values, jacobian = at_plane(frame, self.placement.axis, self.plane_mm)
             plane = np.full(len(frame), self.plane_mm)
-            others = {"xyz"[self.axis]: plane, "direction": np.sign(frame[:, 1, self.axis])}
+            others = {
+                "xyz"[self.placement.axis]: plane,
+                "direction": np.sign(frame[:, 1, self.placement.axis]),
+            }
         found = dict(zip(self.parameters, values.T, strict=False)) | others
         jacobian *= self.scales[:, None]
         return found, jacobian @ swept.covariance @ jacobian.mT
@@ -225,8 +244,8 @@ class TrajectoryFitter:
             true = perigee_of(local | {"q": particles["q"]}, self.apparatus.field[0, 0, 2])
             distance = np.hypot(vertex[:, 0], vertex[:, 1])
         else:
-            true = true_at_plane(particles, self.axis, self.plane_mm)
-            distance = np.abs(particles[f"v{'xyz'[self.axis]}"] - self.plane_mm) * (
+            true = true_at_plane(particles, self.placement.axis, self.plane_mm)
+            distance = np.abs(particles[f"v{'xyz'[self.placement.axis]}"] - self.plane_mm) * (
                 not self.placement.two_way
             )
         is_prompt = distance < PROMPT * self.apparatus.size_mm
@@ -234,56 +253,16 @@ class TrajectoryFitter:
 
     def describe(self) -> list[str]:
         """What it concluded about the detector, as lines for the log."""
-        apparatus, placement = self.apparatus, self.placement
-        axis = _direction_name(placement.axes[2])
-        if apparatus.barrel:
-            through = f" through {_point(placement.origin)} mm" if placement.origin.any() else ""
-            lines = [f"fit: a barrel about {axis}{through}; parameters are given at the perigee to that axis"]
-        else:
-            ways = "both ways along" if placement.two_way else "along"
-            lines = [
-                f"fit: tracks fly {ways} {axis}; parameters are given at {'xyz'[self.axis]} = {self.plane_mm:.5g} mm"
-            ]
-        lines.append(f"fit: {self._describe_field()}")
-        names = ("rφ", None, "the axis") if apparatus.barrel else map(_direction_name, placement.axes[:2])
-        sigmas = np.sqrt(apparatus.errors.diagonal(axis1=1, axis2=2)).T
-        errors = [
-            f"{_range(each)} mm along {name.lstrip('-')}"
-            for name, each in zip(names, sigmas, strict=False)
-            if name
-        ]
-        lines.append(f"fit: hit errors are {', and '.join(errors)}")
-        if self.knows_field:
-            gaps = np.diff(apparatus.places, prepend=0 if apparatus.barrel else placement.source_mm).clip(0)
-            material = (apparatus.thickness.sum() + gaps @ apparatus.density[:-1]) / VARIANCE_PER_X0
-            loss_mev = 1e3 * apparatus.energy_loss * VARIANCE_PER_X0 * material
-            lines.append(
-                f"fit: a track crosses {material:.2%} of a radiation length, and loses {loss_mev:.2g} MeV"
-            )
-        return lines
-
-    def _describe_field(self) -> str:
-        if not self.bends:
-            return "there is no field, so tracks are lines and have no momenta"
-        tesla, direction = strongest_field(self.apparatus, self.placement)
-        strength = f"{tesla:+.3f} T" if self.knows_field else "of unknown strength"
-        text = f"the field is {strength} along {_direction_name(direction)}"
-        if not self.apparatus.barrel:
-            strong = np.flatnonzero(np.linalg.norm(self.apparatus.field[:, 0], axis=1) > 0.2 * abs(tesla))
-            ends = (
-                self.apparatus.edges[[strong[0], strong[-1] + 1]]
-                if len(strong)
-                else self.apparatus.edges[[0, -1]]
-            )
-            low, high = np.sort(self.placement.origin[self.axis] + ends * self.placement.axes[2, self.axis])
-            text += f", from {'xyz'[self.axis]} = {low:.5g} to {high:.5g} mm"
-        return (
-            text if self.knows_field else f"{text}; tracks have curvatures, and momenta if you give --field"
-        )
+        return describe(self.apparatus, self.placement, self.knows_field)
 
     def to_tensors(self) -> dict[str, Tensor]:
         values = self.apparatus._asdict() | self.placement._asdict()
-        values |= {"shares": self.shares, "scales": self.scales, "knows_field": self.knows_field}
+        values |= {
+            "shares": self.shares,
+            "scales": self.scales,
+            "weights": self.weights,
+            "knows_field": self.knows_field,
+        }
         return {name: torch.tensor(np.array(value, np.float64, order="C")) for name, value in values.items()}
 
     @classmethod
@@ -291,22 +270,20 @@ class TrajectoryFitter:
         """The kernel checks no bounds, so every shape is checked here."""
         values = {name: tensor.double().numpy(force=True) for name, tensor in tensors.items()}
         layers, slabs = np.size(values.get("places", ())), np.size(values.get("edges", ())) - 1
-        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(
-            (*LearnedApparatus._fields, *Placement._fields), ()
-        )
-        shapes |= {
+        shapes = {
+            **dict.fromkeys((*LearnedApparatus._fields, *Placement._fields, "knows_field"), ()),
             "places": (layers,),
             "errors": (layers, 3, 3),
             "thickness": (layers,),
             "density": (layers + 1,),
-        }
-        shapes |= {
             "edges": (slabs + 1,),
             "field": (slabs, len(FIELD_TERMS), 3),
             "axes": (3, 3),
             "origin": (3,),
+            "shares": SOFTNESSES.shape,
+            "scales": (5,),
+            "weights": (QUALITY_FEATURES,),
         }
-        shapes |= {"shares": SOFTNESSES.shape, "scales": (5,), "knows_field": ()}
         sizes = ("thickness", "density", "unseen", "energy_loss", "straggling", "usual_qop", "shares")
         is_sound = (
             {name: value.shape for name, value in values.items()} == shapes
@@ -325,18 +302,5 @@ class TrajectoryFitter:
         placement = Placement(
             values["axes"], values["origin"], float(values["source_mm"]), bool(values["two_way"])
         )
-        return cls(apparatus, placement, values["shares"], bool(values["knows_field"]), values["scales"])
-
-
-def _point(vector: np.ndarray) -> str:
-    return f"({', '.join(f'{each + 0:.4g}' for each in vector.round(3))})"
-
-
-def _direction_name(direction: np.ndarray) -> str:
-    k = int(np.abs(direction).argmax())
-    return "-" * bool(direction[k] < 0) + "xyz"[k] if abs(direction[k]) > 0.9999 else _point(direction)
-
-
-def _range(values: np.ndarray) -> str:
-    low, high = np.quantile(values, [0.05, 0.95])
-    return f"{np.median(values):.2g}" if high < 1.5 * low else f"{low:.2g} to {high:.2g}"
+        knows_field = bool(values["knows_field"])
+        return cls(apparatus, placement, values["shares"], knows_field, values["scales"], values["weights"])

@@ -6,32 +6,34 @@ more measurement, which gives the strength, and the field and the material befor
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.events import ABSENT, rows_of
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.tracking.fit.fitter import MAX_TESLA, MIN_TESLA, mass_squared
-from gyrotrack.tracking.fit.perigee import polar_angle
-from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, LearnedApparatus, Placement
+from gyrotrack.tracking.following.settings import DetectorSettings
+from gyrotrack.tracking.trajectories.apparatus import (
+    FIELD_TERMS,
+    LearnedApparatus,
+    Placement,
+    strongest_field,
+)
+from gyrotrack.tracking.trajectories.calibration import FoundEvent, with_probabilities, with_scaled_errors
 from gyrotrack.tracking.trajectories.corrections import Momentum, corrected_field, corrected_noise
-from gyrotrack.tracking.trajectories.fitter import TrajectoryFitter, strongest_field
+from gyrotrack.tracking.trajectories.fitter import TrajectoryFitter
 from gyrotrack.tracking.trajectories.gradients import TapedTracks
 from gyrotrack.tracking.trajectories.kalman import VERTEX, StepTape
 from gyrotrack.tracking.trajectories.ordering import order_tracks
 from gyrotrack.tracking.trajectories.passes import SOFTNESSES, follow_curves, follow_lines
-from gyrotrack.tracking.trajectories.survey import ASSUMED_QOP, TrackSample, survey
+from gyrotrack.tracking.trajectories.survey import ASSUMED_QOP, NOTHING_GIVEN, TRUTH, TrackSample, survey
 from gyrotrack.tracking.trajectories.sweeps import OUTLIER_CHI2, OrderedTracks, Swept, sweep
 
 if TYPE_CHECKING:
     from gyrotrack.tracking.training.samples import TrainingEvent
 
-TRUTH = ("vx", "vy", "vz", "px", "py", "pz", "q")
-COVERAGE = 0.6827  # of the true values, within one error
-MIN_PULLS = 500  # which give their width to 4%
 MIN_TRACKS = 20
 MIN_HITS = 3  # of a track
 # Enough to give each layer's errors to about 2%.
@@ -49,38 +51,31 @@ MIN_SHARE = 0.005  # of the lines: a rarer softness is not tried
 
 
 def learn_trajectories(
-    events: Sequence["TrainingEvent"], progress: Progress = SILENT
+    events: Sequence["TrainingEvent"],
+    progress: Progress = SILENT,
+    found: Sequence[FoundEvent] = (),
+    given: DetectorSettings = NOTHING_GIVEN,
 ) -> TrajectoryFitter | None:
-    """A fit for the detector of these events. None if they have too few tracks."""
+    """A fit for the detector of these events. None if they have too few tracks.
+
+    Its probabilities are those of the tracks that a finder has `found`, or without any, of the true ones.
+    """
     sample = sample_tracks(events)
     if len(sample.charge) < MIN_TRACKS or not np.ptp(sample.xyz, axis=0).any():
         progress.say(
             f"there are under {MIN_TRACKS} tracks to learn a fit from, so the model cannot fit tracks"
         )
         return None
-    learner = _Learner(sample, *survey(sample))
+    learner = _Learner(sample, *survey(sample, given))
     for number in progress.track(range(ROUNDS), "fit: learning the detector"):
         if number == ROUNDS_OF_HITS and (obstacle := learner.take_truth()):
             progress.say(f"fit: {obstacle}, so it learns from the hits alone")
         if not learner.improve(number):
             progress.say("no track can be followed through its hits, so the model cannot fit tracks")
             return None
-    return _calibrated(learner.fitter(), sample) if learner.uses_truth else learner.fitter()
-
-
-def _calibrated(fitter: TrajectoryFitter, sample: TrackSample) -> TrajectoryFitter:
-    """With each error scaled so that it covers the truth as a Gaussian's does, for what the apparatus leaves out."""
-    fits = fitter(sample.xyz, np.arange(len(sample.xyz)), sample.track, len(sample.charge))
-    if fitter.apparatus.barrel:
-        fits["theta"] = polar_angle(fits["eta"])
-    columns = np.column_stack([sample.vertex, sample.momentum, sample.charge]).T
-    scales = np.ones(5)
-    for k, (name, true) in enumerate(fitter.true_parameters(dict(zip(TRUTH, columns, strict=True))).items()):
-        miss = wrap_angle(fits[name] - true) if name == "phi" else fits[name] - true
-        pulls = np.abs(miss) / np.sqrt(fits[f"cov_{name}_{name}"])
-        if np.isfinite(pulls).sum() >= MIN_PULLS:
-            scales[k] = max(np.nanquantile(pulls, COVERAGE), 0.1)
-    return replace(fitter, scales=scales)
+    fitter = with_scaled_errors(learner.fitter(), sample) if learner.uses_truth else learner.fitter()
+    true = FoundEvent(sample.xyz, sample.track, sample.track + 1)
+    return with_probabilities(fitter, found or [true])
 
 
 def sample_tracks(events: Sequence["TrainingEvent"]) -> TrackSample:
@@ -177,9 +172,7 @@ class _Learner:
             apparatus = apparatus.in_field_times(-1)
         shares = np.where(self.shares < MIN_SHARE, 0, self.shares)
         knows_field = self.uses_truth and apparatus.bends
-        return TrajectoryFitter(
-            apparatus.typed(), self.placement, shares / shares.sum(), knows_field, np.ones(5)
-        )
+        return TrajectoryFitter(apparatus.typed(), self.placement, shares / shares.sum(), knows_field)
 
     def _follow(self) -> tuple[OrderedTracks, np.ndarray]:
         count = len(self.known)

@@ -10,9 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
+from gyrotrack.tracking.following.settings import DetectorSettings
 from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, LearnedApparatus, Placement
 from gyrotrack.tracking.trajectories.motion import CURVATURE_PER_TESLA
 
+TRUTH = ("vx", "vy", "vz", "px", "py", "pz", "q")
+NOTHING_GIVEN = DetectorSettings()
 KINK_HITS = 5  # of a long track, so that its bend stands out from the errors of close hits
 MIN_COHERENCE = 0.55  # the median cosine between successive kinks; scattering in a gas gives about 0.3
 MIN_CHARGE_AGREEMENT = 0.8  # the share of tracks that bend the way of their charge
@@ -48,10 +51,12 @@ class _Shapes(NamedTuple):
     coherence: float  # NaN if no track has two kinks
 
 
-def survey(sample: TrackSample) -> tuple[LearnedApparatus, Placement]:
+def survey(
+    sample: TrackSample, given: DetectorSettings = NOTHING_GIVEN
+) -> tuple[LearnedApparatus, Placement]:
     """A coarse apparatus in a uniform field, in which the median q/p is the `ASSUMED_QOP`."""
     shapes = _shapes(sample)
-    field = _field_direction(shapes, sample)
+    field = _field_direction(shapes, sample, given)
     axis = np.linalg.eigh(shapes.chord.T @ shapes.chord)[1][:, -1]
     is_forward = np.mean(np.abs(shapes.chord @ axis) > 0.5) > FORWARD_SHARE
     if is_forward:
@@ -118,7 +123,7 @@ def _shapes(sample: TrackSample) -> _Shapes:
     return _Shapes(centre, chord, bend, float(np.median(cosines)) if len(cosines) else np.nan)
 
 
-def _field_direction(shapes: _Shapes, sample: TrackSample) -> np.ndarray | None:
+def _field_direction(shapes: _Shapes, sample: TrackSample, given: DetectorSettings) -> np.ndarray | None:
     """The direction, of either sign, that is across the bends though not along the tracks. None without a field."""
     bend, across = (
         _unit(shapes.bend),
@@ -129,7 +134,11 @@ def _field_direction(shapes: _Shapes, sample: TrackSample) -> np.ndarray | None:
         direction = _unit(eigh((weight * bend.T) @ bend + 1e-3 * np.eye(3), across)[1][:, 0])
         miss2 = (bend @ direction) ** 2
         weight = 1 / (1 + miss2 / (4 * np.median(miss2) + 1e-12))
-    if shapes.coherence > MIN_COHERENCE:
+    if given.has_field is False:
+        return None
+    if given.field_axis:
+        return _unit(np.array(given.field_axis))
+    if given.has_field or shapes.coherence > MIN_COHERENCE:
         return direction
     sides = sample.charge * np.vecdot(np.cross(sample.momentum, direction), bend)
     sides = sides[np.isfinite(sides) & (sides != 0)]

@@ -17,10 +17,10 @@ from gyrotrack.batch.models import JobModel
 from gyrotrack.batch.run import run_job
 from gyrotrack.clustering.clusterer import Clusterer
 from gyrotrack.clustering.settings import JOB
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.events import EventRows
+from gyrotrack.io.events import EventFile, EventRows
 from gyrotrack.io.results import EventResult
 from gyrotrack.io.table.shards import marked, whole_or_shards
 from gyrotrack.io.table.writers import check_table_name
@@ -32,7 +32,7 @@ from gyrotrack.tracking.vertices.secondary import (
     WHOLE_COLUMNS,
     find_secondary_vertices,
 )
-from gyrotrack.tracking.vertices.selection import NEEDED
+from gyrotrack.tracking.vertices.selection import NEEDED, check_columns
 from gyrotrack.tracking.vertices.vertexer import Vertexer, Vertices
 
 EVENTS_PER_TASK = 20  # some seconds of work at pile-up 200
@@ -149,6 +149,10 @@ def _field_of(fits: EventResult, given_tesla: float | None, needed: bool) -> flo
 
 
 def _open_fits(path: Path, columns: Sequence[str]) -> EventResult:
+    telling = ["outliers", "pt"]
+    table = EventFile(whole_or_shards(path)[0], telling)
+    with error_context(path):
+        check_columns([name for name in telling if table.has(name)])
     types = dict.fromkeys(columns, float)
     return EventResult(path, ["tracks fit", "tracks find"], types, ["track_id"], finite=False)
 

@@ -1,5 +1,6 @@
 """Which tracks come from the beam, and what the clusterer sees of them."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,13 +56,26 @@ def take(table: Columns, rows: np.ndarray) -> Columns:
     return {name: column[rows] for name, column in table.items()}
 
 
+def check_columns(names: Collection[str]) -> None:
+    """Refuse the general fit's tracks, unless they are a solenoid's."""
+    if "outliers" in names and "pt" not in names:
+        raise GyrotrackError(
+            "vertices are found among helices around a beam, and these tracks are lines or a dipole's"
+        )
+
+
 def checked_tracks(fits: Any) -> Columns:
     """The `NEEDED` columns. A track with NaN in any of them has no fit, and is NaN in all."""
     if column_names(fits) is None:
         raise GyrotrackError(f"tracks must be a table with the columns {', '.join(NEEDED)}")
+    check_columns(column_names(fits) or ())
     table = as_points(fits, NEEDED)
     if table.ndim != 2:
         raise GyrotrackError("each column must hold one number for each track; give one event at a time")
+    if np.isfinite(table[:, NEEDED.index("d0")]).sum() > 2 and np.isnan(table[:, NEEDED.index("pt")]).all():
+        raise GyrotrackError(
+            "the tracks have no pt; fit them again, and give the field with --field (field_tesla=)"
+        )
     table[~np.isfinite(table).all(1)] = np.nan
     tracks = dict(zip(NEEDED, table.T, strict=True))
     if np.any(np.abs(tracks["probability"] - 0.5) > 0.5):
