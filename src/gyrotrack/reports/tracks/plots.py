@@ -105,9 +105,9 @@ def pull_widths(histogram: Histogram, symbols: Mapping[str, str], note: str) -> 
         return None
     axes.axhspan(0.9, 1.1, color=GREY, zorder=0)
     axes.set_ylim(0, max(2, 1.4 * values.max()))
+    for points in axes.containers:
+        points.set_label(symbols[str(points.get_label())])
     _legend(axes, 5)
-    for text in axes.get_legend().get_texts():
-        text.set_text(symbols[text.get_text()])
     return figure
 
 

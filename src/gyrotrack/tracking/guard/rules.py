@@ -76,7 +76,8 @@ def fit_quality(tracks: Mapping[str, np.ndarray]) -> np.ndarray:
     fitted = np.isfinite(tracks["chi2"])
     if "outliers" in tracks:
         ndf = tracks["ndf"] + 2 * tracks["outliers"]
-        return ((tracks["chi2"] + 25 * tracks["outliers"]) / np.maximum(ndf, 1))[fitted & (ndf > 0)]
+        quality = (tracks["chi2"] + 25 * tracks["outliers"]) / np.maximum(ndf, 1)
+        return np.where(fitted, quality, 12.5)[(ndf > 0) | (tracks["hits"] > 3)]  # if it failed, all were
     return tracks["chi2"][fitted] / tracks["ndf"][fitted]
 
 

@@ -54,10 +54,6 @@ class LearnedApparatus(NamedTuple):
     def layers_of(self, points: np.ndarray) -> np.ndarray:
         return np.searchsorted((self.places[1:] + self.places[:-1]) / 2, self.depths(points))
 
-    def central_fields(self) -> np.ndarray:
-        """(slabs, 3) each slab's mean field on the axis, or the field at a barrel's centre."""
-        return self.field[:, 0] + (0 if self.barrel else self.field[:, FIELD_TERMS.index("zz")] / 3)
-
     def in_field_times(self, factor: float) -> "LearnedApparatus":
         """With a stronger field, in which the same curvatures mean higher momenta."""
         return self._replace(field=self.field * factor, usual_qop=self.usual_qop / abs(factor))
@@ -90,8 +86,8 @@ class Placement(NamedTuple):
 
 
 def strongest_field(apparatus: LearnedApparatus, placement: Placement) -> tuple[float, np.ndarray]:
-    """The strongest of the `central_fields`, in tesla along a direction (3,) whose largest coordinate is positive."""
-    fields = apparatus.central_fields()
+    """The strongest field at a slab's centre, in tesla along a direction (3,) whose largest coordinate is positive."""
+    fields = apparatus.field[:, 0]
     field = fields[np.linalg.norm(fields, axis=1).argmax()] @ placement.axes
     tesla = float(np.copysign(np.linalg.norm(field), field[np.abs(field).argmax()]))
     return tesla, field / (tesla or 1)

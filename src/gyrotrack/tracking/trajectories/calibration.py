@@ -71,4 +71,5 @@ def with_probabilities(fitter: TrajectoryFitter, events: Sequence[FoundEvent]) -
         )
         return value, (expit(logits) - is_real) @ features + weights / PRIOR_WIDTH**2
 
-    return replace(fitter, weights=minimize(loss, np.zeros(features.shape[1]), jac=True).x)
+    bounds = (None, None), (None, None), (None, 0), (None, 0)  # a worse fit is never the more probable
+    return replace(fitter, weights=minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds).x)

@@ -1,8 +1,10 @@
 """One round's corrections to an apparatus, from the `gradients` of its tracks."""
 
+from typing import Any
+
 import numpy as np
 
-from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus
+from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, LearnedApparatus
 from gyrotrack.tracking.trajectories.gradients import TapedTracks, explained_noise, normal_equations
 
 MAX_FACTOR = 20.0  # on a variance, in one round
@@ -12,6 +14,7 @@ LIKE_THE_OTHERS = 2.0  # the weight of a prior that materials are within a facto
 MAX_PACE = 4.0
 MIN_ERROR = 1e-7  # of the detector's size: single precision, which keeps exact hits from breaking the filter
 MIN_SIGNIFICANCE = 3.0  # a term of the field that is below about so many of its errors becomes 0
+SHAPE_WIDTH = 0.1  # of the field: where the priors of its other terms start, so that a constant is preferred
 USUAL_ENERGY_LOSS = 200.0  # silicon's: 36 MeV in a radiation length
 
 # For each variance, its last change and its pace. One that the tracks can hardly tell from another moves slowly,
@@ -22,7 +25,7 @@ Momentum = dict[str, tuple[np.ndarray, np.ndarray]]
 def corrected_noise(apparatus: LearnedApparatus, taped: TapedTracks, momentum: Momentum) -> LearnedApparatus:
     """With better hit errors and material. `momentum` is brought up to date."""
     sums = explained_noise(apparatus, taped)
-    changed = {"errors": _corrected_errors(apparatus, *sums.pop("errors"))}
+    changed: dict[str, Any] = {"errors": _corrected_errors(apparatus, *sums.pop("errors"))}
     for name, (found, expected) in sums.items():
         found, expected = np.maximum(found, 0), np.maximum(expected, 0)
         overall = (found.sum() + 1e-9) / (expected.sum() + 1e-9)
@@ -73,7 +76,11 @@ def corrected_field(
         held[:-1].reshape(-1, terms, 3)[:, 0] = _bending(apparatus)
         matrix += 100 * (np.diag(matrix) @ now**2) * np.outer(held, held) / (held @ now) ** 2
     right += matrix @ now
-    kept, width = np.arange(len(now)), np.ones(len(now))
+    first_width = np.full((len(apparatus.field), len(FIELD_TERMS), 3), SHAPE_WIDTH)
+    first_width[:, 0] = 1
+    if not apparatus.barrel:  # between two planes, no track can tell this term from the constant one
+        first_width[:, FIELD_TERMS.index("zz")] = 0
+    kept, width = np.arange(len(now)), np.append(first_width[:, :terms], 1)
     for significance in np.repeat([1, MIN_SIGNIFICANCE], 15):
         covariance = np.linalg.inv(matrix[np.ix_(kept, kept)] * width * width[:, None] + np.eye(len(kept)))
         best = width * (covariance @ (width * right[kept]))

@@ -43,7 +43,7 @@ def _field(apparatus: LearnedApparatus, placement: Placement, knows_field: bool)
     strength = f"{tesla:+.3f} T" if knows_field else "of unknown strength"
     text = f"the field is {strength} along {_direction_name(direction)}"
     if not apparatus.barrel:
-        sizes = np.linalg.norm(apparatus.central_fields(), axis=1)
+        sizes = np.linalg.norm(apparatus.field[:, 0], axis=1)
         strong = np.flatnonzero(sizes >= MAGNET_SHARE * abs(tesla))
         low, high = sorted(map(placement.coordinate, apparatus.edges[[strong[0], strong[-1] + 1]]))
         text += f", from {'xyz'[placement.axis]} = {low:.5g} to {high:.5g} mm"

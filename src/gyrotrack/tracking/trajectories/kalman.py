@@ -135,7 +135,7 @@ def carry(
     onward = 1 if layer > crossing else -1
     crossing += onward
     bends = apparatus.usual_qop > 0.0
-    left = np.float64(0)
+    left: float = np.float64(0)
     for _ in range(MAX_STEPS):
         left = _path_to(apparatus, state, target, kind, sense, left)
         s = left
@@ -146,7 +146,7 @@ def carry(
             if to_layer < abs(left):
                 s, at = math.copysign(to_layer, left), -2
         field = (np.float64(0), np.float64(0), np.float64(0))
-        rate = np.float64(0)
+        rate: float = np.float64(0)
         if bends:
             field = field_at(apparatus, plus(state.point, s / 2.0, state.t))
             rate = CURVATURE_PER_TESLA * abs(state.qop) * math.sqrt(dot(field, field))
@@ -159,7 +159,7 @@ def carry(
 
         gap = count_below(apparatus.places, _depth(apparatus, middle, state.t)[0])
         thick = apparatus.density[gap] * max(sense * s, 0.0)
-        thin = np.float64(0)
+        thin: float = np.float64(0)
         if at >= 0:
             thin = apparatus.thickness[at]
         elif at == -2:
@@ -176,7 +176,10 @@ def carry(
             tape.layer[row], tape.gap[row], tape.per_loss[row] = at, gap, per_loss
             tape.noise[row, 0], tape.noise[row, 1], tape.noise[row, 2] = thin * weight, thick * weight, of_qop
         row += 1
-        slowing = 1.0 + min(max(apparatus.energy_loss * per_loss, -MAX_LOSS), MAX_LOSS)
+        # To second order, since a slow particle's loss grows as 1 / p⁴ on its way through the material.
+        loss = apparatus.energy_loss * per_loss
+        slowing = 1.0 + min(loss / max(1.0 - (2.5 - 1.5 / inverse_beta2) * loss, 0.5), MAX_LOSS)
+        slowing = max(slowing, 1.0 - MAX_LOSS)
         state = FreeState(state.point, state.t, state.u, state.v, state.qop * slowing)
         inverse_p *= slowing
 
