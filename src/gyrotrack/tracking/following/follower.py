@@ -15,15 +15,8 @@ from gyrotrack.hypertrack.assignment import Candidates
 from gyrotrack.kernels.launch import Array
 from gyrotrack.kernels.segments import group, starts_of_keys, where
 from gyrotrack.nn.mlp import MLP, sigmoid
-from gyrotrack.tracking.following.building.joins import (
-    JOIN_FEATURES,
-    PieceEnds,
-    far_joins,
-    join_features,
-    join_order,
-    near_joins,
-    piece_ends,
-)
+from gyrotrack.tracking.following.building.ends import JOIN_FEATURES, PieceEnds, join_features, piece_ends
+from gyrotrack.tracking.following.building.joins import far_joins, join_order, near_joins
 from gyrotrack.tracking.following.building.members import (
     HIT,
     MEMBER_FEATURES,
@@ -35,9 +28,11 @@ from gyrotrack.tracking.following.building.pieces import (
     Pieces,
     doublets_as_pieces,
     join,
+    lone_triplets,
     side_by_side,
     with_lone_hits,
 )
+from gyrotrack.tracking.following.building.splits import inner_ends, split
 from gyrotrack.tracking.following.building.tracks import TRACK_FEATURES, track_features
 from gyrotrack.tracking.following.frame import Frame
 from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree, linked_pairs, voxels_of
@@ -48,15 +43,18 @@ from gyrotrack.tracking.following.seeding.features import (
     seed_features,
     seed_nodes,
 )
-from gyrotrack.tracking.following.seeding.gnn import SeedGNN, SeedGraph
+from gyrotrack.tracking.following.seeding.gnn import IN_A_ROW, TOGETHER, SeedGNN, SeedGraph
 from gyrotrack.tracking.following.seeding.seeds import (
-    DOUBLET_OUTPUTS,
     FIRST_END,
-    LOGIT,
     Doublets,
     gated_triplets,
 )
 from gyrotrack.tracking.following.settings import FollowerSettings
+
+# Added to the least logit of a join: for each joining before the last two, and at most for the shorter piece's hits.
+EARLY_CAUTION = 0.7
+STAKE_CAUTION = 1.5
+MOST_AT_STAKE = 12
 
 
 class Cloud(NamedTuple):
@@ -97,10 +95,12 @@ class Follower(nn.Module):
         self.links = links
         self.cuts = cuts
         self.boxes = nn.Buffer(torch.zeros(2, 3, len(tree.cut)))  # around each voxel's training hits
-        self.doublet_filter = MLP(PAIR_FEATURES, *settings.doublet_hidden, DOUBLET_OUTPUTS)
+        self.doublet_filter = MLP(PAIR_FEATURES, *settings.doublet_hidden, 1)
+        self.gates = MLP(PAIR_FEATURES, *settings.doublet_hidden, 2)
         self.triplet_filter = MLP(SEED_FEATURES, *settings.triplet_hidden, 1)
         self.gnn = SeedGNN(SEED_FEATURES + 3 * len(frame.centre), settings)
         self.join_scorer = MLP(JOIN_FEATURES, *settings.scorer_hidden, 1)
+        self.split_scorer = MLP(JOIN_FEATURES, *settings.scorer_hidden, 1)
         self.member_scorer = MLP(MEMBER_FEATURES, *settings.scorer_hidden, 1)
         self.track_scorer = MLP(TRACK_FEATURES, *settings.scorer_hidden, 1)
 
@@ -109,8 +109,7 @@ class Follower(nn.Module):
         pairs = self.pairs(cloud)
         doublets = self.doublets(cloud, pairs)
         pieces = self.chains(cloud, doublets, self.triplets(cloud, doublets))
-        for _ in range(self.settings.joinings):
-            pieces = self.joined(cloud, pieces, pairs)
+        pieces = self.mended(cloud, self.all_joined(cloud, pieces, pairs), pairs)
         return self.scored(cloud, pieces, doublets, self.with_members(cloud, pieces, doublets))
 
     def cloud(self, xyz: Tensor, extra: Tensor, event: Tensor, events: int) -> Cloud:
@@ -128,33 +127,39 @@ class Follower(nn.Module):
         return linked_pairs(cloud.hits, key, cloud.key_starts, self.links, self.frame.traits)
 
     def doublets(self, cloud: Cloud, pairs: Tensor) -> Doublets:
-        answers = self.doublet_filter(pair_features(cloud.hits, pairs, self.frame.traits))
-        kept = where(answers[:, LOGIT] > self.cuts.doublet)
-        return Doublets.of(pairs.index_select(0, kept), answers.index_select(0, kept), cloud.size)
+        logit = self.doublet_filter(pair_features(cloud.hits, pairs, self.frame.traits))[:, 0]
+        kept = where(logit > self.cuts.doublet)
+        return Doublets.of(pairs.index_select(0, kept), logit.index_select(0, kept), cloud.size)
+
+    def gated(self, cloud: Cloud, doublets: Doublets) -> Tensor:
+        gates = self.gates(pair_features(cloud.hits, doublets.hit.view(-1, 2), self.frame.traits))
+        return gated_triplets(cloud.hits, doublets, gates, self.frame.traits)
 
     def triplets(self, cloud: Cloud, doublets: Doublets) -> Tensor:
-        triplets = gated_triplets(cloud.hits, doublets, self.frame.traits)
+        triplets = self.gated(cloud, doublets)
         logit = self.triplet_filter(seed_features(cloud.hits, triplets, doublets, self.frame.traits))
         return triplets.index_select(0, where(logit[:, 0] > self.cuts.triplet))
 
     def chains(self, cloud: Cloud, doublets: Doublets, triplets: Tensor) -> Pieces:
-        """Doublets are chained along the likeliest triplets first.
+        """Doublets are chained along the triplets that are sure, the likeliest first.
 
-        Where two particles part after sharing their hits, a chain takes one branch. If that leaves the other's
-        doublet in no chain, its triplet becomes a piece by itself.
+        Three hits are too few to tell which way a track leaves a crossing, so a doubtful triplet is not chained. It
+        becomes a piece by itself, and the joins decide.
         """
         nodes = seed_nodes(cloud.hits, triplets, doublets, self.frame.traits)
-        logit = self.gnn(nodes, SeedGraph.of(triplets, cloud.size, len(doublets.hit)))
-        likely = where(logit > _logit(self.settings.chain))
-        logit = logit.index_select(0, likely)
-        ends = triplets[:, FIRST_END:].index_select(0, likely)
-        order = logit.argsort(descending=True, stable=True)
-        steps = doublets_as_pieces(doublets.hit)
-        chains, is_alone = join(steps, ends, logit, order, cloud.size)
-        is_branch = is_alone.index_select(0, ends[:, 0] // 2) | is_alone.index_select(0, ends[:, 1] // 2)
-        order = order.index_select(0, where(is_branch.index_select(0, order)))
-        branches, _ = join(steps, ends, logit, order, cloud.size)
-        return side_by_side(chains, branches)
+        logits = self.gnn(nodes, SeedGraph.of(triplets, cloud.size, len(doublets.hit)))
+        in_a_row = logits[:, IN_A_ROW]
+        likely = where(in_a_row > _logit(self.settings.seed))
+        likely = likely.index_select(
+            0, in_a_row.index_select(0, likely).argsort(descending=True, stable=True)
+        )
+        together = logits[:, TOGETHER].index_select(0, likely)
+        triplets = triplets.index_select(0, likely)
+        least = _logit(self.settings.chain)
+        sure = where(together > least)
+        ends = triplets[:, FIRST_END:].contiguous()
+        chains = join(doublets_as_pieces(doublets.hit), ends, together, sure.long(), cloud.size)
+        return side_by_side(chains, lone_triplets(triplets, together, least, chains, cloud.size))
 
     def possible_joins(self, cloud: Cloud, ends: PieceEnds, pairs: Tensor) -> Tensor:
         near = near_joins(cloud.hits, ends, pairs, self.cuts.near_join)
@@ -162,15 +167,34 @@ class Follower(nn.Module):
             return near
         return torch.cat([near, far_joins(cloud.hits, ends, cloud.event, cloud.events, self.cuts.far_join)])
 
-    def joined(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
+    def joined(self, cloud: Cloud, pieces: Pieces, pairs: Tensor, joining: int) -> Pieces:
+        """Early joinings make only the surest joins, so that the doubtful ones are judged on longer pieces.
+
+        A wrong join of two long pieces spoils two tracks, and so needs more certainty than taking in one hit.
+        """
         pieces = with_lone_hits(pieces, cloud.size)
         ends = piece_ends(cloud.hits, pieces, self.frame.traits)
         joins = self.possible_joins(cloud, ends, pairs)
         logit = self.join_scorer(join_features(cloud.hits, ends, joins, self.frame.traits))[:, 0]
-        likely = where(logit > _logit(self.settings.join))
+        at_stake = (
+            ends.tips.size.index_select(0, joins[:, 1]).clamp(max=MOST_AT_STAKE).float() / MOST_AT_STAKE
+        )
+        caution = EARLY_CAUTION * max(self.settings.joinings - 2 - joining, 0)
+        likely = where(logit > _logit(self.settings.join) + caution + STAKE_CAUTION * at_stake)
         joins = joins.index_select(0, likely)
         logit = logit.index_select(0, likely)
-        return join(pieces, joins, logit, join_order(cloud.hits, pieces, joins, logit), cloud.size)[0]
+        return join(pieces, joins, logit, join_order(cloud.hits, ends.tips, joins, logit), cloud.size)
+
+    def all_joined(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
+        for joining in range(self.settings.joinings):
+            pieces = self.joined(cloud, pieces, pairs, joining)
+        return pieces
+
+    def mended(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
+        """Cut where a piece changes its particle, and give the parts one chance to find their own."""
+        ends, places = inner_ends(cloud.hits, pieces, self.frame.traits)
+        logit = self.split_scorer(join_features(cloud.hits, ends, places, self.frame.traits))[:, 0]
+        return self.joined(cloud, split(pieces, ends, logit, _logit(self.settings.split)), pairs, 0)
 
     def with_members(self, cloud: Cloud, pieces: Pieces, doublets: Doublets) -> Candidates:
         """A candidate for each piece. All are taken as real."""

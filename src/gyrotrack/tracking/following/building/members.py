@@ -16,7 +16,7 @@ from gyrotrack.tracking.following.building.curves import Miss, curve_through, mi
 from gyrotrack.tracking.following.building.pieces import OPEN, Pieces, size_of
 from gyrotrack.tracking.following.frame import STEP, Traits, lag, norm, side_of, step_xyz, whereabouts
 from gyrotrack.tracking.following.seeding.features import pointing
-from gyrotrack.tracking.following.seeding.seeds import LOGIT, Doublets
+from gyrotrack.tracking.following.seeding.seeds import Doublets
 from gyrotrack.tracking.following.tables import add_row, collect
 from gyrotrack.tracking.helix import rough_log, squash
 
@@ -161,7 +161,7 @@ def _local_miss(
 
 @kernel
 def _member(
-    i: int, hits: Array, pieces: Pieces, members: Array, held: Array, answers: Array, traits: Traits
+    i: int, hits: Array, pieces: Pieces, members: Array, held: Array, doublet_logits: Array, traits: Traits
 ) -> MemberFeatures:
     piece = members[i, PIECE]
     hit = members[i, HIT]
@@ -195,7 +195,7 @@ def _member(
     rival_place = held[hit, rank, 1]
     rival_size = 0 if rival == OPEN else size_of(pieces, rival)
     rival_logit = NO_RIVAL if rival == OPEN else pieces.logit[pieces.starts[rival] + rival_place]
-    doublet_logit = 0.0 if is_own else answers[members[i, VIA], LOGIT]
+    doublet_logit = 0.0 if is_own else doublet_logits[members[i, VIA]]
     side = side_of(hits, hit, traits)
     here = whereabouts(hits, hit, side, traits)
     line = pointing(hits, second, nearest, side, traits)
@@ -236,5 +236,5 @@ def member_features(
     """The input of the network that scores (m, 4) members."""
     held = holders(pieces, hits.shape[1])
     return Features(
-        _member, len(members), MEMBER_FEATURES, (hits, pieces, members, held, doublets.answers, traits)
+        _member, len(members), MEMBER_FEATURES, (hits, pieces, members, held, doublets.logit, traits)
     )

@@ -30,7 +30,6 @@ from gyrotrack.tracking.following.seeding.seeds import (
     FIRST_END,
     LAST,
     LAST_END,
-    LOGIT,
     MIDDLE,
     Doublets,
 )
@@ -172,7 +171,7 @@ def _pair(i: int, hits: Array, pairs: Array, traits: Traits) -> PairFeatures:
 
 
 @kernel
-def _seed(i: int, hits: Array, triplets: Array, answers: Array, traits: Traits) -> SeedFeatures:
+def _seed(i: int, hits: Array, triplets: Array, doublet_logits: Array, traits: Traits) -> SeedFeatures:
     first = triplets[i, FIRST]
     middle = triplets[i, MIDDLE]
     last = triplets[i, LAST]
@@ -225,8 +224,8 @@ def _seed(i: int, hits: Array, triplets: Array, answers: Array, traits: Traits) 
         signed_curvature=squash(k * sign(here.x) * STEP * STEP, 10.0 * traits.resolution)
         * (1.0 - traits.rotation_symmetry),
         circle_impact=circle_impact(hits, first, middle, last, traits),
-        first_logit=answers[np.uint32(triplets[i, FIRST_END]) >> np.uint32(1), LOGIT],
-        last_logit=answers[np.uint32(triplets[i, LAST_END]) >> np.uint32(1), LOGIT],
+        first_logit=doublet_logits[np.uint32(triplets[i, FIRST_END]) >> np.uint32(1)],
+        last_logit=doublet_logits[np.uint32(triplets[i, LAST_END]) >> np.uint32(1)],
         first_lag=lag(hits, first, middle, first_length, traits),
         last_lag=lag(hits, middle, last, last_length, traits),
         whole_lag=lag(hits, first, last, first_length + last_length, traits),
@@ -240,7 +239,7 @@ def pair_features(hits: Tensor, pairs: Tensor, traits: Traits) -> Features:
 
 def seed_features(hits: Tensor, triplets: Tensor, doublets: Doublets, traits: Traits) -> Features:
     """The input of the triplet filter, for (t, 5) triplets."""
-    return Features(_seed, len(triplets), SEED_FEATURES, (hits, triplets, doublets.answers, traits))
+    return Features(_seed, len(triplets), SEED_FEATURES, (hits, triplets, doublets.logit, traits))
 
 
 def seed_nodes(hits: Tensor, triplets: Tensor, doublets: Doublets, traits: Traits) -> Features:

@@ -17,6 +17,10 @@ from gyrotrack.tracking.following.settings import FollowerSettings
 
 EMPTY_MESSAGE = -3.0
 
+# The columns of the answer.
+TOGETHER = 0
+IN_A_ROW = 1
+
 
 class SeedGraph(NamedTuple):
     """Each triplet's `hits` (3, t) and doublet `ends` (2, t), numbered below the two counts."""
@@ -46,10 +50,10 @@ class SeedGNN(nn.Module):
         self.updates = nn.ModuleList(
             MLP(gathered, hidden, width, residual=True) for _ in range(settings.gnn_layers - 1)
         )
-        self.updates.append(MLP(gathered, hidden, width, 1))
+        self.updates.append(MLP(gathered, hidden, width, 2))
 
     def forward(self, nodes: Tensor | Features, graph: SeedGraph) -> Tensor:
-        """(t,) logits that a triplet's hits follow one another on a particle."""
+        """(t, 2) logits: that a triplet's hits are one particle's, and that they also follow one another on it."""
         far_ends = graph.ends ^ 1
         state = self.encode(nodes)
         for update in self.updates:
@@ -58,4 +62,4 @@ class SeedGNN(nn.Module):
             continuations = [(at_end, end) for end in far_ends]
             competitors = [*((at_end, end) for end in graph.ends), *((at_hit, hit) for hit in graph.hits)]
             state = update(state, *continuations, *competitors)
-        return state[:, 0]
+        return state

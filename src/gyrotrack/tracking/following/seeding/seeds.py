@@ -16,11 +16,9 @@ from gyrotrack.tracking.following.frame import Traits, comes_first, norm, step_u
 from gyrotrack.tracking.following.tables import MAX_ROWS, add_row, collect
 from gyrotrack.tracking.helix import rough_exp
 
-# The columns of the doublet network's answer. A gate is half the logarithm of the kink that a doublet allows.
-LOGIT = 0
-GATE = 1
-AXIAL_GATE = 2
-DOUBLET_OUTPUTS = 3
+# The columns of the gate network's answer. Each is half the logarithm of the kink that a doublet allows.
+GATE = 0
+AXIAL_GATE = 1
 
 # The columns of a table of triplets: three hits, and the ends of the two doublets at the middle one.
 FIRST = 0
@@ -33,18 +31,18 @@ TRIPLETS_PER_DOUBLET = 4  # a first guess
 
 
 class Doublets(NamedTuple):
-    """`hit` (2 d,) at each end, and the network's `answers` (d, 3). Hit h has the `ends[starts[h]:starts[h + 1]]`."""
+    """`hit` (2 d,) at each end, and each one's `logit` (d,). Hit h has the `ends[starts[h]:starts[h + 1]]`."""
 
     hit: Array
-    answers: Array
+    logit: Array
     ends: Array
     starts: Array
 
     @classmethod
-    def of(cls, pairs: Tensor, answers: Tensor, hits: int) -> "Doublets":
+    def of(cls, pairs: Tensor, logit: Tensor, hits: int) -> "Doublets":
         hit = pairs.flatten()
         ends, starts = group(hit, hits)
-        return cls(hit, answers, ends, starts)
+        return cls(hit, logit, ends, starts)
 
 
 class Ray(NamedTuple):
@@ -57,15 +55,15 @@ class Ray(NamedTuple):
     axial_gate: float
 
 
-def gated_triplets(hits: Tensor, doublets: Doublets, traits: Traits) -> Tensor:
-    """(t, 5), by middle hit."""
-    rays = tabulate(_ray, len(doublets.ends), len(Ray._fields), hits, doublets)
-    guess = TRIPLETS_PER_DOUBLET * len(doublets.answers)
+def gated_triplets(hits: Tensor, doublets: Doublets, gates: Tensor, traits: Traits) -> Tensor:
+    """(t, 5), by middle hit, given the doublets' (d, 2) `gates`."""
+    rays = tabulate(_ray, len(doublets.ends), len(Ray._fields), hits, doublets, gates)
+    guess = TRIPLETS_PER_DOUBLET * len(doublets.logit)
     return collect(_triplets, 5, guess, "triplets", hits, doublets, rays, traits)
 
 
 @kernel
-def _ray(i: int, hits: Array, doublets: Doublets) -> Ray:
+def _ray(i: int, hits: Array, doublets: Doublets, gates: Array) -> Ray:
     end = np.uint32(doublets.ends[i])
     step = step_uvw(hits, doublets.hit[end], doublets.hit[end ^ np.uint32(1)])
     inverse = 1.0 / norm(step)
@@ -74,8 +72,8 @@ def _ray(i: int, hits: Array, doublets: Doublets) -> Ray:
         u=step.x * inverse,
         v=step.y * inverse,
         w=step.z * inverse,
-        gate=rough_exp(max(doublets.answers[doublet, GATE], -8.0)),
-        axial_gate=rough_exp(max(doublets.answers[doublet, AXIAL_GATE], -8.0)),
+        gate=rough_exp(max(gates[doublet, GATE], -8.0)),
+        axial_gate=rough_exp(max(gates[doublet, AXIAL_GATE], -8.0)),
     )
 
 

@@ -4,23 +4,28 @@ Each learns from what the stages before it really make, mistakes included. Their
 narrowed to where the trained network accepts anything.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
 from msgspec import structs
 from torch import Tensor
 
-from gyrotrack.kernels.segments import owners
-from gyrotrack.tracking.following.building.joins import far_joins, join_features, near_joins, piece_ends
+from gyrotrack.kernels.segments import owners, spans
+from gyrotrack.tracking.following.building.ends import Tips, join_features, piece_ends
+from gyrotrack.tracking.following.building.joins import far_joins, near_joins
 from gyrotrack.tracking.following.building.members import HIT, OWN, PIECE, VIA, member_features, micrographs
 from gyrotrack.tracking.following.building.pieces import Pieces, with_lone_hits
+from gyrotrack.tracking.following.building.splits import inner_ends
 from gyrotrack.tracking.following.building.tracks import MIN_HITS, first_claims, track_features
-from gyrotrack.tracking.following.follower import Follower
+from gyrotrack.tracking.following.follower import Cloud, Follower
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud, train_classifier
 
 MIN_PURITY = 0.7  # of a real track, as LHCb has it
 MAX_REPEATED_SHARE = 0.25
+END_HITS = 12  # that say whose an end is
+WHOLE_SHARE = 0.25
 MAX_SAMPLES = 1_500_000
 NARROWING = 0.7  # from one tolerance to the next
 MAX_NARROWINGS = 14
@@ -31,22 +36,25 @@ SOME_CLOUDS = 3
 
 def train_builders(follower: Follower, clouds: Clouds) -> None:
     pieces: dict[int, Pieces] = {}  # of each cloud, kept from one stage to the next
-    for labelled in (*clouds.training, *clouds.held_out):
+    every_cloud = (*clouds.training, *clouds.held_out)
+    for labelled in every_cloud:
         doublets = follower.doublets(labelled.cloud, follower.pairs(labelled.cloud))
-        pieces[id(labelled)] = follower.chains(
-            labelled.cloud, doublets, follower.triplets(labelled.cloud, doublets)
-        )
+        triplets = follower.triplets(labelled.cloud, doublets)
+        pieces[id(labelled)] = follower.chains(labelled.cloud, doublets, triplets)
 
     def pieces_of(labelled: LabelledCloud) -> Pieces:
         return pieces[id(labelled)]
 
+    def advance(stage: Callable[[Cloud, Pieces, Tensor], Pieces]) -> None:
+        for labelled in every_cloud:
+            pieces[id(labelled)] = stage(labelled.cloud, pieces_of(labelled), follower.pairs(labelled.cloud))
+
     _train_joins(follower, clouds.named("first joins"), pieces_of, 1)
     _narrow_joins(follower, clouds, pieces_of)
     _train_joins(follower, clouds.named("joins"), pieces_of, follower.settings.joinings)
-    for labelled in (*clouds.training, *clouds.held_out):
-        pairs = follower.pairs(labelled.cloud)
-        for _ in range(follower.settings.joinings):
-            pieces[id(labelled)] = follower.joined(labelled.cloud, pieces_of(labelled), pairs)
+    advance(follower.all_joined)
+    _train_splits(follower, clouds.named("splits"), pieces_of)
+    advance(follower.mended)
     _train_members(follower, clouds.named("members"), pieces_of)
     _train_tracks(follower, clouds.named("tracks"), pieces_of)
 
@@ -55,6 +63,14 @@ def _particles(paths: TruePaths, pieces: Pieces) -> Tensor:
     """The particle that has most of each piece's hits, or -1."""
     particle, share = paths.majority(pieces.starts, pieces.hit, torch.ones(len(pieces.hit), dtype=torch.bool))
     return torch.where(share > 0.5, particle, -1)
+
+
+def _particles_at(paths: TruePaths, tips: Tips) -> Tensor:
+    """The same for the last hits of each end."""
+    size = tips.size.clamp(max=END_HITS)
+    is_odd = torch.arange(len(size)) % 2 == 1
+    slots, starts = spans(torch.where(is_odd, tips.slot - size + 1, tips.slot), size)
+    return _particles(paths, Pieces(starts, tips.hit[slots], tips.logit[slots]))
 
 
 def _thinned(count: int, labelled: LabelledCloud, clouds: Clouds, parts: int = 1) -> Tensor:
@@ -76,17 +92,14 @@ def _train_joins(
         parts = []
         for joining in range(joinings):
             if joining:
-                pieces = follower.joined(cloud, pieces, pairs)
+                pieces = follower.joined(cloud, pieces, pairs, joining - 1)
             ends = piece_ends(cloud.hits, with_lone_hits(pieces, cloud.size), traits)
             joins = follower.possible_joins(cloud, ends, pairs)
             joins = joins[_thinned(len(joins), labelled, clouds, joinings)]
-            first, second = (joins >> 1).T
-            particle = _particles(paths, ends.pieces)
-            is_lone = ends.pieces.starts.diff()[second] == 1
-            has_hit = paths.belongs(ends.pieces.hit[ends.pieces.starts[second]], particle[first])
-            is_true = torch.where(
-                is_lone, has_hit, (particle[first] == particle[second]) & (particle[first] >= 0)
-            )
+            first, second = _particles_at(paths, ends.tips)[joins].T
+            is_lone = ends.tips.size[joins[:, 1]] == 1
+            has_hit = paths.belongs(ends.tips.hit[ends.tips.slot[joins[:, 1]]], first)
+            is_true = torch.where(is_lone, has_hit, (first == second) & (first >= 0))
             parts.append((join_features(cloud.hits, ends, joins, traits).table(), is_true))
         return [torch.cat(tables) for tables in zip(*parts, strict=True)]
 
@@ -128,11 +141,30 @@ def _narrow_joins(follower: Follower, clouds: Clouds, pieces_of: Callable[[Label
 
     near = _narrowest(lambda tolerance: joined_ends(tolerance, 0.0), follower.cuts.near_join)
     by_near = joined_ends(near, 0.0)
-    pieces = sum(int((ends.pieces.starts.diff() >= MIN_HITS).sum()) for _, ends, _ in some)
+    pieces = sum(int((ends.tips.size[0::2] >= MIN_HITS).sum()) for _, ends, _ in some)
     far = 0.0
     if joined_ends(near, follower.cuts.far_join) - by_near > 2 * MIN_FAR_SHARE * pieces:
         far = _narrowest(lambda tolerance: joined_ends(near, tolerance), follower.cuts.far_join)
     follower.cuts = follower.cuts._replace(near_join=near, far_join=far)
+
+
+def _train_splits(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
+    """Places that need a cut are rare, so most of the others are left out."""
+    traits = follower.frame.traits
+
+    def sample(labelled: LabelledCloud) -> list[Tensor]:
+        cloud, paths = labelled
+        ends, places = inner_ends(cloud.hits, pieces_of(labelled), traits)
+        first, second = _particles_at(paths, ends.tips)[places].T
+        is_whole = first == second
+        chance = torch.rand(len(places), generator=torch.Generator().manual_seed(clouds.context.seed))
+        is_kept = (first >= 0) & (second >= 0) & (~is_whole | (chance < WHOLE_SHARE))
+        return [join_features(cloud.hits, ends, places[is_kept], traits).table(), is_whole[is_kept]]
+
+    schedule = structs.replace(follower.settings.scorers, steps=follower.settings.scorers.steps // 2 + 1)
+    train_classifier(
+        follower.split_scorer, clouds.sample(sample), schedule, clouds.context, math.log(WHOLE_SHARE)
+    )
 
 
 def _train_members(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:

@@ -19,6 +19,7 @@ from gyrotrack.tracking.following.building.tracks import MIN_HITS
 MAX_OWNERS = 3  # of one hit; any more are forgotten
 MAX_NEIGHBOURS = 4
 MAX_PARTICLE_HITS = 20_000  # the tree takes their square; a larger "particle" is a label for noise
+LONG_PARTICLE = 2.0  # times the median's hits. A looper is one particle, however many hard hits it leaves
 NO_HIT = -1
 
 
@@ -92,6 +93,21 @@ class TruePaths(NamedTuple):
         answer = torch.empty(len(hits), dtype=torch.bool)
         run(_is_path, answer, hits.contiguous(), self.owners, self.neighbours)
         return answer
+
+    def is_one_particle(self, hits: Tensor) -> Tensor:
+        """(m,) whether one particle has all the hits of each row (m, k)."""
+        first, *others = (self.owners[column] for column in hits.T)
+        is_common = first != NOISE
+        for owners in others:
+            is_common &= (first[:, :, None] == owners[:, None]).any(2)
+        return is_common.any(1)
+
+    def weights(self) -> Tensor:
+        """(n,) what finding a hit is worth: 1, but less on a particle that is much longer than most."""
+        sizes = torch.bincount(self.owners[:, 0] + 1).float()
+        usual = sizes[1:][sizes[1:] > 0].median().nan_to_num(1.0)
+        sizes[0] = 1
+        return (LONG_PARTICLE * usual / sizes).clamp(max=1)[self.owners[:, 0] + 1]
 
     def majority(self, starts: Tensor, hit: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
         """For each list of hits, the particle with most of those that `counts` marks, and its share of them."""

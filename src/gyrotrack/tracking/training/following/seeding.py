@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 
 import torch
+from msgspec import structs
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize
 
+from gyrotrack.core.settings import Schedule
 from gyrotrack.nn.mlp import MLP, Features
 from gyrotrack.tracking.finding.gnn import renumber
 from gyrotrack.tracking.following.follower import Follower
@@ -14,10 +16,7 @@ from gyrotrack.tracking.following.frame import T, U
 from gyrotrack.tracking.following.seeding.features import pair_features, seed_features, seed_nodes
 from gyrotrack.tracking.following.seeding.gnn import SeedGraph
 from gyrotrack.tracking.following.seeding.seeds import (
-    DOUBLET_OUTPUTS,
     FIRST_END,
-    GATE,
-    LOGIT,
     MIDDLE,
     Doublets,
     gated_triplets,
@@ -27,14 +26,12 @@ from gyrotrack.tracking.training.context import NothingToLearn, draw
 from gyrotrack.tracking.training.following.samples import (
     Clouds,
     LabelledCloud,
-    classification_loss,
     train_classifier,
 )
 
 FILTER_SAMPLES = 600_000  # true ones, and as many false
-GATE_QUANTILE = 0.998  # of the true triplets, that each of the two gates passes
-GATE_WEIGHT = 5.0  # in the loss, where it is otherwise dwarfed by the filter's
-OPEN_GATE = 1.0  # lets through any kink
+FIRST_MISSES = 4  # times as many true triplets as the final gates may miss
+OPEN_GATE = 0.17  # lets through a right angle; beyond that, the shortest tree has zigzagged and is no path
 SMALLEST_KINK = 1e-5
 
 
@@ -46,13 +43,14 @@ class _Thinning:
         self.generator = torch.Generator().manual_seed(clouds.context.seed)
         self.shares: Tensor | None = None
 
-    def rows(self, is_true: Tensor) -> Tensor:
+    def rows(self, is_true: Tensor, weight: Tensor) -> Tensor:
+        """True candidates are thinned further by their (m,) weight."""
         if self.shares is None:
             counts = torch.stack([(~is_true).sum(), is_true.sum()]) + 1
             true_share = min(self.wanted / float(counts[1]), 1.0)
             self.shares = torch.tensor([min(2 * true_share * float(counts[1] / counts[0]), 1.0), true_share])
         chance = torch.rand(len(is_true), generator=self.generator)
-        return (chance < torch.where(is_true, self.shares[1], self.shares[0])).nonzero()[:, 0]
+        return (chance < torch.where(is_true, self.shares[1] * weight, self.shares[0])).nonzero()[:, 0]
 
     @property
     def offset(self) -> float:
@@ -61,50 +59,81 @@ class _Thinning:
 
 
 def train_doublets(follower: Follower, clouds: Clouds) -> None:
-    """One network gives a doublet's logit and its gates. A gate is a high quantile of the kinks of true triplets."""
     traits = follower.frame.traits
-    network = follower.doublet_filter
-    schedule = follower.settings.filters
+    settings = follower.settings
     thinning = _Thinning(clouds)
 
     def sample(labelled: LabelledCloud) -> list[Tensor]:
         cloud, paths = labelled
         pairs = follower.pairs(cloud)
         is_true = paths.is_path(pairs)
-        rows = thinning.rows(is_true)
-        steps = pairs[is_true]
-        wide_open = torch.full((len(steps), DOUBLET_OUTPUTS), OPEN_GATE)
-        triplets = gated_triplets(cloud.hits, Doublets.of(steps, wide_open, cloud.size), traits)
-        triplets = triplets[thinning.rows(torch.ones(len(triplets), dtype=torch.bool))]
-        triplets = triplets[paths.is_path(triplets[:, :FIRST_END])]
-        of_steps = pair_features(cloud.hits, steps, traits).table()
-        kinks = _log_kinks(cloud.hits[U:T].T[triplets[:, :FIRST_END]])
-        features = pair_features(cloud.hits, pairs[rows], traits).table()
-        return [features, is_true[rows], of_steps[triplets[:, FIRST_END:] >> 1], kinks]
-
-    def loss(samples: Sequence[Tensor], step: int, generator: torch.Generator) -> Tensor:
-        of_doublets, kinks = samples[2:]
-        rows = draw(len(kinks), schedule.batch // 2, generator)
-        gates = network(of_doublets[rows].flatten(0, 1))[:, GATE:].view(len(rows), 2, 2)
-        allowed = 16 * (gates.clamp(min=-15) / 16).log1p().sum(1)  # the logarithm of `rough_exp`
-        excess = kinks[rows] - allowed
-        pinball = torch.maximum(GATE_QUANTILE * excess, (GATE_QUANTILE - 1) * excess).mean()
-        return GATE_WEIGHT * pinball + classification_loss(
-            network, samples, schedule.batch, generator, thinning.offset
-        )
-
-    training, held_out = clouds.sample(sample)
-    if not len(training[-1]):
-        raise NothingToLearn(clouds.context.name)
-    network.standardise(training[0])
-    clouds.context.fit_best(network, loss, training, held_out if len(held_out[-1]) else None, schedule)
+        rows = thinning.rows(is_true, paths.weights()[pairs[:, 0]])
+        return [pair_features(cloud.hits, pairs[rows], traits).table(), is_true[rows]]
 
     def candidates(labelled: LabelledCloud) -> Features:
         return pair_features(labelled.cloud.hits, follower.pairs(labelled.cloud), traits)
 
-    settings = follower.settings
-    cut = _cut(network, candidates, clouds, settings.doublet_price, settings.doublet_budget)
+    _train_filter(follower.doublet_filter, clouds.sample(sample), settings.filters, thinning, clouds)
+    cut = _cut(follower.doublet_filter, candidates, clouds, settings.doublet_price, settings.doublet_budget)
     follower.cuts = follower.cuts._replace(doublet=cut)
+
+
+def _train_filter(
+    network: MLP,
+    samples: tuple[list[Tensor], list[Tensor]],
+    schedule: Schedule,
+    thinning: _Thinning,
+    clouds: Clouds,
+) -> None:
+    if not samples[0][1].any():
+        raise NothingToLearn(clouds.context.name)
+    train_classifier(network, samples, schedule, clouds.context, thinning.offset)
+
+
+def train_gates(follower: Follower, clouds: Clouds, is_first: bool) -> None:
+    """A gate is a high quantile of the kinks of true triplets.
+
+    Some true triplets have such kinks that no filter could afford them. So once the triplet filter is trained, the
+    gates are trained again, for only those that it would keep. That makes them many times as tight.
+    """
+    traits = follower.frame.traits
+    schedule = structs.replace(follower.settings.filters, steps=follower.settings.filters.steps // 3 + 1)
+    missed = 1 - follower.settings.gate_efficiency
+    quantile = 1 - (FIRST_MISSES * missed if is_first else missed)
+    thinning = _Thinning(clouds)
+
+    def sample(labelled: LabelledCloud) -> list[Tensor]:
+        cloud, paths = labelled
+        steps = follower.pairs(cloud)
+        doublets = follower.doublets(cloud, steps[paths.is_path(steps)])
+        triplets = gated_triplets(
+            cloud.hits, doublets, torch.full((len(doublets.logit), 2), OPEN_GATE), traits
+        )
+        is_wanted = paths.is_path(triplets[:, :FIRST_END])
+        if not is_first:
+            logit = follower.triplet_filter(seed_features(cloud.hits, triplets, doublets, traits))[:, 0]
+            is_wanted &= logit > follower.cuts.triplet
+        triplets = triplets[is_wanted]
+        triplets = triplets[thinning.rows(is_wanted[is_wanted], paths.weights()[triplets[:, MIDDLE]])]
+        of_doublets = pair_features(cloud.hits, doublets.hit.view(-1, 2), traits).table()
+        return [
+            of_doublets[triplets[:, FIRST_END:] >> 1],
+            _log_kinks(cloud.hits[U:T].T[triplets[:, :FIRST_END]]),
+        ]
+
+    def loss(samples: Sequence[Tensor], step: int, generator: torch.Generator) -> Tensor:
+        of_doublets, kinks = samples
+        rows = draw(len(kinks), schedule.batch, generator)
+        gates = follower.gates(of_doublets[rows].flatten(0, 1)).view(len(rows), 2, 2)
+        allowed = 16 * (gates.clamp(min=-15) / 16).log1p().sum(1)  # the logarithm of `rough_exp`
+        excess = kinks[rows] - allowed
+        return torch.maximum(quantile * excess, (quantile - 1) * excess).mean() / (1 - quantile + 1e-4)
+
+    training, held_out = clouds.sample(sample)
+    if not len(training[0]):
+        raise NothingToLearn(clouds.context.name)
+    follower.gates.standardise(training[0].flatten(0, 1))
+    clouds.context.fit_best(follower.gates, loss, training, held_out if len(held_out[0]) else None, schedule)
 
 
 def _log_kinks(uvw: Tensor) -> Tensor:
@@ -118,35 +147,33 @@ def _cut(
 ) -> float:
     """The logit of the price, or a higher one if that would keep more than the budget for each hit."""
     some = clouds.training[:4]
-    logit = torch.cat([network(candidates(each))[:, LOGIT] for each in some])
+    logit = torch.cat([network(candidates(each))[:, 0] for each in some])
     allowed = int(budget * sum(each.cloud.size for each in some))
     least = float(logit.kthvalue(len(logit) - allowed).values) if len(logit) > allowed else -math.inf
     return max(math.log(price), least)
 
 
-def train_triplets(follower: Follower, clouds: Clouds) -> None:
+def train_triplets(follower: Follower, clouds: Clouds, is_first: bool) -> None:
     traits = follower.frame.traits
     settings = follower.settings
     thinning = _Thinning(clouds)
 
     def gated(labelled: LabelledCloud) -> tuple[Doublets, Tensor]:
         doublets = follower.doublets(labelled.cloud, follower.pairs(labelled.cloud))
-        return doublets, gated_triplets(labelled.cloud.hits, doublets, traits)
+        return doublets, follower.gated(labelled.cloud, doublets)
 
     def sample(labelled: LabelledCloud) -> list[Tensor]:
         doublets, triplets = gated(labelled)
         is_true = labelled.paths.is_path(triplets[:, :FIRST_END])
-        rows = thinning.rows(is_true)
+        rows = thinning.rows(is_true, labelled.paths.weights()[triplets[:, MIDDLE]])
         return [seed_features(labelled.cloud.hits, triplets[rows], doublets, traits).table(), is_true[rows]]
 
     def candidates(labelled: LabelledCloud) -> Features:
         doublets, triplets = gated(labelled)
         return seed_features(labelled.cloud.hits, triplets, doublets, traits)
 
-    samples = clouds.sample(sample)
-    if not samples[0][1].any():
-        raise NothingToLearn(clouds.context.name)
-    train_classifier(follower.triplet_filter, samples, settings.filters, clouds.context, thinning.offset)
+    schedule = structs.replace(settings.filters, steps=settings.filters.steps // (3 if is_first else 1) + 1)
+    _train_filter(follower.triplet_filter, clouds.sample(sample), schedule, thinning, clouds)
     cut = _cut(follower.triplet_filter, candidates, clouds, settings.triplet_price, settings.triplet_budget)
     follower.cuts = follower.cuts._replace(triplet=cut)
 
@@ -170,11 +197,12 @@ def train_gnn(follower: Follower, clouds: Clouds) -> None:
         # Hits and doublets are numbered as they come, so that those of a stretch are close together.
         hits, hit_count = renumber(triplets[:, :FIRST_END].T.contiguous(), cloud.size)
         ends = triplets[:, FIRST_END:].T.contiguous()
-        used, doublet_count = renumber(ends >> 1, len(doublets.answers))
+        used, doublet_count = renumber(ends >> 1, len(doublets.logit))
         ids = torch.cat([hits + hits_before, 2 * (used + doublets_before) + (ends & 1)]).T
         hits_before += hit_count
         doublets_before += doublet_count
-        return [features, paths.is_path(triplets[:, :FIRST_END]), ids]
+        labels = paths.is_one_particle(triplets[:, :FIRST_END]), paths.is_path(triplets[:, :FIRST_END])
+        return [features, torch.stack(labels, 1), ids]
 
     def loss(samples: Sequence[Tensor], step: int, generator: torch.Generator) -> Tensor:
         features, is_true, ids = samples

@@ -179,6 +179,10 @@ def _stubs(paths: TruePaths, xyz: np.ndarray) -> Stubs:
     hits = np.stack(walk, 1)
     steps = np.count_nonzero(np.diff(hits), axis=1)
     hits, steps = hits[steps >= 2], steps[steps >= 2]
+    # The shorter half holds the delta rays and other debris, which show neither the field nor the beam.
+    span = np.linalg.norm(xyz[hits[:, -1]] - xyz[hits[:, 0]], axis=1)
+    is_long = span >= (np.median(span) if len(span) > 2 * MIN_STUBS else 0)
+    hits, steps = hits[is_long], steps[is_long]
     if len(hits) < MIN_STUBS:
         raise GyrotrackError(
             "too few particles have three hits or more; check the particle ids, or give more events"

@@ -4,22 +4,32 @@ import math
 from collections.abc import Iterator, Sequence
 
 import torch
+from msgspec import structs
 
 from gyrotrack.core.errors import error_context
 from gyrotrack.tracking.following.follower import Follower, LearnedCuts
 from gyrotrack.tracking.following.frame import Frame
-from gyrotrack.tracking.following.seeding.seeds import FIRST_END, gated_triplets
+from gyrotrack.tracking.following.seeding.seeds import FIRST_END
 from gyrotrack.tracking.following.settings import FollowerSettings
 from gyrotrack.tracking.following.storage import follower_from, follower_tensors
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.following.building import train_builders
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud
-from gyrotrack.tracking.training.following.seeding import train_doublets, train_gnn, train_triplets
+from gyrotrack.tracking.training.following.seeding import (
+    train_doublets,
+    train_gates,
+    train_gnn,
+    train_triplets,
+)
 from gyrotrack.tracking.training.following.voxels import grow_tree, learn_links, voxel_boxes, voxel_count
 from gyrotrack.training.loop import seeded
 
-HITS_PER_CLOUD = 30_000
+SOME_EVENTS = 20
+FEW_HITS = 6  # of a usual particle in a pixel detector, for which the presets' prices were chosen
+MOST_SPARE = 10.0
+HITS_PER_CLOUD = 20_000
+FIRST_CLOUDS = 10  # enough for the first gates and filter, which only guide the second
 MAX_EVENTS_PER_CLOUD = 256
 WIDEST = LearnedCuts(doublet=-math.inf, triplet=-math.inf, near_join=0.4, far_join=0.15, member=0.2)
 
@@ -34,6 +44,7 @@ def train_follower(
     context: StageContext,
 ) -> tuple[Follower, dict[str, float]]:
     """The trained pass, and the share of the held-out events' true steps that each of its filters keeps."""
+    settings = _for_track_length(settings, training)
     if earlier is None:
         follower = _new_follower(training, frame, settings, voxels, context.seed)
     else:
@@ -45,11 +56,30 @@ def train_follower(
 
     clouds = Clouds(list(_clouds(follower, training)), list(_clouds(follower, held_out)), context)
     train_doublets(follower, clouds.named("doublets"))
-    train_triplets(follower, clouds.named("triplets"))
+    some = Clouds(clouds.training[:FIRST_CLOUDS], clouds.held_out[:1], context)
+    train_gates(follower, some.named("first gates"), is_first=True)
+    train_triplets(follower, some.named("first triplets"), is_first=True)
+    train_gates(follower, clouds.named("gates"), is_first=False)
+    train_triplets(follower, clouds.named("triplets"), is_first=False)
     ceilings = _ceilings(follower, clouds)
     train_gnn(follower, clouds.named("GNN"))
     train_builders(follower, clouds)
     return follower, ceilings
+
+
+def _for_track_length(settings: FollowerSettings, events: Sequence[TruePaths]) -> FollowerSettings:
+    """The prices are meant for particles of a few hits. Longer ones can spare some steps, which the joins mend."""
+    owners = TruePaths.joined(events[:SOME_EVENTS]).owners[:, 0]
+    sizes = owners[owners >= 0].unique(return_counts=True)[1]
+    spare = max(float(sizes.median()) / FEW_HITS, 1.0) if len(sizes) else 1.0
+    spare = min(spare, MOST_SPARE)
+    return structs.replace(
+        settings,
+        voxel_price=settings.voxel_price * spare**1.5,
+        doublet_price=settings.doublet_price * spare**1.5,
+        triplet_price=settings.triplet_price * spare,
+        gate_efficiency=max(1 - (1 - settings.gate_efficiency) * spare, 0.5),
+    )
 
 
 def _new_follower(
@@ -97,7 +127,7 @@ def _ceilings(follower: Follower, clouds: Clouds) -> dict[str, float]:
 
     for stage, hits in {"voxel pairs": pairs, "doublets": doublets.hit.view(-1, 2)}.items():
         report(stage, len(hits), int(paths.is_path(hits).sum()))
-    gated = gated_triplets(cloud.hits, doublets, follower.frame.traits)
+    gated = follower.gated(cloud, doublets)
     for stage, triplets in {"gated triplets": gated, "triplets": follower.triplets(cloud, doublets)}.items():
         true = triplets[paths.is_path(triplets[:, :FIRST_END])]
         report(stage, len(triplets), len(torch.unique(true[:, FIRST_END:] >> 1)))
