@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.hypertrack.score import tally
@@ -43,6 +44,22 @@ def test_each_event_gets_the_tracks_that_it_would_alone(tracker, threads, most_e
         assert found.labels.tolist() == labels.tolist()
         assert found.probability.tolist() == probability.tolist()
     assert together[2].labels.max() > 250
+
+
+def test_only_the_sparse_events_of_a_batch_get_a_round_with_max_hits():
+    whole, limited = Tracker.load("fast", "cpu", threads=1), Tracker.load("fast", "cpu", threads=1)
+    limited.rounds[1].settings = structs.replace(limited.rounds[1].settings, max_hits=150)
+    first_only = dataclasses.replace(whole, rounds=whole.rounds[:1])
+    sparse, dense = EVENTS[0], HITS.xyz
+    for xyz, found, right, wrong in zip(
+        (sparse, dense),
+        limited.find_each([sparse, dense], force=True),
+        (whole, first_only),
+        (first_only, whole),
+        strict=True,
+    ):
+        assert found.labels.tolist() == right.find(xyz, force=True).tolist()
+        assert found.labels.tolist() != wrong.find(xyz, force=True).tolist()
 
 
 def test_a_refused_event_is_named_and_harms_no_other(tracker, monkeypatch):

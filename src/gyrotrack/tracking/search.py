@@ -10,7 +10,7 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.hypertrack.assignment import Candidates, assign, keep_clusters, merge
 from gyrotrack.kernels.segments import group, where
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.hit_table import POINT, HitTable
+from gyrotrack.tracking.detector.hit_table import EVENT, POINT, HitTable
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.micrographs import Micrographs
 from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
@@ -59,6 +59,8 @@ def search(
     if len(rounds) > 1 or mark_open:
         hit_table = unsettled(hit_table, scored, cuts)
     for number, round_ in enumerate(rounds[1:], 2):
+        if round_.settings.max_hits:
+            hit_table = _of_sparse_events(hit_table, round_.settings.max_hits)
         if hit_table.size < MIN_TRACK_HITS:
             break
         hit_table, scored = round_(hit_table)
@@ -76,6 +78,13 @@ def unsettled(hit_table: HitTable, scored: ScoredCandidates, cuts: AssignmentSet
     whole = scored.candidates._replace(real=real_and_whole)
     labels, _ = assign(hit_table.size, whole, cuts.settled_member, cuts.settled_real, MIN_TRACK_HITS)
     return hit_table.take(where(labels == NOISE))
+
+
+def _of_sparse_events(hit_table: HitTable, max_hits: int) -> HitTable:
+    event = hit_table.tags[EVENT]
+    sizes = torch.zeros(hit_table.events, dtype=torch.int32, device=event.device)
+    sizes.scatter_add_(0, event.long(), torch.ones_like(event))
+    return hit_table.take(where(sizes.index_select(0, event) <= max_hits))
 
 
 def _over_points(candidates: Candidates, hit_table: HitTable) -> Candidates:

@@ -31,6 +31,7 @@ class RoundSettings(Settings, frozen=True):
     road_width: Positive = 6.0
     trials: Count = 2
     retry_below: Share = 0.9
+    max_hits: Count | None = None  # an event with more hits left ends its search before this round
 
 
 class AssignmentSettings(Settings, frozen=True):
@@ -75,3 +76,7 @@ class TrackerSettings(Settings, frozen=True):
     detector: DetectorSettings = DetectorSettings()
     assignment: AssignmentSettings = AssignmentSettings()
     training: TrackerTrainingSettings = TrackerTrainingSettings()
+
+    def __post_init__(self) -> None:
+        if self.rounds and self.rounds[0].max_hits:
+            raise ValueError("the first round searches every event, so it can have no max_hits")

@@ -17,7 +17,7 @@ from gyrotrack.tracking.settings import AssignmentSettings
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.labelled import LabelledHits
-from gyrotrack.tracking.training.rounds import left_after, train_round
+from gyrotrack.tracking.training.rounds import left_after, sparse_enough, train_round
 from gyrotrack.tracking.training.voxels import link_rings
 
 # Chosen on simulated validation events.
@@ -45,6 +45,9 @@ def retrained(tracker: Tracker, events: Sequence[Hits], context: StageContext) -
     for number, (new, old) in enumerate(zip(rounds, tracker.rounds, strict=True)):
         if number > 0:
             labelled = [left_after(rounds[number - 1], event, settings) for event in labelled]
+            labelled = sparse_enough(labelled, new.settings)
+        if not labelled:
+            break
         with suppress(NothingToLearn):  # a late round may get no track at all
             seen = link_rings(labelled[: len(events)], new.layers, new.cells, new.settings)
             new.links = joined_links(new.links, seen)

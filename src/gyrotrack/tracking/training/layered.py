@@ -20,7 +20,7 @@ from gyrotrack.tracking.training.context import NothingToLearn, StageContext, ch
 from gyrotrack.tracking.training.fine_tuning import gentler
 from gyrotrack.tracking.training.fit import learn_fit
 from gyrotrack.tracking.training.labelled import LabelledHits
-from gyrotrack.tracking.training.rounds import left_after, new_round, train_round
+from gyrotrack.tracking.training.rounds import left_after, new_round, sparse_enough, train_round
 from gyrotrack.tracking.training.samples import TrainingEvent, first_events
 from gyrotrack.tracking.training.variation import varied
 
@@ -98,18 +98,26 @@ def _train_rounds(
     progress = context.progress
     figures = []
     ceilings = []
+    parts = [labelled[part] for part in split]
+    labelled.clear()
     for number, round_settings in enumerate(settings.rounds, 1):
         if tracker.rounds:
-            left = progress.track(labelled, "removing whole tracks")
-            labelled[:] = [left_after(tracker.rounds[-1], event, settings) for event in left]
-        context = replace(context, name=f"round {number}", events=labelled[split.networks])
+            for part in parts:
+                left = progress.track(part, "removing whole tracks")
+                part[:] = sparse_enough(
+                    [left_after(tracker.rounds[-1], each, settings) for each in left], round_settings
+                )
+        held_out, for_voxels, for_networks = parts
+        context = replace(context, name=f"round {number}", events=for_networks)
         progress.say(context.name)
         try:
+            if not for_networks or not (trained or for_voxels):
+                raise NothingToLearn(f"round {number}, for which every event has too many hits,")
             if trained:
                 round_ = trained[number - 1]
             else:
-                round_ = new_round(round_settings, tracker.detector, context, labelled[split.voxels])
-            ceilings.append(train_round(round_, context, labelled[split.held_out]))
+                round_ = new_round(round_settings, tracker.detector, context, for_voxels)
+            ceilings.append(train_round(round_, context, held_out))
         except NothingToLearn as stage:
             if not tracker.rounds:
                 raise GyrotrackError(f"{stage} sees no true candidate; training needs more events") from None

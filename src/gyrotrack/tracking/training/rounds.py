@@ -1,5 +1,6 @@
 """Training one round, each stage on what the stages before it let through."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -81,6 +82,11 @@ def left_after(round_: Round, event: LabelledHits, settings: TrackerSettings) ->
     """What is left of an event for the next round."""
     hit_table, scored = round_(event.hit_table)
     return event.on(unsettled(hit_table, scored, settings.assignment))
+
+
+def sparse_enough(events: Sequence[LabelledHits], settings: RoundSettings) -> list[LabelledHits]:
+    """Those that the round would search."""
+    return [event for event in events if event.hit_table.size <= (settings.max_hits or math.inf)]
 
 
 def _pairs(round_: Round, event: LabelledHits) -> FilterInput:
