@@ -176,6 +176,14 @@ def numpy_groups(x, k):
 
 
 @case
+def not_a_number(x, k):
+    y = x[:, 0].log()
+    z = y.numpy()
+    of_torch = y.sign(), y.clamp(-1, 0), y.argsort(stable=True), x.log().amax(1)
+    return *of_torch, np.sign(z), np.maximum(z, 0), np.searchsorted([-1, 0], z), np.argsort(-z, kind="stable")
+
+
+@case
 def numpy_algebra(x, k):
     x = x.numpy().astype(float)
     matrices = x[:, :, None] * np.cross([0, 0.3, 1], x)[:, None] + np.eye(3) * x[:, :1, None]

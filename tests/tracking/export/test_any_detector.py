@@ -28,18 +28,29 @@ class Shared(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in ("capacity", "count", "hits", "labels", "probability")]
 
 
-def dipole_events(count, seed):
-    events = [event for _, event in pd.DataFrame(toy_events("dipole", count, seed)).groupby("event_id")]
-    return [event[list("xyz")].to_numpy(np.float32) for event in events], events
+def toy(name, count, seed):
+    tables = [table for _, table in pd.DataFrame(toy_events(name, count, seed)).groupby("event_id")]
+    return [np.ascontiguousarray(table[list("xyz")], np.float32) for table in tables], tables
+
+
+def trained(name, count, folder, with_momenta):
+    (folder / "briefly.toml").write_text(BRIEFLY)
+    xyz, tables = toy(name, count, 0)
+    particles = [table[table.particle_id > 0].drop_duplicates("particle_id") for table in tables]
+    return Tracker.train(
+        xyz,
+        [table.particle_id.to_numpy() for table in tables],
+        particles=particles if with_momenta else None,
+        preset=folder / "briefly.toml",
+        device="cpu",
+        threads=1,
+        force=True,
+    )
 
 
 @pytest.fixture(scope="module")
 def tracker(tmp_path_factory):
-    preset = tmp_path_factory.mktemp("preset") / "briefly.toml"
-    preset.write_text(BRIEFLY)
-    xyz, tables = dipole_events(12, 0)
-    particle_ids = [table.particle_id.to_numpy() for table in tables]
-    return Tracker.train(xyz, particle_ids, preset=preset, device="cpu", threads=1, force=True)
+    return trained("dipole", 12, tmp_path_factory.mktemp("preset"), True)
 
 
 @pytest.fixture(scope="module")
@@ -49,20 +60,25 @@ def library(tracker, tmp_path_factory):
     return ExportedTracker(folder)
 
 
-def assert_finds_alike(tracker, library, xyz):
+def assert_finds_and_fits_alike(tracker, library, xyz, **options):
     expected = tracker.find_with_probability(xyz, force=True)
     np.testing.assert_array_equal(library.find_with_probability(xyz, force=True), expected)
+    wanted, fits = (each.fit(xyz, expected[0], force=True, **options) for each in (tracker, library))
+    assert list(fits) == list(wanted)
+    for name, column in wanted.items():
+        np.testing.assert_allclose(fits[name], column, rtol=1e-5, err_msg=name, strict=True)
 
 
-def test_it_finds_as_the_tracker_does(tracker, library):
-    events, _ = dipole_events(4, 1)
+def test_it_finds_and_fits_as_the_tracker_does(tracker, library):
+    events, _ = toy("dipole", 4, 1)
     assert library.find(events[0]).max() > 10
     for xyz in (*events, np.vstack(events), events[0][:2], events[0][:0], events[0] * 0, events[0] * 1e30):
-        assert_finds_alike(tracker, library, xyz)
+        assert_finds_and_fits_alike(tracker, library, xyz)
+    assert_finds_and_fits_alike(tracker, library, events[0], field_tesla=-0.7, mass_gev=0.938)
 
 
 def test_it_refuses_what_the_tracker_does(tracker, library):
-    ((xyz,), _) = dipole_events(1, 1)
+    ((xyz,), _) = toy("dipole", 1, 1)
     for changed in (xyz / 1000, xyz[::2]):
         with pytest.raises(GyrotrackError) as refusal:
             tracker.find(changed)
@@ -73,7 +89,7 @@ def test_it_refuses_what_the_tracker_does(tracker, library):
 
 
 def test_shared_hits_are_handed_over_or_counted(tracker, library):
-    xyz = np.ascontiguousarray(np.vstack(dipole_events(6, 2)[0]))
+    xyz = np.vstack(toy("dipole", 6, 2)[0])
     (expected,) = tracker.find_each([xyz], force=True)
     count = len(expected.shared.rows)
     assert count
@@ -93,4 +109,15 @@ def test_a_general_pass_after_layered_rounds(tracker, tmp_path):
     both = dataclasses.replace(Tracker.load("fast", "cpu"), follower=tracker.follower)
     export_tracker(both, tmp_path / "both")
     (hits,) = read_hits(EVENT)
-    assert_finds_alike(both, ExportedTracker(tmp_path / "both"), hits.xyz.astype(np.float32))
+    assert_finds_and_fits_alike(both, ExportedTracker(tmp_path / "both"), hits.xyz.astype(np.float32))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "events", "field_tesla"), [("telescope", 15, None), ("tpc", 3, 1.4), ("five-layers", 10, None)]
+)
+def test_lines_loopers_and_an_unknown_field(tmp_path, name, events, field_tesla):
+    own = trained(name, events, tmp_path, False)
+    export_tracker(own, tmp_path / name)
+    for xyz in toy(name, 2, 1)[0]:
+        assert_finds_and_fits_alike(own, ExportedTracker(tmp_path / name), xyz, field_tesla=field_tesla)

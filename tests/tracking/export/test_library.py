@@ -15,9 +15,13 @@ import torch
 from release import questions
 
 from gyrotrack import ExportedTracker, GyrotrackError, Tracker, export_tracker
+from gyrotrack.hypertrack.rings import index_rings
 from gyrotrack.io.hits import read_labelled
 from gyrotrack.tracking import search
 from gyrotrack.tracking.demo import EVENT
+from gyrotrack.tracking.detector.modules import CELLS_PER_LAYER, Modules
+from gyrotrack.tracking.detector.strips import Strips
+from gyrotrack.tracking.export import build
 from gyrotrack.tracking.export.exported import LibraryFailure
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -276,3 +280,29 @@ def test_a_library_for_an_older_cpu_keeps_to_its_registers(command, tmp_path, cp
     assert (b"%zmm" in code, b"%ymm" in code) == (False, cpu == "x86-64-v3")
     expected, found = Tracker.load("fast", "cpu").find(XYZ), ExportedTracker(tmp_path / cpu).find(XYZ)
     assert len(set(zip(expected, found, strict=True))) < 1.005 * len(set(expected))
+
+
+@pytest.mark.slow
+def test_a_cpu_that_lacks_an_instruction_gets_a_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "cpu_check", lambda _: '__builtin_cpu_supports("xop")')  # AMD's, until 2017
+    export_tracker("fast", tmp_path / "library")
+    assert failure_of(ExportedTracker(tmp_path / "library").find, SMALL)[0] == "WRONG_CPU"
+
+
+@pytest.mark.slow
+def test_aligned_modules_and_long_strips_are_exported(tracker, tmp_path):
+    """The whole detector is one module, and the outer layers each have one strip along z."""
+    layers = len(tracker.detector.layers.place)
+    cells = layers * CELLS_PER_LAYER
+    box = torch.zeros(1, 3), torch.eye(3)[None], torch.full((1, 3), 1e4)
+    errors = torch.full((1, 3), 0.02), torch.full((1, 3), 1e-5)
+    modules = Modules(*box, *errors, torch.arange(cells + 1).int(), torch.zeros(cells).int())
+    index = index_rings(torch.arange(layers).int(), torch.zeros(layers), layers)[1]
+    reach_rad = 3.0 * (tracker.detector.layers.place > 600)
+    strips = Strips(torch.tensor([0.0, 0, 5]).repeat(layers, 3, 1), index, reach_rad)
+    changed = dataclasses.replace(tracker, detector=tracker.detector._replace(modules=modules, strips=strips))
+    export_tracker(changed, tmp_path / "library")
+    library = ExportedTracker(tmp_path / "library")
+    labels = assert_finds_alike(changed, library, XYZ, force=True)
+    assert_fits_alike(changed, library, XYZ, labels, force=True)
+    assert (library.fit(XYZ, labels, force=True)["chi2"] != tracker.fit(XYZ, labels)["chi2"]).all()

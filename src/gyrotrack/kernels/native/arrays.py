@@ -35,7 +35,7 @@ from gyrotrack.kernels.native.tensors import (
 
 _RENAMED = {"arctan2": "atan2", "arcsin": "asin", "arccos": "acos", "arctan": "atan", "absolute": "abs"}
 _OF_FLOATS = "sqrt exp log log1p sin cos tan hypot arctan2 arcsin arccos arctan isnan isinf isfinite"
-_OF_ANY = "absolute sign square floor ceil round maximum minimum logical_not"
+_OF_ANY = "absolute square floor ceil round maximum minimum logical_not"
 
 
 def _dtype(given: Any) -> torch.dtype:
@@ -227,6 +227,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clip": _clip,
     "nan_to_num": _nan_to_num,
     "copysign": _promoting(partial(pointwise, "copysign({}, {})"), floats=True),
+    "sign": _promoting(partial(pointwise, "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)")),  # torch's of NaN is 0
     "angle": partial(_of_complex, "carg"),
     "conj": _promoting(partial(pointwise, "conj({})")),
     "diff": lambda x, axis=-1: _tensor(x).diff(dim=axis),

@@ -112,7 +112,7 @@ def searchsorted(
     out = allocate(values.shape, torch.int32 if out_int32 else torch.int64)
     statement = (
         "int64_t low = 0, high = {size}; while (low < high) {{ int64_t middle = (low + high) / 2; "
-        f"if ((&{{ordered}})[middle] {'<=' if right else '<'} {{x}}) low = middle + 1; else high = middle; }}}} "
+        f"if ((&{{ordered}})[middle] {'>' if right else '>='} {{x}}) high = middle; else low = middle + 1; }}}} "
         "{out} = low;"
     )
     (size,) = ordered.shape

@@ -58,14 +58,14 @@ static inline double remainder_double(double a, double b) {
 }
 static inline double quotient_double(double a, double b) { return rint((a - remainder_double(a, b)) / b); }
 
-/* Keys that sort, without a sign, as these numbers do. Adding 0 makes -0 into 0. */
+/* Keys that sort, without a sign, as these numbers do. Adding 0 makes -0 into 0, and NaN comes last. */
 static inline uint64_t key_of_integer(int64_t x) { return (uint64_t)x ^ 1ULL << 63; }
 static inline uint64_t key_of_double(double x) {
-    union { double value; uint64_t bits; } same = {x + 0.0};
+    union { double value; uint64_t bits; } same = {x == x ? x + 0.0 : NAN};
     return same.bits >> 63 ? ~same.bits : same.bits | 1ULL << 63;
 }
 static inline uint64_t key_of_float(float x) {
-    union { float value; uint32_t bits; } same = {x + 0.0f};
+    union { float value; uint32_t bits; } same = {x == x ? x + 0.0f : NAN};
     return same.bits >> 31 ? ~same.bits : same.bits | 1U << 31;
 }
 

@@ -34,7 +34,11 @@ class _NoRoom(GyrotrackError):
     """The caller's array is too short."""
 
 
-_CODES: dict[type, str] = {_Unsuited: "GYROTRACK_UNSUITED", _NoRoom: "GYROTRACK_NO_ROOM", TooDense: "GYROTRACK_TOO_DENSE"}
+_CODES: dict[type, str] = {
+    _Unsuited: "GYROTRACK_UNSUITED",
+    _NoRoom: "GYROTRACK_NO_ROOM",
+    TooDense: "GYROTRACK_TOO_DENSE",
+}
 
 
 def write_program(tracker: Tracker) -> tuple[Program, dict[str, str]]:

@@ -73,8 +73,7 @@ class ExportedTracker:
 
         Example
         -------
-        >>> gyrotrack.export_tracker("fast", "exported")
-        >>> labels = gyrotrack.ExportedTracker("exported").find(xyz)
+        >>> labels = exported.find(xyz)
         """
         return self.find_with_probability(xyz, extra, field_tesla=field_tesla, force=force)[0]
 
@@ -94,8 +93,7 @@ class ExportedTracker:
 
         Example
         -------
-        >>> gyrotrack.export_tracker("fast", "exported")
-        >>> labels, probability = gyrotrack.ExportedTracker("exported").find_with_probability(xyz)
+        >>> labels, probability = exported.find_with_probability(xyz)
         """
         xyz = _array(xyz, np.float32, (None, 3), "hits")
         options = _COptions(None, field_tesla or 0, 0, force)
@@ -129,8 +127,7 @@ class ExportedTracker:
 
         Example
         -------
-        >>> gyrotrack.export_tracker("fast", "exported")
-        >>> pt_gev = gyrotrack.ExportedTracker("exported").fit(xyz, tracker.find(xyz))["pt"]
+        >>> pt_gev = exported.fit(xyz, tracker.find(xyz))["pt"]
         """
         xyz = _array(xyz, np.float32, (None, 3), "hits")
         narrow = _array(labels, np.int32, (len(xyz),), "labels")
