@@ -7,10 +7,9 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from release import questions
 
 from gyrotrack import ExportedTracker, GyrotrackError, Tracker, export_tracker
-from gyrotrack.io.hits import read_hits
-from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.export.exported import LibraryFailure
 from gyrotrack.tracking.toys.events import toy_events
 
@@ -33,15 +32,21 @@ def toy(name, count, seed):
     return [np.ascontiguousarray(table[list("xyz")], np.float32) for table in tables], tables
 
 
+def times_of(xyz):
+    """An extra input, which need not help."""
+    return np.cos(xyz[:, 2:] % 7, dtype=float)
+
+
 def trained(name, count, folder, with_momenta):
     (folder / "briefly.toml").write_text(BRIEFLY)
     xyz, tables = toy(name, count, 0)
     particles = [table[table.particle_id > 0].drop_duplicates("particle_id") for table in tables]
     return Tracker.train(
-        xyz,
+        [np.hstack([each, times_of(each)]) for each in xyz],
         [table.particle_id.to_numpy() for table in tables],
         particles=particles if with_momenta else None,
         preset=folder / "briefly.toml",
+        inputs="time",
         device="cpu",
         threads=1,
         force=True,
@@ -61,8 +66,9 @@ def library(tracker, tmp_path_factory):
 
 
 def assert_finds_and_fits_alike(tracker, library, xyz, **options):
-    expected = tracker.find_with_probability(xyz, force=True)
-    np.testing.assert_array_equal(library.find_with_probability(xyz, force=True), expected)
+    event = xyz, times_of(xyz) if tracker.extra_inputs else None
+    expected = tracker.find_with_probability(*event, force=True)
+    np.testing.assert_array_equal(library.find_with_probability(*event, force=True), expected)
     wanted, fits = (each.fit(xyz, expected[0], force=True, **options) for each in (tracker, library))
     assert list(fits) == list(wanted)
     for name, column in wanted.items():
@@ -71,7 +77,7 @@ def assert_finds_and_fits_alike(tracker, library, xyz, **options):
 
 def test_it_finds_and_fits_as_the_tracker_does(tracker, library):
     events, _ = toy("dipole", 4, 1)
-    assert library.find(events[0]).max() > 10
+    assert library.find(events[0], times_of(events[0])).max() > 10
     for xyz in (*events, np.vstack(events), events[0][:2], events[0][:0], events[0] * 0, events[0] * 1e30):
         assert_finds_and_fits_alike(tracker, library, xyz)
     assert_finds_and_fits_alike(tracker, library, events[0], field_tesla=-0.7, mass_gev=0.938)
@@ -81,21 +87,21 @@ def test_it_refuses_what_the_tracker_does(tracker, library):
     ((xyz,), _) = toy("dipole", 1, 1)
     for changed in (xyz / 1000, xyz[::2]):
         with pytest.raises(GyrotrackError) as refusal:
-            tracker.find(changed)
+            tracker.find(changed, times_of(xyz)[: len(changed)])
         with pytest.raises(LibraryFailure) as failure:
-            library.find(changed)
+            library.find(changed, times_of(xyz)[: len(changed)])
         assert failure.value.code == "UNSUITED"
         assert str(failure.value)[:50] == str(refusal.value)[:50]
 
 
 def test_shared_hits_are_handed_over_or_counted(tracker, library):
     xyz = np.vstack(toy("dipole", 6, 2)[0])
-    (expected,) = tracker.find_each([xyz], force=True)
+    (expected,) = tracker.find_each([xyz], [times := times_of(xyz)], force=True)
     count = len(expected.shared.rows)
     assert count
     columns = [np.empty(count, dtype) for dtype in (np.int64, np.int32, np.float32)]
     shared = Shared(count - 1, 0, *(column.ctypes.data for column in columns))
-    options = np.array([0, 0, 0, 1])  # force
+    options = np.array([times.ctypes.data, 0, 0, 1])  # and force
     arguments = xyz, len(xyz), options, np.empty(len(xyz), np.int32), None, ctypes.addressof(shared)
     with pytest.raises(LibraryFailure, match="room"):
         library._call("find_with", *arguments)
@@ -106,10 +112,10 @@ def test_shared_hits_are_handed_over_or_counted(tracker, library):
 
 @pytest.mark.slow
 def test_a_general_pass_after_layered_rounds(tracker, tmp_path):
-    both = dataclasses.replace(Tracker.load("fast", "cpu"), follower=tracker.follower)
+    both = dataclasses.replace(Tracker.load(questions.model("own-tracker"), "cpu"), follower=tracker.follower)
     export_tracker(both, tmp_path / "both")
-    (hits,) = read_hits(EVENT)
-    assert_finds_and_fits_alike(both, ExportedTracker(tmp_path / "both"), hits.xyz.astype(np.float32))
+    xyz, _ = questions.hits_for("own-tracker")
+    assert_finds_and_fits_alike(both, ExportedTracker(tmp_path / "both"), xyz.astype(np.float32))
 
 
 @pytest.mark.slow

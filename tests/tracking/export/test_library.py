@@ -234,6 +234,7 @@ def test_the_cpp_example_builds_and_runs_on_several_threads(tracker, folder, tmp
             np.testing.assert_allclose(table[name][table.event == number], expected[name], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_extra_inputs_and_alignment_are_exported_and_a_missing_fit_is_named(tmp_path):
     own = Tracker.load(questions.model("own-tracker"), "cpu")
     shifts = 0.05 * torch.randn(own.detector.shifts.shape, generator=torch.Generator().manual_seed(0))

@@ -24,7 +24,7 @@ def build(tracker: Tracker, name: str, folder: Path) -> None:
             program, columns = write_program(tracker)
     except NotExportable as error:
         raise GyrotrackError(
-            f"this model cannot be exported: {error} ({', '.join(error.__notes__)})"
+            f"this model cannot be exported: {error} ({', '.join(getattr(error, '__notes__', ['in its results']))})"
         ) from error
     cpu, features = target_cpu()
     header = Template((_HERE / HEADER).read_text()).substitute(
