@@ -13,6 +13,8 @@ JOBS = [
     "odd",
     "guard",
     "adapt",
+    "robust",
+    "peers",
     "vertices",
     "secondary",
     "commands",

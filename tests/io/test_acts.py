@@ -24,11 +24,22 @@ STEM = "event000000001"
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def example(tmp_path_factory):
     pytest.importorskip("acts")
     folder = tmp_path_factory.mktemp("acts")
-    runpy.run_path(str(EXAMPLE))["run"](folder)
-    return folder
+    return folder, runpy.run_path(str(EXAMPLE))["run"](folder)
+
+
+@pytest.fixture(scope="module")
+def folder(example):
+    return example[0]
+
+
+@pytest.mark.parametrize("chain", ["gyrotrack", "CKF"])
+def test_acts_finds_each_chain_efficient_and_its_errors_right(example, chain):
+    figures = example[1][chain]
+    assert figures["efficiency"] > 0.97 and figures["fakes"] < 0.01
+    assert all(0.8 < value < 1.3 for name, value in figures.items() if name.startswith("pull"))
 
 
 @pytest.mark.parametrize("part", ["hits", "measurements", "spacepoint"])
