@@ -62,8 +62,9 @@ $(VENV)/.cuda: $(VENV)/.dev
 	$(BIN)/pip install --quiet --editable '.[cuda]'
 	touch $@
 
-# The shipped trackers, from nothing. Every line has its own seed, and none is the benchmark's or the demo's.
+# Trackers of the shipped presets, from nothing. Every line has its own seed, and none is the benchmark's or the demo's.
 EVENTS ?= .benchmarks/training
+TRACKERS = src/gyrotrack/presets/tracks
 SIMULATE = $(BIN)/gyrotrack tracks simulate --overwrite
 
 $(EVENTS)/.done: | $(VENV)/.dev
@@ -76,4 +77,23 @@ $(EVENTS)/.done: | $(VENV)/.dev
 	touch $@
 
 tracker-%: $(EVENTS)/.done
-	$(BIN)/gyrotrack tracks train $(EVENTS) --preset $* -o src/gyrotrack/presets/tracks/$* --overwrite
+	sed '/^\[general\]$$/d' $(TRACKERS)/$*.toml > $(EVENTS)-$*.toml
+	$(BIN)/gyrotrack tracks train $(EVENTS) --preset $(EVENTS)-$*.toml -o $(TRACKERS)/$* --overwrite
+
+# Those that are shipped now: release 0.1.0's, which were made as above, fine-tuned on events with hard particles.
+TUNING ?= .benchmarks/tuning
+
+$(TUNING)/.done: | $(VENV)/.dev
+	$(SIMULATE) -o $(TUNING)/a --seed 202 --events 20 --dead-modules 0.01 --hard-particles jets,electrons
+	$(SIMULATE) -o $(TUNING)/b --seed 203 --events 10 --dead-modules 0.02 --hard-particles jets,electrons,decays
+	$(SIMULATE) -o $(TUNING)/c --seed 204 --events 6 --beam-length 5.5 --inefficiency 0.02
+	$(SIMULATE) -o $(TUNING)/d --seed 205 --events 4 --pileup 20 --hard-particles jets,electrons,decays
+	$(SIMULATE) -o $(TUNING)/e --seed 207 --events 2 --pileup 300
+	$(SIMULATE) -o $(TUNING)-reference --seed 7200 --events 4
+	touch $@
+
+tuned-%: $(TUNING)/.done
+	git archive --prefix=$(TUNING)-start/$*/ da4d58b:$(TRACKERS)/$* | tar x
+	sed '/^\[general\]$$/d' $(TRACKERS)/$*.toml > $(TUNING)-$*.toml
+	$(BIN)/gyrotrack tracks train $(TUNING) --from $(TUNING)-start/$* --preset $(TUNING)-$*.toml -o $(TUNING)-$* --overwrite
+	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-$* -o $(TRACKERS)/$* --overwrite

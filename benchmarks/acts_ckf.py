@@ -1,4 +1,4 @@
-"""ACTS's own track finding on a TrackML event: triplet seeds, the combinatorial Kalman filter, and ambiguity resolution.
+"""ACTS's own track finding on a TrackML event: seeds, the combinatorial Kalman filter, and ambiguity resolution.
 
 It runs in passes of falling pT, each on the hits that the last one left. Unlike gyrotrack, it is given each hit's
 module, the geometry with its material, and the simulation's field map and resolutions.

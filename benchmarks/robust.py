@@ -1,4 +1,4 @@
-"""Misaligned modules, hard particles, and what aligning and calibrating recover. `docs/benchmarks.md` has the method."""
+"""Misaligned modules, hard particles, aligning and calibrating. `docs/benchmarks.md` has the method."""
 
 from collections.abc import Iterator
 from pathlib import Path

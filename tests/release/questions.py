@@ -1,25 +1,47 @@
 """What `record.py` asked release 0.1.0, and the tests ask today's code. Only the public interface is used."""
 
+import subprocess
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import awkward as ak
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 
 import gyrotrack
 from gyrotrack.jets import embed_jets
 
 STORED = Path(__file__).parent / "stored"
+RELEASE = "da4d58b"
 TRACKERS = ("fast", "accurate", "thorough", "own-tracker")
 TAGGERS = ("top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin", "own-mlp", "own-transformer")
 CLUSTERERS = ("tracks", "calorimeter", "vertices", "decays", "collisions", "own-clusterer")
 FITTED_TRACKS = 100  # whose columns are kept
 EMBEDDED_JETS = 8
+_SCRATCH = TemporaryDirectory()
 
 
 def model(name):
-    """A shipped name, or for `own-...` a folder that the release trained."""
-    return STORED / "models" / name if name.startswith("own-") else name
+    """A folder that the release trained or shipped, or else the name of a model that is still shipped as it was."""
+    if (STORED / "models" / name).is_dir():
+        return STORED / "models" / name
+    return released(name) if name in TRACKERS else name
+
+
+@cache
+def released(tracker_name):
+    """The larger of the release's trackers are not stored here, since the repository's history has them."""
+    folder = Path(_SCRATCH.name, tracker_name)
+    folder.mkdir(exist_ok=True)
+    for file in ("model.json", "weights.safetensors"):
+        path = f"{RELEASE}:src/gyrotrack/presets/tracks/{tracker_name}/{file}"
+        shown = subprocess.run(["git", "show", path], cwd=STORED, capture_output=True, check=False)
+        if shown.returncode:
+            pytest.skip("needs the repository's history")
+        (folder / file).write_bytes(shown.stdout)
+    return folder
 
 
 def first_event(file, names):

@@ -1,4 +1,4 @@
-"""The shipped models, and folders that release 0.1.0 trained, still give that release's answers.
+"""The folders that release 0.1.0 shipped or trained still give that release's answers.
 
 Another CPU rounds differently, which can push the odd candidate across a cut. So a few points may differ freely,
 and all others must agree closely.
@@ -46,6 +46,12 @@ def test_the_comparison_tells_two_good_trackers_apart_but_not_two_numberings():
 @pytest.mark.parametrize("name", questions.TRACKERS)
 def test_a_tracker_finds_the_same_tracks(name):
     assert_same_groups(questions.find_tracks(name), stored(f"find-{name}"))
+
+
+@pytest.mark.parametrize("name", ["fast", "accurate", "thorough"])
+def test_a_shipped_tracker_finds_nearly_the_tracks_of_the_one_that_it_replaces(name):
+    labels = gyrotrack.Tracker.load(name, "cpu").find(*questions.hits_for(name))
+    assert moved(labels, stored(f"find-{name}")["labels"]) < 0.03
 
 
 @pytest.mark.parametrize("name", questions.TRACKERS)

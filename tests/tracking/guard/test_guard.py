@@ -39,13 +39,13 @@ def score(xyz, rows=EVERY, model="fast", **options):
 @pytest.mark.parametrize(
     ("xyz", "rows", "cause"),
     [
-        (smeared(0.08), EVERY, "misaligned"),
+        (smeared(0.2), EVERY, "misaligned"),
         (XYZ + np.array([0, 9, 0]), EVERY, r"beam that is about \(-?0\.\d, [6-9]\.\d\) mm"),
         (XYZ * [1.12, 1.12, 1], EVERY, "from the model's layers"),
         (XYZ + np.array([0, 0, 80]), EVERY, "from the detector's centre"),
         (XYZ, kept(0.7), "have no hit on"),
         (XYZ / 10, EVERY, "seem to be in cm"),
-        (XYZ / 1000, EVERY, "seem to be in m;"),
+        (XYZ / 1000, kept(0.5), "seem to be in m;"),
         (XYZ * 1000, EVERY, "seem to be in um"),
         (XYZ[:, [2, 0, 1]], EVERY, "run along x"),
         (XYZ[:, [0, 2, 1]], EVERY, "run along y"),
@@ -63,7 +63,12 @@ def test_an_event_that_would_lose_a_tenth_is_refused_with_its_cause(xyz, rows, c
 def test_each_shipped_model_answers_what_it_suits_and_refuses_what_it_does_not(model):
     assert score(smeared(0.01) + np.array([0.3, 0, 3]), model=model) > 0.95
     with pytest.raises(GyrotrackError, match="misaligned"):
-        score(smeared(0.1), model=model)
+        score(smeared(0.2), model=model)
+
+
+@pytest.mark.parametrize("model", ["fast", "accurate"])
+def test_modules_that_are_off_by_50_um_are_answered_and_cost_little(model):
+    assert score(smeared(0.05), model=model) > score(XYZ, model=model) - 0.015
 
 
 @pytest.mark.parametrize(
@@ -119,8 +124,8 @@ def sums_like(usual, hits, **changes):
     ("hits", "changes", "cause"),
     [
         (440_000, {"probability": 0.948}, None),  # these are `fast`'s figures at pile-up 800,
-        (14_000, {"pull_u": 0.89, "pull_v": 0.83, "curvature_per_mm": 1.3e-3}, None),  # in 3 T,
-        (13_000, {"pull_u": 0.64, "pull_v": 0.52, "curvature_per_mm": 2e-3}, "much stronger"),  # in 6 T,
+        (14_000, {"pull_u": 0.55, "pull_v": 0.6, "curvature_per_mm": 1.3e-3}, None),  # in 3 T,
+        (13_000, {"pull_u": 0.36, "pull_v": 0.39, "curvature_per_mm": 2e-3}, "much stronger"),  # in 6 T,
         (15_000, {"pull_u": 2, "pull_v": 1.7, "curvature_per_mm": 1.3e-4, "on_tracks": 0.71}, "much weaker"),
         (900_000, {"probability": 0.9}, "at this pile-up"),
         (20_000, {"probability": 0.7}, "one event's hits"),

@@ -38,7 +38,10 @@ FEW_ON_TRACKS = 0.94  # in the share of the hits that are on tracks
 SHORT_TRACKS = 0.92  # in the hits on a track
 
 # Causes, as shares by which a figure differs from the reference's ...
-WIDER_PULLS = Limit(0.35, 3.0)  # modules that are off by 20 µm give 0.3, and by 50 µm 0.55
+WIDER_PULLS = Limit(0.35, 3.0)  # modules that are off by 50 µm give 0.25, and by 100 µm 0.55
+# Roads are trained to give about this sum of the two. They have learned from misaligned events too, so an ideal
+# detector gives less, and a hit is not far from its track before it is far by their standard.
+TRAINED_PULLS = 2.3
 WIDER_AZIMUTHAL_PULLS = Limit(0.15, 3.0)  # a beam that is off by 1 mm gives 0.27
 NARROWER_PULLS = Limit(0.42, 3.0)  # twice the field gives 0.37, and so do hits without smearing
 # ... as plain differences from it ...
@@ -52,8 +55,8 @@ STRONG_BENDING = 1.3  # in curvature: three times the field gives 2, since the s
 WEAK_BENDING = 0.4  # a quarter of the field gives 0.3; this only chooses the message
 CROWDED = 1.5  # in hits: pile-up 300 against 200
 
-# A track fits badly if its χ² / ndf is this many times the reference's median. With modules off by 70 µm, where
-# `accurate` loses a tenth of its score, three quarters do.
+# A track fits badly if its χ² / ndf is this many times the reference's median. With modules off by 70 µm, three
+# quarters do.
 CHI2_FACTOR = 2.5
 BAD_FITS_OVER_HALF = Limit(0.25, 2.5)
 
@@ -124,8 +127,8 @@ def _off_layers(sums: EventSums, event: EventFigures, usual: EventFigures) -> st
 
 
 def _wide_residuals(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
-    limit = (1 + WIDER_PULLS.at(sums.tracks)) * (usual.pull_u + usual.pull_v)
-    if not (event.pull_u + event.pull_v > limit > 0 and _loses_tracks(event, usual)):
+    limit = (1 + WIDER_PULLS.at(sums.tracks)) * max(usual.pull_u + usual.pull_v, TRAINED_PULLS)
+    if not (event.pull_u + event.pull_v > limit and _loses_tracks(event, usual)):
         return None
     if event.curvature_per_mm < WEAK_BENDING * usual.curvature_per_mm:
         likely = "They hardly bend, so the field seems much weaker"

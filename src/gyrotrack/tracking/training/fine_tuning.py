@@ -1,8 +1,9 @@
 """Training a tracker further: its layers and voxels stay, and its networks go on from their weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import structs
+from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.settings import Schedule
@@ -14,6 +15,10 @@ from gyrotrack.tracking.weights import from_tensors, to_tensors
 # Of a new network's steps and learning rate.
 STEP_SHARE = 0.3
 RATE_SHARE = 0.4
+# The networks that choose the pivots end this far back towards where they began. What they drop is lost for good, and
+# further events show few of the rare tracks that the first ones taught them. Chosen on simulated validation events.
+OLD_SEEDING_SHARE = 0.5
+SEEDING = ("doublet_filter.", "gate.", "triplet_filter.", "gnn.")
 
 
 def shorter(schedule: Schedule, rate_share: float = RATE_SHARE) -> Schedule:
@@ -29,6 +34,14 @@ def gentler(settings: TrackerTrainingSettings) -> TrackerTrainingSettings:
         gnn=shorter(settings.gnn),
         transformer=shorter(settings.transformer),
     )
+
+
+def pull_back_seeding(tuned: Round, old_weights: Mapping[str, Tensor]) -> None:
+    weights = tuned.state_dict()
+    for name in weights:
+        if name.startswith(SEEDING):
+            weights[name] = weights[name].lerp(old_weights[name], OLD_SEEDING_SHARE)
+    tuned.load_state_dict(weights)
 
 
 def rounds_to_tune(start: Tracker, settings: TrackerSettings, inputs: Sequence[str]) -> list[Round]:

@@ -1,5 +1,6 @@
 """Training the parts of a tracker that need layers: its rounds, and its Kalman fit."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from gyrotrack.tracking.settings import TrackerTrainingSettings
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.checks import check_validation, validate
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext, change_settings
-from gyrotrack.tracking.training.fine_tuning import gentler
+from gyrotrack.tracking.training.fine_tuning import gentler, pull_back_seeding
 from gyrotrack.tracking.training.fit import learn_fit
 from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.tracking.training.rounds import left_after, new_round, sparse_enough, train_round
@@ -79,7 +80,12 @@ def train_layered(
 
     if trained:
         context = replace(context, settings=gentler(settings))
+    old_weights = [copy.deepcopy(round_.state_dict()) for round_ in trained]
     figures, ceilings = _train_rounds(tracker, trained, labelled, split, validation, context)
+    if trained:
+        for round_, old in zip(trained, old_weights, strict=True):
+            pull_back_seeding(round_, old)
+        figures = validate(tracker, validation, progress)
     if not force and not tracker.card.settings.general:
         check_validation(figures, ceilings, is_layered=True)
     return _add_fit(tracker, for_fit, validation, figures, replace(context, name="fit"))
