@@ -74,13 +74,22 @@ def run(folder: Path, events: int = 2, muons: int = 100) -> dict[str, dict[str, 
 def add_fit(sequence, geometry, field) -> str:
     """ACTS's Kalman fit of the proto tracks, which starts from three of each one's hits. Returns its tracks' name."""
     sequence.addAlgorithm(
-        acts.examples.ProtoTracksToParameters(
+        acts.examples.ProtoTracksToSeeds(
             level=QUIET,
             inputProtoTracks="prototracks",
             inputSpacePoints="spacepoints",
+            outputProtoTracks="long_prototracks",
+            outputSeeds="seeds",
+        )
+    )
+    sequence.addAlgorithm(
+        acts.examples.TrackParamsEstimationAlgorithm(
+            level=QUIET,
+            inputSeeds="seeds",
+            inputProtoTracks="long_prototracks",
             outputProtoTracks="seeded_prototracks",
-            outputParameters="estimatedparameters",
-            geometry=geometry,
+            outputTrackParameters="estimatedparameters",
+            trackingGeometry=geometry,
             magneticField=field,
             spacePointSelection=acts.examples.SeedSpacePointSelection.SpreadTriplet,
         )

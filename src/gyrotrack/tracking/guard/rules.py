@@ -52,7 +52,7 @@ LOWER_PROBABILITY = Limit(0.15, 1.0)  # the pixel barrel alone gives 0.03
 LOWER_PROBABILITY_IF_CROWDED = Limit(0.08, 0.5)  # pile-up 800 gives 0.035, and loses as much of its score
 # ... and as ratios to it.
 STRONG_BENDING = 1.3  # in curvature: three times the field gives 2, since the slowest tracks are lost
-WEAK_BENDING = 0.4  # a quarter of the field gives 0.3; this only chooses the message
+WEAK_BENDING = 0.4  # a quarter of the field gives 0.3
 CROWDED = 1.5  # in hits: pile-up 300 against 200
 
 # A track fits badly if its χ² / ndf is this many times the reference's median. With modules off by 70 µm, three
@@ -127,10 +127,12 @@ def _off_layers(sums: EventSums, event: EventFigures, usual: EventFigures) -> st
 
 
 def _wide_residuals(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
-    limit = (1 + WIDER_PULLS.at(sums.tracks)) * max(usual.pull_u + usual.pull_v, TRAINED_PULLS)
-    if not (event.pull_u + event.pull_v > limit and _loses_tracks(event, usual)):
+    hardly_bend = event.curvature_per_mm < WEAK_BENDING * usual.curvature_per_mm
+    expected = max(usual.pull_u + usual.pull_v, 0 if hardly_bend else TRAINED_PULLS)
+    limit = (1 + WIDER_PULLS.at(sums.tracks)) * expected
+    if not (event.pull_u + event.pull_v > limit > 0 and _loses_tracks(event, usual)):
         return None
-    if event.curvature_per_mm < WEAK_BENDING * usual.curvature_per_mm:
+    if hardly_bend:
         likely = "They hardly bend, so the field seems much weaker"
     else:
         likely = "The detector seems misaligned, coarser or thicker, or the positions rounded"
