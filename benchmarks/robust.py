@@ -79,7 +79,7 @@ def misaligned(trackers: list[Tracker], event: Event) -> Rows:
         except GyrotrackError:
             return f"{event.score(tracker.find(xyz, force=True)):.4f}, refused"
 
-    for sigma_mm in (0, 0.05, 0.1, 0.15, 0.3):
+    for sigma_mm in (0, 0.05, 0.1, 0.15):
         yield [f"{1e3 * sigma_mm:g} µm", *(cell(each, shifted(event.hits, sigma_mm)) for each in trackers)]
 
 

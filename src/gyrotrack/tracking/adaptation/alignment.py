@@ -29,7 +29,7 @@ SHIFT_PENALTY = 0.01  # for each mm²: what no track can tell stays at 0
 def realigned(tracker: Tracker, events: Sequence[Hits], context: StageContext) -> Tracker:
     """A copy with new shifts, and with its fit's resolutions and material learned again."""
     fitter = copy.deepcopy(tracker.fitter) or Fitter(tracker.detector.layers)
-    tracks = long_tracks(fitter, found_tracks(tracker, events, context), context)
+    tracks = long_tracks(fitter, found_tracks(first_round(tracker), events, context), context)
     schedule = context.settings.detector
     moves = nn.Parameter(torch.zeros(tracker.detector.shifts.shape))
 
@@ -48,6 +48,11 @@ def realigned(tracker: Tracker, events: Sequence[Hits], context: StageContext) -
     old = tracker.detector.shifts
     detector = tracker.detector._replace(shifts=old + SHIFT_STEP_MM * moves.detach().to(old))
     return replace(tracker, detector=detector, fitter=fitter if tracker.fitter else None)
+
+
+def first_round(tracker: Tracker) -> Tracker:
+    """It finds the tracks that align best. Later rounds take long while misalignment leaves them most of the hits."""
+    return replace(tracker, rounds=tracker.rounds[:1], follower=None)
 
 
 def first_events(events: Sequence[Hits], hits: int) -> Sequence[Hits]:

@@ -28,7 +28,7 @@ from torch import Tensor
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import Hits
 from gyrotrack.kernels.launch import HOST
-from gyrotrack.tracking.adaptation.alignment import MIN_HITS, first_events
+from gyrotrack.tracking.adaptation.alignment import MIN_HITS, first_events, first_round
 from gyrotrack.tracking.adaptation.residuals import LinearTracks, TracksOfOneLength, hit_blocks
 from gyrotrack.tracking.adaptation.self_training import with_cuts
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT, place_points
@@ -84,7 +84,7 @@ def with_modules_aligned(
     fitter = tracker.fitter
     assert fitter is not None
     bend_at_1_gev = abs(fitter.curvature_at_1_gev())
-    finder = with_cuts(tracker, member=DOUBTFUL_MEMBER, fitted_real=0)
+    finder = with_cuts(first_round(tracker), member=DOUBTFUL_MEMBER, fitted_real=0)
     sigma_mm = 0.0
     for number, hits_per_module in enumerate(HITS_PER_MODULE, 1):
         chosen = first_events(events, hits_per_module * len(modules.centre))
