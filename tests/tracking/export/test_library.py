@@ -118,7 +118,8 @@ def test_bad_input_gets_a_code_and_leaves_the_arrays_alone(library):
     ]:
         code, message = failure_of(library._call, "find", *arguments)
         assert code == "BAD_INPUT" and cause in message
-    assert failure_of(library.find, SMALL, field_tesla=np.nan)[0] == "BAD_INPUT"
+    for field_tesla in (np.nan, 0):
+        assert failure_of(library.find, SMALL, field_tesla=field_tesla)[0] == "BAD_INPUT"
     assert failure_of(library.find, SMALL, SMALL)[0] == "BAD_INPUT"
     assert failure_of(library.fit, SMALL, labels, mass_gev=938)[0] == "BAD_INPUT"
     found = library.find(SMALL).astype(np.int32)

@@ -1,6 +1,7 @@
 """An exported library, called from Python. This imports neither torch nor Numba."""
 
 import ctypes
+import math
 import os
 import re
 from pathlib import Path
@@ -96,7 +97,7 @@ class ExportedTracker:
         >>> labels, probability = exported.find_with_probability(xyz)
         """
         xyz = _array(xyz, np.float32, (None, 3), "hits")
-        options = _COptions(None, field_tesla or 0, 0, force)
+        options = _COptions(None, _option(field_tesla), 0, force)
         if extra is not None:
             extra = _array(extra, np.float64, (len(xyz), self._extra_inputs or None), "extra inputs")
             options.extra = extra.ctypes.data
@@ -134,8 +135,7 @@ class ExportedTracker:
         if not np.array_equal(narrow, labels):
             raise GyrotrackError("labels must be integers that fit 32 bits")
         tracks = np.empty(min(len(xyz), int(narrow.max(initial=0)) + 1), self._track)
-        mass_gev = 0 if mass_gev is None else mass_gev or np.finfo(float).tiny  # in C, 0 stands for the pion
-        options = _COptions(None, field_tesla or 0, mass_gev, force)
+        options = _COptions(None, _option(field_tesla), _option(mass_gev), force)
         count = self._call("fit", xyz, len(xyz), options, narrow, tracks, len(tracks))
         return {name: tracks[name][:count].copy() for name in self._track.names or ()}
 
@@ -146,6 +146,11 @@ class ExportedTracker:
             failure.code = self._codes[status]
             raise failure
         return status
+
+
+def _option(value: float | None) -> float:
+    """In C, 0 stands for the default, so a true 0 becomes the least number above it."""
+    return 0.0 if value is None else value or math.ulp(0)
 
 
 def _for_c(value: Any) -> Any:

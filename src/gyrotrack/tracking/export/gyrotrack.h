@@ -31,7 +31,7 @@ enum {
 /* Zeros mean the defaults, and so does a null pointer in place of the whole. */
 typedef struct gyrotrack_options {
     const double *extra; /* hits x GYROTRACK_EXTRA_INPUTS, hit by hit; only finding reads them */
-    double field_tesla;  /* the central field along z, with its sign; by default, that of training */
+    double field_tesla;  /* the central field along z, with its sign; 0 means that of training, not none */
     double mass_gev;     /* that the fit takes every track to have; by default, the pion's */
     int force;           /* answer even if the model does not suit the event */
 } gyrotrack_options;
