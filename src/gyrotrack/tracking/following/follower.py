@@ -53,8 +53,11 @@ from gyrotrack.tracking.following.settings import FollowerSettings
 
 # Added to the least logit of a join: for each joining before the last two, and at most for the shorter piece's hits.
 EARLY_CAUTION = 0.7
-STAKE_CAUTION = 1.5
+STAKE_CAUTION = 0.7
 MOST_AT_STAKE = 12
+# One wrong hit can make a short track a ghost, but hardly harms a long one, whose least member logit is lower.
+LONG_TRACK = 24
+LONG_TRACK_LENIENCE = 2.0
 
 
 class Cloud(NamedTuple):
@@ -73,13 +76,20 @@ class Cloud(NamedTuple):
 
 
 class LearnedCuts(NamedTuple):
-    """The least logit of a doublet and of a triplet, and the widest angle by which a curve may miss."""
+    """The least logit of a doublet, a triplet, a second branch and a member.
+
+    Those named near or far are the widest angle by which a curve may miss.
+    """
 
     doublet: float
+    gate: float  # is added to the gate network's answers
     triplet: float
+    branch: float
     near_join: float
     far_join: float  # 0 where far joins are of no use
+    near_member: float
     member: float
+    real: float  # the least probability of a track
 
 
 class Follower(nn.Module):
@@ -131,9 +141,14 @@ class Follower(nn.Module):
         kept = where(logit > self.cuts.doublet)
         return Doublets.of(pairs.index_select(0, kept), logit.index_select(0, kept), cloud.size)
 
+    def gates_of(self, cloud: Cloud, doublets: Doublets) -> Tensor:
+        return (
+            self.gates(pair_features(cloud.hits, doublets.hit.view(-1, 2), self.frame.traits))
+            + self.cuts.gate
+        )
+
     def gated(self, cloud: Cloud, doublets: Doublets) -> Tensor:
-        gates = self.gates(pair_features(cloud.hits, doublets.hit.view(-1, 2), self.frame.traits))
-        return gated_triplets(cloud.hits, doublets, gates, self.frame.traits)
+        return gated_triplets(cloud.hits, doublets, self.gates_of(cloud, doublets), self.frame.traits)
 
     def triplets(self, cloud: Cloud, doublets: Doublets) -> Tensor:
         triplets = self.gated(cloud, doublets)
@@ -149,17 +164,16 @@ class Follower(nn.Module):
         nodes = seed_nodes(cloud.hits, triplets, doublets, self.frame.traits)
         logits = self.gnn(nodes, SeedGraph.of(triplets, cloud.size, len(doublets.hit)))
         in_a_row = logits[:, IN_A_ROW]
-        likely = where(in_a_row > _logit(self.settings.seed))
+        likely = where(in_a_row > logit_of(self.settings.seed))
         likely = likely.index_select(
             0, in_a_row.index_select(0, likely).argsort(descending=True, stable=True)
         )
         together = logits[:, TOGETHER].index_select(0, likely)
         triplets = triplets.index_select(0, likely)
-        least = _logit(self.settings.chain)
-        sure = where(together > least)
+        sure = where(together > logit_of(self.settings.chain))
         ends = triplets[:, FIRST_END:].contiguous()
         chains = join(doublets_as_pieces(doublets.hit), ends, together, sure.long(), cloud.size)
-        return side_by_side(chains, lone_triplets(triplets, together, least, chains, cloud.size))
+        return side_by_side(chains, lone_triplets(triplets, together, self.cuts.branch, chains, cloud.size))
 
     def possible_joins(self, cloud: Cloud, ends: PieceEnds, pairs: Tensor) -> Tensor:
         near = near_joins(cloud.hits, ends, pairs, self.cuts.near_join)
@@ -180,7 +194,7 @@ class Follower(nn.Module):
             ends.tips.size.index_select(0, joins[:, 1]).clamp(max=MOST_AT_STAKE).float() / MOST_AT_STAKE
         )
         caution = EARLY_CAUTION * max(self.settings.joinings - 2 - joining, 0)
-        likely = where(logit > _logit(self.settings.join) + caution + STAKE_CAUTION * at_stake)
+        likely = where(logit > logit_of(self.settings.join) + caution + STAKE_CAUTION * at_stake)
         joins = joins.index_select(0, likely)
         logit = logit.index_select(0, likely)
         return join(pieces, joins, logit, join_order(cloud.hits, ends.tips, joins, logit), cloud.size)
@@ -194,23 +208,28 @@ class Follower(nn.Module):
         """Cut where a piece changes its particle, and give the parts one chance to find their own."""
         ends, places = inner_ends(cloud.hits, pieces, self.frame.traits)
         logit = self.split_scorer(join_features(cloud.hits, ends, places, self.frame.traits))[:, 0]
-        return self.joined(cloud, split(pieces, ends, logit, _logit(self.settings.split)), pairs, 0)
+        return self.joined(cloud, split(pieces, ends, logit, logit_of(self.settings.split)), pairs, 0)
 
     def with_members(self, cloud: Cloud, pieces: Pieces, doublets: Doublets) -> Candidates:
-        """A candidate for each piece. All are taken as real."""
-        members = micrographs(cloud.hits, pieces, doublets, self.cuts.member, self.frame.traits)
-        logit = self.member_scorer(member_features(cloud.hits, pieces, members, doublets, self.frame.traits))
+        """A candidate for each piece, in which a hit that does not belong has the probability 0. All count as real."""
+        members = micrographs(cloud.hits, pieces, doublets, self.cuts.near_member, self.frame.traits)
+        logit = self.member_scorer(member_features(cloud.hits, pieces, members, doublets, self.frame.traits))[
+            :, 0
+        ]
+        piece = members[:, PIECE].contiguous()
+        size = pieces.starts.diff().index_select(0, piece).clamp(max=LONG_TRACK).float()
+        least = self.cuts.member - LONG_TRACK_LENIENCE * size / LONG_TRACK
+        probability = sigmoid(logit).masked_fill(logit <= least, 0)
         count = len(pieces.starts) - 1
-        starts = starts_of_keys(members[:, PIECE].contiguous(), count)
-        return Candidates(starts, members[:, HIT].contiguous(), sigmoid(logit[:, 0]), torch.ones(count))
+        return Candidates(
+            starts_of_keys(piece, count), members[:, HIT].contiguous(), probability, torch.ones(count)
+        )
 
     def scored(self, cloud: Cloud, pieces: Pieces, doublets: Doublets, found: Candidates) -> Candidates:
-        features = track_features(
-            cloud.hits, pieces, doublets, found, self.settings.member, self.frame.traits
-        )
+        features = track_features(cloud.hits, pieces, doublets, found, self.frame.traits)
         return found._replace(real=sigmoid(self.track_scorer(features)[:, 0]))
 
 
-def _logit(probability: float) -> float:
+def logit_of(probability: float) -> float:
     bounded = min(max(probability, 1e-9), 1 - 1e-9)
     return math.log(bounded / (1 - bounded))

@@ -39,11 +39,7 @@ def follow_the_rest(
 
 
 def _likely(follower: Follower, cloud: Cloud, point_of_hit: Tensor) -> Candidates:
-    """Over the batch's points, with 0 for each probability that is below its cut."""
+    """Over the batch's points, with the probability 0 for each that is below the cut."""
     found = follower(cloud)
-    return Candidates(
-        found.starts,
-        point_of_hit.index_select(0, found.point),
-        found.member.masked_fill(found.member <= follower.settings.member, 0),
-        found.real.masked_fill(found.real <= follower.settings.real, 0),
-    )
+    real = found.real.masked_fill(found.real <= follower.cuts.real, 0)
+    return found._replace(point=point_of_hit.index_select(0, found.point), real=real)

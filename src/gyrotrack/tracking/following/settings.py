@@ -32,8 +32,9 @@ class FollowerSettings(Settings, frozen=True):
     triplet_price: Positive = 3e-3
     pair_budget: Positive = 150.0
     doublet_budget: Positive = 20.0
+    gated_budget: Positive = 60.0
     triplet_budget: Positive = 6.0
-    gate_efficiency: Share = 0.998
+    gate_efficiency: Share = 0.9994
     doublet_hidden: tuple[Count, ...] = (32, 16)
     triplet_hidden: tuple[Count, ...] = (32, 32)
     gnn_width: Annotated[int, msgspec.Meta(ge=8, multiple_of=8)] = 32
@@ -41,12 +42,12 @@ class FollowerSettings(Settings, frozen=True):
     gnn_layers: Count = 3
     scorer_hidden: tuple[Count, ...] = (48, 32)
     joinings: Count = 5
-    chain: Share = 0.9
+    chain: Share = 0.93
     seed: Share = 0.35
-    join: Share = 0.6
-    split: Share = 0.5
-    member: Share = 0.5
-    real: Share = 0.6
+    join: Share = 0.75
+    split: Share = 0.85
+    member: Share | None = None
+    real: Share | None = None
     max_hits: Count = 1_500_000
     filters: Schedule = Schedule(steps=3000, batch=2048, learning_rate=1e-2)
     gnn: Schedule = Schedule(steps=3000, batch=3072, learning_rate=6e-3)

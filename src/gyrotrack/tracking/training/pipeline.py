@@ -32,6 +32,7 @@ from gyrotrack.tracking.trajectories.learning import learn_trajectories
 REFERENCE_HITS = 300_000  # enough for the guard's figures to a percent
 REFERENCE_EVENTS = 30  # and for their scatter, where there are no layers
 OPEN_SHARE = 0.25  # of an event's hits, about, that layered rounds leave to the general pass
+MOST_HITS_WITHOUT_ROUNDS = 3000  # in a usual event. Rounds are there for speed, which matters beyond that
 # What the general pass must add to the rounds' validation score to be worth its time.
 LEAST_GAIN = 0.002
 
@@ -138,7 +139,10 @@ def _choose_search(
         return start.detector, "the search is that of the model to start from"
     layered = settings.detector.layered
     cause: str | None = "the preset says so"
-    if settings.rounds and layered is not False:
+    usual_hits = np.mean([len(event.hits.xyz) for event in events])
+    if layered is None and settings.general and usual_hits < MOST_HITS_WITHOUT_ROUNDS:
+        cause = f"in events of {usual_hits:,.0f} hits it is quick enough, and the more accurate"
+    elif settings.rounds and layered is not False:
         try:
             detector = layered_detector(events, device)
             labelled = (LabelledHits.of(hits, truth, detector, 0.0) for hits, truth, _ in events)

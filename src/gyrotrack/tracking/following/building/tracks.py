@@ -53,7 +53,7 @@ class TrackFeatures(NamedTuple):
     axial: float
     lag: float
     size: float  # of the piece
-    members: float  # that are likely
+    members: float
     contested: float  # share of those that a larger candidate wants too
     uncontested: float
     crowding: float  # the doublets at each of its hits
@@ -77,19 +77,19 @@ class Memberships(NamedTuple):
     shared_probability: Array
 
 
-def first_claims(hits: int, found: Candidates, member_cut: float) -> Tensor:
-    """(hits,) the largest candidate of which each hit is a likely member, or `NOISE`."""
+def first_claims(hits: int, found: Candidates) -> Tensor:
+    """(hits,) the largest candidate of which each hit is a member, or `NOISE`."""
     claims = torch.full((hits,), NOISE, dtype=torch.int32)
-    run(_claim, claims, expected_sizes(found, member_cut), found, member_cut)
+    run(_claim, claims, expected_sizes(found, 0.0), found)
     return claims
 
 
 @kernel
-def _claim(claims: Array, sizes: Array, found: Candidates, member_cut: float) -> None:
+def _claim(claims: Array, sizes: Array, found: Candidates) -> None:
     for c in range(len(sizes)):
         for i in range(found.starts[c], found.starts[c + 1]):
             hit = found.point[i]
-            if found.member[i] > member_cut and (claims[hit] == NOISE or sizes[c] > sizes[claims[hit]]):
+            if found.member[i] > 0.0 and (claims[hit] == NOISE or sizes[c] > sizes[claims[hit]]):
                 claims[hit] = c
 
 
@@ -101,7 +101,6 @@ def _track(
     doublet_starts: Array,
     found: Candidates,
     claims: Array,
-    member_cut: float,
     traits: Traits,
 ) -> TrackFeatures:
     piece = np.int64(i)
@@ -134,7 +133,7 @@ def _track(
     least_member = 1.0
     doubts = 0.0
     for member in range(found.starts[piece], found.starts[piece + 1]):
-        if found.member[member] > member_cut:
+        if found.member[member] > 0.0:
             members += 1.0
             contested += 1.0 if claims[found.point[member]] != piece else 0.0
             least_member = min(least_member, found.member[member])
@@ -182,11 +181,11 @@ def _track(
 
 
 def track_features(
-    hits: Tensor, pieces: Pieces, doublets: Doublets, found: Candidates, member_cut: float, traits: Traits
+    hits: Tensor, pieces: Pieces, doublets: Doublets, found: Candidates, traits: Traits
 ) -> Features:
     """The input of the network that scores the candidates, one for each piece."""
-    claims = first_claims(hits.shape[1], found, member_cut)
-    arguments = hits, pieces, doublets.starts, found, claims, member_cut, traits
+    claims = first_claims(hits.shape[1], found)
+    arguments = hits, pieces, doublets.starts, found, claims, traits
     return Features(_track, len(found.starts) - 1, TRACK_FEATURES, arguments)
 
 

@@ -1,6 +1,6 @@
 """Voxel-Dynamics with no symmetry assumed: the pairs of hits whose voxels the C-matrix connects.
 
-The voxels are the leaves of a k-d tree, and hold equal shares of the training hits. So they follow surfaces of any
+The voxels are the leaves of a k-d tree, and hold similar shares of the training hits. So they follow surfaces of any
 shape and orientation, and fill a gas volume as well.
 """
 

@@ -7,10 +7,11 @@ which makes `doublets.flatten()[end]` the hit at an end, and `end ^ 1` the other
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gyrotrack.kernels.blocks import tabulate
-from gyrotrack.kernels.launch import Array, kernel
+from gyrotrack.kernels.launch import Array, empty, kernel, run
 from gyrotrack.kernels.segments import group
 from gyrotrack.tracking.following.frame import Traits, comes_first, norm, step_uvw
 from gyrotrack.tracking.following.tables import MAX_ROWS, add_row, collect
@@ -60,6 +61,12 @@ def gated_triplets(hits: Tensor, doublets: Doublets, gates: Tensor, traits: Trai
     rays = tabulate(_ray, len(doublets.ends), len(Ray._fields), hits, doublets, gates)
     guess = TRIPLETS_PER_DOUBLET * len(doublets.logit)
     return collect(_triplets, 5, guess, "triplets", hits, doublets, rays, traits)
+
+
+def count_gated(hits: Tensor, doublets: Doublets, gates: Tensor, traits: Traits) -> int:
+    """How many `gated_triplets` there would be, up to a little over the limit."""
+    rays = tabulate(_ray, len(doublets.ends), len(Ray._fields), hits, doublets, gates)
+    return run(_triplets, empty((0, 5), torch.int32), hits, doublets, rays, traits)
 
 
 @kernel

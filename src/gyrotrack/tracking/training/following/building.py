@@ -19,10 +19,11 @@ from gyrotrack.tracking.following.building.pieces import Pieces, with_lone_hits
 from gyrotrack.tracking.following.building.splits import inner_ends
 from gyrotrack.tracking.following.building.tracks import MIN_HITS, first_claims, track_features
 from gyrotrack.tracking.following.follower import Cloud, Follower
+from gyrotrack.tracking.training.following.cuts import MIN_PURITY, choose_cuts
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud, train_classifier
 
-MIN_PURITY = 0.7  # of a real track, as LHCb has it
+CLOUDS_FOR_CUTS = 12  # the held-out ones, made up with others: two numbers cannot overfit those
 MAX_REPEATED_SHARE = 0.25
 END_HITS = 12  # that say whose an end is
 WHOLE_SHARE = 0.25
@@ -57,6 +58,7 @@ def train_builders(follower: Follower, clouds: Clouds) -> None:
     advance(follower.mended)
     _train_members(follower, clouds.named("members"), pieces_of)
     _train_tracks(follower, clouds.named("tracks"), pieces_of)
+    choose_cuts(follower, [(each, pieces_of(each)) for each in every_cloud[-CLOUDS_FOR_CUTS:]])
 
 
 def _particles(paths: TruePaths, pieces: Pieces) -> Tensor:
@@ -175,7 +177,7 @@ def _train_members(follower: Follower, clouds: Clouds, pieces_of: Callable[[Labe
         cloud, paths = labelled
         pieces = pieces_of(labelled)
         doublets = follower.doublets(cloud, follower.pairs(cloud))
-        members = micrographs(cloud.hits, pieces, doublets, follower.cuts.member, traits)
+        members = micrographs(cloud.hits, pieces, doublets, follower.cuts.near_member, traits)
         particle = _particles(paths, pieces)
         members = members[particle[members[:, PIECE]] >= 0]
         members = members[_thinned(len(members), labelled, clouds)]
@@ -200,7 +202,7 @@ def _train_members(follower: Follower, clouds: Clouds, pieces_of: Callable[[Labe
             )
         return total
 
-    follower.cuts = follower.cuts._replace(member=_narrowest(taken_in, follower.cuts.member))
+    follower.cuts = follower.cuts._replace(near_member=_narrowest(taken_in, follower.cuts.near_member))
 
 
 def _train_tracks(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
@@ -211,17 +213,17 @@ def _train_tracks(follower: Follower, clouds: Clouds, pieces_of: Callable[[Label
         pieces = pieces_of(labelled)
         doublets = follower.doublets(cloud, follower.pairs(cloud))
         found = follower.with_members(cloud, pieces, doublets)
-        is_likely = found.member > settings.member
+        is_likely = found.member > 0
         particle, purity = paths.majority(found.starts, found.point, is_likely)
         particle[purity <= MIN_PURITY] = -1
 
         # A candidate is a clone if a larger one of the same particle has many of its hits.
         candidate = owners(found.starts)[is_likely].long()
-        rival = first_claims(cloud.size, found, settings.member)[found.point[is_likely]]
+        rival = first_claims(cloud.size, found)[found.point[is_likely]]
         repeats = (rival != candidate) & (particle[rival] == particle[candidate])
         hits = torch.bincount(candidate, minlength=len(particle))
         is_clone = torch.bincount(candidate[repeats], minlength=len(particle)) > MAX_REPEATED_SHARE * hits
-        features = track_features(cloud.hits, pieces, doublets, found, settings.member, follower.frame.traits)
+        features = track_features(cloud.hits, pieces, doublets, found, follower.frame.traits)
         return [features.table()[hits >= MIN_HITS], ((particle >= 0) & ~is_clone)[hits >= MIN_HITS]]
 
     schedule = structs.replace(settings.scorers, steps=settings.scorers.steps // 2 + 1)

@@ -19,6 +19,7 @@ from gyrotrack.tracking.following.seeding.seeds import (
     FIRST_END,
     MIDDLE,
     Doublets,
+    count_gated,
     gated_triplets,
 )
 from gyrotrack.tracking.helix import X, Y
@@ -32,6 +33,9 @@ from gyrotrack.tracking.training.following.samples import (
 FILTER_SAMPLES = 600_000  # true ones, and as many false
 FIRST_MISSES = 4  # times as many true triplets as the final gates may miss
 OPEN_GATE = 0.17  # lets through a right angle; beyond that, the shortest tree has zigzagged and is no path
+GATE_STEP = 0.08  # narrows the gates by about a sixth
+MAX_NARROWINGS = 8
+SOME_CLOUDS = 4  # that a budget is checked on
 SMALLEST_KINK = 1e-5
 
 
@@ -98,14 +102,15 @@ def train_gates(follower: Follower, clouds: Clouds, is_first: bool) -> None:
     """
     traits = follower.frame.traits
     schedule = structs.replace(follower.settings.filters, steps=follower.settings.filters.steps // 3 + 1)
-    missed = 1 - follower.settings.gate_efficiency
-    quantile = 1 - (FIRST_MISSES * missed if is_first else missed)
+    missed = max(1 - follower.settings.gate_efficiency, 1e-4) * (FIRST_MISSES if is_first else 1)
     thinning = _Thinning(clouds)
 
     def sample(labelled: LabelledCloud) -> list[Tensor]:
         cloud, paths = labelled
-        steps = follower.pairs(cloud)
-        doublets = follower.doublets(cloud, steps[paths.is_path(steps)])
+        kept = follower.doublets(cloud, follower.pairs(cloud))
+        pairs = kept.hit.view(-1, 2)
+        is_step = paths.is_path(pairs)
+        doublets = Doublets.of(pairs[is_step], kept.logit[is_step], cloud.size)
         triplets = gated_triplets(
             cloud.hits, doublets, torch.full((len(doublets.logit), 2), OPEN_GATE), traits
         )
@@ -116,24 +121,46 @@ def train_gates(follower: Follower, clouds: Clouds, is_first: bool) -> None:
         triplets = triplets[is_wanted]
         triplets = triplets[thinning.rows(is_wanted[is_wanted], paths.weights()[triplets[:, MIDDLE]])]
         of_doublets = pair_features(cloud.hits, doublets.hit.view(-1, 2), traits).table()
-        return [
-            of_doublets[triplets[:, FIRST_END:] >> 1],
-            _log_kinks(cloud.hits[U:T].T[triplets[:, :FIRST_END]]),
-        ]
+        kinks = _log_kinks(cloud.hits[U:T].T[triplets[:, :FIRST_END]])
+        usual = pair_features(cloud.hits, pairs[:: 1 + len(pairs) // (len(kinks) + 1)].contiguous(), traits)
+        return [of_doublets[triplets[:, FIRST_END:] >> 1], kinks, usual.table()]
+
+    def log_gates(features: Tensor) -> Tensor:
+        return 16 * (follower.gates(features).clamp(min=-8) / 16).log1p()  # the logarithm of `rough_exp`
 
     def loss(samples: Sequence[Tensor], step: int, generator: torch.Generator) -> Tensor:
-        of_doublets, kinks = samples
+        """The pinball loss, in which the width is paid for by all doublets and not by the true ones alone."""
+        of_doublets, kinks, usual = samples
         rows = draw(len(kinks), schedule.batch, generator)
-        gates = follower.gates(of_doublets[rows].flatten(0, 1)).view(len(rows), 2, 2)
-        allowed = 16 * (gates.clamp(min=-15) / 16).log1p().sum(1)  # the logarithm of `rough_exp`
-        excess = kinks[rows] - allowed
-        return torch.maximum(quantile * excess, (quantile - 1) * excess).mean() / (1 - quantile + 1e-4)
+        allowed = log_gates(of_doublets[rows].flatten(0, 1)).view(len(rows), 2, 2).sum(1)
+        width = (
+            allowed.mean() / 2 + log_gates(usual[draw(len(usual), schedule.batch // 2 + 1, generator)]).mean()
+        )
+        return (kinks[rows] - allowed).relu().mean() / missed + width
 
     training, held_out = clouds.sample(sample)
     if not len(training[0]):
         raise NothingToLearn(clouds.context.name)
     follower.gates.standardise(training[0].flatten(0, 1))
     clouds.context.fit_best(follower.gates, loss, training, held_out if len(held_out[0]) else None, schedule)
+    _narrow_gates(follower, clouds)
+
+
+def _narrow_gates(follower: Follower, clouds: Clouds) -> None:
+    """All alike, until they let through no more than the budget."""
+    follower.cuts = follower.cuts._replace(gate=0.0)
+    some = [
+        (cloud, follower.doublets(cloud, follower.pairs(cloud))) for cloud, _ in clouds.training[:SOME_CLOUDS]
+    ]
+    allowed = follower.settings.gated_budget * sum(cloud.size for cloud, _ in some)
+    for _ in range(MAX_NARROWINGS):
+        counts = (
+            count_gated(cloud.hits, doublets, follower.gates_of(cloud, doublets), follower.frame.traits)
+            for cloud, doublets in some
+        )
+        if sum(counts) <= allowed:
+            break
+        follower.cuts = follower.cuts._replace(gate=follower.cuts.gate - GATE_STEP)
 
 
 def _log_kinks(uvw: Tensor) -> Tensor:
@@ -146,7 +173,7 @@ def _cut(
     network: MLP, candidates: Callable[[LabelledCloud], Features], clouds: Clouds, price: float, budget: float
 ) -> float:
     """The logit of the price, or a higher one if that would keep more than the budget for each hit."""
-    some = clouds.training[:4]
+    some = clouds.training[:SOME_CLOUDS]
     logit = torch.cat([network(candidates(each))[:, 0] for each in some])
     allowed = int(budget * sum(each.cloud.size for each in some))
     least = float(logit.kthvalue(len(logit) - allowed).values) if len(logit) > allowed else -math.inf

@@ -31,7 +31,17 @@ MOST_SPARE = 10.0
 HITS_PER_CLOUD = 20_000
 FIRST_CLOUDS = 10  # enough for the first gates and filter, which only guide the second
 MAX_EVENTS_PER_CLOUD = 256
-WIDEST = LearnedCuts(doublet=-math.inf, triplet=-math.inf, near_join=0.4, far_join=0.15, member=0.2)
+WIDEST = LearnedCuts(
+    doublet=-math.inf,
+    gate=0.0,
+    triplet=-math.inf,
+    branch=0.0,
+    near_join=0.4,
+    far_join=0.15,
+    near_member=0.2,
+    member=0.5,
+    real=0.5,
+)
 
 
 def train_follower(
@@ -44,7 +54,8 @@ def train_follower(
     context: StageContext,
 ) -> tuple[Follower, dict[str, float]]:
     """The trained pass, and the share of the held-out events' true steps that each of its filters keeps."""
-    settings = _for_track_length(settings, training)
+    spare = _spare(training)
+    settings = _with_higher_prices(settings, spare)
     if earlier is None:
         follower = _new_follower(training, frame, settings, voxels, context.seed)
     else:
@@ -52,7 +63,8 @@ def train_follower(
             "the preset's networks differ in size from the model's to start from", RuntimeError
         ):
             follower = follower_from(follower_tensors(earlier), settings, len(frame.centre))
-        follower.cuts = WIDEST
+    # A long track has a doubtful twig at every crossing, so its branches must be surer.
+    follower.cuts = WIDEST._replace(branch=math.log(2 * spare - 1))
 
     clouds = Clouds(list(_clouds(follower, training)), list(_clouds(follower, held_out)), context)
     train_doublets(follower, clouds.named("doublets"))
@@ -67,12 +79,15 @@ def train_follower(
     return follower, ceilings
 
 
-def _for_track_length(settings: FollowerSettings, events: Sequence[TruePaths]) -> FollowerSettings:
-    """The prices are meant for particles of a few hits. Longer ones can spare some steps, which the joins mend."""
+def _spare(events: Sequence[TruePaths]) -> float:
+    """How many times as long a usual particle is as the presets' prices assume, or 1."""
     owners = TruePaths.joined(events[:SOME_EVENTS]).owners[:, 0]
     sizes = owners[owners >= 0].unique(return_counts=True)[1]
-    spare = max(float(sizes.median()) / FEW_HITS, 1.0) if len(sizes) else 1.0
-    spare = min(spare, MOST_SPARE)
+    return min(max(float(sizes.median()) / FEW_HITS, 1.0), MOST_SPARE) if len(sizes) else 1.0
+
+
+def _with_higher_prices(settings: FollowerSettings, spare: float) -> FollowerSettings:
+    """A long particle can spare some of its steps, which the joins mend. The powers were chosen on a TPC."""
     return structs.replace(
         settings,
         voxel_price=settings.voxel_price * spare**1.5,
