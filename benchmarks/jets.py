@@ -23,8 +23,12 @@ PARTS = ("geoopt", "tag", "delta", "commands", "calls")
 TABLES = jets_training.TABLES | {
     "curvature": (jets_curvature.HEADER, jets_curvature.rows),
     "trigger": (jets_trigger.HEADER, jets_trigger.rows),
+    "firmware": (
+        ["Bit operations", "Estimated LUTs", "Jets with the same bits", "AUC"],
+        jets_trigger.firmware,
+    ),
 }
-SHIPPED = ("top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin")
+SHIPPED = ("top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin", "qg", "qg-kin")
 
 
 def main(argv=None):

@@ -5,10 +5,12 @@ pruning, the count of operations and the schedule. Each has two sizes and two ra
 """
 
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from gyrotrack.jets import TaggerSettings, train_tagger
+from gyrotrack.jets import TaggerSettings, export_hls, train_tagger
 from gyrotrack.jets.networks.models import NETWORKS
 from gyrotrack.jets.trigger.fixed_point import FixedLinear, NumberFormat, Wires
 from gyrotrack.jets.trigger.network import FixedMLP, FixedPointNetwork
@@ -61,9 +63,9 @@ SIZES = {  # the geometry, which for the peers is only a width, and the layers
 }
 RATES = (0.02, 0.05)
 BUDGET = 20_000  # the peers'; ours gets half
-TUNING_STEPS = 1500
-STEPS = 3000
-SEEDS = 2
+TUNING_STEPS = 1000
+STEPS = 2500
+SEEDS = 1
 HEADER = ["Network", "Size", "Rate", "Bit operations", "Validation loss", "AUC", "Accuracy"]
 
 
@@ -103,3 +105,11 @@ def rows(file):
         best = choices[losses.index(min(losses))]
         for each in (budget, BUDGET, 0) if network == "trigger" else (budget,):
             yield row(trained(file, network, *best, each))
+
+
+def firmware(file):
+    """A network with a flat and a hyperbolic factor, and its project's C simulation."""
+    tagger = trained(file, "trigger", ("R4xH4", 1), RATES[0], BUDGET, TUNING_STEPS)
+    with TemporaryDirectory() as scratch:
+        figures = export_hls(tagger, Path(scratch, "project"), simulate=file)
+    yield *map("{:,}".format, figures.values()), f"{tagger.card.training['test']['auc']:.4f}"

@@ -163,7 +163,7 @@ def listed_twice(jets):
 # Jets that the shipped taggers do not suit: the range that they are outside of, and how they are made.
 UNSUITED = {
     "60 GeV": ("pt", lambda jets: _momenta_times(0.1, jets)),
-    "3 TeV": ("pt", lambda jets: _momenta_times(5, jets)),
+    "6 TeV": ("pt", lambda jets: _momenta_times(10, jets)),
     "R = 0.4": ("radius", lambda jets: _within(0.4, jets)),
     "energy first": (
         "mass_shell",

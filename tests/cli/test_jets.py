@@ -68,7 +68,7 @@ def test_finished_output_and_inputs_are_kept(command, tmp_path):
         ("tag {jets} -o {out}.csv --model h4q", "h4q-kin"),
         (
             "tag {jets} -o {out}.csv --model bottom",
-            "no such model; use h4q, h4q-kin, jetclass, jetclass-kin, top, top-kin",
+            "no such model; use h4q, h4q-kin, jetclass, jetclass-kin, qg, qg-kin, top, top-kin",
         ),
         ("tag {jets} -o {out}.txt --model top-kin", "unknown output format"),
         ("tag {out}.root -o {out}.csv", "no such file"),

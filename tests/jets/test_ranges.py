@@ -1,5 +1,7 @@
 """A tagger answers for jets like those it was trained on, and for no others unless it is forced."""
 
+from functools import partial
+
 import awkward as ak
 import msgspec
 import numpy as np
@@ -9,6 +11,7 @@ from toy_jets import UNSUITED, demo_jets, hardest, with_other_d0_sign, with_part
 
 from gyrotrack import GyrotrackError, Tagger
 from gyrotrack.io.jets import BATCH_JETS, jet_sources
+from gyrotrack.jets import embed_jets
 from gyrotrack.jets.batch_figures import BATCH_RULES
 from gyrotrack.jets.export.standalone import StandaloneBatchCheck, StandaloneTagger
 from gyrotrack.jets.features import IMPACT, MOMENTA
@@ -75,13 +78,13 @@ def test_jetclass_jets_are_all_scored_also_class_by_class(public_data, name):
         assert np.isfinite(tagger.predict(jets[jets[label] == 1][list(MOMENTA)])).all()
 
 
-def test_jetclass_ii_jets_are_scored_where_their_pt_is_known(public_data):
+def test_jetclass_ii_jets_are_scored_over_their_wide_range_of_pt(public_data):
     file = public_data / "jets" / "JetClassII_example.parquet"
     jets = ak.from_parquet(file)
     pt = ak.to_numpy(np.hypot(ak.sum(jets.part_px, axis=1), ak.sum(jets.part_py, axis=1)))
     scores, counts = Tagger.load("jetclass").predict_with_counts(file)
-    np.testing.assert_array_equal(np.isfinite(scores[:, 0]), (pt > 416.7) & (pt < 1200))
-    assert counts["jets_outside_pt_range"] == counts["jets_without_scores"] > 0
+    assert pt.min() < 250 and pt.max() > 1500
+    assert np.isfinite(scores).all() and counts["jets_outside_range"] == 0
 
 
 @pytest.mark.parametrize("case", UNSUITED)
@@ -130,7 +133,8 @@ def test_an_event_loop_is_refused_once_its_jets_show_a_fault_and_answered_again_
     jets = UNSUITED[case][1](demo_jets()[:24])
     counts = [tagger.predict_with_counts(jets[first : first + 2]).counts for first in range(0, 24, 2)]
     assert sum(each[f"jets_outside_{BATCH_FAULTS[case]}_range"] for each in counts[8:]) == 8
-    assert np.isfinite(tagger.predict(demo_jets()[30:60])).all()
+    tagger.predict_with_counts(demo_jets()[30:60])  # these push most of the others out
+    assert np.isfinite(tagger.predict(demo_jets()[60:90])).all()
 
 
 @pytest.mark.parametrize("case", BATCH_FAULTS)
@@ -147,16 +151,38 @@ def test_an_event_loop_over_ordinary_jets_is_answered_even_if_it_repeats_a_narro
         assert np.isfinite(tagger.predict(jets[row : row + 1])).all()
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", ["qg", "qg-kin"])
+def test_the_quark_gluon_taggers_take_narrow_jets_and_refuse_wide_ones(name):
+    tagger = Tagger.load(name)
+    jets = demo_jets()[demo_jets().label_QCD]
+    narrow = UNSUITED["R = 0.4"][1](jets)
+    gluon = tagger.predict(narrow)[:, tagger.classes.index("gluon")]
+    assert np.corrcoef(gluon, ak.num(narrow.part_px))[0, 1] > 0.7
+    assert tagger.predict_with_counts(jets).counts["jets_outside_radius_range"] == len(jets)
+
+
+@pytest.mark.parametrize("name", ["jetclass"])
+def test_no_point_lies_on_the_clamp_at_a_rim(name):
+    tagger = Tagger.load(name)
+    points = embed_jets(tagger, demo_jets()[:40])
+    for level, product in (("part", tagger.network.product), ("jet", tagger.network.jet_product)):
+        axes = range(sum(product.signature.dimensions))
+        coordinates = torch.tensor(np.stack([ak.ravel(points[f"{level}_x{i}"]).to_numpy() for i in axes], 1))
+        for space, own in zip(product, product.split(coordinates), strict=True):
+            assert (-space.curvature.item() * own.square().sum(1)).max() < 0.99**2
+
+
+@pytest.mark.parametrize("name", [*SHIPPED, "qg", "qg-kin"])
 def test_fifty_particles_of_one_mev_change_no_score(name):
     tagger = Tagger.load(name)
     jets = demo_jets()[:60][tagger.card.inputs.branches]
+    predict = partial(tagger.predict, force=True)
     soft = jets[ak.Array(np.zeros((60, 50), int).tolist())]  # copies of each jet's first particle
     scale = 1e-3 / np.hypot(soft.part_px, soft.part_py)
     for branch in MOMENTA:
         soft[branch] = soft[branch] * scale
     both = ak.Array({branch: ak.concatenate([soft[branch], jets[branch]], 1) for branch in jets.fields})
-    np.testing.assert_allclose(tagger.predict(both), tagger.predict(jets), atol=1e-6, equal_nan=False)
+    np.testing.assert_allclose(predict(both), predict(jets), atol=1e-6, equal_nan=False)
 
 
 @pytest.mark.parametrize("label", ["QCD", "H4q", "Tbqq"])
@@ -188,7 +214,7 @@ def test_the_command_refuses_and_scores_the_same_jets_as_python(command, tmp_pat
     )
 
 
-@pytest.mark.parametrize("case", ["ordinary", "3 TeV", *list(UNSUITED)[-4:]])
+@pytest.mark.parametrize("case", ["ordinary", "6 TeV", *list(UNSUITED)[-4:]])
 def test_the_exported_modules_see_the_same_figures(case):
     tagger = Tagger.load("jetclass")
     inputs, ranges = tagger.card.inputs, tagger.card.ranges

@@ -116,6 +116,8 @@ def models(folder):
     run(f"tracks train toy.parquet -o {folder}/own-tracker --preset tracker.toml --inputs time")
     clusterer = "--preset clusterer.toml --coordinates x,y --rotation x,y"
     run(f"clusters train rays.parquet -o {folder}/own-clusterer {clusterer}")
+    for card in (PRESETS / "jets").glob("*/model.json"):  # later versions ship other taggers
+        shutil.copytree(card.parent, f"{folder}/{card.parent.name}")
     tagger = "jets train jets.parquet --seeds 2 --steps 40"
     run(f"{tagger} -o {folder}/own-mlp --geometry H4xS2xR2 --jet-geometry H2")
     run(f"{tagger} -o {folder}/own-transformer --signal Tbqq --preset transformer --particles 16")

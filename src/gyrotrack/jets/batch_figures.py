@@ -1,6 +1,6 @@
 """What a batch of jets shows, and one jet does not.
 
-An eighth of simulated R = 0.8 jets have no particle beyond 0.4, so one narrow jet proves nothing, but a batch of
+Many simulated R = 0.8 jets have no particle beyond 0.4, so one narrow jet proves nothing, but a batch of
 them does. These figures are therefore measured on some of a batch's jets, and the batch is refused as a whole if
 too many lie on one side of the range. `networks/fused/selection.py` measures them, as does `export/standalone.py`.
 
@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-RECENT_JETS = 32  # a call of fewer jets is judged together with those of the calls before it
+SMALL_CALL_JETS = 32  # a call of fewer jets is judged together with those of the calls before it
+RECENT_JETS = 64  # with 32, one call in fifty on W jets above 1.5 TeV would be refused as too narrow
 SAMPLED_JETS = 128  # of a batch are measured, evenly spaced; all would slow tagging by several percent
 
 LEADING_PARTICLES = 24  # `prompt_tracks` is over these, whose errors are the smallest
@@ -40,9 +41,9 @@ class BatchRule(NamedTuple):
 
 # Chosen on simulated jets, so that no single one of JetClass's ten classes comes near a limit.
 BATCH_RULES = {
-    # That quantile is near the jet algorithm's R. Three quarters of R = 0.8 jets exceed the lower end, 0.5.
+    # That quantile is near the jet algorithm's R. At least 40% of each class exceed the lower end, 0.5.
     "radius": BatchRule(quantile=0.8, low=0.65, high=1.2, max_below=0.9, max_above=0.5, min_jets=15),
-    # At most 3% of any class lie above, and over half of all jets that are cut to 30 particles.
+    # At most 6% of any class lie above, and over half of all jets that are cut to 30 particles.
     "softest": BatchRule(quantile=0.8, low=0, high=2, max_below=1, max_above=0.35, min_jets=6),
     # A ninth of H → bb jets lie below, and over 95% of any class with significances.
     "prompt_tracks": BatchRule(quantile=0.5, low=0.3, high=10, max_below=0.7, max_above=1, min_jets=7),

@@ -9,7 +9,7 @@ import numpy as np
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.jet_layouts import CLASSES as JETCLASS
 from gyrotrack.io.jets import IN_MEMORY
-from gyrotrack.jets.batch_figures import RECENT_JETS, RecentJets
+from gyrotrack.jets.batch_figures import RECENT_JETS, SMALL_CALL_JETS, RecentJets
 from gyrotrack.jets.features import TaggerInputs
 from gyrotrack.jets.networks.fused.featurise import FeaturisedJets
 from gyrotrack.jets.ranges import FIGURES, JET_FIGURES, PT, WRONG_UNIT, RangeCheck, Ranges, ranges_of_format_1
@@ -18,6 +18,7 @@ from gyrotrack.jets.ranges import FIGURES, JET_FIGURES, PT, WRONG_UNIT, RangeChe
 KINEMATIC_MODELS: dict[tuple[str, ...], str] = {
     ("QCD", "Tbqq"): "top-kin",
     ("QCD", "H4q"): "h4q-kin",
+    ("gluon", "quark"): "qg-kin",
     JETCLASS: "jetclass-kin",
 }
 
@@ -50,7 +51,7 @@ class JetGuard:
         enforced = RangeCheck(self.enforced)
         for index, batch in enumerate(batches):
             outside = np.concatenate([enforced(batch.figures), batch.unknown_columns])
-            if source == IN_MEMORY and index == 0 and len(batch.counts) < RECENT_JETS:
+            if source == IN_MEMORY and index == 0 and len(batch.counts) < SMALL_CALL_JETS:
                 self.recent.judge(
                     batch.pt_gev, outside[PT], batch.figures[:, JET_FIGURES:], outside[JET_FIGURES:]
                 )
@@ -93,7 +94,7 @@ class JetGuard:
             for cause, number in outside.most_common()
             if number
         ]
-        if lines and self.recent.faults and counts["jets"] < RECENT_JETS:
+        if lines and self.recent.faults and counts["jets"] < SMALL_CALL_JETS:
             lines.append(
                 f"this call is judged with the last {RECENT_JETS} jets; load the tagger anew to forget them"
             )

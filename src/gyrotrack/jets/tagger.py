@@ -96,7 +96,7 @@ class Tagger:
         Parameters
         ----------
         model
-            `top`, `h4q` or `jetclass`; one of them with `-kin`, for four-momenta alone; or a model folder.
+            `top`, `h4q`, `jetclass` or `qg`; one of them with `-kin`, for four-momenta alone; or a model folder.
         device
             `cpu`, `cuda`, `cuda:N` or `auto`.
         threads

@@ -8,7 +8,7 @@ import typer
 
 Data = Annotated[list[Path], typer.Argument(help="Files of jets, or folders or archives of them.")]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")]
-Model = Annotated[str, typer.Option(help="top, h4q, jetclass, each also with -kin, or a model folder.")]
+Model = Annotated[str, typer.Option(help="top, h4q, jetclass, qg, each also with -kin, or a model folder.")]
 Preset = Annotated[
     str, typer.Option(help="default, paper, quick, large, transformer, jetclass, trigger, or a TOML file.")
 ]
