@@ -134,7 +134,7 @@ def test_tracks_share_hits_but_each_labels_three():
     members = [[0, 1, 2, 3, 4, 5], [0, 1, 6], [2, 3, 4], [7, 8, 9]]
     found = Candidates(
         ints([0, 6, 9, 12, 15]),
-        ints(sum(members, [])),
+        ints(np.concatenate(members)),
         torch.full((15,), 0.9),
         torch.tensor([1, 0.8, 0.9, 0]),
     )
