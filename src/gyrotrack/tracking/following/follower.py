@@ -51,8 +51,8 @@ from gyrotrack.tracking.following.seeding.seeds import (
 )
 from gyrotrack.tracking.following.settings import FollowerSettings
 
-# Added to the least logit of a join: for each joining before the last two, and at most for the shorter piece's hits.
-EARLY_CAUTION = 0.7
+# Added to the least logit of a join: for each joining before the last, and at most for the shorter piece's hits.
+EARLY_CAUTION = 1.0
 STAKE_CAUTION = 0.7
 MOST_AT_STAKE = 12
 # One wrong hit can make a short track a ghost, but hardly harms a long one, whose least member logit is lower.
@@ -175,9 +175,9 @@ class Follower(nn.Module):
         chains = join(doublets_as_pieces(doublets.hit), ends, together, sure.long(), cloud.size)
         return side_by_side(chains, lone_triplets(triplets, together, self.cuts.branch, chains, cloud.size))
 
-    def possible_joins(self, cloud: Cloud, ends: PieceEnds, pairs: Tensor) -> Tensor:
+    def possible_joins(self, cloud: Cloud, ends: PieceEnds, pairs: Tensor, with_far: bool = True) -> Tensor:
         near = near_joins(cloud.hits, ends, pairs, self.cuts.near_join)
-        if not self.cuts.far_join:
+        if not (with_far and self.cuts.far_join):
             return near
         return torch.cat([near, far_joins(cloud.hits, ends, cloud.event, cloud.events, self.cuts.far_join)])
 
@@ -188,12 +188,13 @@ class Follower(nn.Module):
         """
         pieces = with_lone_hits(pieces, cloud.size)
         ends = piece_ends(cloud.hits, pieces, self.frame.traits)
-        joins = self.possible_joins(cloud, ends, pairs)
+        is_crowded = joining == 0 and self.settings.joinings > 1  # with ends, most of which will join nearby
+        joins = self.possible_joins(cloud, ends, pairs, with_far=not is_crowded)
         logit = self.join_scorer(join_features(cloud.hits, ends, joins, self.frame.traits))[:, 0]
         at_stake = (
             ends.tips.size.index_select(0, joins[:, 1]).clamp(max=MOST_AT_STAKE).float() / MOST_AT_STAKE
         )
-        caution = EARLY_CAUTION * max(self.settings.joinings - 2 - joining, 0)
+        caution = EARLY_CAUTION * (self.settings.joinings - 1 - joining)
         likely = where(logit > logit_of(self.settings.join) + caution + STAKE_CAUTION * at_stake)
         joins = joins.index_select(0, likely)
         logit = logit.index_select(0, likely)
@@ -204,11 +205,18 @@ class Follower(nn.Module):
             pieces = self.joined(cloud, pieces, pairs, joining)
         return pieces
 
-    def mended(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
-        """Cut where a piece changes its particle, and give the parts one chance to find their own."""
+    def parted(self, cloud: Cloud, pieces: Pieces) -> Pieces:
+        """Cut wherever a piece passes from one particle to another."""
         ends, places = inner_ends(cloud.hits, pieces, self.frame.traits)
         logit = self.split_scorer(join_features(cloud.hits, ends, places, self.frame.traits))[:, 0]
-        return self.joined(cloud, split(pieces, ends, logit, logit_of(self.settings.split)), pairs, 0)
+        return split(pieces, ends, logit, logit_of(self.settings.split))
+
+    def mended(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
+        """Joined pieces are cut, and the parts may then find their own."""
+        pieces = self.parted(cloud, pieces)
+        for _ in range(self.settings.mendings):
+            pieces = self.parted(cloud, self.all_joined(cloud, pieces, pairs))
+        return pieces
 
     def with_members(self, cloud: Cloud, pieces: Pieces, doublets: Doublets) -> Candidates:
         """A candidate for each piece, in which a hit that does not belong has the probability 0. All count as real."""

@@ -27,6 +27,7 @@ class DetectorSettings(Settings, frozen=True):
 class FollowerSettings(Settings, frozen=True):
     """A price is the least probability for which a stage keeps a candidate. A budget counts them for each hit."""
 
+    after_rounds: bool = True  # if not, it serves only a detector that has no layers
     voxel_price: Positive = 1e-4
     doublet_price: Positive = 3e-4
     triplet_price: Positive = 3e-3
@@ -40,15 +41,16 @@ class FollowerSettings(Settings, frozen=True):
     gnn_width: Annotated[int, msgspec.Meta(ge=8, multiple_of=8)] = 32
     gnn_hidden: Count = 48
     gnn_layers: Count = 3
-    scorer_hidden: tuple[Count, ...] = (48, 32)
-    joinings: Count = 5
+    scorer_hidden: tuple[Count, ...] = (64, 48)
+    joinings: Count = 3
+    mendings: Annotated[int, msgspec.Meta(ge=0)] = 1
     chain: Share = 0.93
     seed: Share = 0.35
-    join: Share = 0.75
+    join: Share = 0.65
     split: Share = 0.85
     member: Share | None = None
     real: Share | None = None
     max_hits: Count = 1_500_000
     filters: Schedule = Schedule(steps=3000, batch=2048, learning_rate=1e-2)
-    gnn: Schedule = Schedule(steps=3000, batch=3072, learning_rate=6e-3)
-    scorers: Schedule = Schedule(steps=3000, batch=1024, learning_rate=6e-3, weight_decay=0.05)
+    gnn: Schedule = Schedule(steps=4000, batch=3072, learning_rate=6e-3)
+    scorers: Schedule = Schedule(steps=6000, batch=1024, learning_rate=6e-3, weight_decay=0.03)

@@ -82,6 +82,8 @@ def train(
     is_layered = len(detector.layers.place) > 0
     if not is_layered:
         settings = structs.replace(settings, rounds=(), general=settings.general or FollowerSettings())
+    elif settings.general and not settings.general.after_rounds:
+        settings = structs.replace(settings, general=None)
 
     general = settings.general
     for_general = first_events(training, int(general.max_hits / OPEN_SHARE)) if general else []
@@ -140,7 +142,12 @@ def _choose_search(
     layered = settings.detector.layered
     cause: str | None = "the preset says so"
     usual_hits = np.mean([len(event.hits.xyz) for event in events])
-    if layered is None and settings.general and usual_hits < MOST_HITS_WITHOUT_ROUNDS:
+    if (
+        layered is None
+        and settings.general
+        and settings.general.after_rounds
+        and usual_hits < MOST_HITS_WITHOUT_ROUNDS
+    ):
         cause = f"in events of {usual_hits:,.0f} hits it is quick enough, and the more accurate"
     elif settings.rounds and layered is not False:
         try:

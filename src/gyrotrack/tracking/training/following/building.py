@@ -52,7 +52,7 @@ def train_builders(follower: Follower, clouds: Clouds) -> None:
 
     _train_joins(follower, clouds.named("first joins"), pieces_of, 1)
     _narrow_joins(follower, clouds, pieces_of)
-    _train_joins(follower, clouds.named("joins"), pieces_of, follower.settings.joinings)
+    _train_joins(follower, clouds.named("joins"), pieces_of, follower.settings.joinings + 1)
     advance(follower.all_joined)
     _train_splits(follower, clouds.named("splits"), pieces_of)
     advance(follower.mended)
@@ -106,7 +106,7 @@ def _train_joins(
         return [torch.cat(tables) for tables in zip(*parts, strict=True)]
 
     schedule = follower.settings.scorers
-    if joinings < follower.settings.joinings:
+    if joinings == 1:
         schedule = structs.replace(schedule, steps=schedule.steps // 2 + 1)
     train_classifier(follower.join_scorer, clouds.sample(sample), schedule, clouds.context)
 
