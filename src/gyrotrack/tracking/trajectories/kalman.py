@@ -181,7 +181,7 @@ def carry(
         slowing = 1.0 + min(loss / max(1.0 - (2.5 - 1.5 / inverse_beta2) * loss, 0.5), MAX_LOSS)
         slowing = max(slowing, 1.0 - MAX_LOSS)
         state = FreeState(state.point, state.t, state.u, state.v, state.qop * slowing)
-        inverse_p *= slowing
+        inverse_p *= min(slowing, 1.0)  # along the flight, a guess that is too soft would run away
 
         # A hit is projected along the track, so it is enough to end near it. The other targets are met exactly.
         if s == left and (kind == HIT or abs(rate * s) < 1e-3):
