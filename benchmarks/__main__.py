@@ -10,6 +10,7 @@ JOBS = [
     "library",
     "tracks",
     "detectors",
+    "fits",
     "odd",
     "guard",
     "adapt",

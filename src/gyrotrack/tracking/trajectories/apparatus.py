@@ -85,9 +85,16 @@ class Placement(NamedTuple):
         return (np.asarray(xyz, np.float64) - self.origin) @ self.axes.T
 
 
-def strongest_field(apparatus: LearnedApparatus, placement: Placement) -> tuple[float, np.ndarray]:
-    """The strongest field at a slab's centre, in tesla along a direction (3,) whose largest coordinate is positive."""
+def magnet_slabs(apparatus: LearnedApparatus) -> np.ndarray:
+    """The slab that bends most, and those that have at least half of its field."""
     fields = apparatus.field[:, 0]
-    field = fields[np.linalg.norm(fields, axis=1).argmax()] @ placement.axes
+    strongest = fields[np.argmax(np.linalg.norm(fields, axis=1) * np.diff(apparatus.edges))]
+    return np.flatnonzero(fields @ strongest >= strongest @ strongest / 2)
+
+
+def central_field(apparatus: LearnedApparatus, placement: Placement) -> tuple[float, np.ndarray]:
+    """The mean over the `magnet_slabs`, in tesla along a direction (3,) whose largest coordinate is positive."""
+    slabs = magnet_slabs(apparatus)
+    field = np.average(apparatus.field[slabs, 0], 0, np.diff(apparatus.edges)[slabs]) @ placement.axes
     tesla = float(np.copysign(np.linalg.norm(field), field[np.abs(field).argmax()]))
     return tesla, field / (tesla or 1)

@@ -76,24 +76,38 @@ def corrected_field(
         held[:-1].reshape(-1, terms, 3)[:, 0] = _bending(apparatus)
         matrix += 100 * (np.diag(matrix) @ now**2) * np.outer(held, held) / (held @ now) ** 2
     right += matrix @ now
-    first_width = np.full((len(apparatus.field), len(FIELD_TERMS), 3), SHAPE_WIDTH)
-    first_width[:, 0] = 1
-    if not apparatus.barrel:  # between two planes, no track can tell this term from the constant one
-        first_width[:, FIELD_TERMS.index("zz")] = 0
-    kept, width = np.arange(len(now)), np.append(first_width[:, :terms], 1)
+    shapes, first_width = _shapes(apparatus, terms)
+    matrix, right = shapes @ matrix @ shapes.T, shapes @ right
+    kept, width = np.arange(len(shapes)), first_width
     for significance in np.repeat([1, MIN_SIGNIFICANCE], 15):
         covariance = np.linalg.inv(matrix[np.ix_(kept, kept)] * width * width[:, None] + np.eye(len(kept)))
         best = width * (covariance @ (width * right[kept]))
         measured = np.maximum(1 - np.diag(covariance), 1e-12)
-        values = np.zeros(len(now))
-        values[kept] = best
-        width = np.minimum(np.abs(best) / np.sqrt(measured) / significance, 10)
+        values = best @ shapes[kept]
+        width = np.minimum(np.abs(best) / np.sqrt(measured) / significance, 3 * first_width[kept])
         kept, width = kept[width > 1e-7], width[width > 1e-7]
     if not values[:-1].any():  # the errors are still too coarse to show it
         return apparatus
     field = np.zeros_like(apparatus.field)
     field[:, :terms] = (values * unit)[:-1].reshape(-1, terms, 3)
     return apparatus._replace(field=field, energy_loss=max(values[-1] * unit[-1], 0.0))
+
+
+def _shapes(apparatus: LearnedApparatus, terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows (shapes, unknowns) of which a field is a sum, and the first width (shapes,) of each one's prior.
+
+    They are a constant over any run of slabs, each other term of each slab, and the energy loss. So a long magnet is
+    one shape, and a field that alternates from gap to gap, which bends tracks alike, is several.
+    """
+    slabs = len(apparatus.field)
+    singles = np.eye(slabs * terms * 3 + 1)
+    each = singles[:-1].reshape(slabs, terms, 3, -1)
+    runs = np.concatenate([each[first:, 0].cumsum(0) for first in range(slabs)]).reshape(-1, len(singles))
+    # Between two planes, no track can tell z² from a constant.
+    wanted = [k for k in range(1, terms) if apparatus.barrel or FIELD_TERMS[k] != "zz"]
+    others = each[:, wanted].reshape(-1, len(singles))
+    widths = np.repeat([1, SHAPE_WIDTH, 1], [len(runs), len(others), 1])
+    return np.concatenate([runs, others, singles[-1:]]), widths
 
 
 def _bending(apparatus: LearnedApparatus) -> np.ndarray:

@@ -6,10 +6,9 @@ from gyrotrack.tracking.trajectories.apparatus import (
     VARIANCE_PER_X0,
     LearnedApparatus,
     Placement,
-    strongest_field,
+    central_field,
+    magnet_slabs,
 )
-
-MAGNET_SHARE = 0.2  # of the strongest field: where there is more, the magnet is said to be
 
 
 def describe(apparatus: LearnedApparatus, placement: Placement, knows_field: bool) -> list[str]:
@@ -39,12 +38,11 @@ def describe(apparatus: LearnedApparatus, placement: Placement, knows_field: boo
 def _field(apparatus: LearnedApparatus, placement: Placement, knows_field: bool) -> str:
     if not apparatus.bends:
         return "there is no field, so tracks are lines and have no momenta"
-    tesla, direction = strongest_field(apparatus, placement)
+    tesla, direction = central_field(apparatus, placement)
     strength = f"{tesla:+.3f} T" if knows_field else "of unknown strength"
     text = f"the field is {strength} along {_direction_name(direction)}"
     if not apparatus.barrel:
-        sizes = np.linalg.norm(apparatus.field[:, 0], axis=1)
-        strong = np.flatnonzero(sizes >= MAGNET_SHARE * abs(tesla))
+        strong = magnet_slabs(apparatus)
         low, high = sorted(map(placement.coordinate, apparatus.edges[[strong[0], strong[-1] + 1]]))
         text += f", from {'xyz'[placement.axis]} = {low:.5g} to {high:.5g} mm"
     return text if knows_field else f"{text}; tracks have curvatures, and momenta if you give --field"

@@ -15,7 +15,7 @@ from gyrotrack.tracking.trajectories.apparatus import (
     FIELD_TERMS,
     LearnedApparatus,
     Placement,
-    strongest_field,
+    central_field,
 )
 from gyrotrack.tracking.trajectories.description import describe
 from gyrotrack.tracking.trajectories.kalman import REFERENCE
@@ -68,10 +68,10 @@ class TrajectoryFitter:
 
     @property
     def field_tesla(self) -> float | None:
-        """As `strongest_field` gives it: 0 without a field, and None if its strength is not known."""
+        """As `central_field` gives it: 0 without a field, and None if its strength is not known."""
         if self.bends and not self.knows_field:
             return None
-        return strongest_field(self.apparatus, self.placement)[0]
+        return central_field(self.apparatus, self.placement)[0]
 
     @property
     def is_about_z(self) -> bool:
@@ -143,7 +143,7 @@ class TrajectoryFitter:
         """
         self.check_field(field_tesla)
         mass2 = mass_squared(mass_gev)
-        own_tesla = strongest_field(self.apparatus, self.placement)[0]
+        own_tesla = central_field(self.apparatus, self.placement)[0]
         factor = 1.0 if field_tesla is None else field_tesla / own_tesla
         # Material that was learned at an assumed strength is right only at that strength.
         apparatus = self.apparatus.in_field_times(factor) if self.knows_field else self.apparatus
@@ -218,7 +218,7 @@ class TrajectoryFitter:
         is_measured = covariance[:, 4, 4] < (START_QOP * apparatus.usual_qop) ** 2 / 2
         scale = np.where(is_measured, 1, np.nan)
         flat = np.hypot(swept.frame[:, 1, 0], swept.frame[:, 1, 1]) if apparatus.barrel else 1.0
-        per_curvature = CURVATURE_PER_TESLA * strongest_field(apparatus, self.placement)[0] * scale / flat
+        per_curvature = CURVATURE_PER_TESLA * central_field(apparatus, self.placement)[0] * scale / flat
         sigma_curvature = np.abs(per_curvature) * np.sqrt(covariance[:, 4, 4])
         covariance[:, 4] *= (per_qop * scale)[:, None]
         covariance[:, :, 4] *= (per_qop * scale)[:, None]

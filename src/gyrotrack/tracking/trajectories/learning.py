@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import ABSENT, rows_of
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.tracking.fit.fitter import MAX_TESLA, MIN_TESLA, mass_squared
@@ -19,7 +20,7 @@ from gyrotrack.tracking.trajectories.apparatus import (
     FIELD_TERMS,
     LearnedApparatus,
     Placement,
-    strongest_field,
+    central_field,
 )
 from gyrotrack.tracking.trajectories.calibration import FoundEvent, with_probabilities, with_scaled_errors
 from gyrotrack.tracking.trajectories.corrections import Momentum, corrected_field, corrected_noise
@@ -66,14 +67,21 @@ def learn_trajectories(
             f"there are under {MIN_TRACKS} tracks to learn a fit from, so the model cannot fit tracks"
         )
         return None
-    learner = _Learner(sample, *survey(sample, given))
-    for number in progress.track(range(ROUNDS), "fit: learning the detector"):
-        if number == ROUNDS_OF_HITS and (obstacle := learner.take_truth()):
-            progress.say(f"fit: {obstacle}, so it learns from the hits alone")
-        if not learner.improve(number):
-            progress.say("no track can be followed through its hits, so the model cannot fit tracks")
-            return None
-    fitter = with_scaled_errors(learner.fitter(), sample) if learner.uses_truth else learner.fitter()
+    try:
+        with np.errstate(all="ignore"):
+            learner = _Learner(sample, *survey(sample, given))
+            for number in progress.track(range(ROUNDS), "fit: learning the detector"):
+                if number == ROUNDS_OF_HITS and (obstacle := learner.take_truth()):
+                    progress.say(f"fit: {obstacle}, so it learns from the hits alone")
+                learner.improve(number)
+            fitter = TrajectoryFitter.from_tensors(learner.fitter().to_tensors())  # which checks it
+    except (GyrotrackError, np.linalg.LinAlgError):
+        progress.say(
+            "the tracks follow neither lines nor a field that the fit can learn, so the model cannot fit them"
+        )
+        return None
+    if learner.uses_truth:
+        fitter = with_scaled_errors(fitter, sample)
     true = FoundEvent(sample.xyz, sample.track, sample.track + 1)
     return with_probabilities(fitter, found or [true])
 
@@ -125,13 +133,13 @@ class _Learner:
         self.known = np.isfinite(p)
         self.mass2 = mass_squared(None) if self.apparatus.bends else 0.0
 
-    def improve(self, number: int) -> bool:
-        """One round. False if no track could be fitted."""
+    def improve(self, number: int) -> None:
+        """One round."""
         if number == ROUNDS_OF_HITS // 2:  # by now the material suits the usual line
             self.shares = np.full(len(SOFTNESSES), 1 / len(SOFTNESSES))
         swept, taped = self._fit(self.uses_truth)
         if not len(taped.first):
-            return False
+            raise GyrotrackError("no track could be fitted")
         apparatus = corrected_noise(self.apparatus, taped, self.momentum)
         if apparatus.bends and (number < SHAPE_ROUNDS[0] or number in SHAPE_ROUNDS):
             terms = len(FIELD_TERMS) if number in SHAPE_ROUNDS else 1
@@ -139,7 +147,6 @@ class _Learner:
         self.apparatus = apparatus
         if apparatus.bends and not self.uses_truth:
             self._rescale(self._strength(swept))
-        return True
 
     def take_truth(self) -> str | None:
         """Use the particles' true starts from now on, or say why not."""
@@ -155,7 +162,7 @@ class _Learner:
             obstacle = None
         elif np.median(miss[:, 4] / (np.abs(self.qop[good]) + 1e-30)) > MAX_TYPICAL_RESIDUAL:
             obstacle = "the tracks' curvatures do not follow their particles' q/p"
-        elif not MIN_TESLA <= (tesla := abs(strongest_field(self.apparatus, self.placement)[0])) <= MAX_TESLA:
+        elif not MIN_TESLA <= (tesla := abs(central_field(self.apparatus, self.placement)[0])) <= MAX_TESLA:
             obstacle = f"the tracks would need {tesla:.3g} T (are lengths in mm, and momenta in GeV?)"
         else:
             obstacle = None
@@ -168,7 +175,7 @@ class _Learner:
         apparatus = self.apparatus
         if not self.uses_truth:  # no hit shows what lies before the first layer
             apparatus = apparatus._replace(density=np.append(0, apparatus.density[1:]))
-        if not self.uses_truth and strongest_field(apparatus, self.placement)[0] < 0:
+        if not self.uses_truth and central_field(apparatus, self.placement)[0] < 0:
             apparatus = apparatus.in_field_times(-1)
         shares = np.where(self.shares < MIN_SHARE, 0, self.shares)
         knows_field = self.uses_truth and apparatus.bends

@@ -76,7 +76,9 @@ def survey(
     coefficients = np.zeros((len(edges) - 1, len(FIELD_TERMS), 3))
     qop = ASSUMED_QOP[barrel]
     if field is not None:
-        tesla = np.median(np.linalg.norm(shapes.bend, axis=1)) / (CURVATURE_PER_TESLA * qop)
+        across = np.linalg.norm(np.cross(shapes.chord, field), axis=1) + 1e-9
+        bends = np.linalg.norm(shapes.bend, axis=1) / across
+        tesla = np.median(bends[bends > 0]) / (CURVATURE_PER_TESLA * qop) if bends.any() else 1.0
         coefficients[:, 0] = tesla * (np.array([0, 0, 1]) if barrel else placement.axes @ field)
     material = (START_SCATTERING_RAD / (1 if field is None else qop)) ** 2
     apparatus = LearnedApparatus(
@@ -157,18 +159,25 @@ def axes_about(axis: np.ndarray) -> np.ndarray:
     return np.stack([first, np.cross(axis, first), axis])
 
 
+def _filled_depths(depths: np.ndarray) -> int:
+    return int(np.count_nonzero(np.histogram(depths, int(2 / LAYER_GAP))[0]))
+
+
 def _normal_of_planes(xyz: np.ndarray, mean_direction: np.ndarray) -> np.ndarray:
     """The nearest coordinate axis, unless hits gather at fewer depths along the tracks' mean direction."""
     nearest = nearest_coordinate_axis(mean_direction)
     own = mean_direction * np.sign(mean_direction @ nearest)
-    filled = [np.count_nonzero(np.histogram(xyz @ axis, int(2 / LAYER_GAP))[0]) for axis in (nearest, own)]
-    return own if filled[1] < 0.7 * filled[0] else nearest
+    return own if _filled_depths(xyz @ own) < 0.7 * _filled_depths(xyz @ nearest) else nearest
 
 
 def _symmetry_axis(xyz: np.ndarray) -> np.ndarray:
-    """Of the hits' three principal axes, the one whose spread is least like another's."""
+    """The coordinate axis about which hits gather at few radii, or else the principal axis least like another."""
+    filled = [_filled_depths(np.hypot(*(xyz @ axes_about(axis)[:2].T).T)) for axis in np.eye(3)]
+    if min(filled) < 0.7 * np.median(filled):
+        return np.eye(3)[np.argmin(filled)]
     variances, axes = np.linalg.eigh(np.cov(xyz.T))
-    return axes[:, 0 if variances[1] ** 2 > variances[0] * variances[2] else 2]
+    axis = axes[:, 0 if variances[1] ** 2 > variances[0] * variances[2] else 2]
+    return nearest_coordinate_axis(axis) if np.abs(axis).max() > 0.95 else axis
 
 
 def _nearest_to_axis(shapes: _Shapes, placement: Placement) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
