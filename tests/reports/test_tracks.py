@@ -18,6 +18,7 @@ from gyrotrack.reports.tracks import event_display
 from gyrotrack.reports.tracks.report import report_tracks
 from gyrotrack.tracking.evaluation.survey import survey_tracks
 from gyrotrack.tracking.jobs import find_tracks
+from gyrotrack.tracking.toys.events import toy_events
 
 NASTY = "<img src=x onerror=document.title=1>$x^{&\"'"
 RADII_MM = np.array([32, 72, 116, 172, 260, 360.0])  # TrackML's barrel
@@ -156,6 +157,25 @@ def test_inputs_that_do_not_belong_together_leave_no_report(files, tmp_path, lab
     with pytest.raises(GyrotrackError, match=message):
         report_tracks(*files, tmp_path / "report", None, truth=tmp_path / "labels.csv", **options)
     assert not list(tmp_path.glob("*report*"))
+
+
+@pytest.mark.parametrize(
+    ("toy", "wanted", "labels"),
+    [
+        ("telescope", {"efficiency-slope-y", "efficiency-vx"}, ["$x$ [mm]", "$y$ [mm]"]),
+        ("tpc", {"efficiency-pt", "efficiency-eta"}, ["$y$ [mm]", ""]),
+    ],
+)
+def test_bins_and_pictures_suit_the_detector_even_without_a_fit(tmp_path, plots, toy, wanted, labels):
+    hits = toy_events(toy, 6)
+    write_table(tmp_path / "hits.parquet", hits)
+    result = {name: hits[name] for name in ("event_id", "hit_id")} | {"track_id": hits["particle_id"]}
+    write_table(tmp_path / "result.parquet", result)
+    report_tracks(tmp_path / "hits.parquet", tmp_path / "result.parquet", tmp_path / "report", None)
+    assert {name for name in plots if name.endswith(("-slope-y", "-vx", "-pt", "-eta"))} == wanted
+    assert [axes.get_ylabel() for axes in plots["event"].axes] == labels
+    table = pd.read_csv(tmp_path / "report/histograms.csv").query("histogram == 'tracks-hits'")
+    assert table["entries"].sum() == len(np.unique(hits["particle_id"])) - 1  # loopers too
 
 
 def test_a_result_with_no_tracks_still_gets_its_page(files, tmp_path, plots):

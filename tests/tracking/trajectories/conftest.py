@@ -11,7 +11,7 @@ from gyrotrack.tracking.toys.events import toy_events
 from gyrotrack.tracking.training.samples import PARTICLE_COLUMNS, TrainingEvent
 from gyrotrack.tracking.trajectories.learning import learn_trajectories
 
-EVENTS = {"telescope": 15, "dipole": 15, "tpc": 3}
+EVENTS = {"tpc": 3}  # and 15 of the others
 
 
 class ToyTracks(NamedTuple):
@@ -44,7 +44,7 @@ class ToyTracks(NamedTuple):
 
 @cache
 def _tracks(name, seed=0, times=1):
-    table = toy_events(name, times * EVENTS[name], seed)
+    table = toy_events(name, times * EVENTS.get(name, 15), seed)
     rows = np.flatnonzero(table["particle_id"])
     _, first, track = np.unique(table["particle_id"][rows], return_index=True, return_inverse=True)
     xyz = np.column_stack([table[axis][rows] for axis in "xyz"])

@@ -1,5 +1,7 @@
 """The fit learns the toys' fields and errors, and gives their particles back."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -8,6 +10,7 @@ from gyrotrack.core.angles import wrap_angle
 from gyrotrack.core.progress import Progress
 from gyrotrack.tracking.fit import COLUMNS
 from gyrotrack.tracking.fit.perigee import polar_angle
+from gyrotrack.tracking.following.settings import DetectorSettings
 from gyrotrack.tracking.toys.detectors import TOYS
 
 
@@ -63,7 +66,9 @@ def test_each_detector_has_its_usual_parameters(learned):
     assert "along y, from z = 1000 to 2000 mm" in "".join(learned("dipole").describe())
 
 
-@pytest.mark.parametrize(("name", "tesla"), [("dipole", 1.0), ("tpc", 1.4)])
+@pytest.mark.parametrize(
+    ("name", "tesla"), [pytest.param("dipole", 1.0, marks=pytest.mark.slow), ("tpc", 1.4)]
+)
 def test_without_truth_momenta_need_the_field(toy, learned, name, tesla):
     fitter, tracks = learned(name, truth=False), toy(name, 1, 4)
     true = tracks.particles["q"] / np.sqrt(sum(tracks.particles[f"p{axis}"] ** 2 for axis in "xyz"))
@@ -77,7 +82,7 @@ def test_without_truth_momenta_need_the_field(toy, learned, name, tesla):
 @pytest.mark.parametrize(
     ("name", "turn", "scale", "parameter"),
     [
-        ("dipole", [0, np.pi / 2, 0], 3.0, "tz"),
+        pytest.param("dipole", [0, np.pi / 2, 0], 3.0, "tz", marks=pytest.mark.slow),
         ("telescope", [np.pi / 2, 0, 0], 0.1, "tz"),
         pytest.param("dipole", [0.3, 0.2, 0.7], 1.0, "ty", marks=pytest.mark.slow),
         pytest.param("tpc", [np.pi / 2, 0, 0], 4.0, "d0", marks=pytest.mark.slow),
@@ -91,6 +96,29 @@ def test_another_axis_and_size_are_learned_too(toy, name, turn, scale, parameter
     assert_unit_pulls(fitter, toy(name, 1, 4).moved(rotation, scale), 0.15)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("like", "changes", "words"),
+    [
+        ("five-layers", {"field": (0, 0, 0)}, "a barrel about z; "),
+        ("dipole", {"field": (0, 0, 2.0), "magnet": (0, 4000)}, "T along z, from z = 0 to 3200 mm"),
+    ],
+)
+def test_a_barrel_may_have_no_field_and_planes_may_stand_in_a_solenoid(
+    toy, monkeypatch, like, changes, words
+):
+    monkeypatch.setitem(TOYS, name := f"other {like}", replace(TOYS[like], **changes))
+    fitter = toy(name, 0, 2).learn()
+    assert words in "".join(fitter.describe())
+    assert fitter.field_tesla == pytest.approx(changes["field"][2], rel=0.02)
+    assert_unit_pulls(fitter, toy(name, 1, 4), 0.2)
+
+
+def test_a_setting_overrules_the_field(toy):
+    assert not toy("dipole").learn(truth=False, given=DetectorSettings(has_field=False)).bends
+
+
+@pytest.mark.slow
 def test_momenta_in_mev_are_not_believed(toy):
     tracks, log = toy("dipole"), Log()
     in_mev = {name: values * (1000 if name[0] == "p" else 1) for name, values in tracks.particles.items()}

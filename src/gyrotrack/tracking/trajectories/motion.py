@@ -149,7 +149,13 @@ def helix_step(state: FreeState, s: float, field: tuple) -> tuple:
         state.v,
         _series(state.u, turn, s, s * aside, s * lag),
         _series(state.v, turn, s, s * aside, s * lag),
-        _series(cross(state.t, field), turn, bend * s / 2.0, bend * s / 3.0, bend * s / 8.0),
+        _series(
+            times(bend * s, cross(state.t, field)),
+            turn,
+            0.5,
+            (1.0 - a2 / 10.0) / 3.0,
+            (1.0 - a2 / 18.0) / 8.0,
+        ),
     )
     along = _components(t, moves)
     zero, one = np.float64(0), np.float64(1)
