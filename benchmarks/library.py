@@ -33,7 +33,7 @@ def rows(model, events, repeats):
         row = [model, f"{len(xyz):,}", str((library.find(xyz, force=True) != labels).sum())]
         for call, arguments in (("find", [xyz]), ("fit", [xyz, labels])):
             python, native = least_ms([getattr(tracker, call), getattr(library, call)], arguments, repeats)
-            row += [f"{python:.3g}", f"{native:.3g}", f"{native / python:.2f}"]
+            row += [f"{python:.2f}", f"{native:.2f}", f"{native / python:.2f}"]
         yield row
 
 
