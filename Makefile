@@ -97,3 +97,17 @@ tuned-%: $(TUNING)/.done
 	sed '/^\[general\]$$/d' $(TRACKERS)/$*.toml > $(TUNING)-$*.toml
 	$(BIN)/gyrotrack tracks train $(TUNING) --from $(TUNING)-start/$* --preset $(TUNING)-$*.toml -o $(TUNING)-$* --overwrite
 	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-$* -o $(TRACKERS)/$* --overwrite
+
+# `odd` needs the Open Data Detector's table of modules, in ACTS's layout: make tracker-odd MODULES=detectors.csv
+ODD = $(SIMULATE) --geometry $(MODULES) --setup odd --field 3
+
+$(EVENTS)-odd/.done: | $(VENV)/.dev
+	$(ODD) -o $(@D)/a --seed 201 --events 20 --dead-modules 0.005
+	$(ODD) -o $(@D)/b --seed 202 --events 24 --pileup 60 --dead-modules 0.01 --material 1.2
+	$(ODD) -o $(@D)/c --seed 203 --events 60 --pileup 10 --material 1.2
+	$(ODD) -o $(@D)/d --seed 204 --events 200 --pileup 0
+	$(ODD) -o $(@D)/e --seed 205 --events 110 --pileup 8
+	touch $@
+
+tracker-odd: $(EVENTS)-odd/.done
+	$(BIN)/gyrotrack tracks train $(EVENTS)-odd --preset odd -o $(TRACKERS)/odd --overwrite
