@@ -27,7 +27,7 @@ Field = Annotated[
     float | None,
     typer.Option(help="The central field along z in tesla, with its sign.", show_default="the model's"),
 ]
-TrackerModel = Annotated[str, typer.Option(help="fast, accurate, thorough, or a model folder.")]
+TrackerModel = Annotated[str, typer.Option(help="fast, accurate, thorough, odd, or a model folder.")]
 Table = Annotated[Path, typer.Option("-o", "--output", help="A .csv, .csv.gz, .parquet or .root file.")]
 
 

@@ -52,7 +52,7 @@ def find_tracks(
     Parameters
     ----------
     model
-        `fast`, `accurate`, `thorough`, a model folder, or a `Tracker`.
+        `fast`, `accurate`, `thorough`, `odd`, a model folder, or a `Tracker`.
     inputs
         Files of hits, or folders or archives of them.
     output

@@ -97,7 +97,7 @@ class Tracker:
         Parameters
         ----------
         model
-            `fast`, `accurate`, `thorough`, or a folder.
+            `fast`, `accurate`, `thorough`, `odd`, or a folder.
         device
             `cpu`, `cuda`, `cuda:N` or `auto`.
         threads

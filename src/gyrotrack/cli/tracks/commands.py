@@ -100,7 +100,7 @@ def fit(
     model: Annotated[
         str | None,
         typer.Option(
-            help="fast, accurate, thorough, or a model folder.", show_default="the one that found them"
+            help="fast, accurate, thorough, odd, or a model folder.", show_default="the one that found them"
         ),
     ] = None,
     mass: Annotated[

@@ -72,7 +72,7 @@ def adapt_tracker(
     folder
         Where the adapted model is written.
     model
-        `fast`, `accurate`, `thorough`, or a folder.
+        `fast`, `accurate`, `thorough`, `odd`, or a folder.
     field_tesla
         The central field along z, if it is not that of the model's training.
     modules

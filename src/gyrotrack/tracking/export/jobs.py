@@ -37,7 +37,7 @@ def export_tracker(
     Parameters
     ----------
     model
-        `fast`, `accurate`, `thorough`, a model folder, or a `Tracker`.
+        `fast`, `accurate`, `thorough`, `odd`, a model folder, or a `Tracker`.
     folder
         It is made if need be.
     cpu

@@ -46,6 +46,7 @@ WIDER_AZIMUTHAL_PULLS = Limit(0.15, 3.0)  # a beam that is off by 1 mm gives 0.2
 NARROWER_PULLS = Limit(0.42, 3.0)  # twice the field gives 0.37, and so do hits without smearing
 # ... as plain differences from it ...
 OFF_LAYERS = Limit(0.1, 2.0)  # in the share of such hits: moving the detector by 3 mm gives 0.1 to 0.2
+OTHER_LAYERS = Limit(0.35, 3.0)  # needs no effect: TrackML's hits give 0.5 in the ODD, and still make tracks
 HOLES = Limit(0.06, 0.6)  # losing a tenth of the hits gives 0.05, and a fifth 0.09
 BEAM_OFFSET = Limit(0.033, 0.4)  # over the radius of the tracks' first hits: 2.5 mm in TrackML's detector
 LOWER_PROBABILITY = Limit(0.15, 1.0)  # the pixel barrel alone gives 0.03
@@ -118,6 +119,11 @@ def _beam_offset(sums: EventSums, event: EventFigures, usual: EventFigures) -> s
 
 
 def _off_layers(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    if event.off_layers > usual.off_layers + OTHER_LAYERS.at(sums.hits):
+        return (
+            f"{event.off_layers:.0%} of the hits lie over {OFF_LAYER_MM:g} mm from the model's layers. Check the "
+            "coordinates' origin, order and unit, or train a model for this detector"
+        )
     if not (event.off_layers > usual.off_layers + OFF_LAYERS.at(sums.hits) and _loses_tracks(event, usual)):
         return None
     return (
