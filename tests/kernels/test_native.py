@@ -176,6 +176,11 @@ def numpy_groups(x, k):
 
 
 @case
+def numpy_average(x, k):
+    return (np.average(x.numpy().T, 0, [1, 2, 0.5]),)
+
+
+@case
 def not_a_number(x, k):
     y = x[:, 0].log()
     z = y.numpy()

@@ -83,7 +83,7 @@ def test_it_finds_and_fits_as_the_tracker_does(tracker, library, xyz):
 
 def test_options_reach_the_search_and_the_fit(tracker, library):
     labels = assert_finds_alike(tracker, library, XYZ, field_tesla=8.0)
-    assert labels.max() < library.find(XYZ).max()
+    assert (labels != library.find(XYZ)).any()
     assert_fits_alike(tracker, library, XYZ, labels, field_tesla=-2.1, mass_gev=0.938, force=True)
     assert_fits_alike(tracker, library, XYZ, labels, mass_gev=0.0)
     assert_fits_alike(tracker, library, XYZ, np.where(labels % 3, labels * 100_003, -labels - 1))

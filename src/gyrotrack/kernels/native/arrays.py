@@ -141,6 +141,11 @@ def _median(x: Any) -> Any:
     return (reductions.median(flat) - reductions.median(-flat)) / 2
 
 
+def _average(x: Any, axis: int, weights: Any) -> Any:
+    x, weights = _promoted(x, weights, floats=True)
+    return (x.transpose(axis, -1) * weights).transpose(axis, -1).sum(axis) / weights.sum()
+
+
 def _matmul(a: Any, b: Any) -> Any:
     a, b = _promoted(a, b)
     if b.ndim == 1:
@@ -240,6 +245,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         *map(_tensor, both), right=side == "right"
     ),
     "median": _median,
+    "average": _average,
     "std": _reducing(partial(reductions.std, correction=0)),
     "max": _reducing(OPERATIONS["amax"]),
     "min": _reducing(OPERATIONS["amin"]),
