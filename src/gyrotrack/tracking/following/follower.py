@@ -76,7 +76,7 @@ class Cloud(NamedTuple):
 
 
 class LearnedCuts(NamedTuple):
-    """The least logit of a doublet, a triplet, a second branch and a member.
+    """The least logit of a doublet, a triplet, a second branch, a join and a member.
 
     Those named near or far are the widest angle by which a curve may miss.
     """
@@ -85,6 +85,8 @@ class LearnedCuts(NamedTuple):
     gate: float  # is added to the gate network's answers
     triplet: float
     branch: float
+    join: float
+    mendings: float
     near_join: float
     far_join: float  # 0 where far joins are of no use
     near_member: float
@@ -195,7 +197,7 @@ class Follower(nn.Module):
             ends.tips.size.index_select(0, joins[:, 1]).clamp(max=MOST_AT_STAKE).float() / MOST_AT_STAKE
         )
         caution = EARLY_CAUTION * (self.settings.joinings - 1 - joining)
-        likely = where(logit > logit_of(self.settings.join) + caution + STAKE_CAUTION * at_stake)
+        likely = where(logit > self.cuts.join + caution + STAKE_CAUTION * at_stake)
         joins = joins.index_select(0, likely)
         logit = logit.index_select(0, likely)
         return join(pieces, joins, logit, join_order(cloud.hits, ends.tips, joins, logit), cloud.size)
@@ -214,7 +216,7 @@ class Follower(nn.Module):
     def mended(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
         """Joined pieces are cut, and the parts may then find their own."""
         pieces = self.parted(cloud, pieces)
-        for _ in range(self.settings.mendings):
+        for _ in range(int(self.cuts.mendings)):
             pieces = self.parted(cloud, self.all_joined(cloud, pieces, pairs))
         return pieces
 

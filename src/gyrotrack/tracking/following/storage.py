@@ -9,7 +9,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.tracking.following.follower import Follower, LearnedCuts
 from gyrotrack.tracking.following.frame import Frame, Traits
 from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree
-from gyrotrack.tracking.following.settings import FollowerSettings
+from gyrotrack.tracking.following.settings import MAX_MENDINGS, FollowerSettings
 
 NETWORKS = "networks."
 
@@ -34,6 +34,7 @@ def follower_from(tensors: Mapping[str, Tensor], settings: FollowerSettings, ext
     """Raises `TypeError`, `KeyError` or `RuntimeError` if they do not fit the settings."""
     tree = VoxelTree(tensors["tree_axis"].int(), tensors["tree_cut"].float())
     links = VoxelRuns(tensors["link_starts"].int(), tensors["link_runs"].int())
+    cuts = LearnedCuts(*tensors["cuts"].double().tolist())
     voxels = tree.cut.numel()
     is_sound = (
         all(tensor.float().isfinite().all() for tensor in tensors.values())
@@ -41,6 +42,7 @@ def follower_from(tensors: Mapping[str, Tensor], settings: FollowerSettings, ext
         and tensors["origin_mm"].shape == (3,)
         and tensors["inputs"].shape == (3, extra_inputs)
         and (tensors["inputs"][1] > 0).all()
+        and 0 <= cuts.mendings <= MAX_MENDINGS
         and voxels.bit_count() == 1
         and tree.axis.shape == tree.cut.shape == (voxels,)
         and ((tree.axis >= 0) & (tree.axis < 3)).all()
@@ -57,7 +59,7 @@ def follower_from(tensors: Mapping[str, Tensor], settings: FollowerSettings, ext
     frame = Frame(tensors["axes"].float(), tensors["origin_mm"].float(), centre, scale, leading, traits)
     # New networks draw their first weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        follower = Follower(settings, frame, tree, links, LearnedCuts(*tensors["cuts"].double().tolist()))
+        follower = Follower(settings, frame, tree, links, cuts)
     follower.load_state_dict(
         {name.removeprefix(NETWORKS): weight for name, weight in tensors.items() if name.startswith(NETWORKS)}
     )

@@ -23,7 +23,7 @@ from gyrotrack.tracking.training.following.cuts import MIN_PURITY, choose_cuts
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud, train_classifier
 
-CLOUDS_FOR_CUTS = 12  # the held-out ones, made up with others: two numbers cannot overfit those
+CLOUDS_FOR_CUTS = 12  # the held-out ones, made up with others: four numbers cannot overfit those
 MAX_REPEATED_SHARE = 0.25
 END_HITS = 12  # that say whose an end is
 WHOLE_SHARE = 0.25
@@ -46,6 +46,8 @@ def train_builders(follower: Follower, clouds: Clouds) -> None:
     def pieces_of(labelled: LabelledCloud) -> Pieces:
         return pieces[id(labelled)]
 
+    chains = [(each, pieces_of(each)) for each in every_cloud[-CLOUDS_FOR_CUTS:]]
+
     def advance(stage: Callable[[Cloud, Pieces, Tensor], Pieces]) -> None:
         for labelled in every_cloud:
             pieces[id(labelled)] = stage(labelled.cloud, pieces_of(labelled), follower.pairs(labelled.cloud))
@@ -58,7 +60,7 @@ def train_builders(follower: Follower, clouds: Clouds) -> None:
     advance(follower.mended)
     _train_members(follower, clouds.named("members"), pieces_of)
     _train_tracks(follower, clouds.named("tracks"), pieces_of)
-    choose_cuts(follower, [(each, pieces_of(each)) for each in every_cloud[-CLOUDS_FOR_CUTS:]])
+    choose_cuts(follower, chains)
 
 
 def _particles(paths: TruePaths, pieces: Pieces) -> Tensor:
@@ -226,5 +228,6 @@ def _train_tracks(follower: Follower, clouds: Clouds, pieces_of: Callable[[Label
         features = track_features(cloud.hits, pieces, doublets, found, follower.frame.traits)
         return [features.table()[hits >= MIN_HITS], ((particle >= 0) & ~is_clone)[hits >= MIN_HITS]]
 
-    schedule = structs.replace(settings.scorers, steps=settings.scorers.steps // 2 + 1)
+    # There are few fakes to learn from, and a longer training would get them by heart.
+    schedule = structs.replace(settings.scorers, steps=settings.scorers.steps // 4 + 1)
     train_classifier(follower.track_scorer, clouds.sample(sample), schedule, clouds.context)

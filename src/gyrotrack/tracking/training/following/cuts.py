@@ -1,8 +1,13 @@
-"""Choosing the two last cuts, on a hit's probability and on a track's, by the figures that experiments quote.
+"""Choosing how boldly to join, and the cuts on a hit's probability and on a track's, by the figures that experiments quote.
 
 Where they are best depends on the detector. If tracks have three hits, one wrong hit makes a ghost, and it pays to be
 strict. If only longer ones count, a doubtful hit may be what makes a track.
 """
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import product
+from typing import TypeVar
 
 import torch
 
@@ -10,35 +15,55 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.kernels.segments import group
 from gyrotrack.tracking.following.building.pieces import Pieces
 from gyrotrack.tracking.following.building.tracks import Memberships, resolve
-from gyrotrack.tracking.following.follower import Follower, logit_of
+from gyrotrack.tracking.following.follower import Follower, LearnedCuts, logit_of
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import LabelledCloud
 
 MIN_PURITY = 0.7  # of a real track, as LHCb has it
-TRIED = (0.5, 0.65, 0.35, 0.8, 0.2, 0.9)  # of equally good cuts, the first is taken
+TRIED_JOINS = (0.7, 0.85, 0.5)
+TRIED = (0.7, 0.55, 0.8, 0.4, 0.9, 0.25)  # of equally good cuts, the first is taken
 SHORTEST_QUANTILE = 0.01  # tracks that are shorter than nearly all labelled particles do not count
 # What each costs, in particles found.
-GHOST_COST = 2.0
+GHOST_COST = 3.0
 CLONE_COST = 0.3
 MISSING_HITS_COST = 0.3  # for all of a particle's
 
+Choice = TypeVar("Choice", int, float)
 
-def choose_cuts(follower: Follower, some: list[tuple[LabelledCloud, Pieces]]) -> None:
-    """Those that the settings give are kept."""
+
+def choose_cuts(follower: Follower, some: Sequence[tuple[LabelledCloud, Pieces]]) -> None:
+    """From clouds with their chains: the joining first, and then the rest. Whatever the settings give is kept."""
     settings = follower.settings
-    sizes = torch.cat([_sizes(paths)[_sizes(paths) > 0] for (_, paths), _ in some])
-    shortest = int(sizes.float().quantile(SHORTEST_QUANTILE))
-    doublets = [follower.doublets(cloud, follower.pairs(cloud)) for (cloud, _), _ in some]
-    merits: dict[tuple[float, float], float] = {}
-    for member in TRIED if settings.member is None else [settings.member]:
-        follower.cuts = follower.cuts._replace(member=logit_of(member))
-        for ((cloud, paths), pieces), links in zip(some, doublets, strict=True):
-            found = follower.scored(cloud, pieces, links, follower.with_members(cloud, pieces, links))
-            for real in TRIED if settings.real is None else [settings.real]:
-                tracks = resolve(cloud.size, found._replace(real=found.real * (found.real > real)))
-                merits[member, real] = merits.get((member, real), 0.0) + _merit(tracks, paths, shortest)
-    member, real = max(merits, key=merits.__getitem__)
-    follower.cuts = follower.cuts._replace(member=logit_of(member), real=real)
+    sizes = torch.cat([_sizes(paths) for (_, paths), _ in some])
+    shortest = int(sizes[sizes > 0].float().quantile(SHORTEST_QUANTILE))
+    pairs = [follower.pairs(cloud) for (cloud, _), _ in some]
+    doublets = [follower.doublets(cloud, own) for ((cloud, _), _), own in zip(some, pairs, strict=True)]
+
+    def keep_best(
+        joinings: Iterable[tuple[float, int]], members: Sequence[float], reals: Sequence[float]
+    ) -> None:
+        merits: dict[LearnedCuts, float] = defaultdict(float)
+        for (join, mendings), (number, ((cloud, paths), chains)) in product(joinings, enumerate(some)):
+            follower.cuts = follower.cuts._replace(join=join, mendings=mendings)
+            pieces = follower.mended(cloud, follower.all_joined(cloud, chains, pairs[number]), pairs[number])
+            for member in members:
+                follower.cuts = follower.cuts._replace(member=logit_of(member))
+                found = follower.with_members(cloud, pieces, doublets[number])
+                found = follower.scored(cloud, pieces, doublets[number], found)
+                for real in reals:
+                    tracks = resolve(cloud.size, found._replace(real=found.real * (found.real > real)))
+                    merits[follower.cuts._replace(real=real)] += _merit(tracks, paths, shortest)
+        follower.cuts = max(merits, key=merits.__getitem__)
+
+    members = _either(settings.member, TRIED)
+    reals = _either(settings.real, TRIED)
+    joins = [logit_of(join) for join in _either(settings.join, TRIED_JOINS)]
+    keep_best(product(joins, _either(settings.mendings, (0, 1))), members[:1], reals[:1])
+    keep_best([(follower.cuts.join, int(follower.cuts.mendings))], members, reals)
+
+
+def _either(given: Choice | None, tried: Sequence[Choice]) -> Sequence[Choice]:
+    return tried if given is None else [given]
 
 
 def _sizes(paths: TruePaths) -> torch.Tensor:
