@@ -1,4 +1,4 @@
-"""Choosing how boldly to join, and the cuts on a hit's probability and on a track's, by the figures that experiments quote.
+"""Choosing how boldly to join, and how likely a hit and a track must be, by the figures that experiments quote.
 
 Where they are best depends on the detector. If tracks have three hits, one wrong hit makes a ghost, and it pays to be
 strict. If only longer ones count, a doubtful hit may be what makes a track.
