@@ -222,14 +222,19 @@ def shuffled_ids(seed):
     return xyz, np.random.default_rng(seed).permutation(particle)
 
 
-@pytest.mark.parametrize(
-    ("make", "cause"),
-    [(pad_rows, "48 hits on .* TPC"), (parallel_beam, "narrow beam"), (shuffled_ids, "particle ids")],
-)
-def test_a_detector_out_of_reach_is_refused_before_any_training(folder, make, cause):
+@pytest.mark.parametrize(("make", "cause"), [(pad_rows, "has 48 hits"), (parallel_beam, "has no field")])
+def test_a_detector_that_rounds_cannot_search_gets_the_general_pass(tmp_path, make, cause):
+    brief = "[general]\nafter_rounds = false\nfilters.steps = 20\ngnn.steps = 5\nscorers.steps = 20\n"
+    (tmp_path / "tiny.toml").write_text(brief + PRESET)
+    tracker = train_on_arrays(tmp_path, map(make, range(6)), force=True)
+    assert not tracker.rounds
+    assert cause in " ".join(tracker.card.training["detector"])
+
+
+def test_ids_that_belong_to_other_hits_are_refused_before_any_training(folder):
     steps = Killer(deadly=False)
-    with pytest.raises(GyrotrackError, match=cause):
-        train_on_arrays(folder, map(make, range(6)), progress=steps)
+    with pytest.raises(GyrotrackError, match="particle ids"):
+        train_on_arrays(folder, map(shuffled_ids, range(6)), progress=steps)
     assert not steps.steps
 
 

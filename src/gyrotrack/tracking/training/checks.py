@@ -30,6 +30,7 @@ Z_AXIS = (0.0, 0.0, 1.0)
 # Pixels repeat their places too, but do not zigzag. Slow pions in five layers turn by 0.15 rad, but never repeat.
 MAX_REPEATED_SHARE = 0.5
 MAX_KINK_RAD = 0.15
+MAX_SMALL_KINK_RAD = 0.5  # hits with shuffled ids give about 1
 MIN_SCORE = 0.6  # the detectors that we have tried give 0.8 or more
 MAX_FAKE_RATE = 0.5
 
@@ -55,6 +56,11 @@ def check_points(surveyed: DetectorSurvey) -> None:
             "points on the path, which a drift circle is not; give reconstructed points, or try `clusters train` "
             f"with the drift distance as an input {FORCE.format('trains anyway')}"
         )
+    if surveyed.small_kink_rad > MAX_SMALL_KINK_RAD:
+        raise GyrotrackError(
+            f"the hits of a particle lie on no smooth path: three in four turn by over {surveyed.small_kink_rad:.1f} "
+            f"rad from one step to the next. Check the particle ids and event numbers {FORCE.format('trains anyway')}"
+        )
 
 
 def why_not_layered(found: DetectorSettings, events: Iterable[LabelledHits]) -> str | None:
@@ -79,7 +85,9 @@ def validate(tracker: Tracker, events: Sequence[TrainingEvent], progress: Progre
     return figures
 
 
-def check_validation(figures: Mapping[str, float], ceilings: Mapping[str, float], is_layered: bool) -> None:
+def check_validation(
+    figures: Mapping[str, float], ceilings: Mapping[str, float], is_layered: bool = True
+) -> None:
     """Refuse a useless model, given its figures and its first round's ceilings on the held-out events."""
     remedies = REMEDIES if is_layered else dict.fromkeys(REMEDIES, GENERAL_REMEDY)
     if figures["score"] < MIN_SCORE:

@@ -20,6 +20,7 @@ STUB_STEPS = 40  # enough for the bend of a stiff track to show above a gas's er
 MAX_STUB_TURN_RAD = 0.7  # of the chord from the tip, which is half the turn of the track
 MAX_STUBS = 20_000
 MIN_STUBS = 20
+ROUNDING_RAD = 1e-6  # a smaller kink is single precision's
 SNAP_RAD = 0.06  # a direction this near a coordinate axis is taken to be that axis
 
 # The share of the kinks that lies along the quietest direction is 0.5 with no field, and under 0.1 with one.
@@ -52,8 +53,8 @@ class Stubs(NamedTuple):
 class DetectorSurvey(NamedTuple):
     """The `frame`, and the conclusions that it was made from, as settings and as sentences.
 
-    The last two tell wires from points: the share of the hits that are at another's place as seen along the axis,
-    and the median angle between two steps.
+    The last three tell points on paths from other hits: the share that are at another's place as seen along the
+    axis, and the median and lower quartile of the angle between two steps.
     """
 
     frame: Frame
@@ -61,6 +62,7 @@ class DetectorSurvey(NamedTuple):
     lines: list[str]
     repeated_share: float
     usual_kink_rad: float
+    small_kink_rad: float
 
 
 def survey(paths: TruePaths, given: DetectorSettings, inputs: tuple[str, ...]) -> DetectorSurvey:
@@ -127,13 +129,14 @@ def survey(paths: TruePaths, given: DetectorSettings, inputs: tuple[str, ...]) -
     if inputs:
         lines.append(f"of the inputs, {inputs[int(leading.argmax())]} best tells which hits go together")
     places = np.round((local[:, 0] + 1j * local[:, 1]) * scale, PLACE_DECIMALS)
-    kinks = _unit(stubs.third - stubs.second) - _unit(stubs.second - stubs.tip)
+    kinks = np.linalg.norm(_unit(stubs.third - stubs.second) - _unit(stubs.second - stubs.tip), axis=1)
     return DetectorSurvey(
         Frame._make([*tensors, traits]),
         found,
         lines,
         repeated_share=1 - len(np.unique(places)) / len(places),
-        usual_kink_rad=float(np.median(np.linalg.norm(kinks, axis=1))),
+        usual_kink_rad=float(np.median(kinks)),
+        small_kink_rad=float(np.quantile(kinks, 0.25)),
     )
 
 
@@ -203,7 +206,7 @@ def _quietest_direction(stubs: Stubs) -> tuple[np.ndarray, float]:
     """
     before = _unit(stubs.middle - stubs.tip)
     after = _unit(stubs.far - stubs.middle)
-    kink = _unit(after - before)
+    kink = _unit(after - before) * (np.linalg.norm(after - before, axis=1, keepdims=True) > ROUNDING_RAD)
     flight = _unit(after + before)
     possible = len(flight) * np.eye(3) * (1 + 1e-9) - flight.T @ flight
     whitening = np.linalg.inv(np.linalg.cholesky(possible))
