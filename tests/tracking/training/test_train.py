@@ -222,7 +222,7 @@ def shuffled_ids(seed):
     return xyz, np.random.default_rng(seed).permutation(particle)
 
 
-@pytest.mark.parametrize(("make", "cause"), [(pad_rows, "has 48 hits"), (parallel_beam, "has no field")])
+@pytest.mark.parametrize(("make", "cause"), [(pad_rows, "has 48 hits"), (parallel_beam, "misses the z axis")])
 def test_a_detector_that_rounds_cannot_search_gets_the_general_pass(tmp_path, make, cause):
     brief = "[general]\nafter_rounds = false\nfilters.steps = 20\ngnn.steps = 5\nscorers.steps = 20\n"
     (tmp_path / "tiny.toml").write_text(brief + PRESET)
