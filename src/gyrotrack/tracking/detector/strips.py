@@ -57,13 +57,13 @@ class StripHits(NamedTuple):
 
 
 class Strips(NamedTuple):
-    """`sensors` (s, 3, 3) holds three vectors in mm for each, sorted as the `index` by layer and azimuth has them.
+    """`sensors` (s, 3, 3) holds three vectors in mm for each, sorted as the `sectors` by layer and azimuth has them.
 
     `reach_rad` (layers,) is the most azimuth between a sensor's middle and its hits, and 0 on a layer of pixels.
     """
 
     sensors: Array
-    index: RingIndex
+    sectors: RingIndex
     reach_rad: Array
 
     @classmethod

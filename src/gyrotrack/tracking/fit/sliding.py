@@ -42,7 +42,7 @@ def slid_along_strips(hit_table: HitTable, track: Tensor, tracks: int, detector:
 @kernel
 def _nearest_sensor(strips: Strips, layer: int, hit: Point, phi: float) -> int:
     """The one whose line passes closest, or -1."""
-    near = window(strips.index, layer, phi, strips.reach_rad[layer])
+    near = window(strips.sectors, layer, phi, strips.reach_rad[layer])
     nearest = -1
     least = np.float32(1e30)
     for k in range(near.size):

@@ -172,7 +172,8 @@ def cached_apparatus(geometry: Path, setup: str | Path | None, *settings: float)
 
 @lru_cache(maxsize=1)
 def _from_file(geometry: Path, setup: Setup, contents: str, *settings: float) -> Apparatus:
-    return Apparatus(read_modules(geometry), setup, *settings, contents=contents)
+    tesla, material, beam_length_mm = settings
+    return Apparatus(read_modules(geometry), setup, tesla, material, beam_length_mm, contents)
 
 
 def _joined(tables: Sequence[Columns]) -> Columns:
@@ -183,7 +184,8 @@ def _fire(gun: GunSetup, sigmas_mm: np.ndarray, rng: np.random.Generator) -> Col
     count = max(rng.poisson(gun.particles), 1)
     direction = np.column_stack([rng.normal(0, gun.divergence_rad, (count, 2)), np.ones(count)])
     direction /= np.linalg.norm(direction, axis=1, keepdims=True)
-    p = np.exp(rng.uniform(*np.log(sorted(gun.momentum_gev)), count))
+    low, high = np.log(sorted(gun.momentum_gev))
+    p = np.exp(rng.uniform(low, high, count))
     fired = matter.particles_of(rng.choice(gun.types, count), p, direction, np.arange(count))
     fired["position"] = rng.normal(0, sigmas_mm, (count, 3))
     return _particle_table(fired, pack_id(pv=1, part=1 + np.arange(count)))

@@ -59,7 +59,7 @@ def _is_json(file: Path) -> bool:
 
 
 def _from_table(file: Path) -> Columns:
-    types = dict.fromkeys((*IDS, "bounds_type"), int)
+    types: dict[str, type] = dict.fromkeys((*IDS, "bounds_type"), int)
     types |= dict.fromkeys((*CENTRE, *U_AXIS, *V_AXIS, *HALF_SIZES, *BOUNDS, *PITCHES), float)
     table = read_table(file, types, optional=("bounds_type", *HALF_SIZES, *BOUNDS, *PITCHES))
     if table.keys() >= set(HALF_SIZES):
