@@ -73,10 +73,11 @@ def public(bench: Bench, fatras: Fatras) -> Rows:
     hits = pd.read_csv(data / FULL)
     particles = pd.read_csv(data / FULL.replace("-hits", "-particles"))
     pixels = hits["volume_id"].isin(PIXEL_VOLUMES).to_numpy()
-    labelled = hits[pixels].merge(pd.read_csv(data / PIXEL_LABELS), on="hit_id", how="left")
+    labelled = hits[pixels].reset_index(drop=True).reset_index().merge(pd.read_csv(data / PIXEL_LABELS))
     xyz = hits[["x", "y", "z"]].to_numpy()
 
     def row(name: str, labels: np.ndarray, cpu: float) -> list[str]:
+        labels = labels[labelled["index"]]
         score = tally(labelled["particle_id"].to_numpy(), labelled["weight"].to_numpy(), labels).score
         efficiency, counted, fakes = stiff_particle_figures(labelled, particles, labels)
         return [name, f"{score:.4f}", f"{efficiency:.4f} of {counted:,}", f"{fakes:.4f}", f"{cpu:.2f} s"]

@@ -92,7 +92,7 @@ def hard(tracker: Tracker, events: list[Event]) -> Iterator[tuple[str, str]]:
         table = pd.DataFrame(event.particles).merge(
             pd.DataFrame({"particle_id": matches.particle_id, "found": matches.found, "hits": matches.hits})
         )
-        particles.append(table[(table["hits"] >= MIN_HITS) & ~is_secondary(table["particle_id"])])
+        particles.append(table[(table["hits"] >= MIN_HITS) & ~is_secondary(table["particle_id"].to_numpy())])
         fits = tracker.fit(xyz, labels)
         said += list(fits["probability"])
         real += list(matches.of_tracks(fits["track_id"])[0] > 0)
