@@ -71,8 +71,8 @@ def _fields(value: Any, kind: Any) -> Iterator[tuple[str, str]]:
         ]
         yield from (("int64_t", code_of(length)) for length in tensor.shape)
         yield from (("int64_t", code_of(stride * size)) for stride in tensor.strides)
-    elif isinstance(kind, types.BaseTuple):
-        for pair in zip(value, kind, strict=True):
+    elif isinstance(value, tuple):
+        for pair in zip(value, kind.types, strict=True):
             yield from _fields(*pair)
     else:
         yield _c_type(kind), code_of(value)
