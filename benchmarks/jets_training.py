@@ -113,7 +113,7 @@ def memory(file, files=40, jets=250_000):
         for copy in range(files):  # training refuses files with the same bytes
             (scratch / f"jets/{copy}.parquet").write_bytes(content.replace(b"copy ####", b"copy %04d" % copy))
         preset = scratch / "all.toml"
-        preset.write_text(f"seeds = 1\n[schedule]\nsteps = 1500\n[split]\nmax_training = {files * jets}\n")
+        preset.write_text(f"seeds = 1\n[schedule]\nsteps = 1000\n[split]\nmax_training = {files * jets}\n")
         options = "--preset", preset, "--threads", 1
         cost = command_cost("jets", "train", scratch / "jets", "-o", scratch / "tagger", *options)
         sizes = Tagger.load(scratch / "tagger").card.training["jets"].values()

@@ -1,7 +1,7 @@
 """The trigger network against a Deep Sets and a JEDI-linear, at the same numbers of bit operations.
 
 The peers are written here in the same trainable fixed point, so all three share the features, the learned bits, the
-pruning, the count of operations and the schedule. Each has two sizes and two rates to choose from, on validation jets.
+pruning, the count of operations and the schedule. Each has two sizes to choose from, on validation jets.
 """
 
 from itertools import product
@@ -61,10 +61,10 @@ SIZES = {  # the geometry, which for the peers is only a width, and the layers
     "deep-sets": [("R8", 2), ("R16", 2)],
     "jedi-linear": [("R8", 1), ("R16", 1)],
 }
-RATES = (0.02, 0.05)
+RATES = (0.02,)
 BUDGET = 20_000  # the peers'; ours gets half
 TUNING_STEPS = 1000
-STEPS = 2500
+STEPS = 2000
 SEEDS = 1
 HEADER = ["Network", "Size", "Rate", "Bit operations", "Validation loss", "AUC", "Accuracy"]
 

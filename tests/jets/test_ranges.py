@@ -161,9 +161,8 @@ def test_the_quark_gluon_taggers_take_narrow_jets_and_refuse_wide_ones(name):
     assert tagger.predict_with_counts(jets).counts["jets_outside_radius_range"] == len(jets)
 
 
-@pytest.mark.parametrize("name", ["jetclass"])
-def test_no_point_lies_on_the_clamp_at_a_rim(name):
-    tagger = Tagger.load(name)
+def test_no_point_lies_on_the_clamp_at_a_rim():
+    tagger = Tagger.load("jetclass")
     points = embed_jets(tagger, demo_jets()[:40])
     for level, product in (("part", tagger.network.product), ("jet", tagger.network.jet_product)):
         axes = range(sum(product.signature.dimensions))
