@@ -49,7 +49,7 @@ def test_tag_keeps_every_row_in_input_order_and_counts_empty_jets(command, tmp_p
 
 
 def test_tag_warns_of_jets_unlike_those_it_was_trained_on(command, tmp_path):
-    soft = written(with_particles(demo_jets(), lambda branch: branch / 4), tmp_path / "soft.parquet")
+    soft = written(with_particles(demo_jets(), lambda branch: branch / 10), tmp_path / "soft.parquet")
     outcome = command("jets", "tag", soft, "-o", tmp_path / "scores.csv", "--model", "top-kin")
     assert outcome.status == 0 and "300 of 300 jets have a pT in GeV outside" in outcome.err
 

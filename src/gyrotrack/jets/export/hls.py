@@ -95,7 +95,14 @@ def _interface(tagger: Tagger) -> dict[str, Any]:
         "particle_weight": inputs.particle_weight,
         "input_step": 2.0**-MAX_FRACTION_BITS,
         "input_limit": 2.0**INTEGER_BITS,
-        "outputs": [column.replace("score_", "logit_", 1) for column in tagger.columns],
+        "outputs": [
+            *(f"logit_{name}" for name in tagger.classes),
+            *(
+                f"{output}_{name}"
+                for name in tagger.card.targets
+                for output in ("scaled", "log_scaled_error")
+            ),
+        ],
         "targets": msgspec.to_builtins(tagger.card.targets),
         "synthesised": False,
     }

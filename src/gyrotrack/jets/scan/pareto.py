@@ -69,7 +69,7 @@ def _sizes(trial: Trial) -> Row:
 
 def _size(row: Row) -> int:
     """What the budget counts."""
-    return row.get("bit_operations", row["parameters"])
+    return row["bit_operations" if "bit_operations" in row else "parameters"]
 
 
 def _measure(trial: Trial) -> Row:
