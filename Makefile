@@ -98,6 +98,16 @@ tuned-%: $(TUNING)/.done
 	$(BIN)/gyrotrack tracks train $(TUNING) --from $(TUNING)-start/$* --preset $(TUNING)-$*.toml -o $(TUNING)-$* --overwrite
 	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-$* -o $(TRACKERS)/$* --overwrite
 
+# `thorough` keeps that release's rounds and fit, and gains a general pass for tracks that do not come from the beam.
+general-thorough: $(TUNING)/.done
+	$(SIMULATE) -o $(TUNING)-cosmics --seed 311 --events 24 --pileup 10 --hard-particles decays,cosmics
+	git archive --prefix=$(TUNING)-start/thorough/ da4d58b:$(TRACKERS)/thorough | tar x
+	sed '/^\[general\]$$/d; s/^\[training\]$$/&\nkeep_rounds = true/' $(TRACKERS)/thorough.toml \
+		| cat - benchmarks/thorough_general.toml > $(TUNING)-thorough.toml
+	$(BIN)/gyrotrack tracks train $(TUNING)/b $(TUNING)-cosmics --from $(TUNING)-start/thorough \
+		--preset $(TUNING)-thorough.toml -o $(TUNING)-thorough --overwrite
+	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-thorough -o $(TRACKERS)/thorough --overwrite
+
 # `odd` needs the Open Data Detector's table of modules, in ACTS's layout: make tracker-odd MODULES=detectors.csv
 ODD = $(SIMULATE) --geometry $(MODULES) --setup odd --field 3
 

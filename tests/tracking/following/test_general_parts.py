@@ -18,7 +18,7 @@ from gyrotrack.tracking.following.building.pieces import Pieces, doublets_as_pie
 from gyrotrack.tracking.following.building.tracks import resolve
 from gyrotrack.tracking.following.frame import ROWS, Traits, U
 from gyrotrack.tracking.following.seeding.cells import linked_pairs, voxels_of
-from gyrotrack.tracking.following.seeding.seeds import Doublets, gated_triplets
+from gyrotrack.tracking.following.seeding.seeds import DoubletEnds, gated_triplets
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.voxels import _as_runs, grow_tree
 
@@ -90,7 +90,7 @@ def test_the_triplets_are_the_doublets_that_meet_within_their_gates(seed):
     points = rng.uniform(-100, 100, (25, 3))
     pairs = np.argwhere(np.triu(rng.random((25, 25)) < 0.8, 1))
     gates = rng.uniform(-0.8, 0.1, (len(pairs), 2))
-    doublets = Doublets.of(ints(pairs.copy()).contiguous(), torch.zeros(len(pairs)), 25)
+    doublets = DoubletEnds.of(ints(pairs.copy()).contiguous(), torch.zeros(len(pairs)), 25)
     found = gated_triplets(table(points), doublets, torch.tensor(gates).float(), TRAITS).numpy()
 
     hit = pairs.ravel()

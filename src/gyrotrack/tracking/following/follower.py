@@ -46,7 +46,7 @@ from gyrotrack.tracking.following.seeding.features import (
 from gyrotrack.tracking.following.seeding.gnn import IN_A_ROW, TOGETHER, SeedGNN, SeedGraph
 from gyrotrack.tracking.following.seeding.seeds import (
     FIRST_END,
-    Doublets,
+    DoubletEnds,
     gated_triplets,
 )
 from gyrotrack.tracking.following.settings import FollowerSettings
@@ -60,7 +60,7 @@ LONG_TRACK = 24
 LONG_TRACK_LENIENCE = 2.0
 
 
-class Cloud(NamedTuple):
+class VoxelledHits(NamedTuple):
     """A batch's table of `hits`, sorted by event and voxel. `point` (n,) is where each stood before."""
 
     hits: Array
@@ -116,7 +116,7 @@ class Follower(nn.Module):
         self.member_scorer = MLP(MEMBER_FEATURES, *settings.scorer_hidden, 1)
         self.track_scorer = MLP(TRACK_FEATURES, *settings.scorer_hidden, 1)
 
-    def forward(self, cloud: Cloud) -> Candidates:
+    def forward(self, cloud: VoxelledHits) -> Candidates:
         """Possible tracks, as lists of the cloud's hits."""
         pairs = self.pairs(cloud)
         doublets = self.doublets(cloud, pairs)
@@ -124,40 +124,40 @@ class Follower(nn.Module):
         pieces = self.mended(cloud, self.all_joined(cloud, pieces, pairs), pairs)
         return self.scored(cloud, pieces, doublets, self.with_members(cloud, pieces, doublets))
 
-    def cloud(self, xyz: Tensor, extra: Tensor, event: Tensor, events: int) -> Cloud:
+    def cloud(self, xyz: Tensor, extra: Tensor, event: Tensor, events: int) -> VoxelledHits:
         """From (n, 3) positions in mm, their (n, k) extra inputs, and each one's event, which rises."""
         hits = self.frame.place(xyz, extra)
         voxel = voxels_of(hits, self.tree)
         voxels = len(self.tree.cut)
         point, key_starts = group(event * voxels + voxel, events * voxels)
-        return Cloud(
+        return VoxelledHits(
             hits.index_select(1, point), point, voxel.index_select(0, point), event, events, key_starts
         )
 
-    def pairs(self, cloud: Cloud) -> Tensor:
+    def pairs(self, cloud: VoxelledHits) -> Tensor:
         key = cloud.event * len(self.tree.cut) + cloud.voxel
         return linked_pairs(cloud.hits, key, cloud.key_starts, self.links, self.frame.traits)
 
-    def doublets(self, cloud: Cloud, pairs: Tensor) -> Doublets:
+    def doublets(self, cloud: VoxelledHits, pairs: Tensor) -> DoubletEnds:
         logit = self.doublet_filter(pair_features(cloud.hits, pairs, self.frame.traits))[:, 0]
         kept = where(logit > self.cuts.doublet)
-        return Doublets.of(pairs.index_select(0, kept), logit.index_select(0, kept), cloud.size)
+        return DoubletEnds.of(pairs.index_select(0, kept), logit.index_select(0, kept), cloud.size)
 
-    def gates_of(self, cloud: Cloud, doublets: Doublets) -> Tensor:
+    def gates_of(self, cloud: VoxelledHits, doublets: DoubletEnds) -> Tensor:
         return (
             self.gates(pair_features(cloud.hits, doublets.hit.view(-1, 2), self.frame.traits))
             + self.cuts.gate
         )
 
-    def gated(self, cloud: Cloud, doublets: Doublets) -> Tensor:
+    def gated(self, cloud: VoxelledHits, doublets: DoubletEnds) -> Tensor:
         return gated_triplets(cloud.hits, doublets, self.gates_of(cloud, doublets), self.frame.traits)
 
-    def triplets(self, cloud: Cloud, doublets: Doublets) -> Tensor:
+    def triplets(self, cloud: VoxelledHits, doublets: DoubletEnds) -> Tensor:
         triplets = self.gated(cloud, doublets)
         logit = self.triplet_filter(seed_features(cloud.hits, triplets, doublets, self.frame.traits))
         return triplets.index_select(0, where(logit[:, 0] > self.cuts.triplet))
 
-    def chains(self, cloud: Cloud, doublets: Doublets, triplets: Tensor) -> Pieces:
+    def chains(self, cloud: VoxelledHits, doublets: DoubletEnds, triplets: Tensor) -> Pieces:
         """Doublets are chained along the triplets that are sure, the likeliest first.
 
         Three hits are too few to tell which way a track leaves a crossing, so a doubtful triplet is not chained. It
@@ -177,13 +177,15 @@ class Follower(nn.Module):
         chains = join(doublets_as_pieces(doublets.hit), ends, together, sure.long(), cloud.size)
         return side_by_side(chains, lone_triplets(triplets, together, self.cuts.branch, chains, cloud.size))
 
-    def possible_joins(self, cloud: Cloud, ends: PieceEnds, pairs: Tensor, with_far: bool = True) -> Tensor:
+    def possible_joins(
+        self, cloud: VoxelledHits, ends: PieceEnds, pairs: Tensor, with_far: bool = True
+    ) -> Tensor:
         near = near_joins(cloud.hits, ends, pairs, self.cuts.near_join)
         if not (with_far and self.cuts.far_join):
             return near
         return torch.cat([near, far_joins(cloud.hits, ends, cloud.event, cloud.events, self.cuts.far_join)])
 
-    def joined(self, cloud: Cloud, pieces: Pieces, pairs: Tensor, joining: int) -> Pieces:
+    def joined(self, cloud: VoxelledHits, pieces: Pieces, pairs: Tensor, joining: int) -> Pieces:
         """Early joinings make only the surest joins, so that the doubtful ones are judged on longer pieces.
 
         A wrong join of two long pieces spoils two tracks, and so needs more certainty than taking in one hit.
@@ -202,25 +204,25 @@ class Follower(nn.Module):
         logit = logit.index_select(0, likely)
         return join(pieces, joins, logit, join_order(cloud.hits, ends.tips, joins, logit), cloud.size)
 
-    def all_joined(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
+    def all_joined(self, cloud: VoxelledHits, pieces: Pieces, pairs: Tensor) -> Pieces:
         for joining in range(self.settings.joinings):
             pieces = self.joined(cloud, pieces, pairs, joining)
         return pieces
 
-    def parted(self, cloud: Cloud, pieces: Pieces) -> Pieces:
+    def parted(self, cloud: VoxelledHits, pieces: Pieces) -> Pieces:
         """Cut wherever a piece passes from one particle to another."""
         ends, places = inner_ends(cloud.hits, pieces, self.frame.traits)
         logit = self.split_scorer(join_features(cloud.hits, ends, places, self.frame.traits))[:, 0]
         return split(pieces, ends, logit, logit_of(self.settings.split))
 
-    def mended(self, cloud: Cloud, pieces: Pieces, pairs: Tensor) -> Pieces:
+    def mended(self, cloud: VoxelledHits, pieces: Pieces, pairs: Tensor) -> Pieces:
         """Joined pieces are cut, and the parts may then find their own."""
         pieces = self.parted(cloud, pieces)
         for _ in range(int(self.cuts.mendings)):
             pieces = self.parted(cloud, self.all_joined(cloud, pieces, pairs))
         return pieces
 
-    def with_members(self, cloud: Cloud, pieces: Pieces, doublets: Doublets) -> Candidates:
+    def with_members(self, cloud: VoxelledHits, pieces: Pieces, doublets: DoubletEnds) -> Candidates:
         """A candidate for each piece, in which a hit that does not belong has the probability 0. All count as real."""
         members = micrographs(cloud.hits, pieces, doublets, self.cuts.near_member, self.frame.traits)
         logit = self.member_scorer(member_features(cloud.hits, pieces, members, doublets, self.frame.traits))[
@@ -235,7 +237,9 @@ class Follower(nn.Module):
             starts_of_keys(piece, count), members[:, HIT].contiguous(), probability, torch.ones(count)
         )
 
-    def scored(self, cloud: Cloud, pieces: Pieces, doublets: Doublets, found: Candidates) -> Candidates:
+    def scored(
+        self, cloud: VoxelledHits, pieces: Pieces, doublets: DoubletEnds, found: Candidates
+    ) -> Candidates:
         features = track_features(cloud.hits, pieces, doublets, found, self.frame.traits)
         return found._replace(real=sigmoid(self.track_scorer(features)[:, 0]))
 

@@ -8,10 +8,10 @@ from gyrotrack.hypertrack.assignment import Candidates, merge
 from gyrotrack.kernels.segments import group, where
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.following.building.tracks import Memberships, resolve
-from gyrotrack.tracking.following.follower import Cloud, Follower
+from gyrotrack.tracking.following.follower import Follower, VoxelledHits
 
 
-def follow(follower: Follower, cloud: Cloud) -> Memberships:
+def follow(follower: Follower, cloud: VoxelledHits) -> Memberships:
     """The tracks of the points that the cloud was made from, in their own order."""
     return resolve(cloud.size, _likely(follower, cloud, cloud.point))
 
@@ -38,7 +38,7 @@ def follow_the_rest(
     return resolve(len(labels), merge([known, found]), exclusive=True)
 
 
-def _likely(follower: Follower, cloud: Cloud, point_of_hit: Tensor) -> Candidates:
+def _likely(follower: Follower, cloud: VoxelledHits, point_of_hit: Tensor) -> Candidates:
     """Over the batch's points, with the probability 0 for each that is below the cut."""
     found = follower(cloud)
     real = found.real.masked_fill(found.real <= follower.cuts.real, 0)

@@ -16,7 +16,7 @@ from gyrotrack.io.names import MM
 from gyrotrack.kernels.launch import HOST, Array, empty, float32, kernel, launch
 from gyrotrack.kernels.segments import sums_by_key
 from gyrotrack.tracking.detector.points import BatchPoints
-from gyrotrack.tracking.following.follower import Cloud, Follower
+from gyrotrack.tracking.following.follower import Follower, VoxelledHits
 from gyrotrack.tracking.following.frame import STEP
 from gyrotrack.tracking.guard.figures import EventFigures
 from gyrotrack.tracking.guard.rules import CROWDED, Limit, refused
@@ -32,7 +32,7 @@ LEAST_SCATTER = 1.0
 SCATTER_MARGIN = 1.3  # over the worst of the reference's events
 
 
-def astray(follower: Follower, cloud: Cloud) -> Tensor:
+def astray(follower: Follower, cloud: VoxelledHits) -> Tensor:
     """(n,) 1 for each of the cloud's hits that lies where training had none, else 0."""
     flags = empty(cloud.size, torch.float32)
     launch(_is_astray, cloud.size, flags, cloud.hits, cloud.voxel, follower.boxes)
@@ -50,7 +50,7 @@ def _is_astray(i: int, flags: Array, hits: Array, voxel: Array, boxes: Array) ->
             flags[i] = 1.0
 
 
-def check_places(follower: Follower, cloud: Cloud, flags: Tensor, xyz: Tensor) -> None:
+def check_places(follower: Follower, cloud: VoxelledHits, flags: Tensor, xyz: Tensor) -> None:
     """Refuse an event most of whose hits are `astray`. `xyz` (n, 3) are the points that the cloud was made from."""
     counted = torch.stack([torch.ones_like(flags), flags])
     for event, (size, far) in enumerate(sums_by_key(counted, cloud.event, cloud.events).tolist()):

@@ -95,6 +95,7 @@ def train(
     context = StageContext("", (), settings.training, seed, work, progress)
     if start and is_layered and settings.training.keep_rounds:
         tracker = replace(start.without_reference(), card=tracker.card, rounds=trained, follower=None)
+        change_settings(tracker, training=start.card.settings.training)  # which are those of its rounds
         record["beam_mm"] = start.card.training.get("beam_mm", 0.0)
     elif is_layered:
         record["beam_mm"] = settings.training.variation.beam_mm

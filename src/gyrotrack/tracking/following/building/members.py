@@ -16,7 +16,7 @@ from gyrotrack.tracking.following.building.curves import Miss, curve_through, mi
 from gyrotrack.tracking.following.building.pieces import OPEN, Pieces, size_of
 from gyrotrack.tracking.following.frame import STEP, Traits, lag, norm, side_of, step_xyz, whereabouts
 from gyrotrack.tracking.following.seeding.features import pointing
-from gyrotrack.tracking.following.seeding.seeds import Doublets
+from gyrotrack.tracking.following.seeding.seeds import DoubletEnds
 from gyrotrack.tracking.following.tables import add_row, collect
 from gyrotrack.tracking.helix import rough_log, squash
 
@@ -66,7 +66,9 @@ class MemberFeatures(NamedTuple):
 MEMBER_FEATURES = len(MemberFeatures._fields)
 
 
-def micrographs(hits: Tensor, pieces: Pieces, doublets: Doublets, tolerance: float, traits: Traits) -> Tensor:
+def micrographs(
+    hits: Tensor, pieces: Pieces, doublets: DoubletEnds, tolerance: float, traits: Traits
+) -> Tensor:
     """(m, 4) possible members of the pieces, by piece."""
     last_piece = torch.empty(hits.shape[1], dtype=torch.int32)
     guess = MEMBERS_PER_HIT * hits.shape[1]
@@ -79,7 +81,7 @@ def _members(
     last_piece: Array,
     hits: Array,
     pieces: Pieces,
-    doublets: Doublets,
+    doublets: DoubletEnds,
     tolerance: float,
     traits: Traits,
 ) -> int:
@@ -231,7 +233,7 @@ def _member(
 
 
 def member_features(
-    hits: Tensor, pieces: Pieces, members: Tensor, doublets: Doublets, traits: Traits
+    hits: Tensor, pieces: Pieces, members: Tensor, doublets: DoubletEnds, traits: Traits
 ) -> Features:
     """The input of the network that scores (m, 4) members."""
     held = holders(pieces, hits.shape[1])

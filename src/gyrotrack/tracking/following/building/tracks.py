@@ -24,7 +24,7 @@ from gyrotrack.tracking.following.frame import (
     whereabouts,
 )
 from gyrotrack.tracking.following.seeding.features import circle_impact, pointing
-from gyrotrack.tracking.following.seeding.seeds import Doublets
+from gyrotrack.tracking.following.seeding.seeds import DoubletEnds
 from gyrotrack.tracking.following.tables import add_row, collect
 from gyrotrack.tracking.helix import rough_log, squash
 
@@ -181,7 +181,7 @@ def _track(
 
 
 def track_features(
-    hits: Tensor, pieces: Pieces, doublets: Doublets, found: Candidates, traits: Traits
+    hits: Tensor, pieces: Pieces, doublets: DoubletEnds, found: Candidates, traits: Traits
 ) -> Features:
     """The input of the network that scores the candidates, one for each piece."""
     claims = first_claims(hits.shape[1], found)

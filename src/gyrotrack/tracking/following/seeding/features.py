@@ -31,7 +31,7 @@ from gyrotrack.tracking.following.seeding.seeds import (
     LAST,
     LAST_END,
     MIDDLE,
-    Doublets,
+    DoubletEnds,
 )
 from gyrotrack.tracking.helix import TINY, arc, curvature, length, position, rough_log, sign, squash
 
@@ -48,7 +48,7 @@ class Pointing(NamedTuple):
     slope_y: float
 
 
-class PairFeatures(NamedTuple):
+class StepFeatures(NamedTuple):
     x: float
     y: float
     first_z: float
@@ -100,7 +100,7 @@ class SeedFeatures(NamedTuple):
     whole_lag: float
 
 
-PAIR_FEATURES = len(PairFeatures._fields)
+PAIR_FEATURES = len(StepFeatures._fields)
 SEED_FEATURES = len(SeedFeatures._fields)
 
 
@@ -135,7 +135,7 @@ def circle_impact(hits: Array, first: int, middle: int, last: int, traits: Trait
 
 
 @kernel
-def _pair(i: int, hits: Array, pairs: Array, traits: Traits) -> PairFeatures:
+def _pair(i: int, hits: Array, pairs: Array, traits: Traits) -> StepFeatures:
     first = pairs[i, 0]
     last = pairs[i, 1]
     side = side_of(hits, last, traits)
@@ -148,7 +148,7 @@ def _pair(i: int, hits: Array, pairs: Array, traits: Traits) -> PairFeatures:
     distance = norm(step)
     chord = length(step.x, step.y)
     k = 2.0 * abs(a.x * b.y - a.y * b.x) / (a.r * b.r * chord + TINY)
-    return PairFeatures(
+    return StepFeatures(
         x=end.x,
         y=end.y,
         first_z=start.z,
@@ -237,12 +237,12 @@ def pair_features(hits: Tensor, pairs: Tensor, traits: Traits) -> Features:
     return Features(_pair, len(pairs), PAIR_FEATURES, (hits, pairs, traits))
 
 
-def seed_features(hits: Tensor, triplets: Tensor, doublets: Doublets, traits: Traits) -> Features:
+def seed_features(hits: Tensor, triplets: Tensor, doublets: DoubletEnds, traits: Traits) -> Features:
     """The input of the triplet filter, for (t, 5) triplets."""
     return Features(_seed, len(triplets), SEED_FEATURES, (hits, triplets, doublets.logit, traits))
 
 
-def seed_nodes(hits: Tensor, triplets: Tensor, doublets: Doublets, traits: Traits) -> Features:
+def seed_nodes(hits: Tensor, triplets: Tensor, doublets: DoubletEnds, traits: Traits) -> Features:
     """The input of the GNN: the same, and each extra input at the three hits."""
     features = seed_features(hits, triplets, doublets, traits)
     if len(hits) == ROWS:

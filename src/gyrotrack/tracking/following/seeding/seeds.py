@@ -31,7 +31,7 @@ LAST_END = 4
 TRIPLETS_PER_DOUBLET = 4  # a first guess
 
 
-class Doublets(NamedTuple):
+class DoubletEnds(NamedTuple):
     """`hit` (2 d,) at each end, and each one's `logit` (d,). Hit h has the `ends[starts[h]:starts[h + 1]]`."""
 
     hit: Array
@@ -40,7 +40,7 @@ class Doublets(NamedTuple):
     starts: Array
 
     @classmethod
-    def of(cls, pairs: Tensor, logit: Tensor, hits: int) -> "Doublets":
+    def of(cls, pairs: Tensor, logit: Tensor, hits: int) -> "DoubletEnds":
         hit = pairs.flatten()
         ends, starts = group(hit, hits)
         return cls(hit, logit, ends, starts)
@@ -56,21 +56,21 @@ class Ray(NamedTuple):
     axial_gate: float
 
 
-def gated_triplets(hits: Tensor, doublets: Doublets, gates: Tensor, traits: Traits) -> Tensor:
+def gated_triplets(hits: Tensor, doublets: DoubletEnds, gates: Tensor, traits: Traits) -> Tensor:
     """(t, 5), by middle hit, given the doublets' (d, 2) `gates`."""
     rays = tabulate(_ray, len(doublets.ends), len(Ray._fields), hits, doublets, gates)
     guess = TRIPLETS_PER_DOUBLET * len(doublets.logit)
     return collect(_triplets, 5, guess, "triplets", hits, doublets, rays, traits)
 
 
-def count_gated(hits: Tensor, doublets: Doublets, gates: Tensor, traits: Traits) -> int:
+def count_gated(hits: Tensor, doublets: DoubletEnds, gates: Tensor, traits: Traits) -> int:
     """How many `gated_triplets` there would be, up to a little over the limit."""
     rays = tabulate(_ray, len(doublets.ends), len(Ray._fields), hits, doublets, gates)
     return run(_triplets, empty((0, 5), torch.int32), hits, doublets, rays, traits)
 
 
 @kernel
-def _ray(i: int, hits: Array, doublets: Doublets, gates: Array) -> Ray:
+def _ray(i: int, hits: Array, doublets: DoubletEnds, gates: Array) -> Ray:
     end = np.uint32(doublets.ends[i])
     step = step_uvw(hits, doublets.hit[end], doublets.hit[end ^ np.uint32(1)])
     inverse = 1.0 / norm(step)
@@ -85,7 +85,7 @@ def _ray(i: int, hits: Array, doublets: Doublets, gates: Array) -> Ray:
 
 
 @kernel
-def _triplets(triplets: Array, hits: Array, doublets: Doublets, rays: Array, traits: Traits) -> int:
+def _triplets(triplets: Array, hits: Array, doublets: DoubletEnds, rays: Array, traits: Traits) -> int:
     """The two rays of a straight triplet cancel. A field turns a track, but keeps its direction along w."""
     count = 0
     for middle in range(len(doublets.starts) - 1):

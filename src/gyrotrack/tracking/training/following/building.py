@@ -18,10 +18,10 @@ from gyrotrack.tracking.following.building.members import HIT, OWN, PIECE, VIA, 
 from gyrotrack.tracking.following.building.pieces import Pieces, with_lone_hits
 from gyrotrack.tracking.following.building.splits import inner_ends
 from gyrotrack.tracking.following.building.tracks import MIN_HITS, first_claims, track_features
-from gyrotrack.tracking.following.follower import Cloud, Follower
+from gyrotrack.tracking.following.follower import Follower, VoxelledHits
 from gyrotrack.tracking.training.following.cuts import MIN_PURITY, choose_cuts
 from gyrotrack.tracking.training.following.paths import TruePaths
-from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud, train_classifier
+from gyrotrack.tracking.training.following.samples import Clouds, LabelledBatch, train_classifier
 
 CLOUDS_FOR_CUTS = 12  # the held-out ones, made up with others: four numbers cannot overfit those
 MAX_REPEATED_SHARE = 0.25
@@ -43,12 +43,12 @@ def train_builders(follower: Follower, clouds: Clouds) -> None:
         triplets = follower.triplets(labelled.cloud, doublets)
         pieces[id(labelled)] = follower.chains(labelled.cloud, doublets, triplets)
 
-    def pieces_of(labelled: LabelledCloud) -> Pieces:
+    def pieces_of(labelled: LabelledBatch) -> Pieces:
         return pieces[id(labelled)]
 
     chains = [(each, pieces_of(each)) for each in every_cloud[-CLOUDS_FOR_CUTS:]]
 
-    def advance(stage: Callable[[Cloud, Pieces, Tensor], Pieces]) -> None:
+    def advance(stage: Callable[[VoxelledHits, Pieces, Tensor], Pieces]) -> None:
         for labelled in every_cloud:
             pieces[id(labelled)] = stage(labelled.cloud, pieces_of(labelled), follower.pairs(labelled.cloud))
 
@@ -77,19 +77,19 @@ def _particles_at(paths: TruePaths, tips: Tips) -> Tensor:
     return _particles(paths, Pieces(starts, tips.hit[slots], tips.logit[slots]))
 
 
-def _thinned(count: int, labelled: LabelledCloud, clouds: Clouds, parts: int = 1) -> Tensor:
+def _thinned(count: int, labelled: LabelledBatch, clouds: Clouds, parts: int = 1) -> Tensor:
     """Random rows, as many as this cloud's share of `MAX_SAMPLES`."""
     most = int(MAX_SAMPLES * labelled.cloud.size / clouds.hits / parts)
     return torch.randperm(count, generator=torch.Generator().manual_seed(clouds.context.seed))[:most]
 
 
 def _train_joins(
-    follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces], joinings: int
+    follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledBatch], Pieces], joinings: int
 ) -> None:
     """Later joinings meet longer pieces, which only a network that has learned the first can make."""
     traits = follower.frame.traits
 
-    def sample(labelled: LabelledCloud) -> list[Tensor]:
+    def sample(labelled: LabelledBatch) -> list[Tensor]:
         cloud, paths = labelled
         pairs = follower.pairs(cloud)
         pieces = pieces_of(labelled)
@@ -124,7 +124,7 @@ def _narrowest(found: Callable[[float], int], widest: float) -> float:
     return tolerance
 
 
-def _narrow_joins(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
+def _narrow_joins(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledBatch], Pieces]) -> None:
     traits = follower.frame.traits
     some = []
     for labelled in clouds.training[:SOME_CLOUDS]:
@@ -152,11 +152,11 @@ def _narrow_joins(follower: Follower, clouds: Clouds, pieces_of: Callable[[Label
     follower.cuts = follower.cuts._replace(near_join=near, far_join=far)
 
 
-def _train_splits(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
+def _train_splits(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledBatch], Pieces]) -> None:
     """Places that need a cut are rare, so most of the others are left out."""
     traits = follower.frame.traits
 
-    def sample(labelled: LabelledCloud) -> list[Tensor]:
+    def sample(labelled: LabelledBatch) -> list[Tensor]:
         cloud, paths = labelled
         ends, places = inner_ends(cloud.hits, pieces_of(labelled), traits)
         first, second = _particles_at(paths, ends.tips)[places].T
@@ -171,11 +171,11 @@ def _train_splits(follower: Follower, clouds: Clouds, pieces_of: Callable[[Label
     )
 
 
-def _train_members(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
+def _train_members(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledBatch], Pieces]) -> None:
     """Only pieces that are mostly one particle's teach it. Whether a piece is real is for the next network to say."""
     traits = follower.frame.traits
 
-    def sample(labelled: LabelledCloud) -> list[Tensor]:
+    def sample(labelled: LabelledBatch) -> list[Tensor]:
         cloud, paths = labelled
         pieces = pieces_of(labelled)
         doublets = follower.doublets(cloud, follower.pairs(cloud))
@@ -207,10 +207,10 @@ def _train_members(follower: Follower, clouds: Clouds, pieces_of: Callable[[Labe
     follower.cuts = follower.cuts._replace(near_member=_narrowest(taken_in, follower.cuts.near_member))
 
 
-def _train_tracks(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledCloud], Pieces]) -> None:
+def _train_tracks(follower: Follower, clouds: Clouds, pieces_of: Callable[[LabelledBatch], Pieces]) -> None:
     settings = follower.settings
 
-    def sample(labelled: LabelledCloud) -> list[Tensor]:
+    def sample(labelled: LabelledBatch) -> list[Tensor]:
         cloud, paths = labelled
         pieces = pieces_of(labelled)
         doublets = follower.doublets(cloud, follower.pairs(cloud))

@@ -17,7 +17,7 @@ from gyrotrack.tracking.following.building.pieces import Pieces
 from gyrotrack.tracking.following.building.tracks import Memberships, resolve
 from gyrotrack.tracking.following.follower import Follower, LearnedCuts, logit_of
 from gyrotrack.tracking.training.following.paths import TruePaths
-from gyrotrack.tracking.training.following.samples import LabelledCloud
+from gyrotrack.tracking.training.following.samples import LabelledBatch
 
 MIN_PURITY = 0.7  # of a real track, as LHCb has it
 TRIED_JOINS = (0.7, 0.85, 0.5)
@@ -31,7 +31,7 @@ MISSING_HITS_COST = 0.3  # for all of a particle's
 Choice = TypeVar("Choice", int, float)
 
 
-def choose_cuts(follower: Follower, some: Sequence[tuple[LabelledCloud, Pieces]]) -> None:
+def choose_cuts(follower: Follower, some: Sequence[tuple[LabelledBatch, Pieces]]) -> None:
     """From clouds with their chains: the joining first, and then the rest. Whatever the settings give is kept."""
     settings = follower.settings
     sizes = torch.cat([_sizes(paths) for (_, paths), _ in some])

@@ -10,15 +10,15 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from gyrotrack.core.settings import Schedule
 from gyrotrack.nn.mlp import MLP
-from gyrotrack.tracking.following.follower import Cloud
+from gyrotrack.tracking.following.follower import VoxelledHits
 from gyrotrack.tracking.training.context import StageContext, draw
 from gyrotrack.tracking.training.following.paths import TruePaths
 
 
-class LabelledCloud(NamedTuple):
+class LabelledBatch(NamedTuple):
     """A batch of events, and its truth in the cloud's order."""
 
-    cloud: Cloud
+    cloud: VoxelledHits
     paths: TruePaths
 
 
@@ -26,8 +26,8 @@ class LabelledCloud(NamedTuple):
 class Clouds:
     """A stage learns from the `training` ones, and keeps the step that does best on those `held_out`."""
 
-    training: Sequence[LabelledCloud]
-    held_out: Sequence[LabelledCloud]
+    training: Sequence[LabelledBatch]
+    held_out: Sequence[LabelledBatch]
     context: StageContext
 
     @property
@@ -37,7 +37,7 @@ class Clouds:
     def named(self, stage: str) -> "Clouds":
         return Clouds(self.training, self.held_out, self.context.named(stage))
 
-    def sample(self, of: Callable[[LabelledCloud], Sequence[Tensor]]) -> tuple[list[Tensor], list[Tensor]]:
+    def sample(self, of: Callable[[LabelledBatch], Sequence[Tensor]]) -> tuple[list[Tensor], list[Tensor]]:
         """The tables that `of` gives for each cloud, joined: for training, and for validation."""
         training = self.context.progress.track(self.training, f"{self.context.name}: sampling")
         parts = [[of(each) for each in clouds] for clouds in (training, self.held_out)]

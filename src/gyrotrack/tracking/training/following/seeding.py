@@ -18,7 +18,7 @@ from gyrotrack.tracking.following.seeding.gnn import SeedGraph
 from gyrotrack.tracking.following.seeding.seeds import (
     FIRST_END,
     MIDDLE,
-    Doublets,
+    DoubletEnds,
     count_gated,
     gated_triplets,
 )
@@ -26,7 +26,7 @@ from gyrotrack.tracking.helix import X, Y
 from gyrotrack.tracking.training.context import NothingToLearn, draw
 from gyrotrack.tracking.training.following.samples import (
     Clouds,
-    LabelledCloud,
+    LabelledBatch,
     train_classifier,
 )
 
@@ -67,14 +67,14 @@ def train_doublets(follower: Follower, clouds: Clouds) -> None:
     settings = follower.settings
     thinning = _Thinning(clouds)
 
-    def sample(labelled: LabelledCloud) -> list[Tensor]:
+    def sample(labelled: LabelledBatch) -> list[Tensor]:
         cloud, paths = labelled
         pairs = follower.pairs(cloud)
         is_true = paths.is_path(pairs)
         rows = thinning.rows(is_true, paths.weights()[pairs[:, 0]])
         return [pair_features(cloud.hits, pairs[rows], traits).table(), is_true[rows]]
 
-    def candidates(labelled: LabelledCloud) -> Features:
+    def candidates(labelled: LabelledBatch) -> Features:
         return pair_features(labelled.cloud.hits, follower.pairs(labelled.cloud), traits)
 
     _train_filter(follower.doublet_filter, clouds.sample(sample), settings.filters, thinning, clouds)
@@ -105,12 +105,12 @@ def train_gates(follower: Follower, clouds: Clouds, is_first: bool) -> None:
     missed = max(1 - follower.settings.gate_efficiency, 1e-4) * (FIRST_MISSES if is_first else 1)
     thinning = _Thinning(clouds)
 
-    def sample(labelled: LabelledCloud) -> list[Tensor]:
+    def sample(labelled: LabelledBatch) -> list[Tensor]:
         cloud, paths = labelled
         kept = follower.doublets(cloud, follower.pairs(cloud))
         pairs = kept.hit.view(-1, 2)
         is_step = paths.is_path(pairs)
-        doublets = Doublets.of(pairs[is_step], kept.logit[is_step], cloud.size)
+        doublets = DoubletEnds.of(pairs[is_step], kept.logit[is_step], cloud.size)
         triplets = gated_triplets(
             cloud.hits, doublets, torch.full((len(doublets.logit), 2), OPEN_GATE), traits
         )
@@ -170,7 +170,7 @@ def _log_kinks(uvw: Tensor) -> Tensor:
 
 
 def _cut(
-    network: MLP, candidates: Callable[[LabelledCloud], Features], clouds: Clouds, price: float, budget: float
+    network: MLP, candidates: Callable[[LabelledBatch], Features], clouds: Clouds, price: float, budget: float
 ) -> float:
     """The logit of the price, or a higher one if that would keep more than the budget for each hit."""
     some = clouds.training[:SOME_CLOUDS]
@@ -185,17 +185,17 @@ def train_triplets(follower: Follower, clouds: Clouds, is_first: bool) -> None:
     settings = follower.settings
     thinning = _Thinning(clouds)
 
-    def gated(labelled: LabelledCloud) -> tuple[Doublets, Tensor]:
+    def gated(labelled: LabelledBatch) -> tuple[DoubletEnds, Tensor]:
         doublets = follower.doublets(labelled.cloud, follower.pairs(labelled.cloud))
         return doublets, follower.gated(labelled.cloud, doublets)
 
-    def sample(labelled: LabelledCloud) -> list[Tensor]:
+    def sample(labelled: LabelledBatch) -> list[Tensor]:
         doublets, triplets = gated(labelled)
         is_true = labelled.paths.is_path(triplets[:, :FIRST_END])
         rows = thinning.rows(is_true, labelled.paths.weights()[triplets[:, MIDDLE]])
         return [seed_features(labelled.cloud.hits, triplets[rows], doublets, traits).table(), is_true[rows]]
 
-    def candidates(labelled: LabelledCloud) -> Features:
+    def candidates(labelled: LabelledBatch) -> Features:
         doublets, triplets = gated(labelled)
         return seed_features(labelled.cloud.hits, triplets, doublets, traits)
 
@@ -212,7 +212,7 @@ def train_gnn(follower: Follower, clouds: Clouds) -> None:
     hits_before = 0
     doublets_before = 0
 
-    def sample(labelled: LabelledCloud) -> list[Tensor]:
+    def sample(labelled: LabelledBatch) -> list[Tensor]:
         nonlocal hits_before, doublets_before
         cloud, paths = labelled
         doublets = follower.doublets(cloud, follower.pairs(cloud))

@@ -15,7 +15,7 @@ from gyrotrack.tracking.following.storage import follower_from, follower_tensors
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.following.building import train_builders
 from gyrotrack.tracking.training.following.paths import TruePaths
-from gyrotrack.tracking.training.following.samples import Clouds, LabelledCloud
+from gyrotrack.tracking.training.following.samples import Clouds, LabelledBatch
 from gyrotrack.tracking.training.following.seeding import (
     train_doublets,
     train_gates,
@@ -116,7 +116,7 @@ def _new_follower(
     return follower
 
 
-def _clouds(follower: Follower, events: Sequence[TruePaths]) -> Iterator[LabelledCloud]:
+def _clouds(follower: Follower, events: Sequence[TruePaths]) -> Iterator[LabelledBatch]:
     batch: list[TruePaths] = []
     for number, event in enumerate(events, 1):
         batch.append(event)
@@ -124,7 +124,7 @@ def _clouds(follower: Follower, events: Sequence[TruePaths]) -> Iterator[Labelle
         if is_full or number == len(events):
             paths = TruePaths.joined(batch)
             cloud = follower.cloud(paths.xyz, paths.extra, paths.event, len(batch))
-            yield LabelledCloud(cloud, paths.reordered(cloud.point))
+            yield LabelledBatch(cloud, paths.reordered(cloud.point))
             batch = []
 
 
