@@ -95,12 +95,13 @@ def _rounds(
         tracker.rounds, cuts, hit_table, len(distance_mm), mark_open
     )
     sums = torch.cat([hit_sums(distance_mm, probability, points.event, points.events), track_sums], 1)
+    was_found = labels != NOISE
     if cuts.fitted_real and tracker.fitter is not None:
         labels = without_fakes(labels, hit_table, detector, tracker.fitter, cuts.fitted_real, field_tesla)
         probability = probability.masked_fill(labels == NOISE, 0)
     xyz = points.xyz
     if mark_open:
-        is_open = is_open | (labels == NOISE)
+        is_open = is_open | (was_found & (labels == NOISE))
         placed = hit_table.tags[POINT].long()[:, None].expand(-1, 3)
         xyz = xyz.clone().scatter_(0, placed, hit_table.hits[:R].T)
     return SearchResult(labels, probability, sums, is_open), xyz
