@@ -57,7 +57,7 @@ def test_rows_of_strips_make_whole_layers_and_only_they_have_strips(detector):
 
 
 def test_a_hit_slides_to_its_true_crossing_also_in_a_stored_detector(detector):
-    stored = stored_detector(to_tensors(detector, [], None), 0, torch.device("cpu"))
+    stored = stored_detector(to_tensors(detector, [], None), 0, 1, torch.device("cpu"))
     hits, truth, _ = event(500, 1)
     table, _ = stored.place(BatchPoints.of([hits.xyz], stored.device))
     rows = table.tags[POINT].numpy()
