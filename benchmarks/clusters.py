@@ -1,4 +1,4 @@
-"""HyperTrack on tracks and on three other applications. `docs/clusters-benchmarks.md` has the method."""
+"""HyperTrack on tracks and on four other applications. `docs/clusters-benchmarks.md` has the method."""
 
 import argparse
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from benchmarks import clusters_speed
+from benchmarks import clusters_anomalies, clusters_properties, clusters_speed
 from benchmarks.measure import print_table
-from gyrotrack import Clusterer
-from gyrotrack.applications.catalogue import APPLICATIONS, tune_baseline
+from gyrotrack import Clusterer, train_clusterer
+from gyrotrack.applications.catalogue import APPLICATIONS, application, tune_baseline
 from gyrotrack.applications.jobs import simulate_clouds
 from gyrotrack.clustering.evaluation import thinned
 from gyrotrack.clustering.graph.inputs import ColumnScaling, canonical_order
@@ -36,7 +36,7 @@ SAMPLES = {
     "pileup-2": (10, Conditions(pileup=2, seed=SEED)),
     "pileup-20": (10, Conditions(pileup=20, seed=SEED)),
 }
-TEST_EVENTS = {"calorimeter": 1000, "vertices": 400, "decays": 1000}
+TEST_EVENTS = {"calorimeter": 1000, "particle-flow": 1000, "vertices": 400, "decays": 1000}
 TUNING_EVENTS = 200
 DRAWS = {2: 100, 20: 10, 100: 1}  # thinned events at each pile-up
 ESTIMATORS = {"voxels": {}, "voxels, then neural": {"cells": (512,), "neural": True, "neural_steps": 3000}}
@@ -113,7 +113,7 @@ class Bench:
                 self.table(chosen.name, TUNING_EVENTS, 2),
                 self.table(chosen.name, TEST_EVENTS[chosen.name], SEED),
             )
-            tuning, test = (read_examples([file], chosen.columns, Layout()) for file in files)
+            tuning, test = (read_examples([file], chosen.columns, chosen.layout) for file in files)
             model, best = Clusterer.load(chosen.name, "cpu"), tune_baseline(chosen, tuning)
             ours = np.array([c.tally(model.find(c.values, force=True)).score for c in test])
             theirs = np.array([c.tally(chosen.baseline(c.values.astype(float), **best)).score for c in test])
@@ -125,6 +125,26 @@ class Bench:
                 mean_and_error(list(ours - theirs)),
                 tuned,
             ]
+
+    def with_targets(self, name: str, events: int, seed: int) -> list[LabelledCloud]:
+        chosen = application(name)
+        layout = Layout(optional=chosen.roles.optional, targets=chosen.targets)
+        return read_examples([self.table(name, events, seed)], chosen.columns, layout)
+
+    def showers(self) -> Rows:
+        if not (folder := self.options.cache / "shower-energies").exists():
+            data = self.table("calorimeter", 3000, 1)
+            train_clusterer(data, folder, start_from="calorimeter", steps=1, targets="shower_gev,is_hadron")
+        test = self.with_targets("calorimeter", TEST_EVENTS["calorimeter"], SEED)
+        return clusters_properties.shower_rows(Clusterer.load(folder, "cpu"), test)
+
+    def flow(self) -> Rows:
+        tuning = self.with_targets("particle-flow", TUNING_EVENTS, 2)
+        test = self.with_targets("particle-flow", TEST_EVENTS["particle-flow"], SEED)
+        return clusters_properties.flow_rows(Clusterer.load("particle-flow", "cpu"), tuning, test)
+
+    def anomalies(self) -> Rows:
+        return clusters_anomalies.rows(self.options.cache, SEED)
 
     def geometry(self) -> Rows:
         tracker, small = Clusterer.load("tracks", "cpu"), preset("default")
@@ -156,6 +176,9 @@ TABLES = {
     "tracks": ("Events", "Pile-up 2", "Pile-up 20"),
     "speed": ("Figure", "Value"),
     "applications": ("Application", "gyrotrack", "Baseline", "Difference", "Baseline's parameters"),
+    "showers": ("Energy", "Showers found", "Photons", "Hadrons"),
+    "flow": ("Jet energy", "Median over the truth", "Core width", "Standard deviation"),
+    "anomalies": ("Exotic events", "Events' AUC", "AUC of the number of hits", "Clusters' AUC"),
     "geometry": ("Edge score", "Score for each seed"),
 }
 

@@ -47,7 +47,7 @@ def overlay(clouds: Sequence[LabelledCloud]) -> LabelledCloud:
         cloud._replace(label=np.where(cloud.label == NOISE, NOISE, cloud.label + first))
         for cloud, first in zip(clouds, firsts, strict=False)
     ]
-    return LabelledCloud(*map(np.concatenate, zip(*renumbered, strict=True)))
+    return LabelledCloud(*map(np.concatenate, zip(*(cloud[:3] for cloud in renumbered), strict=True)))
 
 
 def mistakes(model: Clusterer) -> dict[str, Callable[[np.ndarray], np.ndarray]]:

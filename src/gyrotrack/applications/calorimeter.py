@@ -4,6 +4,8 @@ The showers are parametrised, not tracked: energy falls in spots, which are summ
 stated source were chosen to give showers of a plausible shape that often overlap.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -66,7 +68,7 @@ def _cascade(energy_gev: float, rng: np.random.Generator) -> np.ndarray:
 def _hadronic_shower(energy_gev: float, rng: np.random.Generator) -> np.ndarray:
     """(spots, 3) cm: a minimum-ionising track up to the first interaction, then cascades strewn behind it."""
     interaction_cm = rng.exponential(INTERACTION_LENGTH_CM)
-    secondaries = 2 + rng.poisson(np.log(energy_gev))
+    secondaries = 2 + rng.poisson(np.log(max(energy_gev, 1)))
     shares = VISIBLE_SHARE * rng.dirichlet(np.ones(secondaries))
     track_spots = rng.poisson(interaction_cm / CELL_CM[2] * MIP_GEV / SPOT_GEV)
     spots = [np.outer(rng.uniform(0, interaction_cm, track_spots), _ALONG)]
@@ -82,30 +84,59 @@ def _tilted(spots: np.ndarray, slope: np.ndarray) -> np.ndarray:
     return spots + np.outer(spots[:, 2], [*slope, 0])
 
 
-def _hit_cells(rng: np.random.Generator) -> np.ndarray:
-    """The flat index of the cell of each spot of one photon or hadron, as far as it is contained."""
-    shower = _hadronic_shower if rng.integers(2) else _cascade
-    spots = shower(np.exp(rng.uniform(*np.log(ENERGY_GEV))), rng)
-    spots = _tilted(spots, rng.normal(0, SLOPE_WIDTH, 2))
-    spots[:, :2] += rng.uniform(-MAX_OFFSET_CM, MAX_OFFSET_CM, 2)
-    cell = ((spots - CORNER_CM) // CELL_CM).astype(int)
-    is_inside = ((cell >= 0) & (cell < CELLS)).all(1)
-    return np.ravel_multi_index(cell[is_inside].T, CELLS)
+def _shower(is_hadron: bool, energy_gev: float, rng: np.random.Generator) -> np.ndarray:
+    return (_hadronic_shower if is_hadron else _cascade)(energy_gev, rng)
 
 
-def _event(rng: np.random.Generator) -> LabelledCloud:
-    showers = rng.integers(SHOWERS[0], SHOWERS[1] + 1)
-    deposits = np.zeros((1 + showers, np.prod(CELLS)))  # a row for the noise, then one for each shower
+def _read_out(
+    showers: Iterable[np.ndarray], count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (n, 4) cells that these showers' spots light, and (1 + count, n) what the noise and each shower gave them."""
+    deposits = np.zeros((1 + count, np.prod(CELLS)))
     deposits[0, rng.integers(np.prod(CELLS), size=rng.poisson(NOISY_CELLS))] = NOISE_GEV
-    for shower in deposits[1:]:
-        np.add.at(shower, _hit_cells(rng), SPOT_GEV)
+    for deposit, spots in zip(deposits[1:], showers, strict=True):
+        cell = ((spots - CORNER_CM) // CELL_CM).astype(int)
+        is_inside = ((cell >= 0) & (cell < CELLS)).all(1)
+        np.add.at(deposit, np.ravel_multi_index(cell[is_inside].T, CELLS), SPOT_GEV)
 
     cells = np.flatnonzero(deposits.any(0))
     energy = deposits[:, cells].sum(0) * rng.lognormal(0, CELL_RESOLUTION, len(cells))
     cells = cells[energy > THRESHOLD_GEV]
-    energy = energy[energy > THRESHOLD_GEV]
     position = CORNER_CM + CELL_CM * (0.5 + np.transpose(np.unravel_index(cells, CELLS)))
-    return LabelledCloud.of(np.c_[position, energy], deposits[:, cells].argmax(0) + NOISE, energy)
+    return np.c_[position, energy[energy > THRESHOLD_GEV]], deposits[:, cells]
+
+
+def shower_cells(
+    is_hadron: np.ndarray,
+    energy_gev: np.ndarray,
+    entry_cm: np.ndarray,
+    slope: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_read_out` for particles that enter at (p, 2) places with (p, 2) slopes."""
+    showers = (
+        _tilted(_shower(hadron, energy, rng), tilt) + np.r_[entry, 0]
+        for hadron, energy, entry, tilt in zip(is_hadron, energy_gev, entry_cm, slope, strict=True)
+    )
+    return _read_out(showers, len(energy_gev), rng)
+
+
+def _event(rng: np.random.Generator) -> LabelledCloud:
+    particles = []
+
+    def random_shower() -> np.ndarray:
+        is_hadron = bool(rng.integers(2))
+        energy_gev = np.exp(rng.uniform(*np.log(ENERGY_GEV)))
+        particles.append((energy_gev, is_hadron))
+        spots = _tilted(_shower(is_hadron, energy_gev, rng), rng.normal(0, SLOPE_WIDTH, 2))
+        return spots + np.r_[rng.uniform(-MAX_OFFSET_CM, MAX_OFFSET_CM, 2), 0]
+
+    count = int(rng.integers(SHOWERS[0], SHOWERS[1] + 1))
+    cells, deposits = _read_out((random_shower() for _ in range(count)), count, rng)
+    label = deposits.argmax(0) + NOISE
+    shower_gev, is_hadron = np.array([*particles, (np.nan, np.nan)])[label].T
+    targets = {"shower_gev": shower_gev, "is_hadron": is_hadron}
+    return LabelledCloud.of(cells, label, cells[:, 3])._replace(targets=targets)
 
 
 def simulate(events: int, rng: np.random.Generator) -> list[LabelledCloud]:

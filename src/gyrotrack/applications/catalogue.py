@@ -6,33 +6,60 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gyrotrack.applications import calorimeter, decays, vertices
+from gyrotrack.applications import calorimeter, decays, particle_flow, vertices
+from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.labelled import LabelledCloud
-from gyrotrack.clustering.settings import JOB, ClustererSettings
+from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.core.errors import GyrotrackError, require_extra
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.core.settings import load_preset
 from gyrotrack.hypertrack.score import summarise
+from gyrotrack.io.clouds import Layout
 
 TUNING_PASSES = 4  # over all parameters; scores are cached, so a pass that moves nothing is free
 
 
 class Application(NamedTuple):
-    """`baseline(values, *parameters)` is tuned on the `grid`. `needs` are modules of the `simulate` extra."""
+    """`baseline(values, *parameters)` is tuned on the `grid`. `needs` are modules of the `simulate` extra.
+
+    `targets` are the columns of truth that its simulation gives beside the labels.
+    """
 
     name: str
     simulate: Callable[[int, np.random.Generator], list[LabelledCloud]]
     baseline: Callable[..., np.ndarray]
     grid: Mapping[str, Sequence[Any]]
     needs: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+
+    @property
+    def roles(self) -> ColumnRoles:
+        return ClustererSettings.choose(self.name).inputs
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return load_preset(JOB, self.name, ClustererSettings).inputs.columns
+        return self.roles.columns
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(optional=self.roles.optional)
 
 
 APPLICATIONS = (
-    Application("calorimeter", calorimeter.simulate, calorimeter.clue, calorimeter.GRID),
+    Application(
+        "calorimeter",
+        calorimeter.simulate,
+        calorimeter.clue,
+        calorimeter.GRID,
+        (),
+        ("shower_gev", "is_hadron"),
+    ),
+    Application(
+        "particle-flow",
+        particle_flow.simulate,
+        particle_flow.linked_clusters,
+        particle_flow.GRID,
+        targets=("px_gev", "py_gev", "pz_gev", "particle"),
+    ),
     Application("vertices", vertices.simulate, vertices.fit_vertices, vertices.GRID, ("pythia8mc",)),
     Application("decays", decays.simulate, decays.exclusive_kt, decays.GRID, ("pythia8mc", "fastjet")),
 )

@@ -18,7 +18,7 @@ from gyrotrack.clustering.jobs import CloudJob, read_examples
 from gyrotrack.core.devices import allowed_cores
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.io.clouds import EVENT, LABEL, WEIGHT, Layout
+from gyrotrack.io.clouds import EVENT, LABEL, WEIGHT
 from gyrotrack.io.discovery import Paths, find_files
 
 PIECE_EVENTS = 500  # simulated from one seed, so that the number of workers changes nothing
@@ -41,7 +41,7 @@ def simulate_clouds(
     Parameters
     ----------
     name
-        `calorimeter`, or with the `simulate` extra `vertices` or `decays`.
+        `calorimeter`, `particle-flow`, or with the `simulate` extra `vertices` or `decays`.
     output
         A .csv, .csv.gz, .parquet or .root file.
     events, seed
@@ -59,8 +59,10 @@ def simulate_clouds(
     """
     if events < 1 or seed < 0:
         raise GyrotrackError(f"expected 1 or more events and a seed from 0, not {events} and {seed}")
-    floats = [(column, pa.float32()) for column in (*application(name).columns, WEIGHT)]
-    schema = pa.schema([(EVENT, pa.int64()), *floats, (LABEL, pa.int32())])
+    chosen = application(name)
+    floats = [(column, pa.float32()) for column in (*chosen.columns, WEIGHT)]
+    targets = [(column, pa.float32()) for column in chosen.targets]
+    schema = pa.schema([(EVENT, pa.int64()), *floats, (LABEL, pa.int32()), *targets])
     pieces = [range(first, min(first + PIECE_EVENTS, events)) for first in range(0, events, PIECE_EVENTS)]
     options = {"application": name, "seed": seed}
     job = SimulatePieces(
@@ -74,12 +76,16 @@ def simulate_piece(name: str, seed: int, numbers: range) -> dict[str, np.ndarray
     """The events with these `numbers`, which are simulated together."""
     chosen = application(name)
     clouds = chosen.simulate(len(numbers), np.random.default_rng([seed, numbers.start]))
-    values, label, weight = map(np.concatenate, zip(*clouds, strict=True))
+    values, label, weight = map(np.concatenate, zip(*(cloud[:3] for cloud in clouds), strict=True))
     return {
         EVENT: np.repeat(numbers, [len(cloud.label) for cloud in clouds]),
         **dict(zip(chosen.columns, values.T.astype(np.float32), strict=True)),
         WEIGHT: weight,
         LABEL: label,
+        **{
+            name: np.concatenate([cloud.targets[name] for cloud in clouds], dtype=np.float32)
+            for name in chosen.targets
+        },
     }
 
 
@@ -103,9 +109,11 @@ def find_baseline(
     with claim_outputs(
         outputs, everything, Execution.of(workers, shard, scheduler), overwrite
     ) as destination:
-        best = tune_baseline(chosen, read_examples(tune, chosen.columns, Layout()), progress)
+        best = tune_baseline(chosen, read_examples(tune, chosen.columns, chosen.layout), progress)
         progress.say("tuned: " + ", ".join(f"{parameter} {value}" for parameter, value in best.items()))
-        return run_job(FindBaseline(chosen.columns, (), Layout(), name, best), files, destination, progress)
+        return run_job(
+            FindBaseline(chosen.columns, (), chosen.layout, name, best), files, destination, progress
+        )
 
 
 @dataclass

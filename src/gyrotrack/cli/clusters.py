@@ -24,8 +24,10 @@ from gyrotrack.io.names import AS_GIVEN, Names
 app = typer.Typer(no_args_is_help=True)
 
 Tables = Annotated[list[Path], typer.Argument(help="Tables, or TrackML or ACTS files; folders or archives.")]
-Model = Annotated[str, typer.Option(help="A model folder, or tracks, calorimeter, vertices or decays.")]
-Application = Annotated[str, typer.Argument(help="calorimeter, vertices or decays.")]
+Model = Annotated[
+    str, typer.Option(help="A model folder, or tracks, calorimeter, particle-flow, vertices or decays.")
+]
+Application = Annotated[str, typer.Argument(help="calorimeter, particle-flow, vertices or decays.")]
 Event = Annotated[str, typer.Option(help="The column of event numbers. Without it, a file is one event.")]
 Label = Annotated[str, typer.Option(help="The column of true clusters: any integers or strings.")]
 Noise = Annotated[str, typer.Option(help="The label of points that are in no cluster.")]
@@ -44,10 +46,14 @@ def train(
     data: Tables,
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
     preset: Annotated[
-        str, typer.Option(help="default, paper, tracks, calorimeter, vertices, decays, or a TOML file.")
+        str,
+        typer.Option(
+            help="default, paper, tracks, calorimeter, particle-flow, vertices, decays, or a TOML file."
+        ),
     ] = "default",
     coordinates: Annotated[str | None, typer.Option(help="Columns that place a point, as in x,y,z.")] = None,
     features: Annotated[str | None, typer.Option(help="Columns that describe it further.")] = None,
+    optional: Annotated[str | None, typer.Option(help="Features that only some kinds of point have.")] = None,
     momentum: Annotated[
         str | None, typer.Option(help="Columns px,py,pz,energy, for Lorentz invariants.")
     ] = None,
@@ -55,6 +61,10 @@ def train(
         str | None, typer.Option(help="Two coordinates whose plane may turn, as in x,y.")
     ] = None,
     mirrors: Annotated[str | None, typer.Option(help="Coordinates that may each change sign.")] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(help="A property of clusters to learn too, as in energy or pdg_id=class; repeatable."),
+    ] = None,
     event: Event = "event_id",
     label: Label = "label",
     noise: Noise = "-1",
@@ -83,9 +93,11 @@ def train(
         preset,
         coordinates=coordinates,
         features=features,
+        optional=optional,
         momentum=momentum,
         rotation=rotation,
         mirrors=mirrors,
+        targets=",".join(target or ()),
         event=event,
         label=label,
         noise=noise,
@@ -111,6 +123,13 @@ def find(
     inputs: Tables,
     output: Table,
     model: Model,
+    details: Annotated[
+        bool,
+        typer.Option(
+            "--details",
+            help="Also write properties and anomaly scores, to <name>-clusters and <name>-events.",
+        ),
+    ] = False,
     event: Event = "event_id",
     force: Force = False,
     names: Names = AS_GIVEN,
@@ -120,12 +139,13 @@ def find(
     overwrite: Overwrite = False,
 ) -> None:
     """Find the clusters of each event; cluster -1 is noise. After a kill, the same command carries on."""
-    from gyrotrack.clustering.jobs import find_clusters
+    from gyrotrack.clustering.jobs import cluster_outputs, find_clusters
 
     totals = find_clusters(
         model,
         inputs,
         output,
+        details=details,
         event=event,
         force=force,
         names=names,
@@ -135,7 +155,29 @@ def find(
         progress=Bars(),
         **execution.keywords(),
     )
-    say_totals(execution.file(output), totals)
+    say_totals(", ".join(str(execution.file(table)) for table in cluster_outputs(output, details)), totals)
+
+
+@app.command()
+@grouped
+def reference(
+    inputs: Tables,
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
+    model: Model,
+    event: Event = "event_id",
+    names: Names = AS_GIVEN,
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Show a model ordinary events, with no labels, against which to measure anomalies. Its weights stay."""
+    from gyrotrack.clustering.clusterer import Clusterer
+    from gyrotrack.clustering.jobs import save_with_reference
+    from gyrotrack.io.clouds import Layout
+
+    clusterer = Clusterer.load(model, device, threads)
+    save_with_reference(clusterer, inputs, output, Layout(event, names=names), overwrite, Bars())
+    say(f"{output}: model written")
 
 
 @app.command()
@@ -217,7 +259,7 @@ def simulate(
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Simulate labelled clouds: calorimeter showers, pile-up vertices, or the decays inside jets."""
+    """Simulate labelled clouds: showers, particle flow, pile-up vertices, or the decays inside jets."""
     from gyrotrack.applications.jobs import simulate_clouds
 
     where = execution.on(threads).keywords()
@@ -235,7 +277,7 @@ def baseline(
     execution: Execution = HERE,
     overwrite: Overwrite = False,
 ) -> None:
-    """Cluster an application's events the classical way: CLUE, a vertex fit in z, or exclusive kT."""
+    """Cluster an application's events the classical way: CLUE, track links, a vertex fit or exclusive kT."""
     from gyrotrack.applications.jobs import find_baseline
 
     where = execution.keywords()

@@ -1,14 +1,18 @@
 """HyperTrack for any labelled point clouds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
+from gyrotrack.clustering.describing.anomalies import FEWEST_CLUSTERS, UsualClouds
+from gyrotrack.clustering.describing.description import CloudDescription, describe
+from gyrotrack.clustering.describing.found import FoundCloud
 from gyrotrack.clustering.graph.graphs import CloudGraph
 from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_rows
 from gyrotrack.clustering.labelled import LabelledCloud
@@ -20,8 +24,11 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.core.model_folders import model_origin, save_model
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
-from gyrotrack.io.table.memory import as_array, column_names
+from gyrotrack.io.clouds import target_values
+from gyrotrack.io.table.memory import as_array, as_column, column_names
 from gyrotrack.kernels.threads import use_threads
+
+REFERENCE_POINTS = 2_000_000
 
 
 class Clusterer:
@@ -44,6 +51,7 @@ class Clusterer:
     """
 
     def __init__(self, parts: ClustererParts, threads: int | None = None) -> None:
+        self.parts = parts
         self.card = parts.card
         self.maker = parts.maker
         self.network = parts.network
@@ -64,6 +72,7 @@ class Clusterer:
         weights: Sequence[ArrayLike] | None = None,
         *,
         noise: int | str = NOISE,
+        targets: ColumnList | None = None,
         preset: str | Path | ClustererSettings = "default",
         start_from: str | Path | None = None,
         steps: int | None = None,
@@ -87,6 +96,9 @@ class Clusterer:
             For each cloud, the (n,) weight of each point in the score and the losses. By default 1.
         noise
             The label of points that are in no cluster.
+        targets
+            Columns of the clouds, which must then be tables, with a property of each point's true cluster. As in
+            `"energy,pdg_id=class"`, each may be said to be a `number`, a `class`, or a `sum` over a cluster's points.
         preset
             The name of a shipped preset, or a TOML file.
         start_from
@@ -104,8 +116,9 @@ class Clusterer:
             Is told of each stage, and of each validation.
         roles
             The columns that are `coordinates`, `features` and `momentum`, and the symmetries `rotation` and
-            `mirrors`. Unless they or the preset name the coordinates, those are all the columns with no other
-            role, and a bare array's are called x0, x1 and so on.
+            `mirrors`. `optional` features are NaN for the kinds of point that lack them. Unless they or the preset
+            name the coordinates, those are all the columns with no other role,
+            and a bare array's are called x0, x1 and so on.
 
         Returns
         -------
@@ -125,19 +138,20 @@ class Clusterer:
         counts = [len(given) for given in (clouds, labels, weights) if given is not None]
         if len(set(counts)) > 1 or not counts[0]:
             raise GyrotrackError(f"needs lists of clouds and labels of one length, not of {counts}")
-        settings = ClustererSettings.choose(preset, roles, steps, minutes)
+        settings = ClustererSettings.choose(preset, roles, steps, minutes, targets)
         parent = None if start_from is None else load_parts(start_from)
         if parent:
             settings = inherited(settings, parent)
         elif not settings.inputs.coordinates:
-            settings = replace(settings, inputs=_with_coordinates(settings.inputs, clouds))
+            settings = replace(settings, inputs=_with_coordinates(settings, clouds))
         settings.inputs.check()
 
         examples = []
         for number, (cloud, label) in enumerate(zip(clouds, labels, strict=True)):
             with error_context(f"cloud {number}"):
                 weight = None if weights is None else weights[number]
-                examples.append(LabelledCloud.of(settings.inputs.table(cloud), label, weight, noise))
+                example = LabelledCloud.of(settings.inputs.table(cloud), label, weight, noise)
+                examples.append(example._replace(targets=_targets(settings, cloud)))
         if str(noise) != str(NOISE) and not any(len(example.noise_rows) for example in examples):
             raise GyrotrackError(f"no point has the label {noise}, which is to be noise")
         with use_threads(threads):
@@ -188,8 +202,7 @@ class Clusterer:
         -------
         >>> Clusterer.load("decays").save("copy-of-decays")
         """
-        tensors = self.maker.tensors() | self.network.state_dict(prefix="network.")
-        save_model(Path(folder), JOB, self.card, tensors, overwrite)
+        save_model(Path(folder), JOB, self.card, self.parts.tensors(), overwrite)
 
     def find(self, points: Any, *, force: bool = False) -> np.ndarray:
         """Cluster one cloud. The order of its rows has no effect, and identical rows get the same label.
@@ -211,7 +224,6 @@ class Clusterer:
         """
         return self.find_with_probability(points, force=force)[0]
 
-    @plain_torch()
     def find_with_probability(self, points: Any, *, force: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """`find`, with the model's confidence in each label.
 
@@ -228,15 +240,63 @@ class Clusterer:
         -------
         >>> labels, probability = Clusterer.load("tracks").find_with_probability(xyz)
         """
+        found, node = self._found(points, force)
+        return found.labels.numpy()[node], found.probability.numpy()[node]
+
+    @plain_torch()
+    def describe(self, points: Any, *, force: bool = False) -> CloudDescription:
+        """`find`, with each cluster's properties, and how unusual it and the whole cloud are.
+
+        Parameters
+        ----------
+        points, force
+            As for `find`. A search for anomalies needs `force`, or else the most unusual clouds are refused.
+
+        Returns
+        -------
+        The points' `labels` and `probability`, a table of `clusters`, and the cloud's `anomaly`.
+
+        Example
+        -------
+        >>> sizes = Clusterer.load("tracks").describe(xyz).clusters["points"]
+        """
+        found, node = self._found(points, force)
+        with use_threads(self.threads, torch_count=1):
+            return describe(self.parts, found, node)
+
+    @plain_torch()
+    def with_reference(self, clouds: Iterable[Any]) -> "Clusterer":
+        """The same weights, with anomalies measured against these clouds and not against those of training.
+
+        Parameters
+        ----------
+        clouds
+            Ordinary clouds, each as `find` takes it, and with no labels. A score for whole clouds needs 20 or more.
+
+        Returns
+        -------
+        A clusterer that finds the same clusters.
+
+        Example
+        -------
+        >>> anomaly = Clusterer.load("tracks").with_reference([xyz]).describe(xyz).clusters["anomaly"]
+        """
+        found = (self._found(cloud, force=True)[0] for cloud in clouds)
+        if not (usual := UsualClouds.learn(self.card.settings.inputs, found, REFERENCE_POINTS)):
+            raise GyrotrackError(
+                f"the clouds need {FEWEST_CLUSTERS} clusters or more to show what is ordinary"
+            )
+        return Clusterer(self.parts._replace(usual=usual), self.threads)
+
+    @plain_torch()
+    def _found(self, points: Any, force: bool) -> tuple[FoundCloud, np.ndarray]:
+        """With the (n,) distinct point of each row."""
         with use_threads(self.threads, torch_count=1):  # torch's idle threads would spin on the cores
             graph, node = self.graph(points, force=force)
-            if not graph.edges.numel():
-                return np.full(len(node), NOISE), np.zeros(len(node), np.float32)
-            encoded = self.network.encode(graph)
-            labels, probability = self.network.cluster(graph, encoded, self.card.settings.search)
-        if not force:
-            self.card.check_answer(labels.numpy(), probability.numpy())
-        return labels.numpy()[node], probability.numpy()[node]
+            found = FoundCloud.of(self.network, graph, self.card.settings)
+        if not force and graph.edges.numel():
+            self.card.check_answer(found.labels.numpy(), found.probability.numpy())
+        return found, node
 
     @plain_torch()
     def graph(self, points: Any, *, force: bool = False) -> tuple[CloudGraph, np.ndarray]:
@@ -262,11 +322,23 @@ class Clusterer:
         return self.maker(scaled), node
 
 
-def _with_coordinates(roles: ColumnRoles, clouds: Sequence[Any]) -> ColumnRoles:
+def _targets(settings: ClustererSettings, cloud: Any) -> dict[str, np.ndarray]:
+    for name in settings.targets:
+        if name in settings.inputs.columns or name not in (column_names(cloud) or ()):
+            raise GyrotrackError(f"must be a table with a column {name}, which is a target and no input")
+    with error_context("a target must hold numbers or texts", pa.ArrowException):
+        return {name: target_values(as_column(cloud[name])) for name in settings.targets}
+
+
+def _with_coordinates(settings: ClustererSettings, clouds: Sequence[Any]) -> ColumnRoles:
     """Every column that has no other role is a coordinate."""
+    roles = settings.inputs
     names = column_names(clouds[0])
     if names is not None:
-        return replace(roles, coordinates=tuple(name for name in names if name not in roles.columns))
+        return replace(
+            roles,
+            coordinates=tuple(name for name in names if name not in (*roles.columns, *settings.targets)),
+        )
     with error_context("each cloud must be an (n, d) array", ValueError):
         arrays = map(as_array, islice(clouds, 10))  # several, because an empty list has no width
         width = max(array.shape[1] if array.ndim == 2 else 1 for array in arrays)

@@ -3,6 +3,7 @@
 The truth shows what a model loses on a cloud that it does not suit, so no cloud is refused here.
 """
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -47,6 +48,7 @@ def read_thinned(
 ) -> list[LabelledCloud]:
     """The labelled clouds in `data`, with the model's columns and as `thinned` leaves them."""
     roles = model.card.settings.inputs
+    layout = dataclasses.replace(layout, optional=roles.optional)
     return thinned(model, read_examples(data, roles.columns, layout, progress, roles.coordinates), pileup)
 
 

@@ -14,18 +14,23 @@ from gyrotrack.batch.execution import Execution
 from gyrotrack.batch.models import JobModel
 from gyrotrack.batch.run import run_job
 from gyrotrack.clustering.clusterer import Clusterer
+from gyrotrack.clustering.describing.description import detail_schemas
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import JOB
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.events import NOISE
+from gyrotrack.core.model_folders import check_model_output
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.hypertrack.score import for_clusters, summarise
 from gyrotrack.io.clouds import CLUSTER, EVENT, IDS, POINT, RESULT, Cloud, Layout, read_clouds
-from gyrotrack.io.discovery import Paths, find_files
+from gyrotrack.io.discovery import Paths, as_paths, find_files
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.names import AS_GIVEN, Names
 from gyrotrack.io.numbering import distinct_events
 from gyrotrack.io.results import EventPoints, EventResult
+from gyrotrack.io.table.reading import Columns
+from gyrotrack.io.table.shards import marked
+from gyrotrack.io.table.writers import check_table_name
 
 USUAL_LAYOUT = Layout()
 
@@ -35,6 +40,7 @@ def find_clusters(
     inputs: Paths,
     output: str | Path,
     *,
+    details: bool = False,
     event: str = EVENT,
     force: bool = False,
     names: Names = AS_GIVEN,
@@ -56,6 +62,9 @@ def find_clusters(
         Tables with the model's columns, or folders or archives of them.
     output
         A .csv, .csv.gz, .parquet or .root file.
+    details
+        Also write `Clusterer.describe`'s row for each cluster, to the output's name with `-clusters`, and a row for
+        each event, with `-events`.
     event
         The column of event numbers. Without it, a file is one event.
     force, names, workers, shard, scheduler, device, threads, overwrite, progress
@@ -70,13 +79,34 @@ def find_clusters(
     >>> gyrotrack.simulate_clouds("calorimeter", "showers.parquet", 2)
     >>> gyrotrack.find_clusters("calorimeter", "showers.parquet", "clusters.parquet")
     """
-    outputs = [Path(output)]
+    outputs = cluster_outputs(Path(output), details)
     files = find_files(inputs, "hits", outputs)
     with claim_outputs(outputs, files, Execution.of(workers, shard, scheduler), overwrite) as destination:
         clusterer = JobModel.of(model, Clusterer, JOB, device, threads, destination.staging)
         roles = clusterer.load().card.settings.inputs
-        job = FindClusters(roles.columns, roles.coordinates, Layout(event, names=names), clusterer, force)
+        layout = Layout(event, names=names, optional=roles.optional)
+        job = FindClusters(roles.columns, roles.coordinates, layout, clusterer, force)
+        if details:
+            job.schemas = (RESULT, *detail_schemas(clusterer.load().parts))
         return run_job(job, files, destination, progress)
+
+
+def cluster_outputs(output: Path, details: bool) -> list[Path]:
+    """The tables that `find_clusters` writes."""
+    check_table_name(output)
+    return [output, marked(output, "-clusters"), marked(output, "-events")] if details else [output]
+
+
+def save_with_reference(
+    model: Clusterer, inputs: Paths, folder: Path, layout: Layout, overwrite: bool, progress: Progress
+) -> None:
+    """`clusters reference`."""
+    paths = as_paths(inputs)
+    check_model_output(folder, JOB, overwrite, paths)
+    roles = model.card.settings.inputs
+    layout = replace(layout, optional=roles.optional)
+    clouds = read_clouds(find_files(paths, "hits"), roles.columns, layout, coordinates=roles.coordinates)
+    model.with_reference(cloud.values for cloud in progress.track(clouds, "events")).save(folder, overwrite)
 
 
 @dataclass
@@ -96,7 +126,8 @@ class CloudJob(EventJob):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"columns": self.columns, "coordinates": self.coordinates, "names": self.layout.all_names}
+        columns = {"columns": self.columns, "coordinates": self.coordinates, "optional": self.layout.optional}
+        return columns | {"names": self.layout.all_names}
 
     def read(self, task: File, position: int) -> Iterable[Cloud]:
         return read_clouds(
@@ -107,9 +138,13 @@ class CloudJob(EventJob):
         return event.point_id, event.values
 
     def answer(self, event: Cloud) -> EventAnswer:
-        labels, probability = self.cluster(event.values)
+        return self._answer(event, *self.cluster(event.values))
+
+    def _answer(self, event: Cloud, labels: np.ndarray, probability: Any, *details: Columns) -> EventAnswer:
         totals = {"points": len(labels), "clusters": len(np.unique(labels[labels != NOISE]))}
-        return EventAnswer([{POINT: event.point_id, CLUSTER: labels, "probability": probability}], totals)
+        return EventAnswer(
+            [{POINT: event.point_id, CLUSTER: labels, "probability": probability}, *details], totals
+        )
 
 
 @dataclass
@@ -126,10 +161,20 @@ class FindClusters(CloudJob):
     def cluster(self, values: np.ndarray) -> tuple[np.ndarray, Any]:
         return self.model.load().find_with_probability(values, force=self.force)
 
+    def answer(self, event: Cloud) -> EventAnswer:
+        if len(self.schemas) == 1:
+            return super().answer(event)
+        described = self.model.load().describe(event.values, force=self.force)
+        return self._answer(
+            event, described.labels, described.probability, described.clusters, described.row()
+        )
+
 
 def labelled(cloud: Cloud) -> LabelledCloud:
     with error_context(cloud.source):
-        return LabelledCloud.of(cloud.values, np.asarray(cloud.label), cloud.weight)
+        return LabelledCloud.of(cloud.values, np.asarray(cloud.label), cloud.weight)._replace(
+            targets=cloud.targets
+        )
 
 
 def read_examples(
@@ -171,6 +216,10 @@ def score_clusters(
 def _points(found: EventResult, file: File, position: int, names: Names) -> Iterator[EventPoints]:
     """A file's events, read as the job that wrote `found` read its own."""
     settings = found.provenance.settings if found.provenance else {}
-    job = CloudJob(settings["columns"], settings["coordinates"], replace(USUAL_LAYOUT, names=names))
+    job = CloudJob(
+        settings["columns"],
+        settings["coordinates"],
+        Layout(names=names, optional=settings.get("optional", ())),
+    )
     for cloud in job.read(file, position):
         yield EventPoints(cloud, *job.points(cloud))

@@ -1,5 +1,6 @@
 """A cloud with its truth, and smaller clouds made from its whole clusters."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,15 @@ from gyrotrack.io.table.memory import as_array
 
 
 class LabelledCloud(NamedTuple):
-    """`values` (n, columns), each point's cluster from 0 or `NOISE` (n,), and its `weight` (n,) in the score."""
+    """`values` (n, columns), each point's cluster from 0 or `NOISE` (n,), and its `weight` (n,) in the score.
+
+    `targets` are further (n,) columns of truth: floats or texts, with NaN or an empty text where there is none.
+    """
 
     values: np.ndarray
     label: np.ndarray
     weight: np.ndarray
+    targets: Mapping[str, np.ndarray] = {}
 
     @classmethod
     def of(
@@ -57,7 +62,8 @@ class LabelledCloud(NamedTuple):
         return np.flatnonzero(self.label == NOISE)
 
     def take(self, rows: np.ndarray) -> "LabelledCloud":
-        return LabelledCloud(*(field[rows] for field in self))
+        targets = {name: column[rows] for name, column in self.targets.items()}
+        return LabelledCloud(self.values[rows], self.label[rows], self.weight[rows], targets)
 
     def tally(self, found: np.ndarray) -> Tally:
         """The double majority score of `found` (n,). Points left as noise earn nothing."""

@@ -7,6 +7,8 @@ import msgspec
 import numpy as np
 import torch
 
+from gyrotrack.clustering.describing.anomalies import UsualClouds
+from gyrotrack.clustering.describing.targets import ClusterTarget, TargetNetwork
 from gyrotrack.clustering.graph.graphs import GraphMaker, under
 from gyrotrack.clustering.graph.inputs import ColumnScaling
 from gyrotrack.clustering.guard import CloudGuard
@@ -29,6 +31,7 @@ class ClustererCard(msgspec.Struct, frozen=True):
     training: dict[str, Any]
     history: dict[str, list[float]]
     guard: CloudGuard | None = None
+    targets: tuple[ClusterTarget, ...] = ()
 
     def check_input(self, scaled: np.ndarray) -> None:
         """Refuse a cloud's distinct `scaled` (n, columns) points if the model does not suit them."""
@@ -49,6 +52,16 @@ class ClustererParts(NamedTuple):
     card: ClustererCard
     maker: GraphMaker
     network: HyperTrack
+    targets: TargetNetwork | None = None
+    usual: UsualClouds | None = None
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """As the model's folder holds them."""
+        tensors = self.maker.tensors() | self.network.state_dict(prefix="network.")
+        tensors |= self.targets.state_dict(prefix="targets.") if self.targets else {}
+        return tensors | {
+            f"usual.{name}": each for name, each in (self.usual._asdict() if self.usual else {}).items()
+        }
 
 
 @plain_torch()
@@ -64,4 +77,9 @@ def load_parts(model: str | Path) -> ClustererParts:
         maker = GraphMaker.restore(card.settings.inputs, card.settings.graph, tensors)
         network = HyperTrack(card.settings)
         network.load_state_dict(under("network.", tensors))
-    return ClustererParts(card, maker, network)
+        targets = None
+        if card.targets:
+            targets = TargetNetwork(card.settings, card.targets)
+            targets.load_state_dict(under("targets.", tensors))
+        usual = UsualClouds.restore(card.settings.inputs, under("usual.", tensors))
+    return ClustererParts(card, maker, network, targets, usual)

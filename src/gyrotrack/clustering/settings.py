@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
@@ -12,7 +12,7 @@ from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.networks.gnn import EdgeGNNSettings
 from gyrotrack.clustering.networks.pivoted import PivotedSettings
 from gyrotrack.clustering.search.trials import SearchSettings
-from gyrotrack.core.errors import error_context
+from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.settings import WARM_UP, Count, NotNegative, Positive, Settings, Share, load_preset
 
 JOB = "clusters"
@@ -20,6 +20,7 @@ ENDLESS = 1_000_000_000  # steps, where the clock ends training
 
 # Columns' names, as a sequence or with commas between them.
 ColumnList = Sequence[str] | str
+TargetKind = Literal["auto", "number", "class", "sum"]
 
 
 class LossSettings(Settings, frozen=True):
@@ -82,6 +83,8 @@ class TrainingSettings(Settings, frozen=True):
     patience: Count | None = None
     tune_cuts: bool = True
     guard: bool = True
+    find_symmetries: bool = False
+    target_steps: Count = 3000
     reduction: Reduction | None = None
 
     def rate(self, done: float) -> float:
@@ -104,6 +107,7 @@ class ClustererSettings(Settings, frozen=True):
     search: SearchSettings = SearchSettings()
     loss: LossSettings = LossSettings()
     training: TrainingSettings = TrainingSettings()
+    targets: dict[str, TargetKind] = msgspec.field(default_factory=dict)
 
     @classmethod
     def choose(
@@ -112,17 +116,32 @@ class ClustererSettings(Settings, frozen=True):
         roles: Mapping[str, ColumnList | None] | None = None,
         steps: int | None = None,
         minutes: float | None = None,
+        targets: ColumnList | None = None,
     ) -> "ClustererSettings":
         """A preset with a caller's choices over its own. Training for some `minutes` alone uses all of them."""
         if not isinstance(preset, ClustererSettings):
             preset = load_preset(JOB, preset, cls)
         tables = msgspec.to_builtins(preset)
         for role, names in (roles or {}).items():
-            if isinstance(names, str):
-                tables["inputs"][role] = [name.strip() for name in names.split(",") if name.strip()]
-            elif names is not None:
-                tables["inputs"][role] = list(names)
+            if names is not None:
+                tables["inputs"][role] = _listed(names)
+        inputs = tables["inputs"]
+        inputs["features"] = [
+            *inputs["features"],
+            *(name for name in inputs["optional"] if name not in inputs["features"]),
+        ]
+        if targets:
+            parts = (text.partition("=") for text in _listed(targets))
+            tables["targets"] = {name.strip(): kind.strip() or "auto" for name, _, kind in parts}
+            if wrong := set(tables["targets"].values()) - set(get_args(TargetKind)):
+                raise GyrotrackError(f"a target is a number, a class or a sum, and no {wrong.pop()}")
         if steps is not None or minutes is not None:
             tables["training"] |= {"steps": ENDLESS if steps is None else steps, "minutes": minutes}
         with error_context("settings", msgspec.ValidationError):
             return msgspec.convert(tables, cls)
+
+
+def _listed(names: ColumnList) -> list[str]:
+    return (
+        [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)
+    )

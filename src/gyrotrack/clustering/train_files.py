@@ -38,6 +38,7 @@ def train_clusterer(
     noise: int | str = NOISE,
     weight: str = WEIGHT,
     names: Names = AS_GIVEN,
+    targets: ColumnList | None = None,
     start_from: str | Path | None = None,
     steps: int | None = None,
     minutes: float | None = None,
@@ -60,6 +61,9 @@ def train_clusterer(
         For the model. Unfinished work waits in `<folder>.unfinished`.
     event, label, weight
         The columns of event numbers, of true clusters, and of weights in the score.
+    targets
+        Columns with a property of each point's true cluster, for `Clusterer.describe` to estimate. As in
+        `"energy,pdg_id=class"`, each may be said to be a `number`, a `class`, or a `sum` over a cluster's points.
     names
         Further names and units of the files' own.
     processes
@@ -80,13 +84,15 @@ def train_clusterer(
     >>> clusterer = train_clusterer("clouds.parquet", "clusterer", coordinates="x,y", rotation="x,y")
     """
     paths = as_paths(data)
-    settings = ClustererSettings.choose(preset, roles, steps, minutes)
+    settings = ClustererSettings.choose(preset, roles, steps, minutes, targets)
     if start_from is not None:
         settings = inherited(settings, load_parts(start_from))
     settings.inputs.check()
     pick_device(device)
     check_model_output(Path(folder), JOB, overwrite, [*paths, preset, start_from])
-    layout = Layout(event, label, str(noise), weight, names)
+    layout = Layout(
+        event, label, str(noise), weight, names, settings.inputs.optional, tuple(settings.targets)
+    )
     options: dict[str, Any] = {
         "seed": seed,
         "threads": None,

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from gyrotrack.io.formats.text_numbers import MISSING_WORDS
 from gyrotrack.io.hits import read_truth_of
 from gyrotrack.io.names import AS_GIVEN, Names, plain_name, require_names
 from gyrotrack.io.numbering import EventLookup
-from gyrotrack.io.table.columns import NO_ID, NO_SHORT_ID, whole_numbers
+from gyrotrack.io.table.columns import NO_ID, NO_SHORT_ID, floats, whole_numbers
 from gyrotrack.io.table.reading import Kind
 from gyrotrack.io.table.source import listing
 
@@ -37,13 +38,18 @@ _SCIENTIFIC = re.compile(r"-?\d\.\d{15,}e\+(0\d|1[0-4])")  # a whole number as n
 
 @dataclass(frozen=True)
 class Layout:
-    """A table's own names, and its label for `noise`. `event` and `weight` may be absent under their usual names."""
+    """A table's own names, and its label for `noise`. `event` and `weight` may be absent under their usual names.
+
+    The `optional` inputs may have gaps. `targets` are further columns of truth, which are read with the labels.
+    """
 
     event: str = EVENT
     label: str = LABEL
     noise: str = str(NOISE)
     weight: str = WEIGHT
     names: Names = AS_GIVEN
+    optional: Sequence[str] = ()
+    targets: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         require_names(self.names)
@@ -73,6 +79,7 @@ class Cloud(NamedTuple):
     stride: int = 0
     numbered: bool = True
     whole: bool = False
+    targets: Mapping[str, np.ndarray] = {}
 
 
 def read_clouds(
@@ -91,10 +98,13 @@ def read_clouds(
     names = layout.all_names.with_coordinates(coordinates or (), columns)
     if labelled and plain_name(names.theirs(LABEL) or LABEL) in map(plain_name, columns):
         raise GyrotrackError(f"{names.theirs(LABEL) or LABEL} is the label, so it cannot also be an input")
+    for name in layout.targets:
+        if plain_name(name) in map(plain_name, (*columns, EVENT, *IDS, LABEL, WEIGHT, PARTICLE)):
+            raise GyrotrackError(f"{name} is read for another purpose, so it cannot also be a target")
     has_noise = False
     source = None
     for position, file in enumerate(files, first_position):
-        for cloud in _clouds(file, position, columns, names, layout.noise if labelled else None):
+        for cloud in _clouds(file, position, columns, replace(layout, names=names), labelled):
             has_noise = has_noise or (cloud.label is not None and NOISE in cloud.label)
             source = file
             yield cloud
@@ -103,10 +113,12 @@ def read_clouds(
 
 
 def _clouds(
-    file: File, position: int, columns: Sequence[str], names: Names, noise: str | None
+    file: File, position: int, columns: Sequence[str], layout: Layout, labelled: bool
 ) -> Iterator[Cloud]:
-    """With labels, if the one for `noise` is given."""
+    names = layout.names
+    noise = layout.noise if labelled else None
     types: dict[str, Kind] = {**dict.fromkeys(IDS, int), **dict.fromkeys(columns, float)}
+    types |= dict.fromkeys(layout.targets, target_values)
     truth_file = None
     if noise is not None and part_of(file) == "hits" and not names.theirs(LABEL):
         truth_file = beside(file, "truth")
@@ -115,7 +127,7 @@ def _clouds(
         truth_file = None if own.has(LABEL) or own.has(PARTICLE) else other
     has_own_labels = noise is not None and not truth_file
     table = EventFile(file, [*types, LABEL, WEIGHT, PARTICLE] if has_own_labels else types, names, columns)
-    table.check_names([*columns, EVENT, *IDS, LABEL, WEIGHT, PARTICLE])
+    table.check_names([*columns, *layout.targets, EVENT, *IDS, LABEL, WEIGHT, PARTICLE])
     if has_own_labels:
         types |= {WEIGHT: float, **_label_type(table, str(noise))}
     elif not columns and not table.has("hit_id"):
@@ -125,7 +137,9 @@ def _clouds(
 
     whole = bool(truth_file) or not any(map(table.has, IDS))
     truths = EventLookup(read_truth_of(table, truth_file, position) if truth_file else ())
-    for event in table.events(types, {WEIGHT, *IDS} - set(columns), position):
+    for event in table.events(
+        types, {WEIGHT, *IDS} - set(columns), position, with_gaps=[*layout.optional, *layout.targets]
+    ):
         point_id = table.ids(event, *IDS)
         label = None
         weight = None
@@ -135,8 +149,18 @@ def _clouds(
             label = event.rows[LABEL] if LABEL in types else _as_labels(event.rows[PARTICLE])
             weight = event.rows.get(WEIGHT)
         values = np.array([event.rows[name] for name in columns]).reshape(len(columns), len(point_id)).T
+        targets = {name: event.rows[name] for name in layout.targets}
         yield Cloud(
-            event.source, event.event_id, point_id, values, label, weight, event.stride, event.numbered, whole
+            event.source,
+            event.event_id,
+            point_id,
+            values,
+            label,
+            weight,
+            event.stride,
+            event.numbered,
+            whole,
+            targets,
         )
 
 
@@ -152,6 +176,19 @@ def _label_type(table: EventFile, noise: str) -> dict[str, Kind]:
         raise GyrotrackError(
             f"needs one column {LABEL}, or another that is named as the label; found {listing(table.table.columns)}"
         )
+
+
+def target_values(column: pa.Array) -> np.ndarray:
+    """Floats with NaN for a missing one, or if some are no numbers, texts with an empty one."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return floats(column.cast(pa.float64(), safe=False))
+    texts = np.array(_label_texts(column.fill_null("")), str)
+    is_missing = np.isin(texts, list(MISSING_WORDS))
+    with suppress(ValueError):
+        return np.where(is_missing, "nan", np.char.replace(texts, ",", ".")).astype(float)
+    return np.where(is_missing, "", texts)
 
 
 def _as_labels(particle_id: np.ndarray) -> np.ndarray:

@@ -105,11 +105,17 @@ class EventFile:
         optional: Collection[str] = (),
         position: int = 0,
         finite: bool = True,
+        with_gaps: Collection[str] = (),
     ) -> Iterator[EventRows]:
-        """`position` is the file's place among the inputs. Unless floats must be `finite`, a missing one is NaN."""
+        """`position` is the file's place among the inputs.
+
+        A missing float is NaN in the columns `with_gaps`, and in all unless they must be `finite`.
+        """
         with error_context(self.file, *DAMAGE):
             types = present(self.table, {EVENT: int, **types}, {EVENT, *optional})
-            may_be_missing = [] if finite else [name for name, kind in types.items() if kind is float]
+            may_be_missing = (
+                [*with_gaps] if finite else [name for name, kind in types.items() if kind is float]
+            )
             if self.table.lists_unmeasured:
                 types["x"] = float
                 may_be_missing += XYZ

@@ -54,7 +54,8 @@ class Frames:
         position, phi = cylindrical(roles, scaled)
         other_columns = scaled.T[len(roles.coordinates) :]
         user_features, momentum = other_columns.tensor_split([len(roles.features)])
-        features = torch.cat(signed_logs(torch.cat([position, user_features]), POINT_SCALES))
+        is_present = (scaled.T[roles.indices(roles.optional)] != 0).float()
+        features = torch.cat(signed_logs(torch.cat([position, user_features, is_present]), POINT_SCALES))
         self.points = features.T.contiguous()
 
         # One row for each point, so that an edge's end is one gather.

@@ -15,12 +15,14 @@ from gyrotrack.io.table.memory import as_points
 FAR_MARGIN = 0.25  # of that range; an ordinary cloud's tails reach less far
 FAR_SHARE = 0.1  # of the cloud's points
 FAR_POINTS = 20  # so that one stray cluster does not condemn a small cloud
+NEARLY_ZERO = 1e-12
 
 
 class ColumnRoles(Settings, frozen=True):
     """A cloud's columns are its `coordinates`, its `features` and its `momentum` (px, py, pz, E), in order.
 
     `rotation` names two coordinates whose plane may turn about its origin. Each of `mirrors` may change sign.
+    The features that are `optional` belong to only some kinds of point, and the others have NaN for them.
     """
 
     coordinates: tuple[str, ...] = ()
@@ -28,6 +30,7 @@ class ColumnRoles(Settings, frozen=True):
     momentum: tuple[str, ...] = ()
     rotation: tuple[str, ...] = ()
     mirrors: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -67,6 +70,10 @@ class ColumnRoles(Settings, frozen=True):
                 raise GyrotrackError(
                     f"a symmetry names {name}, which is not among the coordinates {', '.join(self.coordinates)}"
                 )
+        if not set(self.optional) <= set(self.features):
+            raise GyrotrackError(
+                f"only features can be optional, and not all of {', '.join(self.optional)} are"
+            )
         if len(self.rotation) not in (0, 2) or len(self.momentum) not in (0, 4):
             raise GyrotrackError("a rotation takes two columns (x,y), and a momentum four (px,py,pz,energy)")
 
@@ -79,7 +86,7 @@ class ColumnRoles(Settings, frozen=True):
     def table(self, points: Any) -> np.ndarray:
         """(n, columns) floats from a table in memory that has our columns, or an array that has them in order."""
         wanted = self.columns
-        array = as_points(points, wanted)
+        array = as_points(points, wanted, self.optional)
         if array.shape == (0,):
             return array.reshape(0, len(wanted))
         if array.ndim != 2 or array.shape[1] != len(wanted):
@@ -88,43 +95,55 @@ class ColumnRoles(Settings, frozen=True):
                 f"the model reads {', '.join(wanted)}, in that order"
             )
         if not np.isfinite(array).all():
-            row, column = np.argwhere(~np.isfinite(array))[0]
-            raise GyrotrackError(f"{wanted[column]} is not finite at index {row}")
+            is_bad = np.where(np.isin(wanted, self.optional), np.isinf(array), ~np.isfinite(array))
+            for row, column in np.argwhere(is_bad)[:1]:
+                raise GyrotrackError(f"{wanted[column]} is not finite at index {row}")
         return array
 
 
 class ColumnScaling(msgspec.Struct, frozen=True):
-    """For each column: networks see (value - `centre`) / `unit`, and training saw `low` to `high`."""
+    """For each column: networks see (value - `centre`) / `unit`, and training saw `low` to `high`.
+
+    In the columns that are `optional`, they see exactly 0 for a missing value, and for no other.
+    """
 
     centre: tuple[float, ...]
     unit: tuple[float, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
+    optional: tuple[int, ...] = ()
 
     @classmethod
     def learn(cls, roles: ColumnRoles, values: np.ndarray) -> "ColumnScaling":
         """From (n, columns). Symmetries keep their origin, and so do features, whose logarithm may matter."""
+        for name in np.array(roles.columns)[np.isnan(values).all(0)]:
+            raise GyrotrackError(f"no point has a value for {name}")
         free = [name for name in roles.unrotated if name not in roles.mirrors]
         centre = np.where(np.isin(roles.columns, free), values.mean(0), 0.0)
 
         # The components of a vector share one unit, or scaling would distort its angles and invariants.
         plane = roles.indices(roles.rotation)
-        mean_square = np.square(values - centre).mean(0)
+        mean_square = np.nanmean(np.square(values - centre), 0)
         for vector in (plane, roles.indices(roles.momentum)):
             mean_square[vector] = mean_square[vector].sum()
         unit = np.sqrt(np.where(mean_square > 0, mean_square, 1))
 
         # The range covers every image of the data under the symmetries.
-        low, high = values.min(0), values.max(0)
+        low, high = np.nanmin(values, 0), np.nanmax(values, 0)
         symmetric = roles.indices(roles.rotation + roles.mirrors)
         high[symmetric] = np.maximum(high, -low)[symmetric]
         high[plane] = np.linalg.norm(values[:, plane], axis=1).max()
         low[symmetric] = -high[symmetric]
-        return cls(*(tuple(row.tolist()) for row in (centre, unit, low, high)))
+        centre, unit, low, high = (tuple(row.tolist()) for row in (centre, unit, low, high))
+        return cls(centre, unit, low, high, tuple(roles.indices(roles.optional)))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """(n, columns) as the networks see them."""
-        return ((values - self.centre) / self.unit).astype(np.float32)
+        scaled = ((values - self.centre) / self.unit).astype(np.float32)
+        for column in self.optional:
+            scaled[scaled[:, column] == 0, column] = NEARLY_ZERO
+            scaled[np.isnan(scaled[:, column]), column] = 0
+        return scaled
 
     def refuse_far_outside(self, roles: ColumnRoles, scaled: np.ndarray) -> None:
         """Catch most swapped columns and larger units in (n, columns) points, from the ranges alone."""

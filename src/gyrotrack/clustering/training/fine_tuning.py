@@ -19,7 +19,7 @@ EFFICIENCY_TOLERANCE = 0.03  # about how much a graph's efficiency varies betwee
 
 
 def inherited(settings: ClustererSettings, parent: ClustererParts) -> ClustererSettings:
-    """The parent's settings, with only the `[training]` and `[loss]` of `settings`."""
+    """The parent's settings, with only the `[training]`, `[loss]` and `[targets]` of `settings`."""
     own = parent.card.settings
     for role, names in asdict(settings.inputs).items():
         if names and names != getattr(own.inputs, role):
@@ -28,7 +28,7 @@ def inherited(settings: ClustererSettings, parent: ClustererParts) -> ClustererS
                 f"not {', '.join(names)}; leave that out, and give your columns the model's names"
             )
     plan = replace(settings.training, learning_rate=RATE_SHARE * settings.training.learning_rate)
-    return replace(own, training=plan, loss=settings.loss)
+    return replace(own, training=plan, loss=settings.loss, targets=settings.targets)
 
 
 def graph_still_holds(parent: ClustererParts, clouds: Sequence[LabelledCloud]) -> bool:

@@ -1,6 +1,6 @@
 """From labelled clouds to a model: three disjoint splits, the starting graph, and then the networks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
+from gyrotrack.clustering.describing.anomalies import UsualClouds
+from gyrotrack.clustering.describing.found import FoundCloud
 from gyrotrack.clustering.graph.graphs import GraphMaker
-from gyrotrack.clustering.graph.inputs import ColumnScaling
+from gyrotrack.clustering.graph.inputs import ColumnScaling, distinct_rows
 from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes
 from gyrotrack.clustering.model import ClustererCard, ClustererParts
 from gyrotrack.clustering.networks.network import HyperTrack
@@ -18,6 +20,8 @@ from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
 from gyrotrack.clustering.training.choices import resolved
 from gyrotrack.clustering.training.fine_tuning import graph_still_holds
 from gyrotrack.clustering.training.guard import fit_guard
+from gyrotrack.clustering.training.symmetries import with_symmetries
+from gyrotrack.clustering.training.targets import choose_targets, with_targets
 from gyrotrack.clustering.training.trainer import ClustererTrainer
 from gyrotrack.clustering.training.two_point import fit_two_point
 from gyrotrack.clustering.training.validation import refuse_useless, tune_cuts, validate
@@ -30,6 +34,7 @@ MIN_CLOUDS = 3  # one for each split
 SAMPLE_POINTS = 80_000  # measure a graph's efficiency to about 0.002
 SCALING_POINTS = 2_000_000  # more would only take memory
 GUARD_VALIDATIONS = 4  # measuring the confidence for the guard costs as much as this many validations
+ORDINARY_POINTS = 100_000  # against which anomalies are measured; finding their clusters takes some seconds
 DENSITY_SHARE = 0.2  # of the graph's split, kept from its fit to choose its density on
 
 
@@ -62,9 +67,18 @@ def train(
             f"{len(clouds)} clouds have weight and a cluster of two points; training needs {MIN_CLOUDS} or more"
         )
     clouds = [clouds[index] for index in np.random.default_rng(seed).permutation(len(clouds))]
+    if settings.training.find_symmetries and not (
+        parent or settings.inputs.rotation or settings.inputs.mirrors
+    ):
+        roles = with_symmetries(settings.inputs, clouds)
+        settings = replace(settings, inputs=roles)
+        progress.say(
+            f"symmetries: rotation {','.join(roles.rotation) or 'none'}; mirrors {','.join(roles.mirrors) or 'none'}"
+        )
     scaling = parent.card.scaling if parent else _learn_scaling(settings, clouds)
     clouds = [cloud._replace(values=scaling.apply(cloud.values)) for cloud in clouds]
     settings = resolved(settings, clouds)
+    targets = choose_targets(settings.targets, clouds)
     all_clouds = CloudSplit(clouds, settings)
 
     maker = None
@@ -78,11 +92,26 @@ def train(
         maker = maker or fit_graph(splits.graph, seed, progress)
         network = parent.network if parent else None
         model = train_networks(maker, splits, scaling, seed, device, checkpoint, force, progress, network)
+        # Clouds that the networks have not learnt from come first.
+        rest = [*splits.graph.clouds, *splits.networks.clouds]
+        if targets:
+            training = _as_found(CloudSplit(rest, settings))
+            model = with_targets(model, targets, training, _as_found(splits.validation), seed, progress)
     if not settings.training.guard:
         return model
+    ordinary = _as_found(CloudSplit([*splits.validation.clouds, *rest], settings))
+    graphs = (maker(distinct_rows(settings.inputs, cloud.values)[0]) for cloud in ordinary)
+    found = (FoundCloud.of(model.network, graph, model.card.settings) for graph in graphs)
+    model = model._replace(usual=UsualClouds.learn(settings.inputs, found, ORDINARY_POINTS))
     edges = GUARD_VALIDATIONS * settings.training.validation_edges
     guard = fit_guard(model, list(all_clouds.sample()), list(splits.validation.sample()), edges)
     return model._replace(card=replace(model.card, guard=guard))
+
+
+def _as_found(split: CloudSplit) -> Iterable[LabelledCloud]:
+    """Its clouds as `find` will meet them: thinned if training thins them, but never mirrored."""
+    unmirrored = replace(split.settings, inputs=replace(split.settings.inputs, mirrors=()))
+    return CloudSplit(split.clouds, unmirrored).sample()
 
 
 def _learn_scaling(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> ColumnScaling:

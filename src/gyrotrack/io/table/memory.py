@@ -5,7 +5,7 @@ whatever lies under the mark is never taken for a number.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow as pa
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.io.formats.arrays import array_table, arrow_values, in_memory
 from gyrotrack.io.names import plain_name
-from gyrotrack.io.table.columns import as_lists, flat, is_list, is_missing, list_sizes
+from gyrotrack.io.table.columns import as_lists, flat, floats, is_list, is_missing, list_sizes
 from gyrotrack.io.table.hidden_events import event_like
 from gyrotrack.io.table.source import Table, Types, listing
 
@@ -47,15 +47,28 @@ def as_array(data: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def as_points(data: Any, columns: Sequence[str]) -> np.ndarray:
-    """One event as float64: `columns` side by side if `data` has names, in any letter case, or else as it is."""
+def as_column(data: Any) -> pa.Array:
+    """One column of numbers or texts, with nulls where it has no value."""
+    return pa.array(_masked_where_missing(data), from_pandas=True)
+
+
+def as_points(data: Any, columns: Sequence[str], with_gaps: Collection[str] = ()) -> np.ndarray:
+    """One event as float64: `columns` side by side if `data` has names, in any letter case, or else as it is.
+
+    In the columns `with_gaps`, a missing value becomes NaN.
+    """
     data = _by_column(data)
     names = column_names(data)
     chosen = _spellings(columns, names) if names else []
     if names:
         _refuse_several_events(data, [name for name in names if name not in chosen])
     with error_context("points must be numbers", TypeError, ValueError, pa.ArrowException):
-        array = np.stack([as_array(data[name]) for name in chosen], -1) if names else as_array(data)
+        if not names:
+            return np.asarray(as_array(data), np.float64)
+        pairs = zip(columns, (data[name] for name in chosen), strict=True)
+        array = np.stack(
+            [floats(as_column(own)) if name in with_gaps else as_array(own) for name, own in pairs], -1
+        )
         return np.asarray(array, np.float64)
 
 

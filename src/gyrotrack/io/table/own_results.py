@@ -27,6 +27,8 @@ _SIGNATURES = (
     {"event_id", "vertex_id", "tracks_in_fit"},  # vertices
     {"event_id", "positive_track", "negative_track", "is_best"},  # secondary vertices
     {"event_id", "track_id", "residual_u", "residual_v"},  # hits' residuals
+    {"event_id", "cluster_id", "points", "probability"},  # clusters
+    {"event_id", "points", "clusters", "noise_points"},  # events of clusters
     {"file_index", "entry"},  # jets' scores and embeddings
 )
 # These have no other columns either, since an input may have them among its own. Other tools' tracks count too.
@@ -37,7 +39,7 @@ _EXACT = (
     {"event_id", "point_id", "cluster_id", "probability"},
 )
 _MEASURED = {"x", "part_px", "part_pt"}  # a user's input may have a result's columns joined to it
-_KEY_COLUMN = re.compile(rb"track_id|cluster_id|vertex_id|positive_track|file_index")
+_KEY_COLUMN = re.compile(rb"track_id|cluster_id|vertex_id|positive_track|noise_points|file_index")
 # The hidden list of what we wrote into a folder. Simulated events have one too, but those are inputs.
 _RECORD = re.compile(r"\.gyrotrack-.*(model|scan|report).*\.json")
 

@@ -193,13 +193,18 @@ def event_sum(ids: np.ndarray, values: np.ndarray) -> EventSum:
     """
     scattered = ids.astype(np.uint64) * _GOLDEN
     signs = np.where(scattered * scattered >> np.uint64(63), -1.0, 1.0)
-    total = (signs @ values) @ np.linspace(1, 0.5, values.shape[1])
+    totals = signs @ values
+    if np.isnan(totals).any():  # an optional column has gaps
+        totals = signs @ np.nan_to_num(values)
+    total = totals @ np.linspace(1, 0.5, values.shape[1])
     return len(ids), float(f"{total:.9g}") if np.isfinite(total) else 0.0
 
 
 def event_sums_agree(recorded: EventSum, ids: np.ndarray, values: np.ndarray) -> bool:
     """Whether rounding explains the difference. An event of another size may be a selection, and passes."""
     size, total = event_sum(ids, values)
+    if total != recorded[1]:
+        values = np.nan_to_num(values)
     miss = abs(total - recorded[1]) / ROUNDING_SIGMAS
     if size != recorded[0] or not miss or miss <= RELATIVE_ROUNDING * np.linalg.norm(values):
         return True

@@ -131,7 +131,7 @@ def joined(parts: list[Columns], types: Mapping[str, Kind]) -> Columns:
 def read_rows(
     table: Table, types: Mapping[str, Kind], finite: bool = False, may_be_missing: Collection[str] = ()
 ) -> Iterator[Rows]:
-    """Batches of checked columns. A missing value is refused, but is NaN in floats that `may_be_missing`."""
+    """Batches of checked columns. A missing value is refused, but not in those that `may_be_missing`."""
     if not types:
         return
     arrow_types = {name: _ARROW_TYPES.get(kind, pa.string()) for name, kind in types.items()}
@@ -144,7 +144,7 @@ def read_rows(
             place = _Place(rows_before, sizes if name in lists else None)
             if name in may_be_missing:
                 with error_context(f"column {name}", pa.ArrowException):
-                    columns[name] = floats(flat(batch[name]))
+                    columns[name] = (floats if kind is float else kind)(flat(batch[name]))
             else:
                 columns[name] = _numbers(name, flat(batch[name]), kind, finite, place)
         per_row = {name: columns.pop(name) for name in types if lists and name not in lists}

@@ -64,7 +64,7 @@ def _fixed_target(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.
     return np.tile(rng.normal(0, [0.1, 0.1, 0]), (count, 1)), momentum
 
 
-def _collision(
+def collision(
     rng: np.random.Generator, count: int, *, size: list[float], lowest_pt: float, mean_pt: float, eta: float
 ) -> tuple[np.ndarray, np.ndarray]:
     pt = lowest_pt + rng.gamma(1.5, (mean_pt - lowest_pt) / 1.5, (count, 1))
@@ -109,7 +109,7 @@ TOYS = {
         radiation_lengths=1e-4,
         efficiency=0.95,
         noise=np.full(48, 3),
-        beam=partial(_collision, size=[0.05, 0.05, 50], lowest_pt=0.07, mean_pt=0.55, eta=1.1),
+        beam=partial(collision, size=[0.05, 0.05, 50], lowest_pt=0.07, mean_pt=0.55, eta=1.1),
         particles=60,
         field=(0, 0, 1.4),
     ),
@@ -121,7 +121,7 @@ TOYS = {
         radiation_lengths=0.004,
         efficiency=0.98,
         noise=np.array([60, 40, 20, 10, 10]),
-        beam=partial(_collision, size=[0.01, 0.01, 0.35], lowest_pt=0.04, mean_pt=0.265, eta=1.3),
+        beam=partial(collision, size=[0.01, 0.01, 0.35], lowest_pt=0.04, mean_pt=0.265, eta=1.3),
         particles=30,
         field=(0, 0, 1.5),
     ),

@@ -13,7 +13,7 @@ from gyrotrack.batch.simulations import SimulatePieces
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.io.table.reading import Columns
-from gyrotrack.tracking.toys.detectors import TOYS
+from gyrotrack.tracking.toys.detectors import TOYS, ToyDetector
 from gyrotrack.tracking.toys.flight import crossings
 
 PIECE_EVENTS = 100  # simulated from one seed
@@ -64,7 +64,11 @@ def toy_events(name: str, events: int | range, seed: int = 0) -> Columns:
     """The table that `simulate_toy` writes, for so many events or for those numbers. Noise has zeros for its truth."""
     if name not in TOYS:
         raise GyrotrackError(f"there is no toy detector {name}; choose from {', '.join(TOYS)}")
-    detector = TOYS[name]
+    return events_in(TOYS[name], events, seed)
+
+
+def events_in(detector: ToyDetector, events: int | range, seed: int = 0) -> Columns:
+    """`toy_events` for any such detector."""
     numbers = range(events) if isinstance(events, int) else events
     rng = np.random.default_rng([seed, numbers.start])
     counts = rng.poisson(detector.particles, len(numbers))

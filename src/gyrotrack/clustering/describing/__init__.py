@@ -1,0 +1,1 @@
+"""What else is said of found clusters: the properties that a model has learnt, and how unusual they are."""
