@@ -36,8 +36,10 @@ SAMPLES = {
     "pileup-2": (10, Conditions(pileup=2, seed=SEED)),
     "pileup-20": (10, Conditions(pileup=20, seed=SEED)),
 }
-TEST_EVENTS = {"calorimeter": 1000, "particle-flow": 1000, "vertices": 400, "decays": 1000}
+TEST_EVENTS = {"calorimeter": 1000, "particle-flow": 600, "vertices": 400, "decays": 1000}
 TUNING_EVENTS = 200
+FLOW_TUNING_EVENTS = 300
+SHOWER_EVENTS = 400
 DRAWS = {2: 100, 20: 10, 100: 1}  # thinned events at each pile-up
 ESTIMATORS = {"voxels": {}, "voxels, then neural": {"cells": (512,), "neural": True, "neural_steps": 3000}}
 GEOMETRIES, GEOMETRY_STEPS, GEOMETRY_SEEDS = ("", "R16", "H16", "H8xS8"), 400, 2
@@ -68,8 +70,8 @@ class Bench:
         return read_examples([self.folder(name)], "xyz", Layout())
 
     def table(self, name: str, events: int, seed: int) -> Path:
-        if not (file := self.options.cache / f"{name}-{seed}.parquet").exists():
-            simulate_clouds(name, file, events, seed)
+        if not (file := self.options.cache / f"{name}-{events}-{seed}.parquet").exists():
+            simulate_clouds(name, file, events, seed, workers=1)
         return file
 
     def thinned(self, sample: str, pileup: int) -> list[LabelledCloud]:
@@ -135,11 +137,11 @@ class Bench:
         if not (folder := self.options.cache / "shower-energies").exists():
             data = self.table("calorimeter", 3000, 1)
             train_clusterer(data, folder, start_from="calorimeter", steps=1, targets="shower_gev,is_hadron")
-        test = self.with_targets("calorimeter", TEST_EVENTS["calorimeter"], SEED)
+        test = self.with_targets("calorimeter", SHOWER_EVENTS, SEED)
         return clusters_properties.shower_rows(Clusterer.load(folder, "cpu"), test)
 
     def flow(self) -> Rows:
-        tuning = self.with_targets("particle-flow", TUNING_EVENTS, 2)
+        tuning = self.with_targets("particle-flow", FLOW_TUNING_EVENTS, 2)
         test = self.with_targets("particle-flow", TEST_EVENTS["particle-flow"], SEED)
         return clusters_properties.flow_rows(Clusterer.load("particle-flow", "cpu"), tuning, test)
 

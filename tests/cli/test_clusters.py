@@ -80,7 +80,8 @@ def test_points_left_as_noise_earn_nothing(command, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "events", "floor"), [("calorimeter", 8, 0.6), ("vertices", 1, 0.7), ("decays", 20, 0.5)]
+    ("name", "events", "floor"),
+    [("calorimeter", 8, 0.6), ("particle-flow", 8, 0.45), ("vertices", 1, 0.7), ("decays", 20, 0.5)],
 )
 def test_each_applications_baseline_and_shipped_model_cluster_its_events(
     command, tmp_path, name, events, floor
