@@ -71,7 +71,7 @@ def test_a_ball_is_the_nearest_points_with_their_clusters_numbered_afresh():
 
 def test_long_clusters_are_learnt_from_neighbours_and_found_whole(tmp_path):
     rng = np.random.default_rng(0)
-    clouds, labels, _ = zip(*(strings(rng, 6, 80) for _ in range(12)), strict=True)
+    clouds, labels, *_ = zip(*(strings(rng, 6, 80) for _ in range(12)), strict=True)
     settings = replace(
         SETTINGS,
         graph=replace(SETTINGS.graph, estimator="neighbours"),
