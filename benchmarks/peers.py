@@ -22,7 +22,7 @@ MIN_PT_GEV = 0.9
 MIN_HITS = 3  # of a track, and the layers of a particle
 MAX_ETA = 4.0
 TUNING_SEED = 3027
-# One change at a time from `Tuning`'s defaults, and then those that helped together.
+# One change at a time from `Tuning`'s defaults.
 TRIALS = {
     "defaults": Tuning(),
     "χ² 30": Tuning(chi2=30),
@@ -30,7 +30,6 @@ TRIALS = {
     "3 seeds a hit": Tuning(seeds_per_hit=3),
     "a last pass from 4 hits": Tuning((*Tuning().passes, Pass(0.15, 10, 4))),
 }
-TUNED = Tuning()
 
 
 def stiff_particle_figures(hits: pd.DataFrame, particles: pd.DataFrame, labels: np.ndarray) -> list[float]:
@@ -89,7 +88,7 @@ def public(bench: Bench, fatras: Fatras) -> Rows:
         labels, cpu = timed(tracker.find, xyz)
         yield row(f"`{model}`, all hits", labels[pixels], cpu)
     table = acts_ckf.measurements(fatras, hits, data / "detectors.csv.gz")
-    labels, cpu = timed(acts_ckf.find, fatras, table, TUNED)
+    labels, cpu = timed(acts_ckf.find, fatras, table, Tuning())
     yield row("ACTS's CKF, all hits", labels[pixels], cpu)
 
 

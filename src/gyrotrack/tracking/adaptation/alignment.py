@@ -57,7 +57,7 @@ def first_round(tracker: Tracker) -> Tracker:
 
 def first_events(events: Sequence[Hits], hits: int) -> Sequence[Hits]:
     """As many as it takes to have so many hits."""
-    return events[: 1 + np.searchsorted(np.cumsum([len(event.xyz) for event in events]), hits)]
+    return events[: 1 + int(np.searchsorted(np.cumsum([len(event.xyz) for event in events]), hits))]
 
 
 def found_tracks(

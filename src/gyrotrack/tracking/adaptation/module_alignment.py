@@ -16,7 +16,7 @@ Better constants let more tracks and more of their hits be found, so all this is
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -109,7 +109,7 @@ def _correcting(tracker: Tracker, modules: Modules) -> Tracker:
 
 
 def _tracks(
-    finder: Tracker, fitter: Fitter, modules: Modules, events: Iterator[Hits]
+    finder: Tracker, fitter: Fitter, modules: Modules, events: Iterable[Hits]
 ) -> Iterator[ModuleTracks]:
     """The stiffer of the events' tracks, in blocks."""
     layers = Layers(*(field.cpu() for field in finder.detector.layers))

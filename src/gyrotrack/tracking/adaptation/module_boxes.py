@@ -46,9 +46,10 @@ class NamedModules(NamedTuple):
         hits = hits[hits >= MIN_HITS]
         first = hits.cumsum() - hits
         module = np.repeat(np.arange(len(hits)), hits)
-        boxes = _boxes(hit_table.hits[:3].T.numpy(), module, first)
+        centre, axes, half_sizes = _boxes(hit_table.hits[:3].T.numpy(), module, first)
         unmoved = torch.zeros(len(hits), 3)
-        modules = Modules(*boxes, unmoved, unmoved, *_grid(hit_table, module, len(layers.place)))
+        grid = _grid(hit_table, module, len(layers.place))
+        modules = Modules(centre, axes, half_sizes, unmoved, unmoved, *grid)
         located = np.mean(modules.locate(hit_table)[0].numpy() == module)
         layer = hit_table.tags[LAYER_BIN].numpy() // BINS_PER_LAYER
         if min(located, np.mean(layer == layer[first][module])) < MIN_LOCATED:

@@ -12,7 +12,7 @@ the hits, wherever they are moved, and no track has to be fitted again.
 The beam line counts as a first hit, which measures only the offset.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -115,8 +115,17 @@ def _effects_of_kinks(states: Tensor, kinks: Tensor, surfaces: Tensor) -> Tensor
     s = (path - path.mT).relu()  # (t, hit, kink)
     sine, cosine = (k * s).sin(), (k * s).cos()
     aside = 2 * ((k * s / 2).sin() / k) ** 2
-    step = kalman.HelixStep(
-        s, k, slope, sine, cosine, sine / k, aside, (s - sine / k) / k, k_per_bend, k * slope / (1 + slope**2)
+    step: Any = (  # the fields of a `HelixStep`
+        s,
+        k,
+        slope,
+        sine,
+        cosine,
+        sine / k,
+        aside,
+        (s - sine / k) / k,
+        k_per_bend,
+        k * slope / (1 + slope**2),
     )
 
     def effect(parameter: int, sigma: Tensor | float, at: slice) -> Tensor:
@@ -134,7 +143,7 @@ def _effects_of_kinks(states: Tensor, kinks: Tensor, surfaces: Tensor) -> Tensor
 
 def _sensor_errors(tracks: TracksOfOneLength) -> Tensor:
     """(t, n, 3, 2): each sensor's two axes, times its resolutions."""
-    surface = kalman.Surface(*tracks.surfaces[..., None].unbind(2))
+    surface: Any = kalman.Surface._make(tracks.surfaces[..., None].unbind(2))
     radial = torch.nn.functional.normalize(tracks.xyz * tracks.xyz.new_tensor([1, 1, 0]), dim=2)
     axial = radial.new_tensor([0, 0, 1]).expand_as(radial)
     along = axial.where(surface.barrel > 0, radial)
