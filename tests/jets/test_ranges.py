@@ -111,6 +111,13 @@ def test_jets_in_mev_among_others_lose_their_scores_and_the_others_keep_theirs(i
         np.testing.assert_allclose(tagger.predict(mixed), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("factor", [400, 0.003])
+def test_jets_from_either_end_of_a_wide_range_are_an_error_in_another_unit(factor):
+    jets = with_particles(demo_jets()[:60][list(MOMENTA)], lambda values: factor * values)
+    with pytest.raises(GyrotrackError, match="give momenta in GeV"):
+        Tagger.load("top-kin").predict(jets)
+
+
 def test_the_last_few_jets_of_a_file_share_the_verdict_on_its_radius():
     narrow = UNSUITED["R = 0.4"][1](demo_jets()[list(MOMENTA)])
     jets = narrow[np.arange(BATCH_JETS + 5) % len(narrow)]

@@ -66,7 +66,9 @@ class JetGuard:
     def _check_unit(self, source: str, pt: np.ndarray) -> None:
         """A whole file in another unit is an error, and not a table of NaN."""
         low, high = self.jet_pt_gev
-        if len(pt) and (pt.min() > high * WRONG_UNIT or pt.max() < low / WRONG_UNIT):
+        too_high = max(low * WRONG_UNIT, 2 * high)  # a wide range's softest jets, in MeV, lie above this too
+        too_low = min(high / WRONG_UNIT, low / 2)
+        if len(pt) and (pt.min() > too_high or pt.max() < too_low):
             raise GyrotrackError(
                 f"{source}: the median jet pT is {np.median(pt):.3g}, and this model knows {low:.0f} to "
                 f"{high:.0f} GeV; give momenta in GeV, or train a model on such jets"
