@@ -40,7 +40,7 @@ ENERGY_GRID = GRID | {
 
 
 def _event(rng: np.random.Generator) -> LabelledCloud:
-    count = rng.integers(PARTICLES[0], PARTICLES[1] + 1)
+    count = int(rng.integers(PARTICLES[0], PARTICLES[1] + 1))
     energy = SOFTEST_GEV + (rng.uniform(*JET_GEV) - count * SOFTEST_GEV) * rng.dirichlet(np.ones(count))
     kind = rng.choice([CHARGED, PHOTON, NEUTRAL], count, p=KIND_SHARES)
     direction = rng.normal(0, JET_WIDTH, (count, 2))

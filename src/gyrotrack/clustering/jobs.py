@@ -1,12 +1,13 @@
 """Finding and scoring clusters, from files to a file."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gyrotrack.batch.destination import claim_outputs
 from gyrotrack.batch.events import EventAnswer, EventJob
@@ -117,7 +118,8 @@ class CloudJob(EventJob):
     coordinates: Sequence[str]
     layout: Layout
 
-    schemas = (RESULT,)
+    schemas: Sequence[pa.Schema] = field(default=(RESULT,), kw_only=True)
+
     counted = ("events", "points", "clusters")
 
     def cluster(self, values: np.ndarray) -> tuple[np.ndarray, Any]:

@@ -41,7 +41,7 @@ def content_id(file: File) -> str:
 
 def refuse_copies(files: Sequence[File]) -> None:
     """Refuse two files with the same bytes. Only files of one size are read, and whole only if they begin alike."""
-    groups = [[file for file in files if not isinstance(file, RemoteFile)]]
+    groups: list[list[File]] = [[file for file in files if not isinstance(file, RemoteFile)]]
     for key in (file_size, _start_id, _whole_id):
         groups = [alike for group in groups for alike in _alike(group, key)]
     for first, second, *_ in groups:

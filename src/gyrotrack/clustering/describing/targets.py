@@ -125,7 +125,7 @@ class TargetNetwork(nn.Module):
     @torch.no_grad()
     def columns(self, points: GroupedPoints) -> dict[str, np.ndarray]:
         """Of one cloud's groups. Only a sum means anything for the last, its noise."""
-        table = {}
+        table: dict[str, np.ndarray] = {}
         for target, output in zip(self.targets, self(points), strict=True):
             if target.kind != "sum":
                 output[-1] = torch.nan

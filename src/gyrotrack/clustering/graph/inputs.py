@@ -134,8 +134,8 @@ class ColumnScaling(msgspec.Struct, frozen=True):
         high[symmetric] = np.maximum(high, -low)[symmetric]
         high[plane] = np.linalg.norm(values[:, plane], axis=1).max()
         low[symmetric] = -high[symmetric]
-        centre, unit, low, high = (tuple(row.tolist()) for row in (centre, unit, low, high))
-        return cls(centre, unit, low, high, tuple(roles.indices(roles.optional)))
+        optional = np.array(roles.indices(roles.optional), int)
+        return cls(*(tuple(row.tolist()) for row in (centre, unit, low, high, optional)))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """(n, columns) as the networks see them."""
