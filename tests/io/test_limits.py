@@ -66,10 +66,11 @@ def test_paths_in_an_archive_are_only_names(tmp_path, monkeypatch):
     (tmp_path / "private.csv").write_bytes(HITS)
     names = ["../up.csv", str(tmp_path / "absolute.csv")]
     with zipfile.ZipFile("in.zip", "w") as archive, tarfile.open("in.tar", "w") as tar:
-        for name in names:
-            archive.writestr(name, HITS)
-            (entry := tarfile.TarInfo(name)).size = len(HITS)
-            tar.addfile(entry, io.BytesIO(HITS))
+        for number, name in enumerate(names):
+            archive.writestr(name, HITS + b"\n" * number)  # blank lines, so that none is a copy of another
+            contents = HITS + b"\n" * (2 + number)
+            (entry := tarfile.TarInfo(name)).size = len(contents)
+            tar.addfile(entry, io.BytesIO(contents))
         link = tarfile.TarInfo("link.csv")
         link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "private.csv")
         tar.addfile(link)

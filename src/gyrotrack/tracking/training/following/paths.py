@@ -17,7 +17,7 @@ from gyrotrack.tracking.detector.points import BatchPoints, distinct_points, val
 from gyrotrack.tracking.following.building.tracks import MIN_HITS
 
 MAX_OWNERS = 3  # of one hit; any more are forgotten
-MAX_NEIGHBOURS = 4
+MAX_NEIGHBOURS = 2 * MAX_OWNERS
 MAX_PARTICLE_HITS = 20_000  # the tree takes their square; a larger "particle" is a label for noise
 LONG_PARTICLE = 2.0  # times the median's hits. A looper is one particle, however many hard hits it leaves
 NO_HIT = -1
