@@ -147,7 +147,7 @@ def test_tracks_share_hits_but_each_labels_three():
 
 def test_the_true_steps_are_each_particles_shortest_tree_with_its_shared_hits():
     rng = np.random.default_rng(0)
-    xyz = rng.normal(0, 100, (40, 3)).astype(np.float32)
+    xyz = rng.normal(10, 10, (40, 3)).cumsum(0).astype(np.float32)
     particle_id = np.repeat([0, 5, 9, 11], [6, 20, 12, 2])
     hit_id = 100 + np.arange(40)
     truth = Truth(

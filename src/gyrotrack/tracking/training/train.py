@@ -76,7 +76,12 @@ def train_tracker(
         settings = load_preset(JOB, preset or "accurate", TrackerSettings)
     torch_device = tracking_device(device)
     check_model_output(Path(folder), JOB, overwrite, [*paths, *filter(None, (preset, start_from))])
-    options = {"inputs": _input_names(inputs), "seed": seed, "force": force, "start_from": start_from}
+    options: dict[str, Any] = {
+        "inputs": _input_names(inputs),
+        "seed": seed,
+        "force": force,
+        "start_from": start_from,
+    }
     one_rank = partial(_train_into, Path(folder), paths, names, settings, overwrite, **options)
     tracker = run_distributed(one_rank, processes, str(torch_device), threads, progress)
     tracker.threads = threads

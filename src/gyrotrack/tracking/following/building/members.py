@@ -4,7 +4,7 @@ A network says of each whether it belongs. That drops a wrong hit, and takes in 
 second one on the same row, or one that another track has too.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -132,16 +132,16 @@ def _hold(table: Array, pieces: Pieces) -> None:
 
 
 class _Others(NamedTuple):
-    """The `count` hits of a piece from its `first` slot on, without the one at the place `left_out`."""
+    """The `size` hits of a piece from its `first` slot on, without the one at the place `left_out`."""
 
-    first: int
-    count: int
-    left_out: int
+    first: Any
+    size: Any
+    left_out: Any
 
 
 @kernel
 def _other(pieces: Pieces, others: _Others, place: int) -> int:
-    kept = min(max(place, 0), others.count - 1)
+    kept = min(max(place, 0), others.size - 1)
     return pieces.hit[others.first + kept + (kept >= others.left_out)]
 
 
@@ -150,8 +150,8 @@ def _local_miss(
     hits: Array, pieces: Pieces, others: _Others, near: int, stride: int, hit: int, traits: Traits
 ) -> tuple[Miss, float]:
     """Of the curve through three of the others about the place `near`, a `stride` apart; and its curvature."""
-    stride = max(min(stride, (others.count - 1) // 2), 1)
-    centre = min(max(near, stride), max(others.count - 1 - stride, 1))
+    stride = max(min(stride, (others.size - 1) // 2), 1)
+    centre = min(max(near, stride), max(others.size - 1 - stride, 1))
     middle = _other(pieces, others, centre)
     tip = _other(pieces, others, centre - stride)
     third = _other(pieces, others, centre + stride)
@@ -174,22 +174,22 @@ def _member(
     others = _Others(first, size - is_own, anchor if is_own else size)
 
     # Walk from the anchor to the nearest of the other hits.
-    near = min(anchor, others.count - 1)
+    near = min(anchor, others.size - 1)
     gap = norm(step_xyz(hits, _other(pieces, others, near), hit))
-    for place in range(max(near - 2, 0), min(near + 3, others.count)):
+    for place in range(max(near - 2, 0), min(near + 3, others.size)):
         distance = norm(step_xyz(hits, _other(pieces, others, place), hit))
         if distance < gap:
             gap = distance
             near = place
     before = _other(pieces, others, near - 1 if near else 1)
-    after = _other(pieces, others, near + 1 if near + 1 < others.count else near - 1)
+    after = _other(pieces, others, near + 1 if near + 1 < others.size else near - 1)
     second = before if norm(step_xyz(hits, before, hit)) < norm(step_xyz(hits, after, hit)) else after
     other_gap = norm(step_xyz(hits, second, hit))
     nearest = _other(pieces, others, near)
 
     short, _ = _local_miss(hits, pieces, others, near, 1, hit, traits)
     long, k = _local_miss(hits, pieces, others, near, LONG_STRIDE, hit, traits)
-    checked = _other(pieces, others, near + 2 if near + 2 < others.count else near - 2)
+    checked = _other(pieces, others, near + 2 if near + 2 < others.size else near - 2)
     scatter, _ = _local_miss(hits, pieces, others, near, 1, checked, traits)
 
     rank = 1 if held[hit, 0, 0] == piece else 0

@@ -78,7 +78,8 @@ def learn_links(
     for _ in range(-(-COPIES_PER_VOXEL * voxels // COPIES_AT_ONCE)):
         chosen = steps[torch.randint(len(steps), (COPIES_AT_ONCE,), generator=generator)].T
         ends = _varied(hits[:3, chosen], sides[:, voxel[chosen[0]]], traits, generator)
-        keys.append(_link_keys(*(voxels_of(end.contiguous(), tree) for end in ends.unbind(1)), voxels))
+        first, second = (voxels_of(end.contiguous(), tree) for end in ends.unbind(1))
+        keys.append(_link_keys(first, second, voxels))
     key, count = np.unique(np.concatenate(keys), return_counts=True)
 
     # What each link gives in a usual event: true steps, and pairs in all.
