@@ -111,7 +111,9 @@ def test_further_spellings_hide_no_events_either(tmp_path, name):
 
 
 def test_a_table_that_pandas_partitioned_by_event_keeps_its_numbers(tmp_path):
-    pd.DataFrame(POINTS | {"x": range(len(PAIRS)), "event_id": PAIRS}).to_parquet(tmp_path, partition_cols=["event_id"])
+    pd.DataFrame(POINTS | {"x": range(len(PAIRS)), "event_id": PAIRS}).to_parquet(
+        tmp_path, partition_cols=["event_id"]
+    )
     assert [event.event_id for event in events_of(find_files(tmp_path, "hits"), read_hits)] == [5, 6]
 
 
