@@ -76,7 +76,7 @@ def test_an_ordinary_file_gives_the_clean_result(tmp_path, text):
         ("a.csv", b"hit_id;x;y\n1;1,234;2.5\n", "2.5, where a decimal comma"),
         ("a.csv", b"hit_id,x,y\n9223372036854775808,2,3\n", "9223372036854775808, where an id below"),
         ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "ended before"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "ended before"),
         ("a.parquet", b"PAR1 and no more", "Parquet"),
     ],
 )
