@@ -43,7 +43,7 @@ def test_events_of_no_one_and_two_hits_keep_their_rows(command, tmp_path):
         ("b.csv", b"x,y,z\n1,nan,3\n", "y is nan in data row 1"),
         ("b.csv", b"x,y,z\n0.1,0,0\n0.2,0,0\n0.3,0,0\n", "in mm from the detector"),
         ("b.csv", b"event_id,x,y,z\n0,1,2,3\n", "is event 0, as is"),
-        ("b.csv.gz", gzip.compress(b"x,y,z\n1,2,3\n")[:-10], "ended before"),
+        ("b.csv.gz", gzip.compress(b"x,y,z\n1,2,3\n", mtime=0)[:-10], "ended before"),
         ("b.zip", b"PK\x03\x04 cut short", "truncated or damaged"),
     ],
 )
