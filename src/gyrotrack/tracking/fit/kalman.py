@@ -78,7 +78,7 @@ class HelixStep(NamedTuple):
 
 
 @kernel
-def _plus(a: tuple, factor: float, b: tuple) -> tuple:
+def plus_five(a: tuple, factor: float, b: tuple) -> tuple:
     """a + factor × b, for vectors of five."""
     return (
         a[0] + factor * b[0],
@@ -215,20 +215,25 @@ def _update_one(
     """
     a, b, measured = measurement
     row = covariance[OFFSET]
-    cross = _plus((a * row[0], a * row[1], a * row[2], a * row[3], a * row[4]), b, covariance[Z])  # C Hᵀ
+    cross = plus_five((a * row[0], a * row[1], a * row[2], a * row[3], a * row[4]), b, covariance[Z])  # C Hᵀ
     variance = a * cross[OFFSET] + b * cross[Z] + noise
     residual = measured - a * correction[OFFSET] - b * correction[Z]
     outlier_variance = residual * residual / OUTLIER_CHI2
     smooth_maximum = math.sqrt(variance * variance + outlier_variance * outlier_variance)
     precision = weight / smooth_maximum
     filtered = (
-        _plus(covariance[0], -precision * cross[0], cross),
-        _plus(covariance[1], -precision * cross[1], cross),
-        _plus(covariance[2], -precision * cross[2], cross),
-        _plus(covariance[3], -precision * cross[3], cross),
-        _plus(covariance[4], -precision * cross[4], cross),
+        plus_five(covariance[0], -precision * cross[0], cross),
+        plus_five(covariance[1], -precision * cross[1], cross),
+        plus_five(covariance[2], -precision * cross[2], cross),
+        plus_five(covariance[3], -precision * cross[3], cross),
+        plus_five(covariance[4], -precision * cross[4], cross),
     )
-    return _plus(correction, precision * residual, cross), filtered, residual * residual / variance, variance
+    return (
+        plus_five(correction, precision * residual, cross),
+        filtered,
+        residual * residual / variance,
+        variance,
+    )
 
 
 @kernel

@@ -6,19 +6,19 @@ shorter or less probable tracks. So one *yield* is made of those three, and comp
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.io.names import MM
 from gyrotrack.kernels.launch import HOST, Array, empty, float32, kernel, launch
 from gyrotrack.kernels.segments import sums_by_key
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.following.follower import Follower, VoxelledHits
 from gyrotrack.tracking.following.frame import STEP
 from gyrotrack.tracking.guard.figures import EventFigures
+from gyrotrack.tracking.guard.inputs import TRIED_HITS, in_other_units
 from gyrotrack.tracking.guard.rules import CROWDED, Limit, refused
 from gyrotrack.tracking.guard.sums import TRACK_COLUMNS, EventSums
 
@@ -26,7 +26,6 @@ from gyrotrack.tracking.guard.sums import TRACK_COLUMNS, EventSums
 BOX_MARGIN = float32(0.5)
 STEP_MARGIN = float32(0.04)
 MOST_ASTRAY = Limit(0.5, 2.5)  # share of the hits, beyond which the search is not even tried
-TRIED_HITS = 2000
 MOST_LOST = 0.12  # of the yield, in a large event
 LEAST_SCATTER = 1.0
 SCATTER_MARGIN = 1.3  # over the worst of the reference's events
@@ -70,18 +69,10 @@ def _misreading(follower: Follower, points: np.ndarray) -> str:
     some = points[:: 1 + len(points) // TRIED_HITS]
     extra = torch.zeros(len(some), len(follower.frame.centre))
     event = torch.zeros(len(some), dtype=torch.int32)
-    for xyz, remedy in _other_readings(some):
+    for xyz, remedy in in_other_units(some):
         if astray(follower, follower.cloud(torch.tensor(xyz.copy()), extra, event, 1)).mean() < 0.1:
             return remedy
     return "check the coordinates' origin, order and unit, or train a model for this detector"
-
-
-def _other_readings(points: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
-    for unit, mm in MM.items():
-        yield (
-            points * np.float32(mm),
-            f"the positions seem to be in {unit}; give them in mm, or say --unit {unit}",
-        )
 
 
 def general_sums(flags: Tensor, labels: Tensor, probability: Tensor, event: Tensor, events: int) -> Tensor:

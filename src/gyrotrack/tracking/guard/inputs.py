@@ -64,10 +64,15 @@ def misreading(detector: Detector, points: np.ndarray) -> str | None:
     return next((remedy for xyz, remedy in _other_readings(some) if lie_on_layers(xyz)), None)
 
 
-def _other_readings(points: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
+def in_other_units(points: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
+    """The (n, 3) points as they would be in mm had they been given in each other unit, and what to do then."""
     for unit, mm in MM.items():
         if unit != "mm":
             yield points * mm, f"the positions seem to be in {unit}; give them in mm, or say --unit {unit}"
+
+
+def _other_readings(points: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
+    yield from in_other_units(points)
     for axis, order in (("x", [1, 2, 0]), ("y", [2, 0, 1])):
         yield points[:, order], f"the beam seems to run along {axis}; give that coordinate as z"
     for r, phi, z in permutations(points.T):

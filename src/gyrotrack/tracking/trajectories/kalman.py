@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.kernels.launch import Array, kernel
+from gyrotrack.tracking.fit.kalman import plus_five
 from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, LearnedApparatus
 from gyrotrack.tracking.trajectories.motion import (
     CURVATURE_PER_TESLA,
@@ -25,7 +26,6 @@ from gyrotrack.tracking.trajectories.motion import (
     helix_step,
     path_around,
     plus,
-    plus_five,
     row_of,
     transported,
 )

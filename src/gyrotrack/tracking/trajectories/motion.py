@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.kernels.launch import Array, kernel
+from gyrotrack.tracking.fit.kalman import plus_five
 from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus
 
 CURVATURE_PER_TESLA = 0.299792458e-3  # 1 / mm, at 1 GeV
@@ -110,17 +111,6 @@ def _components(axis: tuple, moves: tuple) -> tuple:
         dot(axis, moves[2]),
         dot(axis, moves[3]),
         dot(axis, moves[4]),
-    )
-
-
-@kernel
-def plus_five(a: tuple, factor: float, b: tuple) -> tuple:
-    return (
-        a[0] + factor * b[0],
-        a[1] + factor * b[1],
-        a[2] + factor * b[2],
-        a[3] + factor * b[3],
-        a[4] + factor * b[4],
     )
 
 
