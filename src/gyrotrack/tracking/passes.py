@@ -12,7 +12,7 @@ from gyrotrack.tracking.detector.hit_table import POINT
 from gyrotrack.tracking.detector.points import BatchPoints, distinct_points, values_at_points
 from gyrotrack.tracking.following.building.tracks import Memberships
 from gyrotrack.tracking.following.search import follow, follow_the_rest
-from gyrotrack.tracking.guard.general import astray, check_places, general_sums
+from gyrotrack.tracking.guard.general import check_places, general_sums, outliers
 from gyrotrack.tracking.guard.inputs import check_positions
 from gyrotrack.tracking.guard.sums import hit_sums
 from gyrotrack.tracking.helix import R
@@ -60,12 +60,12 @@ def whole_search(
         found = follow_the_rest(follower, points, extra_of_points, *known)
         sums = rounds.track_sums
     else:
-        cloud = follower.cloud(points.xyz, extra_of_points, points.event, points.events)
-        is_astray = astray(follower, cloud)
+        batch = follower.voxelise(points.xyz, extra_of_points, points.event, points.events)
+        is_outlier = outliers(follower, batch)
         if not force:
-            check_places(follower, cloud, is_astray, points.xyz)
-        found = follow(follower, cloud)
-        sums = general_sums(is_astray, found.labels, found.probability, points.event, points.events)
+            check_places(follower, batch, is_outlier, points.xyz)
+        found = follow(follower, batch)
+        sums = general_sums(is_outlier, found.labels, found.probability, points.event, points.events)
 
     # A shared hit's further tracks are numbered with the rest, as if it were there twice.
     event = torch.cat([points.event, points.event.index_select(0, found.shared_hit)])

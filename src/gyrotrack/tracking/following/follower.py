@@ -51,7 +51,7 @@ from gyrotrack.tracking.following.seeding.seeds import (
 )
 from gyrotrack.tracking.following.settings import FollowerSettings
 
-# Added to the least logit of a join: for each joining before the last, and at most for the shorter piece's hits.
+# Added to the least logit of a join: for each merge round before the last, and at most for the shorter piece's hits.
 EARLY_CAUTION = 1.0
 STAKE_CAUTION = 0.7
 MOST_AT_STAKE = 12
@@ -86,7 +86,7 @@ class LearnedCuts(NamedTuple):
     triplet: float
     branch: float
     join: float
-    mendings: float
+    remerges: float
     near_join: float
     far_join: float  # 0 where far joins are of no use
     near_member: float
@@ -116,15 +116,15 @@ class Follower(nn.Module):
         self.member_scorer = MLP(MEMBER_FEATURES, *settings.scorer_hidden, 1)
         self.track_scorer = MLP(TRACK_FEATURES, *settings.scorer_hidden, 1)
 
-    def forward(self, cloud: VoxelledHits) -> Candidates:
-        """Possible tracks, as lists of the cloud's hits."""
-        pairs = self.pairs(cloud)
-        doublets = self.doublets(cloud, pairs)
-        pieces = self.chains(cloud, doublets, self.triplets(cloud, doublets))
-        pieces = self.mended(cloud, self.all_joined(cloud, pieces, pairs), pairs)
-        return self.scored(cloud, pieces, doublets, self.with_members(cloud, pieces, doublets))
+    def forward(self, batch: VoxelledHits) -> Candidates:
+        """Possible tracks, as lists of the batch's hits."""
+        pairs = self.pairs(batch)
+        doublets = self.doublets(batch, pairs)
+        pieces = self.chains(batch, doublets, self.triplets(batch, doublets))
+        pieces = self.remerged(batch, self.all_joined(batch, pieces, pairs), pairs)
+        return self.scored(batch, pieces, doublets, self.with_members(batch, pieces, doublets))
 
-    def cloud(self, xyz: Tensor, extra: Tensor, event: Tensor, events: int) -> VoxelledHits:
+    def voxelise(self, xyz: Tensor, extra: Tensor, event: Tensor, events: int) -> VoxelledHits:
         """From (n, 3) positions in mm, their (n, k) extra inputs, and each one's event, which rises."""
         hits = self.frame.place(xyz, extra)
         voxel = voxels_of(hits, self.tree)
@@ -134,37 +134,37 @@ class Follower(nn.Module):
             hits.index_select(1, point), point, voxel.index_select(0, point), event, events, key_starts
         )
 
-    def pairs(self, cloud: VoxelledHits) -> Tensor:
-        key = cloud.event * len(self.tree.cut) + cloud.voxel
-        return linked_pairs(cloud.hits, key, cloud.key_starts, self.links, self.frame.traits)
+    def pairs(self, batch: VoxelledHits) -> Tensor:
+        key = batch.event * len(self.tree.cut) + batch.voxel
+        return linked_pairs(batch.hits, key, batch.key_starts, self.links, self.frame.traits)
 
-    def doublets(self, cloud: VoxelledHits, pairs: Tensor) -> DoubletEnds:
-        logit = self.doublet_filter(pair_features(cloud.hits, pairs, self.frame.traits))[:, 0]
+    def doublets(self, batch: VoxelledHits, pairs: Tensor) -> DoubletEnds:
+        logit = self.doublet_filter(pair_features(batch.hits, pairs, self.frame.traits))[:, 0]
         kept = where(logit > self.cuts.doublet)
-        return DoubletEnds.of(pairs.index_select(0, kept), logit.index_select(0, kept), cloud.size)
+        return DoubletEnds.of(pairs.index_select(0, kept), logit.index_select(0, kept), batch.size)
 
-    def gates_of(self, cloud: VoxelledHits, doublets: DoubletEnds) -> Tensor:
+    def gates_of(self, batch: VoxelledHits, doublets: DoubletEnds) -> Tensor:
         return (
-            self.gates(pair_features(cloud.hits, doublets.hit.view(-1, 2), self.frame.traits))
+            self.gates(pair_features(batch.hits, doublets.hit.view(-1, 2), self.frame.traits))
             + self.cuts.gate
         )
 
-    def gated(self, cloud: VoxelledHits, doublets: DoubletEnds) -> Tensor:
-        return gated_triplets(cloud.hits, doublets, self.gates_of(cloud, doublets), self.frame.traits)
+    def gated(self, batch: VoxelledHits, doublets: DoubletEnds) -> Tensor:
+        return gated_triplets(batch.hits, doublets, self.gates_of(batch, doublets), self.frame.traits)
 
-    def triplets(self, cloud: VoxelledHits, doublets: DoubletEnds) -> Tensor:
-        triplets = self.gated(cloud, doublets)
-        logit = self.triplet_filter(seed_features(cloud.hits, triplets, doublets, self.frame.traits))
+    def triplets(self, batch: VoxelledHits, doublets: DoubletEnds) -> Tensor:
+        triplets = self.gated(batch, doublets)
+        logit = self.triplet_filter(seed_features(batch.hits, triplets, doublets, self.frame.traits))
         return triplets.index_select(0, where(logit[:, 0] > self.cuts.triplet))
 
-    def chains(self, cloud: VoxelledHits, doublets: DoubletEnds, triplets: Tensor) -> Pieces:
+    def chains(self, batch: VoxelledHits, doublets: DoubletEnds, triplets: Tensor) -> Pieces:
         """Doublets are chained along the triplets that are sure, the likeliest first.
 
         Three hits are too few to tell which way a track leaves a crossing, so a doubtful triplet is not chained. It
         becomes a piece by itself, and the joins decide.
         """
-        nodes = seed_nodes(cloud.hits, triplets, doublets, self.frame.traits)
-        logits = self.gnn(nodes, SeedGraph.of(triplets, cloud.size, len(doublets.hit)))
+        nodes = seed_nodes(batch.hits, triplets, doublets, self.frame.traits)
+        logits = self.gnn(nodes, SeedGraph.of(triplets, batch.size, len(doublets.hit)))
         in_a_row = logits[:, IN_A_ROW]
         likely = where(in_a_row > logit_of(self.settings.seed))
         likely = likely.index_select(
@@ -174,58 +174,59 @@ class Follower(nn.Module):
         triplets = triplets.index_select(0, likely)
         sure = where(together > logit_of(self.settings.chain))
         ends = triplets[:, FIRST_END:].contiguous()
-        chains = join(doublets_as_pieces(doublets.hit), ends, together, sure.long(), cloud.size)
-        return side_by_side(chains, lone_triplets(triplets, together, self.cuts.branch, chains, cloud.size))
+        chains = join(doublets_as_pieces(doublets.hit), ends, together, sure.long(), batch.size)
+        return side_by_side(chains, lone_triplets(triplets, together, self.cuts.branch, chains, batch.size))
 
     def possible_joins(
-        self, cloud: VoxelledHits, ends: PieceEnds, pairs: Tensor, with_far: bool = True
+        self, batch: VoxelledHits, ends: PieceEnds, pairs: Tensor, with_far: bool = True
     ) -> Tensor:
-        near = near_joins(cloud.hits, ends, pairs, self.cuts.near_join)
+        near = near_joins(batch.hits, ends, pairs, self.cuts.near_join)
         if not (with_far and self.cuts.far_join):
             return near
-        return torch.cat([near, far_joins(cloud.hits, ends, cloud.event, cloud.events, self.cuts.far_join)])
+        return torch.cat([near, far_joins(batch.hits, ends, batch.event, batch.events, self.cuts.far_join)])
 
-    def joined(self, cloud: VoxelledHits, pieces: Pieces, pairs: Tensor, joining: int) -> Pieces:
-        """Early joinings make only the surest joins, so that the doubtful ones are judged on longer pieces.
+    def joined(self, batch: VoxelledHits, pieces: Pieces, pairs: Tensor, merge_round: int) -> Pieces:
+        """Early rounds make only the surest joins, so that the doubtful ones are judged on longer pieces.
 
         A wrong join of two long pieces spoils two tracks, and so needs more certainty than taking in one hit.
         """
-        pieces = with_lone_hits(pieces, cloud.size)
-        ends = piece_ends(cloud.hits, pieces, self.frame.traits)
-        is_crowded = joining == 0 and self.settings.joinings > 1  # with ends, most of which will join nearby
-        joins = self.possible_joins(cloud, ends, pairs, with_far=not is_crowded)
-        logit = self.join_scorer(join_features(cloud.hits, ends, joins, self.frame.traits))[:, 0]
+        pieces = with_lone_hits(pieces, batch.size)
+        ends = piece_ends(batch.hits, pieces, self.frame.traits)
+        # At first there are many ends, most of which will join nearby.
+        is_crowded = merge_round == 0 and self.settings.merge_rounds > 1
+        joins = self.possible_joins(batch, ends, pairs, with_far=not is_crowded)
+        logit = self.join_scorer(join_features(batch.hits, ends, joins, self.frame.traits))[:, 0]
         at_stake = (
             ends.tips.size.index_select(0, joins[:, 1]).clamp(max=MOST_AT_STAKE).float() / MOST_AT_STAKE
         )
-        caution = EARLY_CAUTION * (self.settings.joinings - 1 - joining)
+        caution = EARLY_CAUTION * (self.settings.merge_rounds - 1 - merge_round)
         likely = where(logit > self.cuts.join + caution + STAKE_CAUTION * at_stake)
         joins = joins.index_select(0, likely)
         logit = logit.index_select(0, likely)
-        return join(pieces, joins, logit, join_order(cloud.hits, ends.tips, joins, logit), cloud.size)
+        return join(pieces, joins, logit, join_order(batch.hits, ends.tips, joins, logit), batch.size)
 
-    def all_joined(self, cloud: VoxelledHits, pieces: Pieces, pairs: Tensor) -> Pieces:
-        for joining in range(self.settings.joinings):
-            pieces = self.joined(cloud, pieces, pairs, joining)
+    def all_joined(self, batch: VoxelledHits, pieces: Pieces, pairs: Tensor) -> Pieces:
+        for merge_round in range(self.settings.merge_rounds):
+            pieces = self.joined(batch, pieces, pairs, merge_round)
         return pieces
 
-    def parted(self, cloud: VoxelledHits, pieces: Pieces) -> Pieces:
+    def parted(self, batch: VoxelledHits, pieces: Pieces) -> Pieces:
         """Cut wherever a piece passes from one particle to another."""
-        ends, places = inner_ends(cloud.hits, pieces, self.frame.traits)
-        logit = self.split_scorer(join_features(cloud.hits, ends, places, self.frame.traits))[:, 0]
+        ends, places = inner_ends(batch.hits, pieces, self.frame.traits)
+        logit = self.split_scorer(join_features(batch.hits, ends, places, self.frame.traits))[:, 0]
         return split(pieces, ends, logit, logit_of(self.settings.split))
 
-    def mended(self, cloud: VoxelledHits, pieces: Pieces, pairs: Tensor) -> Pieces:
+    def remerged(self, batch: VoxelledHits, pieces: Pieces, pairs: Tensor) -> Pieces:
         """Joined pieces are cut, and the parts may then find their own."""
-        pieces = self.parted(cloud, pieces)
-        for _ in range(int(self.cuts.mendings)):
-            pieces = self.parted(cloud, self.all_joined(cloud, pieces, pairs))
+        pieces = self.parted(batch, pieces)
+        for _ in range(int(self.cuts.remerges)):
+            pieces = self.parted(batch, self.all_joined(batch, pieces, pairs))
         return pieces
 
-    def with_members(self, cloud: VoxelledHits, pieces: Pieces, doublets: DoubletEnds) -> Candidates:
+    def with_members(self, batch: VoxelledHits, pieces: Pieces, doublets: DoubletEnds) -> Candidates:
         """A candidate for each piece, in which a hit that does not belong has the probability 0. All count as real."""
-        members = micrographs(cloud.hits, pieces, doublets, self.cuts.near_member, self.frame.traits)
-        logit = self.member_scorer(member_features(cloud.hits, pieces, members, doublets, self.frame.traits))[
+        members = micrographs(batch.hits, pieces, doublets, self.cuts.near_member, self.frame.traits)
+        logit = self.member_scorer(member_features(batch.hits, pieces, members, doublets, self.frame.traits))[
             :, 0
         ]
         piece = members[:, PIECE].contiguous()
@@ -238,9 +239,9 @@ class Follower(nn.Module):
         )
 
     def scored(
-        self, cloud: VoxelledHits, pieces: Pieces, doublets: DoubletEnds, found: Candidates
+        self, batch: VoxelledHits, pieces: Pieces, doublets: DoubletEnds, found: Candidates
     ) -> Candidates:
-        features = track_features(cloud.hits, pieces, doublets, found, self.frame.traits)
+        features = track_features(batch.hits, pieces, doublets, found, self.frame.traits)
         return found._replace(real=sigmoid(self.track_scorer(features)[:, 0]))
 
 

@@ -11,9 +11,9 @@ from gyrotrack.tracking.following.building.tracks import Memberships, resolve
 from gyrotrack.tracking.following.follower import Follower, VoxelledHits
 
 
-def follow(follower: Follower, cloud: VoxelledHits) -> Memberships:
-    """The tracks of the points that the cloud was made from, in their own order."""
-    return resolve(cloud.size, _likely(follower, cloud, cloud.point))
+def follow(follower: Follower, batch: VoxelledHits) -> Memberships:
+    """The tracks of the points that the batch was made from, in their own order."""
+    return resolve(batch.size, _likely(follower, batch, batch.point))
 
 
 def follow_the_rest(
@@ -27,8 +27,8 @@ def follow_the_rest(
     """The rounds' tracks, as each point's (n,) label and probability, compete with those among the open points."""
     rest = where(is_open)
     xyz, extra, event = (column.index_select(0, rest) for column in (points.xyz, extra, points.event))
-    cloud = follower.cloud(xyz, extra, event, points.events)
-    found = _likely(follower, cloud, rest.index_select(0, cloud.point))
+    batch = follower.voxelise(xyz, extra, event, points.events)
+    found = _likely(follower, batch, rest.index_select(0, batch.point))
 
     on_tracks = where(labels != NOISE)
     tracks = int(labels.max()) + 1 if len(labels) else 0
@@ -38,8 +38,8 @@ def follow_the_rest(
     return resolve(len(labels), merge([known, found]), exclusive=True)
 
 
-def _likely(follower: Follower, cloud: VoxelledHits, point_of_hit: Tensor) -> Candidates:
+def _likely(follower: Follower, batch: VoxelledHits, point_of_hit: Tensor) -> Candidates:
     """Over the batch's points, with the probability 0 for each that is below the cut."""
-    found = follower(cloud)
+    found = follower(batch)
     real = found.real.masked_fill(found.real <= follower.cuts.real, 0)
     return found._replace(point=point_of_hit.index_select(0, found.point), real=real)

@@ -6,7 +6,7 @@ import msgspec
 
 from gyrotrack.core.settings import Count, Positive, Schedule, Settings, Share
 
-MAX_MENDINGS = 10
+MAX_REMERGES = 10
 Direction = tuple[float, float, float]
 
 
@@ -43,11 +43,11 @@ class FollowerSettings(Settings, frozen=True):
     gnn_hidden: Count = 48
     gnn_layers: Count = 3
     scorer_hidden: tuple[Count, ...] = (64, 48)
-    joinings: Count = 3
+    merge_rounds: Count = 3
     chain: Share = 0.93
     seed: Share = 0.35
     split: Share = 0.85
-    mendings: Annotated[int, msgspec.Meta(ge=0, le=MAX_MENDINGS)] | None = None
+    remerges: Annotated[int, msgspec.Meta(ge=0, le=MAX_REMERGES)] | None = None
     join: Share | None = None
     member: Share | None = None
     real: Share | None = None

@@ -9,7 +9,7 @@ from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.tracking.following.follower import Follower, LearnedCuts
 from gyrotrack.tracking.following.frame import Frame, Traits
 from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree
-from gyrotrack.tracking.following.settings import MAX_MENDINGS, FollowerSettings
+from gyrotrack.tracking.following.settings import MAX_REMERGES, FollowerSettings
 
 NETWORKS = "networks."
 
@@ -42,7 +42,7 @@ def follower_from(tensors: Mapping[str, Tensor], settings: FollowerSettings, ext
         and tensors["origin_mm"].shape == (3,)
         and tensors["inputs"].shape == (3, extra_inputs)
         and (tensors["inputs"][1] > 0).all()
-        and 0 <= cuts.mendings <= MAX_MENDINGS
+        and 0 <= cuts.remerges <= MAX_REMERGES
         and voxels.bit_count() == 1
         and tree.axis.shape == tree.cut.shape == (voxels,)
         and ((tree.axis >= 0) & (tree.axis < 3)).all()

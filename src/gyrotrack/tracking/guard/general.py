@@ -22,24 +22,24 @@ from gyrotrack.tracking.guard.inputs import TRIED_HITS, in_other_units
 from gyrotrack.tracking.guard.rules import CROWDED, Limit, refused
 from gyrotrack.tracking.guard.sums import TRACK_COLUMNS, EventSums
 
-# A hit is astray if it is outside the box of its voxel's training hits by this share of the box, and of a step.
+# A hit is an outlier if it is outside the box of its voxel's training hits by this share of the box, and of a step.
 BOX_MARGIN = float32(0.5)
 STEP_MARGIN = float32(0.04)
-MOST_ASTRAY = Limit(0.5, 2.5)  # share of the hits, beyond which the search is not even tried
+MOST_OUTLIERS = Limit(0.5, 2.5)  # share of the hits, beyond which the search is not even tried
 MOST_LOST = 0.12  # of the yield, in a large event
 LEAST_SCATTER = 1.0
 SCATTER_MARGIN = 1.3  # over the worst of the reference's events
 
 
-def astray(follower: Follower, cloud: VoxelledHits) -> Tensor:
-    """(n,) 1 for each of the cloud's hits that lies where training had none, else 0."""
-    flags = empty(cloud.size, torch.float32)
-    launch(_is_astray, cloud.size, flags, cloud.hits, cloud.voxel, follower.boxes)
+def outliers(follower: Follower, batch: VoxelledHits) -> Tensor:
+    """(n,) 1 for each of the batch's hits that lies where training had none, else 0."""
+    flags = empty(batch.size, torch.float32)
+    launch(_is_outlier, batch.size, flags, batch.hits, batch.voxel, follower.boxes)
     return flags
 
 
 @kernel
-def _is_astray(i: int, flags: Array, hits: Array, voxel: Array, boxes: Array) -> None:
+def _is_outlier(i: int, flags: Array, hits: Array, voxel: Array, boxes: Array) -> None:
     flags[i] = 0.0
     for axis in range(3):
         low = boxes[0, axis, voxel[i]]
@@ -49,20 +49,20 @@ def _is_astray(i: int, flags: Array, hits: Array, voxel: Array, boxes: Array) ->
             flags[i] = 1.0
 
 
-def check_places(follower: Follower, cloud: VoxelledHits, flags: Tensor, xyz: Tensor) -> None:
-    """Refuse an event most of whose hits are `astray`. `xyz` (n, 3) are the points that the cloud was made from."""
+def check_places(follower: Follower, batch: VoxelledHits, flags: Tensor, xyz: Tensor) -> None:
+    """Refuse an event most of whose hits are `outliers`. `xyz` (n, 3) are the points that the batch was made from."""
     counted = torch.stack([torch.ones_like(flags), flags])
-    for event, (size, far) in enumerate(sums_by_key(counted, cloud.event, cloud.events).tolist()):
-        if far > size * MOST_ASTRAY.at(size) > 0:
-            remedy = _misreading(follower, xyz.numpy()[cloud.event.numpy() == event])
+    for event, (size, far) in enumerate(sums_by_key(counted, batch.event, batch.events).tolist()):
+        if far > size * MOST_OUTLIERS.at(size) > 0:
+            remedy = _misreading(follower, xyz.numpy()[batch.event.numpy() == event])
             raise refused(f"{far / size:.0%} of the hits lie where the model has seen none: {remedy}")
 
 
 def check_event_places(follower: Follower, points: np.ndarray) -> None:
     """`check_places` for the (n, 3) hits of one event that is not searched."""
-    batch = BatchPoints.of([points], HOST)
-    cloud = follower.cloud(batch.xyz, torch.zeros(len(points), len(follower.frame.centre)), batch.event, 1)
-    check_places(follower, cloud, astray(follower, cloud), batch.xyz)
+    given = BatchPoints.of([points], HOST)
+    batch = follower.voxelise(given.xyz, torch.zeros(len(points), len(follower.frame.centre)), given.event, 1)
+    check_places(follower, batch, outliers(follower, batch), given.xyz)
 
 
 def _misreading(follower: Follower, points: np.ndarray) -> str:
@@ -70,7 +70,7 @@ def _misreading(follower: Follower, points: np.ndarray) -> str:
     extra = torch.zeros(len(some), len(follower.frame.centre))
     event = torch.zeros(len(some), dtype=torch.int32)
     for xyz, remedy in in_other_units(some):
-        if astray(follower, follower.cloud(torch.tensor(xyz.copy()), extra, event, 1)).mean() < 0.1:
+        if outliers(follower, follower.voxelise(torch.tensor(xyz.copy()), extra, event, 1)).mean() < 0.1:
             return remedy
     return "check the coordinates' origin, order and unit, or train a model for this detector"
 

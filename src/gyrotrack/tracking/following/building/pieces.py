@@ -1,4 +1,4 @@
-"""Pieces of track, and joining them end to end.
+"""Pieces of track, and merging them end to end.
 
 A piece is a list of hits in the order of the path, either way round. Piece p has the ends 2 p and 2 p + 1, as a
 doublet has. So one procedure chains doublets into pieces along likely triplets, and later joins those across gaps.

@@ -32,34 +32,36 @@ Choice = TypeVar("Choice", int, float)
 
 
 def choose_cuts(follower: Follower, some: Sequence[tuple[LabelledBatch, Pieces]]) -> None:
-    """From clouds with their chains: the joining first, and then the rest. Whatever the settings give is kept."""
+    """From batches with their chains: the merging first, and then the rest. Whatever the settings give is kept."""
     settings = follower.settings
     sizes = torch.cat([_sizes(paths) for (_, paths), _ in some])
     shortest = int(sizes[sizes > 0].float().quantile(SHORTEST_QUANTILE))
-    pairs = [follower.pairs(cloud) for (cloud, _), _ in some]
-    doublets = [follower.doublets(cloud, own) for ((cloud, _), _), own in zip(some, pairs, strict=True)]
+    pairs = [follower.pairs(batch) for (batch, _), _ in some]
+    doublets = [follower.doublets(batch, own) for ((batch, _), _), own in zip(some, pairs, strict=True)]
 
     def keep_best(
-        joinings: Iterable[tuple[float, int]], members: Sequence[float], reals: Sequence[float]
+        merging: Iterable[tuple[float, int]], members: Sequence[float], reals: Sequence[float]
     ) -> None:
         merits: dict[LearnedCuts, float] = defaultdict(float)
-        for (join, mendings), (number, ((cloud, paths), chains)) in product(joinings, enumerate(some)):
-            follower.cuts = follower.cuts._replace(join=join, mendings=mendings)
-            pieces = follower.mended(cloud, follower.all_joined(cloud, chains, pairs[number]), pairs[number])
+        for (join, remerges), (number, ((batch, paths), chains)) in product(merging, enumerate(some)):
+            follower.cuts = follower.cuts._replace(join=join, remerges=remerges)
+            pieces = follower.remerged(
+                batch, follower.all_joined(batch, chains, pairs[number]), pairs[number]
+            )
             for member in members:
                 follower.cuts = follower.cuts._replace(member=logit_of(member))
-                found = follower.with_members(cloud, pieces, doublets[number])
-                found = follower.scored(cloud, pieces, doublets[number], found)
+                found = follower.with_members(batch, pieces, doublets[number])
+                found = follower.scored(batch, pieces, doublets[number], found)
                 for real in reals:
-                    tracks = resolve(cloud.size, found._replace(real=found.real * (found.real > real)))
+                    tracks = resolve(batch.size, found._replace(real=found.real * (found.real > real)))
                     merits[follower.cuts._replace(real=real)] += _merit(tracks, paths, shortest)
         follower.cuts = max(merits, key=merits.__getitem__)
 
     members = _either(settings.member, TRIED)
     reals = _either(settings.real, TRIED)
     joins = [logit_of(join) for join in _either(settings.join, TRIED_JOINS)]
-    keep_best(product(joins, _either(settings.mendings, (0, 1))), members[:1], reals[:1])
-    keep_best([(follower.cuts.join, int(follower.cuts.mendings))], members, reals)
+    keep_best(product(joins, _either(settings.remerges, (0, 1))), members[:1], reals[:1])
+    keep_best([(follower.cuts.join, int(follower.cuts.remerges))], members, reals)
 
 
 def _either(given: Choice | None, tried: Sequence[Choice]) -> Sequence[Choice]:

@@ -16,14 +16,14 @@ from gyrotrack.tracking.training.following.paths import TruePaths
 
 
 class LabelledBatch(NamedTuple):
-    """A batch of events, and its truth in the cloud's order."""
+    """A batch of events, and its truth in the batch's order."""
 
-    cloud: VoxelledHits
+    batch: VoxelledHits
     paths: TruePaths
 
 
 @dataclass(frozen=True)
-class Clouds:
+class StageBatches:
     """A stage learns from the `training` ones, and keeps the step that does best on those `held_out`."""
 
     training: Sequence[LabelledBatch]
@@ -32,15 +32,15 @@ class Clouds:
 
     @property
     def hits(self) -> int:
-        return sum(each.cloud.size for each in self.training)
+        return sum(each.batch.size for each in self.training)
 
-    def named(self, stage: str) -> "Clouds":
-        return Clouds(self.training, self.held_out, self.context.named(stage))
+    def named(self, stage: str) -> "StageBatches":
+        return StageBatches(self.training, self.held_out, self.context.named(stage))
 
     def sample(self, of: Callable[[LabelledBatch], Sequence[Tensor]]) -> tuple[list[Tensor], list[Tensor]]:
-        """The tables that `of` gives for each cloud, joined: for training, and for validation."""
+        """The tables that `of` gives for each batch, joined: for training, and for validation."""
         training = self.context.progress.track(self.training, f"{self.context.name}: sampling")
-        parts = [[of(each) for each in clouds] for clouds in (training, self.held_out)]
+        parts = [[of(each) for each in batches] for batches in (training, self.held_out)]
         first, second = ([torch.cat(tables) for tables in zip(*part, strict=True)] for part in parts)
         return first, second
 

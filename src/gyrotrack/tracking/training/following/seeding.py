@@ -25,8 +25,8 @@ from gyrotrack.tracking.following.seeding.seeds import (
 from gyrotrack.tracking.helix import X, Y
 from gyrotrack.tracking.training.context import NothingToLearn, draw
 from gyrotrack.tracking.training.following.samples import (
-    Clouds,
     LabelledBatch,
+    StageBatches,
     train_classifier,
 )
 
@@ -35,16 +35,16 @@ FIRST_MISSES = 4  # times as many true triplets as the final gates may miss
 OPEN_GATE = 0.17  # lets through a right angle; beyond that, the shortest tree has zigzagged and is no path
 GATE_STEP = 0.08  # narrows the gates by about a sixth
 MAX_NARROWINGS = 8
-SOME_CLOUDS = 4  # that a budget is checked on
+SOME_BATCHES = 4  # that a budget is checked on
 SMALLEST_KINK = 1e-5
 
 
 class _Thinning:
-    """Keeps about `FILTER_SAMPLES` of a filter's true candidates and of its false ones, going by the first cloud."""
+    """Keeps about `FILTER_SAMPLES` of a filter's true candidates and of its false ones, going by the first batch."""
 
-    def __init__(self, clouds: Clouds) -> None:
-        self.wanted = FILTER_SAMPLES * clouds.training[0].cloud.size / clouds.hits
-        self.generator = torch.Generator().manual_seed(clouds.context.seed)
+    def __init__(self, batches: StageBatches) -> None:
+        self.wanted = FILTER_SAMPLES * batches.training[0].batch.size / batches.hits
+        self.generator = torch.Generator().manual_seed(batches.context.seed)
         self.shares: Tensor | None = None
 
     def rows(self, is_true: Tensor, weight: Tensor) -> Tensor:
@@ -62,23 +62,23 @@ class _Thinning:
         return math.log(self.shares[1] / self.shares[0])
 
 
-def train_doublets(follower: Follower, clouds: Clouds) -> None:
+def train_doublets(follower: Follower, batches: StageBatches) -> None:
     traits = follower.frame.traits
     settings = follower.settings
-    thinning = _Thinning(clouds)
+    thinning = _Thinning(batches)
 
     def sample(labelled: LabelledBatch) -> list[Tensor]:
-        cloud, paths = labelled
-        pairs = follower.pairs(cloud)
+        batch, paths = labelled
+        pairs = follower.pairs(batch)
         is_true = paths.is_path(pairs)
         rows = thinning.rows(is_true, paths.weights()[pairs[:, 0]])
-        return [pair_features(cloud.hits, pairs[rows], traits).table(), is_true[rows]]
+        return [pair_features(batch.hits, pairs[rows], traits).table(), is_true[rows]]
 
     def candidates(labelled: LabelledBatch) -> Features:
-        return pair_features(labelled.cloud.hits, follower.pairs(labelled.cloud), traits)
+        return pair_features(labelled.batch.hits, follower.pairs(labelled.batch), traits)
 
-    _train_filter(follower.doublet_filter, clouds.sample(sample), settings.filters, thinning, clouds)
-    cut = _cut(follower.doublet_filter, candidates, clouds, settings.doublet_price, settings.doublet_budget)
+    _train_filter(follower.doublet_filter, batches.sample(sample), settings.filters, thinning, batches)
+    cut = _cut(follower.doublet_filter, candidates, batches, settings.doublet_price, settings.doublet_budget)
     follower.cuts = follower.cuts._replace(doublet=cut)
 
 
@@ -87,14 +87,14 @@ def _train_filter(
     samples: tuple[list[Tensor], list[Tensor]],
     schedule: Schedule,
     thinning: _Thinning,
-    clouds: Clouds,
+    batches: StageBatches,
 ) -> None:
     if not samples[0][1].any():
-        raise NothingToLearn(clouds.context.name)
-    train_classifier(network, samples, schedule, clouds.context, thinning.offset)
+        raise NothingToLearn(batches.context.name)
+    train_classifier(network, samples, schedule, batches.context, thinning.offset)
 
 
-def train_gates(follower: Follower, clouds: Clouds, is_first: bool) -> None:
+def train_gates(follower: Follower, batches: StageBatches, is_first: bool) -> None:
     """A gate is a high quantile of the kinks of true triplets.
 
     Some true triplets have such kinks that no filter could afford them. So once the triplet filter is trained, the
@@ -103,26 +103,26 @@ def train_gates(follower: Follower, clouds: Clouds, is_first: bool) -> None:
     traits = follower.frame.traits
     schedule = structs.replace(follower.settings.filters, steps=follower.settings.filters.steps // 3 + 1)
     missed = max(1 - follower.settings.gate_efficiency, 1e-4) * (FIRST_MISSES if is_first else 1)
-    thinning = _Thinning(clouds)
+    thinning = _Thinning(batches)
 
     def sample(labelled: LabelledBatch) -> list[Tensor]:
-        cloud, paths = labelled
-        kept = follower.doublets(cloud, follower.pairs(cloud))
+        batch, paths = labelled
+        kept = follower.doublets(batch, follower.pairs(batch))
         pairs = kept.hit.view(-1, 2)
         is_step = paths.is_path(pairs)
-        doublets = DoubletEnds.of(pairs[is_step], kept.logit[is_step], cloud.size)
+        doublets = DoubletEnds.of(pairs[is_step], kept.logit[is_step], batch.size)
         triplets = gated_triplets(
-            cloud.hits, doublets, torch.full((len(doublets.logit), 2), OPEN_GATE), traits
+            batch.hits, doublets, torch.full((len(doublets.logit), 2), OPEN_GATE), traits
         )
         is_wanted = paths.is_path(triplets[:, :FIRST_END])
         if not is_first:
-            logit = follower.triplet_filter(seed_features(cloud.hits, triplets, doublets, traits))[:, 0]
+            logit = follower.triplet_filter(seed_features(batch.hits, triplets, doublets, traits))[:, 0]
             is_wanted &= logit > follower.cuts.triplet
         triplets = triplets[is_wanted]
         triplets = triplets[thinning.rows(is_wanted[is_wanted], paths.weights()[triplets[:, MIDDLE]])]
-        of_doublets = pair_features(cloud.hits, doublets.hit.view(-1, 2), traits).table()
-        kinks = _log_kinks(cloud.hits[U:T].T[triplets[:, :FIRST_END]])
-        usual = pair_features(cloud.hits, pairs[:: 1 + len(pairs) // (len(kinks) + 1)].contiguous(), traits)
+        of_doublets = pair_features(batch.hits, doublets.hit.view(-1, 2), traits).table()
+        kinks = _log_kinks(batch.hits[U:T].T[triplets[:, :FIRST_END]])
+        usual = pair_features(batch.hits, pairs[:: 1 + len(pairs) // (len(kinks) + 1)].contiguous(), traits)
         return [of_doublets[triplets[:, FIRST_END:] >> 1], kinks, usual.table()]
 
     def log_gates(features: Tensor) -> Tensor:
@@ -138,25 +138,26 @@ def train_gates(follower: Follower, clouds: Clouds, is_first: bool) -> None:
         )
         return (kinks[rows] - allowed).relu().mean() / missed + width
 
-    training, held_out = clouds.sample(sample)
+    training, held_out = batches.sample(sample)
     if not len(training[0]):
-        raise NothingToLearn(clouds.context.name)
+        raise NothingToLearn(batches.context.name)
     follower.gates.standardise(training[0].flatten(0, 1))
-    clouds.context.fit_best(follower.gates, loss, training, held_out if len(held_out[0]) else None, schedule)
-    _narrow_gates(follower, clouds)
+    batches.context.fit_best(follower.gates, loss, training, held_out if len(held_out[0]) else None, schedule)
+    _narrow_gates(follower, batches)
 
 
-def _narrow_gates(follower: Follower, clouds: Clouds) -> None:
+def _narrow_gates(follower: Follower, batches: StageBatches) -> None:
     """All alike, until they let through no more than the budget."""
     follower.cuts = follower.cuts._replace(gate=0.0)
     some = [
-        (cloud, follower.doublets(cloud, follower.pairs(cloud))) for cloud, _ in clouds.training[:SOME_CLOUDS]
+        (batch, follower.doublets(batch, follower.pairs(batch)))
+        for batch, _ in batches.training[:SOME_BATCHES]
     ]
-    allowed = follower.settings.gated_budget * sum(cloud.size for cloud, _ in some)
+    allowed = follower.settings.gated_budget * sum(batch.size for batch, _ in some)
     for _ in range(MAX_NARROWINGS):
         counts = (
-            count_gated(cloud.hits, doublets, follower.gates_of(cloud, doublets), follower.frame.traits)
-            for cloud, doublets in some
+            count_gated(batch.hits, doublets, follower.gates_of(batch, doublets), follower.frame.traits)
+            for batch, doublets in some
         )
         if sum(counts) <= allowed:
             break
@@ -170,42 +171,46 @@ def _log_kinks(uvw: Tensor) -> Tensor:
 
 
 def _cut(
-    network: MLP, candidates: Callable[[LabelledBatch], Features], clouds: Clouds, price: float, budget: float
+    network: MLP,
+    candidates: Callable[[LabelledBatch], Features],
+    batches: StageBatches,
+    price: float,
+    budget: float,
 ) -> float:
     """The logit of the price, or a higher one if that would keep more than the budget for each hit."""
-    some = clouds.training[:SOME_CLOUDS]
+    some = batches.training[:SOME_BATCHES]
     logit = torch.cat([network(candidates(each))[:, 0] for each in some])
-    allowed = int(budget * sum(each.cloud.size for each in some))
+    allowed = int(budget * sum(each.batch.size for each in some))
     least = float(logit.kthvalue(len(logit) - allowed).values) if len(logit) > allowed else -math.inf
     return max(math.log(price), least)
 
 
-def train_triplets(follower: Follower, clouds: Clouds, is_first: bool) -> None:
+def train_triplets(follower: Follower, batches: StageBatches, is_first: bool) -> None:
     traits = follower.frame.traits
     settings = follower.settings
-    thinning = _Thinning(clouds)
+    thinning = _Thinning(batches)
 
     def gated(labelled: LabelledBatch) -> tuple[DoubletEnds, Tensor]:
-        doublets = follower.doublets(labelled.cloud, follower.pairs(labelled.cloud))
-        return doublets, follower.gated(labelled.cloud, doublets)
+        doublets = follower.doublets(labelled.batch, follower.pairs(labelled.batch))
+        return doublets, follower.gated(labelled.batch, doublets)
 
     def sample(labelled: LabelledBatch) -> list[Tensor]:
         doublets, triplets = gated(labelled)
         is_true = labelled.paths.is_path(triplets[:, :FIRST_END])
         rows = thinning.rows(is_true, labelled.paths.weights()[triplets[:, MIDDLE]])
-        return [seed_features(labelled.cloud.hits, triplets[rows], doublets, traits).table(), is_true[rows]]
+        return [seed_features(labelled.batch.hits, triplets[rows], doublets, traits).table(), is_true[rows]]
 
     def candidates(labelled: LabelledBatch) -> Features:
         doublets, triplets = gated(labelled)
-        return seed_features(labelled.cloud.hits, triplets, doublets, traits)
+        return seed_features(labelled.batch.hits, triplets, doublets, traits)
 
     schedule = structs.replace(settings.filters, steps=settings.filters.steps // (3 if is_first else 1) + 1)
-    _train_filter(follower.triplet_filter, clouds.sample(sample), schedule, thinning, clouds)
-    cut = _cut(follower.triplet_filter, candidates, clouds, settings.triplet_price, settings.triplet_budget)
+    _train_filter(follower.triplet_filter, batches.sample(sample), schedule, thinning, batches)
+    cut = _cut(follower.triplet_filter, candidates, batches, settings.triplet_price, settings.triplet_budget)
     follower.cuts = follower.cuts._replace(triplet=cut)
 
 
-def train_gnn(follower: Follower, clouds: Clouds) -> None:
+def train_gnn(follower: Follower, batches: StageBatches) -> None:
     """Triplets are lined up by event and azimuth, so that any stretch of them is a wedge with few broken links."""
     traits = follower.frame.traits
     schedule = follower.settings.gnn
@@ -214,15 +219,15 @@ def train_gnn(follower: Follower, clouds: Clouds) -> None:
 
     def sample(labelled: LabelledBatch) -> list[Tensor]:
         nonlocal hits_before, doublets_before
-        cloud, paths = labelled
-        doublets = follower.doublets(cloud, follower.pairs(cloud))
-        triplets = follower.triplets(cloud, doublets)
+        batch, paths = labelled
+        doublets = follower.doublets(batch, follower.pairs(batch))
+        triplets = follower.triplets(batch, doublets)
         middle = triplets[:, MIDDLE]
-        azimuth = torch.atan2(cloud.hits[Y, middle], cloud.hits[X, middle])
-        triplets = triplets[(8 * cloud.event[middle] + azimuth.double()).argsort(stable=True)]
-        features = seed_nodes(cloud.hits, triplets, doublets, traits).table()
+        azimuth = torch.atan2(batch.hits[Y, middle], batch.hits[X, middle])
+        triplets = triplets[(8 * batch.event[middle] + azimuth.double()).argsort(stable=True)]
+        features = seed_nodes(batch.hits, triplets, doublets, traits).table()
         # Hits and doublets are numbered as they come, so that those of a stretch are close together.
-        hits, hit_count = renumber(triplets[:, :FIRST_END].T.contiguous(), cloud.size)
+        hits, hit_count = renumber(triplets[:, :FIRST_END].T.contiguous(), batch.size)
         ends = triplets[:, FIRST_END:].T.contiguous()
         used, doublet_count = renumber(ends >> 1, len(doublets.logit))
         ids = torch.cat([hits + hits_before, 2 * (used + doublets_before) + (ends & 1)]).T
@@ -241,11 +246,11 @@ def train_gnn(follower: Follower, clouds: Clouds) -> None:
         graph = SeedGraph(hits, ends, int(hits.max()) + 1, 2 * int(doublets.max()) + 2)
         return binary_cross_entropy_with_logits(follower.gnn(features[rows], graph), is_true[rows].float())
 
-    training, held_out = clouds.sample(sample)
+    training, held_out = batches.sample(sample)
     if not training[1].any():
-        raise NothingToLearn(clouds.context.name)
+        raise NothingToLearn(batches.context.name)
     follower.gnn.encode.standardise(training[0])
-    clouds.context.fit_best(follower.gnn, loss, training, held_out if len(held_out[0]) else None, schedule)
+    batches.context.fit_best(follower.gnn, loss, training, held_out if len(held_out[0]) else None, schedule)
 
 
 def _compact(ids: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from gyrotrack.tracking.following.storage import follower_from, follower_tensors
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.following.building import train_builders
 from gyrotrack.tracking.training.following.paths import TruePaths
-from gyrotrack.tracking.training.following.samples import Clouds, LabelledBatch
+from gyrotrack.tracking.training.following.samples import LabelledBatch, StageBatches
 from gyrotrack.tracking.training.following.seeding import (
     train_doublets,
     train_gates,
@@ -28,16 +28,16 @@ from gyrotrack.training.loop import seeded
 SOME_EVENTS = 20
 FEW_HITS = 6  # of a usual particle in a pixel detector, for which the presets' prices were chosen
 MOST_SPARE = 10.0
-HITS_PER_CLOUD = 20_000
-FIRST_CLOUDS = 10  # enough for the first gates and filter, which only guide the second
-MAX_EVENTS_PER_CLOUD = 256
+HITS_PER_BATCH = 20_000
+FIRST_BATCHES = 10  # enough for the first gates and filter, which only guide the second
+MAX_EVENTS_PER_BATCH = 256
 WIDEST = LearnedCuts(
     doublet=-math.inf,
     gate=0.0,
     triplet=-math.inf,
     branch=0.0,
     join=0.6,
-    mendings=1,
+    remerges=1,
     near_join=0.4,
     far_join=0.15,
     near_member=0.2,
@@ -68,16 +68,16 @@ def train_follower(
     # A long track has a doubtful twig at every crossing, so its branches must be surer.
     follower.cuts = WIDEST._replace(branch=math.log(2 * spare - 1))
 
-    clouds = Clouds(list(_clouds(follower, training)), list(_clouds(follower, held_out)), context)
-    train_doublets(follower, clouds.named("doublets"))
-    some = Clouds(clouds.training[:FIRST_CLOUDS], clouds.held_out[:1], context)
+    batches = StageBatches(list(_batches(follower, training)), list(_batches(follower, held_out)), context)
+    train_doublets(follower, batches.named("doublets"))
+    some = StageBatches(batches.training[:FIRST_BATCHES], batches.held_out[:1], context)
     train_gates(follower, some.named("first gates"), is_first=True)
     train_triplets(follower, some.named("first triplets"), is_first=True)
-    train_gates(follower, clouds.named("gates"), is_first=False)
-    train_triplets(follower, clouds.named("triplets"), is_first=False)
-    ceilings = _ceilings(follower, clouds)
-    train_gnn(follower, clouds.named("GNN"))
-    train_builders(follower, clouds)
+    train_gates(follower, batches.named("gates"), is_first=False)
+    train_triplets(follower, batches.named("triplets"), is_first=False)
+    ceilings = _ceilings(follower, batches)
+    train_gnn(follower, batches.named("GNN"))
+    train_builders(follower, batches)
     return follower, ceilings
 
 
@@ -89,7 +89,7 @@ def _spare(events: Sequence[TruePaths]) -> float:
 
 
 def _with_higher_prices(settings: FollowerSettings, spare: float) -> FollowerSettings:
-    """A long particle can spare some of its steps, which the joins mend. The powers were chosen on a TPC."""
+    """A long particle can spare some of its steps, which the joins bridge. The powers were chosen on a TPC."""
     return structs.replace(
         settings,
         voxel_price=settings.voxel_price * spare**1.5,
@@ -116,36 +116,38 @@ def _new_follower(
     return follower
 
 
-def _clouds(follower: Follower, events: Sequence[TruePaths]) -> Iterator[LabelledBatch]:
-    batch: list[TruePaths] = []
+def _batches(follower: Follower, events: Sequence[TruePaths]) -> Iterator[LabelledBatch]:
+    waiting: list[TruePaths] = []
     for number, event in enumerate(events, 1):
-        batch.append(event)
-        is_full = sum(len(each.xyz) for each in batch) >= HITS_PER_CLOUD or len(batch) == MAX_EVENTS_PER_CLOUD
+        waiting.append(event)
+        is_full = (
+            sum(len(each.xyz) for each in waiting) >= HITS_PER_BATCH or len(waiting) == MAX_EVENTS_PER_BATCH
+        )
         if is_full or number == len(events):
-            paths = TruePaths.joined(batch)
-            cloud = follower.cloud(paths.xyz, paths.extra, paths.event, len(batch))
-            yield LabelledBatch(cloud, paths.reordered(cloud.point))
-            batch = []
+            paths = TruePaths.joined(waiting)
+            batch = follower.voxelise(paths.xyz, paths.extra, paths.event, len(waiting))
+            yield LabelledBatch(batch, paths.reordered(batch.point))
+            waiting = []
 
 
-def _ceilings(follower: Follower, clouds: Clouds) -> dict[str, float]:
+def _ceilings(follower: Follower, batches: StageBatches) -> dict[str, float]:
     """Says how many candidates each stage makes, and returns the share of the true steps that are among them."""
-    cloud, paths = clouds.held_out[0]
-    pairs = follower.pairs(cloud)
-    doublets = follower.doublets(cloud, pairs)
+    batch, paths = batches.held_out[0]
+    pairs = follower.pairs(batch)
+    doublets = follower.doublets(batch, pairs)
     steps = max(len(paths.steps()), 1)
     shares = {}
 
     def report(stage: str, count: int, covered: int) -> None:
         shares[stage] = covered / steps
-        clouds.context.progress.say(
-            f"  {stage}: {count / cloud.size:.1f} for each hit, with {shares[stage]:.2%} of the true steps"
+        batches.context.progress.say(
+            f"  {stage}: {count / batch.size:.1f} for each hit, with {shares[stage]:.2%} of the true steps"
         )
 
     for stage, hits in {"voxel pairs": pairs, "doublets": doublets.hit.view(-1, 2)}.items():
         report(stage, len(hits), int(paths.is_path(hits).sum()))
-    gated = follower.gated(cloud, doublets)
-    for stage, triplets in {"gated triplets": gated, "triplets": follower.triplets(cloud, doublets)}.items():
+    gated = follower.gated(batch, doublets)
+    for stage, triplets in {"gated triplets": gated, "triplets": follower.triplets(batch, doublets)}.items():
         true = triplets[paths.is_path(triplets[:, :FIRST_END])]
         report(stage, len(triplets), len(torch.unique(true[:, FIRST_END:] >> 1)))
     return shares
