@@ -6,7 +6,7 @@ from gyrotrack import GyrotrackError
 from gyrotrack.core.events import rows_of
 from gyrotrack.io.table.reading import read_table
 from gyrotrack.tracking.simulation.collisions import MAX_COLLISIONS, MAX_PILEUP
-from gyrotrack.tracking.simulation.field import COIL_LENGTH_MM, COIL_RADIUS_MM, solenoid_field
+from gyrotrack.tracking.simulation.field import COIL_CENTRE_MM, COIL_LENGTH_MM, COIL_RADIUS_MM, solenoid_field
 from gyrotrack.tracking.simulation.particles import is_secondary, pack_id, trackml_id
 from gyrotrack.tracking.simulation.samples import Conditions, simulate_event
 from gyrotrack.tracking.simulation.weights import hit_weights
@@ -55,19 +55,48 @@ def test_every_collision_that_can_be_asked_for_has_a_positive_id():
 
 @pytest.mark.slow
 def test_acts_reads_our_field_map_the_right_way_round(simulators):
-    """Between two hits the momentum turns by 0.3 (Bz - Br pz / pT) for each unit of transverse path."""
-    truth = simulate_event(Conditions(pileup=10), 0)["truth"]
-    order = np.lexsort((np.abs(truth["tz"]), truth["particle_id"]))
-    t = {name: column[order] for name, column in truth.items()}
-    p = t["tpx"] + 1j * t["tpy"]
-    way = np.abs(np.diff(t["tx"] + 1j * t["ty"]))
-    good = (np.diff(t["particle_id"]) == 0) & (np.abs(p[1:]) > 0.5) & (way > 30)
-    tesla = np.abs(np.angle(p[1:][good] / p[:-1][good])) * np.abs(p[1:][good]) / (0.2998e-3 * way[good])
-    x, y, z = ((t[name][1:] + t[name][:-1])[good] / 2 for name in ("tx", "ty", "tz"))
-    radial, axial = solenoid_field(np.hypot(x, y), z)
-    expected = axial - radial * t["tpz"][1:][good] / np.abs(p[1:][good])
-    assert np.median(tesla[np.abs(z) < 300]) == pytest.approx(2, abs=0.03)
-    assert np.median(np.abs(tesla - np.abs(expected))[np.abs(z) > 1500]) < 0.1
+    import acts
+
+    from gyrotrack.tracking.simulation.fatras import Fatras
+
+    field = Fatras().field
+    cache = field.makeCache(acts.MagneticFieldContext())
+    for point in np.random.default_rng(0).uniform(-1, 1, (20, 3)) * [600, 600, 2900]:
+        x, y, z = point - COIL_CENTRE_MM
+        r = np.hypot(x, y)
+        (radial,), (axial,) = solenoid_field(np.array([r]), np.array([z]))
+        read = field.getField(acts.Vector3(*point), cache)
+        tesla = [read[axis] / acts.UnitConstants.T for axis in range(3)]
+        assert tesla == pytest.approx([radial * x / r, radial * y / r, axial], abs=0.01)
+
+
+def pixel_barrel_steps(hits, truth):
+    """|η|, the turn in θ in mrad at 1 GeV, and the loss in MeV, from each pixel barrel layer to the next."""
+    rows = np.flatnonzero((hits["volume_id"] == 8) & (truth["particle_id"] > 0))
+    rows = rows[np.lexsort((hits["layer_id"][rows], truth["particle_id"][rows]))]
+    pt, pz = np.hypot(truth["tpx"], truth["tpy"])[rows], truth["tpz"][rows]
+    p = np.hypot(pt, pz)
+    kept = (
+        (np.diff(truth["particle_id"][rows]) == 0) & (np.diff(hits["layer_id"][rows]) == 2) & (pt[1:] > 0.3)
+    )
+    kinks = 1e3 * p[1:] * np.diff(np.arctan2(pt, pz))
+    return np.abs(np.arcsinh(pz / pt))[1:][kept], kinks[kept], -1e3 * np.diff(p)[kept]
+
+
+@pytest.mark.slow
+def test_the_material_acts_as_in_a_public_event(simulators, public_data):
+    stem = public_data / "trackml/thinned/event000000001"
+    hits = read_table(stem.with_name(f"{stem.name}-hits.csv.gz"), {"volume_id": int, "layer_id": int})
+    types = {"particle_id": int} | dict.fromkeys(("tpx", "tpy", "tpz"), float)
+    public = pixel_barrel_steps(hits, read_table(stem.with_name(f"{stem.name}-truth.csv.gz"), types))
+    event = simulate_event(Conditions(pileup=20), 0)
+    ours = pixel_barrel_steps(event["hits"], event["truth"])
+    for low, high in ((0, 1), (1.5, 3)):
+        figures = []
+        for eta, kinks, losses in (ours, public):
+            chosen = (eta > low) & (eta < high)
+            figures.append([np.quantile(np.abs(kinks[chosen]), 0.85), np.median(losses[chosen])])
+        assert figures[0] == pytest.approx(figures[1], rel=0.2)
 
 
 @pytest.mark.slow

@@ -9,7 +9,13 @@ from gyrotrack import Conditions, GyrotrackError
 from gyrotrack.core.events import rows_of
 from gyrotrack.io.table.reading import read_table
 from gyrotrack.io.table.writers import write_table
-from gyrotrack.tracking.simulation.field import COIL_LENGTH_MM, COIL_RADIUS_MM, solenoid_field
+from gyrotrack.tracking.simulation.field import (
+    COIL_CENTRE_MM,
+    COIL_LENGTH_MM,
+    COIL_RADIUS_MM,
+    solenoid_field,
+    solenoid_grid,
+)
 from gyrotrack.tracking.simulation.geometry import matter
 from gyrotrack.tracking.simulation.geometry.apparatus import Apparatus
 from gyrotrack.tracking.simulation.geometry.setup import (
@@ -21,6 +27,7 @@ from gyrotrack.tracking.simulation.geometry.setup import (
     TubeSetup,
     load_setup,
 )
+from gyrotrack.tracking.simulation.geometry.stepper import FieldMap
 from gyrotrack.tracking.simulation.geometry.tables import (
     CENTRE,
     HALF_SIZES,
@@ -296,7 +303,7 @@ def test_the_open_data_detectors_setup_suits_its_table(public_data):
 @pytest.mark.slow
 def test_acts_own_files_and_its_fatras_agree_with_ours(tmp_path):
     acts = pytest.importorskip("acts")
-    from gyrotrack.tracking.simulation.fatras import QUIET, Fatras, _sequence
+    from gyrotrack.tracking.simulation.fatras import FIELD_AXES_MM, QUIET, Fatras, _sequence
 
     fatras = Fatras()
     sequence = _sequence(str(tmp_path))
@@ -314,6 +321,9 @@ def test_acts_own_files_and_its_fatras_agree_with_ours(tmp_path):
     rng = np.random.default_rng(0)
     setup = Setup(field=SolenoidField(COIL_RADIUS_MM, COIL_LENGTH_MM), sensors=EMPTY)
     apparatus = Apparatus(modules, setup, 2.0)
+    axes = [axis - centre for axis, centre in zip(FIELD_AXES_MM, COIL_CENTRE_MM, strict=True)]
+    values = solenoid_grid(axes, 2.0, COIL_RADIUS_MM, COIL_LENGTH_MM)
+    apparatus.field = FieldMap(values, np.array([axis[0] for axis in FIELD_AXES_MM]), np.full(3, 100.0))
     for pt, least_shared, within_mm in ((1e4, 0.99, 0.002), (3.0, 0.95, 0.5)):
         phi, eta = rng.uniform(-3, 3, (2, 500))
         particles = muons(pt * np.stack([np.cos(phi), np.sin(phi), np.sinh(eta)], 1))

@@ -1,27 +1,30 @@
 """Particles through the TrackML detector, with ACTS Fatras. ACTS takes and gives its data as CSV files."""
 
-import json
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import acts
 import acts.examples
-import acts.examples.json
-import acts.json
 import numpy as np
 
 from gyrotrack.io.table.reading import Columns, read_table
 from gyrotrack.io.table.writers import write_table
-from gyrotrack.tracking.simulation.field import CENTRAL_FIELD_T, solenoid_field
-from gyrotrack.tracking.simulation.particles import ID_FIELDS, KINEMATICS, pack_id, select, unpack_id
+from gyrotrack.tracking.simulation.field import (
+    CENTRAL_FIELD_T,
+    COIL_CENTRE_MM,
+    COIL_LENGTH_MM,
+    COIL_RADIUS_MM,
+    solenoid_grid,
+)
+from gyrotrack.tracking.simulation.material import QUIET, Material
+from gyrotrack.tracking.simulation.particles import ID_FIELDS, KINEMATICS, append, pack_id, select, unpack_id
 
-QUIET = acts.logging.FATAL  # Fatras logs an error for each of the few particles that it gives up on
 MIN_MOMENTUM_GEV = 0.1  # left at its default, Fatras drops everything under 0.5 GeV
-# The field map covers the detector in steps of 50 mm.
-FIELD_Z_MM = np.linspace(-3400, 3400, 137)
-FIELD_R_MM = np.linspace(0, 1200, 25)
+# The field map covers the detector in steps of 100 mm.
+FIELD_AXES_MM = (np.linspace(-1200, 1200, 25), np.linspace(-1200, 1200, 25), np.linspace(-3400, 3400, 69))
 CROSSING = ("tx", "ty", "tz", "tpx", "tpy", "tpz")
 _MODULE_IDS = ("geometry_id", "volume_id", "layer_id", "module_id", "bounds_type")
 _MODULE_SHAPE = (
@@ -39,8 +42,10 @@ class Fatras:
 
     def __init__(self, field_tesla: float = CENTRAL_FIELD_T, material: float = 1.0) -> None:
         with TemporaryDirectory() as folder:
-            self._detector = _detector(material, Path(folder))
+            levels = dict.fromkeys(("logLevel", "surfaceLogLevel", "layerLogLevel", "volumeLogLevel"), QUIET)
+            self._detector = acts.examples.GenericDetector(**levels)
             self._geometry = self._detector.trackingGeometry()
+            self._material = Material(self._geometry, material, Path(folder))
             self.field = _field_map(Path(folder) / "field.txt", field_tesla)
             sequence = _sequence(folder)
             sequence.addWriter(
@@ -61,6 +66,12 @@ class Fatras:
 
     def propagate(self, particles: Columns, seed: int) -> tuple[Columns, Columns]:
         """Where the particles cross sensors (`index` counts along each), and the particles with their products."""
+        rng = np.random.default_rng(seed)
+        parts = [self._propagate(part, int(rng.integers(2**31))) for part in self._material.slices(particles)]
+        crossings, made = zip(*parts, strict=True)
+        return reduce(append, crossings), reduce(append, made)
+
+    def _propagate(self, particles: Columns, seed: int) -> tuple[Columns, Columns]:
         fields = {f"particle_id_{name}": value for name, value in unpack_id(particles["particle_id"]).items()}
         zeros = np.zeros_like(particles["particle_id"])
         given = fields | {name: particles[name] for name in ("particle_type", *KINEMATICS)}
@@ -109,35 +120,14 @@ def _sequence(folder: str) -> Any:
     )
 
 
-def _detector(material: float, folder: Path) -> Any:
-    levels = dict.fromkeys(("logLevel", "surfaceLogLevel", "layerLogLevel", "volumeLogLevel"), QUIET)
-    plain = acts.examples.GenericDetector(**levels)
-    if material == 1:
-        return plain
-    # The detector has no setting for this, so its material is written out, scaled, and read back.
-    converter = acts.json.MaterialMapJsonConverter.Config()
-    file = folder / "material.json"
-    acts.examples.json.JsonMaterialWriter(
-        level=QUIET,
-        converterCfg=converter,
-        fileName=str(file.with_suffix("")),
-        writeFormat=acts.examples.json.JsonFormat.Json,
-    ).write(plain.trackingGeometry())
-
-    def thickened(node: dict) -> dict:
-        return node | {"thickness": node["thickness"] * material} if "thickness" in node else node
-
-    file.write_text(json.dumps(json.loads(file.read_text(), object_hook=thickened)))
-    decorator = acts.json.JsonMaterialDecorator(converter, str(file), QUIET)
-    return acts.examples.GenericDetector(materialDecorator=decorator, **levels)
-
-
 def _field_map(file: Path, tesla: float) -> Any:
-    # r must vary fastest: ACTS misreads the other order without a word.
-    z, r = (grid.ravel() for grid in np.meshgrid(FIELD_Z_MM, FIELD_R_MM, indexing="ij"))
-    np.savetxt(file, np.column_stack([r, z, *solenoid_field(r, z, tesla)]), fmt="%.6f")
+    from_centre = [axis - centre for axis, centre in zip(FIELD_AXES_MM, COIL_CENTRE_MM, strict=True)]
+    values = solenoid_grid(from_centre, tesla, COIL_RADIUS_MM, COIL_LENGTH_MM)
+    # z must vary fastest, and x slowest: ACTS misreads another order without a word.
+    points = np.stack(np.meshgrid(*FIELD_AXES_MM, indexing="ij"), 3)
+    np.savetxt(file, np.concatenate([points, values], 3).reshape(-1, 6), fmt="%.6f")
     units = acts.UnitConstants
-    return acts.MagneticFieldMapRz(str(file), lengthUnit=units.mm, bFieldUnit=units.T)
+    return acts.MagneticFieldMapXyz(str(file), lengthUnit=units.mm, bFieldUnit=units.T)
 
 
 def _read(file: str, types: Mapping[str, type]) -> Columns:

@@ -3,15 +3,19 @@
 ACTS has one of its own, but in pyacts 48.1 its radial component is about 40 times too large.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import ellipe, ellipk
 
-# Fitted to the curvature of particles in the public TrackML events.
 CENTRAL_FIELD_T = 2.0
-COIL_RADIUS_MM = 1276.0
-COIL_LENGTH_MM = 5250.0
+# Fitted to the true directions from hit to hit in one public TrackML event, the thinned one, to a few mm each.
+COIL_RADIUS_MM = 1253.0
+COIL_LENGTH_MM = 5210.0
+COIL_CENTRE_MM = (-150.0, -150.0, -150.0)
 TURNS = 240  # 22 mm apart, so that the field is smooth wherever there are sensors
 MIN_RADIUS_MM = 1e-2  # Br divides by r
+RADII = 41  # at which `solenoid_grid` sums the loops
 
 
 def solenoid_field(
@@ -41,3 +45,23 @@ def solenoid_field(
     axial = ((e * (a**2 - r**2 - dz**2) / near2 + k) / np.sqrt(far2)).sum(axis=1)
     scale = central_tesla / axial[-1]
     return scale * radial[:-1], scale * axial[:-1]
+
+
+def solenoid_grid(
+    axes_mm: Sequence[np.ndarray], tesla: float, radius_mm: float, length_mm: float
+) -> np.ndarray:
+    """The field (nx, ny, nz, 3) on a grid whose x, y and z are measured from the coil's centre.
+
+    Beyond 95% of the coil's radius, where single turns would show, it stays as it is there.
+    """
+    x, y, z = axes_mm
+    transverse = x[:, None] + 1j * y
+    radii = np.linspace(0, 0.95 * radius_mm, RADII)
+    values = np.empty((len(x), len(y), len(z), 3))
+    for k in range(len(z)):
+        radial, axial = solenoid_field(radii, np.full(RADII, z[k]), tesla, radius_mm, length_mm)
+        outwards = np.interp(abs(transverse), radii, radial) * np.exp(1j * np.angle(transverse))
+        values[:, :, k] = np.stack(
+            [outwards.real, outwards.imag, np.interp(abs(transverse), radii, axial)], 2
+        )
+    return values

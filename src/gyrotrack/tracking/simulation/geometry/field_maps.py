@@ -6,7 +6,7 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.table.reading import read_table
-from gyrotrack.tracking.simulation.field import solenoid_field
+from gyrotrack.tracking.simulation.field import solenoid_grid
 from gyrotrack.tracking.simulation.geometry.setup import DipoleField, FieldSetup, MappedField, SolenoidField
 from gyrotrack.tracking.simulation.geometry.stepper import FieldMap
 from gyrotrack.tracking.simulation.particles import vectors
@@ -22,7 +22,8 @@ def field_map(setup: FieldSetup, tesla: float, low: np.ndarray, high: np.ndarray
     if isinstance(setup, MappedField):
         return _read(Path(setup.file))
     if isinstance(setup, SolenoidField):
-        return _spanning(_solenoid(setup, tesla, low, high), low, high)
+        axes = list(map(np.linspace, low, high, SOLENOID_POINTS))
+        return _spanning(solenoid_grid(axes, tesla, setup.radius_mm, setup.length_mm), low, high)
     if isinstance(setup, DipoleField):
         start, end = setup.z_mm
         margin = (end - start) / DIPOLE_STEPS / 2
@@ -34,21 +35,6 @@ def field_map(setup: FieldSetup, tesla: float, low: np.ndarray, high: np.ndarray
 
 def _spanning(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> FieldMap:
     return FieldMap(np.ascontiguousarray(values), low, (high - low) / (np.array(values.shape[:3]) - 1))
-
-
-def _solenoid(setup: SolenoidField, tesla: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Beyond 95% of the coil's radius, where single turns would show, the field stays as it is there."""
-    x, y, z = map(np.linspace, low, high, SOLENOID_POINTS)
-    transverse = x[:, None] + 1j * y
-    radii = np.linspace(0, 0.95 * setup.radius_mm, len(x))
-    values = np.empty((*SOLENOID_POINTS, 3))
-    for k in range(len(z)):
-        radial, axial = solenoid_field(radii, np.full(len(x), z[k]), tesla, setup.radius_mm, setup.length_mm)
-        outwards = np.interp(abs(transverse), radii, radial) * np.exp(1j * np.angle(transverse))
-        values[:, :, k] = np.stack(
-            [outwards.real, outwards.imag, np.interp(abs(transverse), radii, axial)], 2
-        )
-    return values
 
 
 def _read(file: Path) -> FieldMap:
