@@ -31,6 +31,8 @@ class RoundSettings(Settings, frozen=True):
     road_width: Positive = 6.0
     trials: Count = 2
     retry_below: Share = 0.9
+    outer_holes: bool = True
+    sensor_gap_mm: NotNegative | None = None  # training measures it
     max_hits: Count | None = None  # an event with more hits left ends its search before this round
 
 
@@ -51,6 +53,7 @@ class VariationSettings(Settings, frozen=True):
     misalignment_mm: NotNegative = 0.1
     beam_mm: NotNegative = 0.5
     field_share: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.1
+    cropped_share: Share = 0.0
 
 
 class TrackerTrainingSettings(Settings, frozen=True):

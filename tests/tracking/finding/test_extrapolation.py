@@ -62,6 +62,13 @@ def test_a_track_that_leaves_through_the_end_crosses_no_more_layers():
     assert crossings.ids[LAYER].tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(("outer_holes", "last"), [(True, 6), (False, 4)])
+def test_layers_beyond_an_events_outermost_hit_need_not_count_as_holes(outer_holes, last):
+    inner = table_of(on_every_layer(random_helix(np.random.default_rng(0)))[:5])
+    crossings = extrapolate(inner, paths_of([0, 1, 2, 3]), LAYERS, 3, outer_holes)
+    assert crossings.ids[LAYER].tolist() == list(range(last + 1))
+
+
 def test_no_paths_have_no_crossings():
     none = torch.zeros(0, paths_of([0]).shape[1], dtype=torch.int32)
     crossings = extrapolate(table_of(np.zeros((0, 3))), none, LAYERS, 2)

@@ -9,6 +9,7 @@ from gyrotrack.tracking.finding.extrapolation import extrapolate
 from gyrotrack.tracking.finding.micrographs import CROSSING, HIT, TokenFeatures, assemble, token_features
 from gyrotrack.tracking.finding.pivots import NO_HIT, Pivots
 from gyrotrack.tracking.finding.roads import gather, sort_into_rings
+from gyrotrack.tracking.finding.sensors import keep_one_hit_per_sensor
 
 STRENGTH = 4.0
 
@@ -55,3 +56,19 @@ def test_no_feature_changes_with_a_rotation_or_a_mirror(seed, angle, y_sign, z_s
     moved = micrograph(helix, lambda xyz: xyz * [1, y_sign, z_sign] @ [[c, s, 0], [-s, c, 0], [0, 0, 1]])[1]
     for name, before, after in zip(moved._fields, micrograph(helix)[1], moved, strict=True):
         assert after == pytest.approx(before, abs=0.02), name
+
+
+@pytest.mark.parametrize(
+    ("deeper_mm", "given", "kept"),
+    [(0.1, (0.9, 0.6), (0.9, 0)), (-0.1, (0.6, 0.9), (0, 0.9)), (0.4, (0.6, 0.9), (0.6, 0.9))],
+)
+def test_of_two_hits_on_one_sensor_only_the_likelier_stays_but_overlapping_modules_keep_both(
+    deeper_mm, given, kept
+):
+    graphs, _ = micrograph(random_helix(np.random.default_rng(0)))
+    xyz = np.array(
+        [[50.0, 0, 0]] * 7 + [[50 + deeper_mm, 0, 1]]
+    )  # only depths count, and only within a crossing
+    member = torch.tensor([0.5, *given, *[0.5] * 6])
+    keep_one_hit_per_sensor(member, table_of(xyz).hits, graphs, LAYERS, 0.25)
+    assert member.tolist() == pytest.approx([0.5, *kept, *[0.5] * 6])

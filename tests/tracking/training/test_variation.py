@@ -1,10 +1,17 @@
 import numpy as np
 import pytest
+import torch
 from toy_detector import RADII_MM, helix_points, toy_event
 
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.hypertrack.score import tally
-from gyrotrack.tracking.training.variation import with_beam_and_field
+from gyrotrack.kernels.launch import HOST
+from gyrotrack.tracking.helix import R
+from gyrotrack.tracking.settings import VariationSettings
+from gyrotrack.tracking.training.labelled import LabelledHits, sensor_gap_mm
+from gyrotrack.tracking.training.layered import layered_detector
+from gyrotrack.tracking.training.samples import given_training_events
+from gyrotrack.tracking.training.variation import with_beam_and_field, with_cropped
 
 PRESET = """
 [training]
@@ -88,3 +95,29 @@ def test_a_model_of_varied_events_tracks_what_one_of_ideal_events_refuses(tmp_pa
         ideal.find(xyz)
     assert tally(particle, np.ones(len(xyz)), ideal.find(xyz, force=True)).score < 0.92
     assert tally(particle, np.ones(len(xyz)), robust.find(xyz)).score > 0.97
+
+
+def labelled_toys(events):
+    made = given_training_events(*zip(*events, strict=True), None, None, ())
+    detector = layered_detector(made, HOST)
+    return [LabelledHits.of(hits, truth, detector, 0.0) for hits, truth, _ in made], detector.layers
+
+
+def test_a_share_of_the_events_comes_again_with_the_four_inner_layers_alone():
+    events, layers = labelled_toys(map(toy_event, range(8)))
+    seen = list(with_cropped(events, layers, VariationSettings(cropped_share=0.25)))
+    outermost = [round(float(event.hit_table.hits[R].max())) for event in seen]
+    assert outermost == [120] * 4 + [65] + [120] * 4 + [65]
+    assert torch.bincount(seen[4].particle + 1)[2:].tolist() == [4] * 120
+
+
+@pytest.mark.parametrize("overlap_mm", [None, 0.8])
+def test_the_sensors_gap_is_half_the_depth_between_overlapping_modules(overlap_mm):
+    events = [toy_event(seed) for seed in range(3)]
+    if overlap_mm:
+        deeper = [xyz * (1 + overlap_mm / np.hypot(*xyz.T[:2])[:, None]) for xyz, _ in events]
+        events = [
+            (np.r_[xyz, more[:99]], np.r_[ids, ids[:99]])
+            for (xyz, ids), more in zip(events, deeper, strict=True)
+        ]
+    assert sensor_gap_mm(*labelled_toys(events)) == pytest.approx((overlap_mm or 0) / 2, abs=0.002)

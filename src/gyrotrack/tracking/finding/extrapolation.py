@@ -75,9 +75,11 @@ def state_of(crossings: Crossings, p: int) -> CrossingState:
     )  # fmt: skip
 
 
-def extrapolate(hit_table: HitTable, paths: Tensor, layers: Layers, reach: int) -> Crossings:
+def extrapolate(
+    hit_table: HitTable, paths: Tensor, layers: Layers, reach: int, outer_holes: bool = True
+) -> Crossings:
     """The crossings of each path with its own layers, those between them, and the next `reach` past each end."""
-    listed = list_layers(hit_table, paths, layers, reach)
+    listed = list_layers(hit_table, paths, layers, reach, outer_holes)
     starts = starts_of(listed.size)
     ids = empty((HEADING + 1, int(starts[-1])), torch.int32, paths.device)
     launch(_write_ids, len(paths), ids, starts, listed, paths)

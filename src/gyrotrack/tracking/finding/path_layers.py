@@ -9,16 +9,19 @@ either end. Each gets a *position* along the path, by which they are sorted:
     after the last      the number of pivots + the arc to it in mm
 """
 
+import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
-from gyrotrack.tracking.detector.hit_table import HitTable, layer_of
+from gyrotrack.kernels.ordered import keep_max, launch_scatter
+from gyrotrack.tracking.detector.hit_table import EVENT, HitTable, layer_of
 from gyrotrack.tracking.detector.layers import Layers, depth_and_along
 from gyrotrack.tracking.finding.pivots import pivot_count
-from gyrotrack.tracking.helix import BEAM_LINE, Helix, Point, cross_layer, length, position, through
+from gyrotrack.tracking.helix import BEAM_LINE, Helix, Point, R, cross_layer, length, position, through
 
 # A helix that misses a layer's edge by less than this, plus this share of its way there, may yet hit it.
 EDGE_MM = float32(3.0)
@@ -36,20 +39,43 @@ class PathLayers(NamedTuple):
     position: Array
 
 
-def list_layers(hit_table: HitTable, paths: Tensor, layers: Layers, reach: int) -> PathLayers:
-    """Each path's own layers, those between them, and the next `reach` past each end."""
+def list_layers(
+    hit_table: HitTable, paths: Tensor, layers: Layers, reach: int, outer_holes: bool
+) -> PathLayers:
+    """Each path's own layers, those between them, and the next `reach` past each end.
+
+    Without `outer_holes`, an event's detector ends at its outermost hit: given the pixels alone, a track has not
+    missed the strips.
+    """
+    extent_mm = torch.full((hit_table.events,), math.inf if outer_holes else 0.0, device=paths.device)
+    if not outer_holes:
+        launch_scatter(_note_radius, hit_table.size, extent_mm, hit_table)
     shape = len(paths), len(layers.place)
     first, size = empty((2, len(paths)), torch.int32, paths.device)
     listed = PathLayers(
         first, size, empty(shape, torch.int32, paths.device), empty(shape, torch.float32, paths.device)
     )
-    launch(_list, len(paths), listed, paths, hit_table, layers, reach, grain=PATHS_PER_THREAD)
+    launch(_list, len(paths), listed, paths, hit_table, layers, reach, extent_mm, grain=PATHS_PER_THREAD)
     return listed
 
 
 @kernel
-def _list(c: int, listed: PathLayers, paths: Array, hit_table: HitTable, layers: Layers, reach: int) -> None:
+def _note_radius(hit: int, extent_mm: Array, hit_table: HitTable) -> None:
+    keep_max(extent_mm, np.uint32(hit_table.tags[EVENT, hit]), hit_table.hits[R, hit])
+
+
+@kernel
+def _list(
+    c: int,
+    listed: PathLayers,
+    paths: Array,
+    hit_table: HitTable,
+    layers: Layers,
+    reach: int,
+    extent_mm: Array,
+) -> None:
     hits = hit_table.hits
+    outermost_mm = extent_mm[hit_table.tags[EVENT, paths[c, 0]]]
     size = pivot_count(paths, c)
     for i in range(size):
         listed.layer[c, i] = layer_of(hit_table.tags, paths[c, i])
@@ -77,13 +103,22 @@ def _list(c: int, listed: PathLayers, paths: Array, hit_table: HitTable, layers:
         else:
             found = _arc_past_end(last, from_last, False, layers, layer)
             place = float32(size) + found
-        if found > 0.0 and not _is_listed(listed, c, count, layer):
+        if (
+            found > 0.0
+            and _least_radius(layers, layer) <= outermost_mm
+            and not _is_listed(listed, c, count, layer)
+        ):
             _insert(listed, c, count, layer, place)
             count += 1
             before += place < 0.0
             after += place >= float32(size)
     listed.first[c] = max(before - reach, 0)
     listed.size[c] = count - max(after - reach, 0) - listed.first[c]
+
+
+@kernel
+def _least_radius(layers: Layers, layer: int) -> float:
+    return layers.place[layer] - layers.half_depth[layer] if layers.barrel[layer] else layers.low[layer]
 
 
 @kernel

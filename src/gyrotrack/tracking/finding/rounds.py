@@ -27,7 +27,7 @@ from gyrotrack.tracking.finding.doublets import (
     doublet_features,
     gate_features,
 )
-from gyrotrack.tracking.finding.extrapolation import extrapolate
+from gyrotrack.tracking.finding.extrapolation import Crossings, extrapolate
 from gyrotrack.tracking.finding.gates import GATE_OUTPUTS, join
 from gyrotrack.tracking.finding.gnn import TripletGNN, triplet_graph
 from gyrotrack.tracking.finding.micrographs import HIT, TOKEN_FEATURES, Micrographs, assemble, token_features
@@ -41,6 +41,7 @@ from gyrotrack.tracking.finding.roads import (
     road_features,
     sort_into_rings,
 )
+from gyrotrack.tracking.finding.sensors import keep_one_hit_per_sensor
 from gyrotrack.tracking.finding.triplets import TRIPLET_FEATURES, Triplets, node_features, triplet_features
 from gyrotrack.tracking.helix import PHI
 from gyrotrack.tracking.settings import RoundSettings
@@ -152,8 +153,12 @@ class Round(nn.Module):
                 found = found._replace(real=found.real.masked_fill(again, 0))  # the next trial replaces them
             scored.append(ScoredCandidates(found, whole))
 
+    def crossings(self, hit_table: HitTable, pivots: Pivots) -> Crossings:
+        settings = self.settings
+        return extrapolate(hit_table, pivots.paths, self.layers, settings.reach, settings.outer_holes)
+
     def micrographs(self, hit_table: HitTable, rings: SortedHits, pivots: Pivots) -> Micrographs:
-        crossings = extrapolate(hit_table, pivots.paths, self.layers, self.settings.reach)
+        crossings = self.crossings(hit_table, pivots)
         roads = self.road(road_features(hit_table.hits, crossings, self.layers))
         gathered = gather(roads, crossings, rings, self.layers, self.settings.road_width)
         return assemble(pivots, crossings, roads, gathered)
@@ -176,9 +181,10 @@ class Round(nn.Module):
             of_sets = empty((len(graphs.summary), SET_SCORES), torch.float32)
             parallel(score_chunk, len(of_sets), SETS_PER_CHUNK, even=True)
         real, whole = sigmoid(of_sets.T.contiguous())
-        return ScoredCandidates(
-            Candidates(graphs.starts, graphs.tokens[HIT], sigmoid(of_tokens), real), whole
-        )
+        member = sigmoid(of_tokens)
+        if self.settings.sensor_gap_mm:
+            keep_one_hit_per_sensor(member, hit_table.hits, graphs, self.layers, self.settings.sensor_gap_mm)
+        return ScoredCandidates(Candidates(graphs.starts, graphs.tokens[HIT], member, real), whole)
 
 
 def _above_price(table: Tensor, logit: Tensor, price: float) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """An event's hits with their truth, as training holds them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,11 +9,16 @@ from torch import Tensor
 
 from gyrotrack.core.events import NOISE, Hits, Truth
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.hit_table import POINT, HitTable
+from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT, HitTable
+from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
 from gyrotrack.tracking.detector.points import BatchPoints, distinct_points
 from gyrotrack.tracking.fit.ordering import flight_order
+from gyrotrack.tracking.helix import R, Z
 
 MAX_RELATIVE_WEIGHT = 4.0  # over the event's mean, so that a few hard particles do not rule a batch
+GRAZING_SHARE = (
+    0.02  # of a layer's pairs of hits may be closer in depth than its modules: loopers, or wrong labels
+)
 
 
 @dataclass(frozen=True)
@@ -85,3 +91,21 @@ class LabelledHits:
     def ceiling(self, hits: Tensor) -> float:
         """The share of the score that the true ones among candidates (k, m) still cover."""
         return float(self.score_share[hits[:, self.is_true(hits)].unique()].sum())
+
+
+def sensor_gap_mm(events: Iterable[LabelledHits], layers: Layers) -> float:
+    """Half of the least distance in depth between a particle's two hits on a layer, for `finding/sensors.py`.
+
+    It is 0 if such hits may share a sensor, and if there are none.
+    """
+    gaps = []
+    for event in events:
+        order = event.flight_rank.argsort()
+        particle = event.particle[order]
+        layer = event.hit_table.tags[LAYER_BIN, order] // BINS_PER_LAYER
+        hits = event.hit_table.hits[:, order]
+        depth = torch.where(layers.barrel[layer] != 0, hits[R], hits[Z])
+        is_pair = (particle.diff() == 0) & (layer.diff() == 0) & (particle[1:] != NOISE)
+        gaps.append(depth.diff().abs()[is_pair])
+    gap = torch.cat(gaps)
+    return round(float(gap.quantile(GRAZING_SHARE)) / 2, 3) if len(gap) else 0.0

@@ -1,6 +1,5 @@
 """Training the parts of a tracker that need layers: its rounds, and its Kalman fit."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,12 +17,12 @@ from gyrotrack.tracking.settings import TrackerTrainingSettings
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.checks import check_validation, validate
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext, change_settings
-from gyrotrack.tracking.training.fine_tuning import gentler, pull_back_seeding
+from gyrotrack.tracking.training.fine_tuning import gentler
 from gyrotrack.tracking.training.fit import learn_fit
-from gyrotrack.tracking.training.labelled import LabelledHits
+from gyrotrack.tracking.training.labelled import LabelledHits, sensor_gap_mm
 from gyrotrack.tracking.training.rounds import left_after, new_round, sparse_enough, train_round
 from gyrotrack.tracking.training.samples import TrainingEvent, first_events
-from gyrotrack.tracking.training.variation import varied
+from gyrotrack.tracking.training.variation import varied, with_cropped
 
 LAYER_HITS = 500_000  # enough to show every layer's edges
 FIT_HITS = 3_000_000  # enough for every layer's material
@@ -69,6 +68,7 @@ def train_layered(
     # The fit learns from the events as they are, and the search from their varied forms.
     training = events[split.held_out.stop :]
     for_fit = first_events([event for event in training if event.particles] or training, FIT_HITS)
+    _set_sensor_gap(tracker, first_events(training, LAYER_HITS))
     del training
     rng = np.random.default_rng(context.seed)
     labelled = []
@@ -80,15 +80,21 @@ def train_layered(
 
     if trained:
         context = replace(context, settings=gentler(settings))
-    old_weights = [copy.deepcopy(round_.state_dict()) for round_ in trained]
     figures, ceilings = _train_rounds(tracker, trained, labelled, split, validation, context)
-    if trained:
-        for round_, old in zip(trained, old_weights, strict=True):
-            pull_back_seeding(round_, old)
-        figures = validate(tracker, validation, progress)
     if not force and not tracker.card.settings.general:
         check_validation(figures, ceilings, is_layered=True)
     return _add_fit(tracker, for_fit, validation, figures, replace(context, name="fit"))
+
+
+def _set_sensor_gap(tracker: Tracker, events: Sequence[TrainingEvent]) -> None:
+    """In the rounds whose settings give none."""
+    labelled = (LabelledHits.of(hits, truth, tracker.detector, 0.0) for hits, truth, _ in events)
+    gap_mm = sensor_gap_mm(labelled, tracker.detector.layers)
+    rounds = (
+        structs.replace(each, sensor_gap_mm=gap_mm) if each.sensor_gap_mm is None else each
+        for each in tracker.card.settings.rounds
+    )
+    change_settings(tracker, rounds=tuple(rounds))
 
 
 def _train_rounds(
@@ -106,6 +112,7 @@ def _train_rounds(
     ceilings = []
     parts = [labelled[part] for part in split]
     labelled.clear()
+    parts[-1] = list(with_cropped(parts[-1], tracker.detector.layers, settings.training.variation))
     for number, round_settings in enumerate(settings.rounds, 1):
         if tracker.rounds:
             for part in parts:
@@ -121,9 +128,10 @@ def _train_rounds(
                 raise NothingToLearn(f"round {number}, for which every event has too many hits,")
             if trained:
                 round_ = trained[number - 1]
+                round_.settings = round_settings
             else:
                 round_ = new_round(round_settings, tracker.detector, context, for_voxels)
-            ceilings.append(train_round(round_, context, held_out))
+            ceilings.append(train_round(round_, context, held_out, is_tuned=bool(trained)))
         except NothingToLearn as stage:
             if not tracker.rounds:
                 raise GyrotrackError(f"{stage} sees no true candidate; training needs more events") from None

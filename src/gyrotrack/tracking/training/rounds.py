@@ -1,5 +1,6 @@
 """Training one round, each stage on what the stages before it let through."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from gyrotrack.tracking.finding.triplets import triplet_features
 from gyrotrack.tracking.search import unsettled
 from gyrotrack.tracking.settings import RoundSettings, TrackerSettings
 from gyrotrack.tracking.training.context import StageContext
+from gyrotrack.tracking.training.fine_tuning import pull_back_seeding
 from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.tracking.training.networks.filters import FilterInput, train_filter
 from gyrotrack.tracking.training.networks.gates import train_gate
@@ -45,8 +47,11 @@ def new_round(
         return Round(settings, detector, cells, links)
 
 
-def train_round(round_: Round, context: StageContext, held_out: Sequence[LabelledHits]) -> dict[str, float]:
+def train_round(
+    round_: Round, context: StageContext, held_out: Sequence[LabelledHits], is_tuned: bool = False
+) -> dict[str, float]:
     """Train the round's networks, from wherever they stand. Returns each stage's ceiling on the `held_out` events."""
+    old_weights = copy.deepcopy(round_.state_dict())
     settings = round_.settings
     named = replace(context, held_out=held_out).named
     ceilings = {}
@@ -71,6 +76,8 @@ def train_round(round_: Round, context: StageContext, held_out: Sequence[Labelle
     )
     report("triplets", _triplets)
     train_gnn(round_, named("GNN"))
+    if is_tuned:
+        pull_back_seeding(round_, old_weights)
     train_road(round_, named("roads"))
     report("micro-graphs", _micrographs)
     for trial in range(settings.trials):

@@ -9,20 +9,25 @@ The search sees scattering only beside curvature, so to it a field that is 10% w
 Points and directions in the transverse plane are complex numbers, x + iy.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gyrotrack.core.events import NOISE
+from gyrotrack.kernels.segments import where
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT
-from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
+from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.fit.ordering import flight_order
+from gyrotrack.tracking.helix import R
 from gyrotrack.tracking.settings import VariationSettings
+from gyrotrack.tracking.training.labelled import LabelledHits
 from gyrotrack.tracking.training.samples import TrainingEvent
 
+INNER_CYLINDERS = 4  # the fewest that can confirm a triplet, and as many as most pixel detectors have
 NEWTON_STEPS = 5
 ON_CYLINDER_MM = 1e-3  # a particle whose new helix misses one of its cylinders by more is left as it was
 
@@ -76,6 +81,19 @@ def varied(
     sigma_mm = settings.misalignment_mm * rng.uniform(size=len(ids)) ** 2
     xyz = xyz + sigma_mm[own, None] * rng.normal(size=xyz.shape)
     return TrainingEvent(replace(event.hits, xyz=xyz), event.truth, {})
+
+
+def with_cropped(
+    events: Iterable[LabelledHits], layers: Layers, settings: VariationSettings
+) -> Iterator[LabelledHits]:
+    """The events, and evenly among them a share once more, as the inner detector alone saw them."""
+    radii = layers.place[layers.barrel != 0].sort().values
+    share = settings.cropped_share if len(radii) > INNER_CYLINDERS else 0
+    for number, event in enumerate(events):
+        yield event
+        if int(share * (number + 1)) > int(share * number):
+            edge_mm = radii[INNER_CYLINDERS - 1 : INNER_CYLINDERS + 1].mean()
+            yield event.on(event.hit_table.take(where(event.hit_table.hits[R] < edge_mm)))
 
 
 @np.errstate(all="ignore")  # hits that lie on no helix give NaN, and their particle stays where it was

@@ -9,7 +9,7 @@ from gyrotrack.kernels.launch import for_torch
 from gyrotrack.kernels.segments import spans, where
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
-from gyrotrack.tracking.finding.extrapolation import ANCHOR, LAYER, THIRD, Crossings, extrapolate
+from gyrotrack.tracking.finding.extrapolation import ANCHOR, LAYER, THIRD, Crossings
 from gyrotrack.tracking.finding.roads import (
     U_GAIN,
     U_SHIFT,
@@ -40,7 +40,7 @@ def train_road(round_: Round, context: StageContext) -> None:
     def sample(event: LabelledHits, generator: torch.Generator) -> RoadSamples:
         hit_table, pivots = round_.seed(event.hit_table)
         event = event.on(hit_table)
-        crossings = extrapolate(hit_table, pivots.paths, layers, round_.settings.reach)
+        crossings = round_.crossings(hit_table, pivots)
         pairs = _predicted_hits(event, crossings, len(layers.place))
         rows, _ = thin_to(pairs.shape[1], context.samples_per_event, generator)
         pairs = pairs[:, rows].contiguous()

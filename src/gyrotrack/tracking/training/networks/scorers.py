@@ -1,4 +1,8 @@
-"""Training the Set Transformers. A micro-graph's target is the particle that most of its pivots belong to."""
+"""Training the Set Transformers. A micro-graph's target is the particle that most of its pivots belong to.
+
+Most micro-graphs are plain, and a trained network learns nothing more from them. So each is drawn as often as the
+network errs on it at the start, and weighs that much less: the loss is the same, and its gradient less noisy.
+"""
 
 from itertools import islice
 from typing import NamedTuple
@@ -14,12 +18,13 @@ from gyrotrack.tracking.finding.extrapolation import PIVOT
 from gyrotrack.tracking.finding.micrographs import CROSSING, HIT, Micrographs, token_features
 from gyrotrack.tracking.finding.rounds import SET_SCORES, Round
 from gyrotrack.tracking.search import MIN_TRACK_HITS
-from gyrotrack.tracking.training.context import StageContext, draw, thin_to
+from gyrotrack.tracking.training.context import StageContext, thin_to
 from gyrotrack.tracking.training.labelled import LabelledHits
 
 # These two were chosen on the validation score of simulated TrackML events.
 SET_WEIGHT = 0.25  # of a set's two scores in the loss, beside its mean token
 FAKE_WEIGHT = 0.05  # membership means little where the set is not real
+LEAST_ERROR = 0.05  # is added to every set's, since it may grow as the network learns
 TOKENS_PER_SAMPLE = 2
 VOTES_PER_PIVOT = 64  # more than a particle has other hits in a set, so that those only break ties
 
@@ -36,13 +41,27 @@ class ScorerTargets(NamedTuple):
 
 
 class ScorerSamples(NamedTuple):
-    """Sets of these `sizes` (c,), with their tokens end to end."""
+    """Sets of these `sizes` (c,), with their tokens end to end. A set's `error` (c,) is how often it is drawn."""
 
     features: Tensor
     member: Tensor
     weight: Tensor
     sizes: Tensor
     of_sets: Tensor
+    error: Tensor
+
+
+class ScorerBatches:
+    def __init__(self, samples: ScorerSamples) -> None:
+        self.samples = samples
+        self.starts = starts_of(samples.sizes)
+        self.ends = samples.error.double().cumsum(0)
+
+    def draw(self, size: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """(size,) sets, and the weights that undo the preference."""
+        place = torch.rand(size, generator=generator, device=generator.device, dtype=torch.float64)
+        sets = torch.searchsorted(self.ends, place * self.ends[-1])
+        return sets, (self.ends[-1] / len(self.ends)).float() / self.samples.error[sets]
 
 
 def train_scorer(round_: Round, trial: int, context: StageContext) -> None:
@@ -58,26 +77,33 @@ def train_scorer(round_: Round, trial: int, context: StageContext) -> None:
         )
         sizes = graphs.starts.diff()[sets]
         rows, _ = spans(graphs.starts[sets], sizes)
-        return ScorerSamples(features[rows], member[rows], weight[rows], sizes, of_sets[sets])
+        error = torch.ones(len(of_sets), device=member.device)
+        if scorer.embed.is_standardised:
+            found, whole = round_.score(event.hit_table, graphs, trial)
+            error = (torch.stack([found.real, whole], 1) - of_sets).abs().sum(1)
+            error.index_add_(0, owners(graphs.starts), (found.member - member).abs() * weight)
+            error = LEAST_ERROR + error.clamp(max=1)
+        return ScorerSamples(features[rows], member[rows], weight[rows], sizes, of_sets[sets], error[sets])
 
-    def loss(indexed: tuple[ScorerSamples, Tensor], step: int, generator: torch.Generator) -> Tensor:
-        samples, starts = indexed
-        sets = draw(len(samples.sizes), schedule.batch, generator)
-        rows, batch_starts = spans(starts[sets], samples.sizes[sets])
+    def loss(batches: ScorerBatches, step: int, generator: torch.Generator) -> Tensor:
+        samples = batches.samples
+        sets, set_weight = batches.draw(schedule.batch, generator)
+        rows, batch_starts = spans(batches.starts[sets], samples.sizes[sets])
         of_tokens, of_sets = scorer(samples.features.index_select(0, rows), batch_starts)
-        token_loss = binary_cross_entropy_with_logits(of_tokens, samples.member[rows], samples.weight[rows])
-        return token_loss + SET_WEIGHT * binary_cross_entropy_with_logits(of_sets, samples.of_sets[sets])
+        token_weight = samples.weight[rows] * set_weight[owners(batch_starts)]
+        token_loss = binary_cross_entropy_with_logits(of_tokens, samples.member[rows], token_weight)
+        set_loss = binary_cross_entropy_with_logits(of_sets, samples.of_sets[sets], set_weight[:, None])
+        return token_loss + SET_WEIGHT * set_loss
 
     scorer = round_.scorers[trial]
     schedule = context.settings.transformer
-    training, held_out = context.collect(sample)
     if trial and not scorer.embed.is_standardised:
         scorer.load_state_dict(round_.scorers[trial - 1].state_dict())  # a later trial has far fewer sets
-    elif len(training.sizes):
-        scorer.embed.standardise(training.features)
+    training, held_out = context.collect(sample)
     if len(training.sizes):
-        validation = (held_out, starts_of(held_out.sizes)) if held_out else None
-        context.fit_best(scorer, loss, (training, starts_of(training.sizes)), validation, schedule)
+        scorer.embed.standardise(training.features)
+        validation = ScorerBatches(held_out) if held_out else None
+        context.fit_best(scorer, loss, ScorerBatches(training), validation, schedule)
 
 
 def micrographs_at(round_: Round, event: LabelledHits, trial: int) -> tuple[LabelledHits, Micrographs]:
