@@ -1,6 +1,6 @@
 """A cloud with its truth, and smaller clouds made from its whole clusters."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -118,3 +118,14 @@ class LabelledCloud(NamedTuple):
 def cluster_sizes(label: np.ndarray) -> np.ndarray:
     """(clusters,) how many points have each label from 0."""
     return np.bincount(label[label != NOISE])
+
+
+def first_clouds(clouds: Iterable[LabelledCloud], points: int) -> list[LabelledCloud]:
+    """As many of `clouds` as it takes to have that many `points`."""
+    taken = []
+    for cloud in clouds:
+        taken.append(cloud)
+        points -= len(cloud.label)
+        if points <= 0:
+            break
+    return taken

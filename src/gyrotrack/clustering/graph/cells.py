@@ -6,6 +6,7 @@ fills the C-matrix.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,12 @@ from gyrotrack.clustering.graph.frames import cylindrical
 from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.hypertrack.rings import index_rings
 from gyrotrack.hypertrack.voxels import Links, find_pairs
+from gyrotrack.kernels.launch import Array, float32, kernel, run
 
 # The cells need only follow the density, not converge.
 LLOYD_STEPS = 8
 POINTS_PER_CELL = 64
+TURN = float32(2 * math.pi)
 
 
 class Folded(NamedTuple):
@@ -77,18 +80,33 @@ class Cells:
         centre = self._tree.query(folded.position)[1]
         return (centre + folded.side * len(self.centres)).astype(np.int32), folded.phi
 
-    def linked_pairs(self, links: Links, scaled: np.ndarray, limit: int) -> Tensor:
-        """(2, m) points, lower index first. `links` runs from lower cells to higher ones."""
+    def linked_pairs(self, links: Links, scaled: np.ndarray, limit: int, sources: int) -> Iterator[Tensor]:
+        """Blocks of (2, m) int32 points, lower index first, each of that many `sources` and within the `limit`.
+
+        `links` runs from lower cells to higher ones.
+        """
         cell, phi = map(torch.from_numpy, self.locate(scaled))
         order, index = index_rings(cell, phi, self.count)
         cell, phi = cell[order], phi[order]
-        source, target, link = find_pairs(cell, phi, index, links, limit)
+        for first in range(0, max(len(cell), 1), sources):
+            block = slice(first, first + sources)
+            found = find_pairs(cell[block], phi[block], index, links, limit)
+            yield found[:2, : run(_keep_inside, found, first, order, phi, links.window_rad)]
 
-        # The search rounds windows outwards to sectors, and meets the pairs within one cell twice.
-        delta_phi = (phi.index_select(0, source) - phi.index_select(0, target)).abs_()
-        delta_phi = delta_phi.minimum(2 * math.pi - delta_phi)
-        kept = ((source < target) & (delta_phi <= links.window_rad.index_select(0, link))).numpy()
 
-        # NumPy applies a mask several times faster than torch.
-        a, b = (order.index_select(0, torch.from_numpy(end.numpy()[kept])) for end in (source, target))
-        return torch.stack([a.minimum(b), a.maximum(b)]).long()
+@kernel
+def _keep_inside(found: Array, first: int, order: Array, phi: Array, window_rad: Array) -> int:
+    """Move the pairs that count to the front of `found`, in the cloud's own numbers, and return how many.
+
+    The search rounds windows outwards to sectors, and meets the pairs within one cell twice.
+    """
+    kept = np.uint64(0)
+    for pair in range(found.shape[1]):
+        source, target = np.uint32(first + found[0, pair]), np.uint32(found[1, pair])
+        delta_phi = abs(phi[source] - phi[target])
+        is_inside = min(delta_phi, TURN - delta_phi) <= window_rad[np.uint32(found[2, pair])]
+        a, b = order[source], order[target]
+        found[0, kept] = min(a, b)
+        found[1, kept] = max(a, b)
+        kept += np.uint64(is_inside & (source < target))
+    return kept

@@ -89,14 +89,14 @@ class GeodesicScore(nn.Module):
 class EdgeGNN(nn.Module):
     """Encodes `points` and `edges`, passes messages in `layers`, fuses every layer's states, and scores edges."""
 
-    def __init__(self, roles: ColumnRoles, settings: EdgeGNNSettings, kinks: int = 0) -> None:
+    def __init__(self, roles: ColumnRoles, settings: EdgeGNNSettings, evidence: int = 0) -> None:
         super().__init__()
         self.roles = roles
         self.settings = settings
         width = settings.width
         features = feature_counts(roles)
         self.points = MLP(features.point, width, width)
-        self.edges = MLP(features.pair + 1 + kinks, 2 * width, width)  # see `_edge_features`
+        self.edges = MLP(features.pair + 1 + evidence, 2 * width, width)  # see `_edge_features`
         self.layers = nn.ModuleList(
             [SuperEdgeConv(width, settings.aggregation) for _ in range(settings.layers)]
         )
@@ -113,7 +113,7 @@ class EdgeGNN(nn.Module):
         stride = 1 + graph.edges.shape[1] // SAMPLE_EDGES
         i, j = graph.edges[:, ::stride]
         self.points.standardise(frames.points)
-        self.edges.standardise(_edge_features(frames, graph, i, j, graph.kinks[::stride]))
+        self.edges.standardise(_edge_features(frames, graph, i, j, graph.evidence[::stride]))
 
     def standardised_pairs(self, pairs: Tensor) -> Tensor:
         """`Frames.pairs` (m, features), scaled as the edge encoder scales them."""
@@ -124,7 +124,7 @@ class EdgeGNN(nn.Module):
         frames = Frames(self.roles, graph.scaled)
         incidence = Incidence(graph.edges, len(graph.scaled))
         x = self.points(frames.points).float()
-        e = over_edges(partial(self._encode_edges, frames, graph), graph.edges, graph.kinks, width=x.shape[1])
+        e = over_edges(partial(self._encode_edges, frames, graph), graph.edges, graph.evidence, width=x.shape[1])
 
         states = []
         attention = []
@@ -136,11 +136,11 @@ class EdgeGNN(nn.Module):
         latent = self.fusion(torch.cat(states, 1)).float()
         return EncodedGraph(frames, latent, self.score(latent, graph.edges, e), attention)
 
-    def _encode_edges(self, frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, kinks: Tensor) -> Tensor:
-        return self.edges(_edge_features(frames, graph, i, j, kinks))
+    def _encode_edges(self, frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, evidence: Tensor) -> Tensor:
+        return self.edges(_edge_features(frames, graph, i, j, evidence))
 
 
-def _edge_features(frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, kinks: Tensor) -> Tensor:
-    """(m, features): those of the pair, the difference of its points' degrees, and its `kinks`."""
+def _edge_features(frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, evidence: Tensor) -> Tensor:
+    """(m, features): those of the pair, the difference of its points' degrees, and its `evidence`."""
     degree_difference = graph.degree.index_select(0, i) - graph.degree.index_select(0, j)
-    return torch.cat([frames.pairs(i, j).T, degree_difference[None], kinks.T]).T
+    return torch.cat([frames.pairs(i, j).T, degree_difference[None], evidence.T]).T

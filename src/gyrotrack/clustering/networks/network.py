@@ -20,7 +20,7 @@ class HyperTrack(nn.Module):
 
     def __init__(self, settings: ClustererSettings) -> None:
         super().__init__()
-        self.gnn = EdgeGNN(settings.inputs, settings.gnn, settings.graph.kinks)
+        self.gnn = EdgeGNN(settings.inputs, settings.gnn, settings.graph.evidence)
         self.seen = nn.Linear(feature_counts(settings.inputs).pair, settings.transformer.width // 2)
         for_each_pivot = self.seen.out_features + 1
         member_features = 2 * settings.gnn.latent_width + settings.search.pivots * for_each_pivot
