@@ -20,6 +20,7 @@ from gyrotrack.kernels.segments import checked_starts
 MAX_PAIRS = 200_000_000  # 2.4 GB
 MAX_WINDOW_RAD = 3.11  # over a sector below π, so that no window meets itself
 POINTS_PER_THREAD = 2048
+USUAL_WINDOW = 4  # few windows hold more points
 
 
 class Links(NamedTuple):
@@ -102,14 +103,26 @@ def _count(source: int, counts: Array, ring: Array, phi: Array, index: RingIndex
 def _fill(
     source: int, pairs: Array, starts: Array, ring: Array, phi: Array, index: RingIndex, links: Links
 ) -> None:
-    first, stop, first_ring = _links_of(ring[source], links)
-    pair = np.uint64(starts[source])
-    for link in range(first, stop):
+    link, last_link, first_ring = _links_of(ring[source], links)
+    pair = np.int64(starts[source])
+    stop = np.int64(starts[source + 1])
+    for own in range(np.uint64(pair), np.uint64(stop)):
+        pairs[0, own] = source
+    while pair < stop and link < last_link:
         near = window(index, first_ring + links.target[link], phi[source], links.window_rad[link])
-        k = 0
-        while k < near.size:  # a `for` would be vectorised, at a loss for so few points
-            pairs[0, pair] = source
-            pairs[1, pair] = point_in(near, k)
-            pairs[2, pair] = link
-            pair += np.uint64(1)
-            k += 1
+        # A window's size cannot be predicted, so a few slots are filled whatever it is. Later links overwrite those
+        # that were too many, and going backwards leaves the right point in the source's last slot.
+        k = near.size
+        while k > USUAL_WINDOW:
+            k -= 1
+            _write(pairs, pair + k, point_in(near, k), link)
+        for k in range(USUAL_WINDOW - 1, -1, -1):
+            _write(pairs, min(pair + k, stop - 1), point_in(near, k), link)
+        pair += near.size
+        link += np.uint64(1)
+
+
+@kernel
+def _write(pairs: Array, pair: int, target: int, link: int) -> None:
+    pairs[1, np.uint64(pair)] = target
+    pairs[2, np.uint64(pair)] = link

@@ -24,7 +24,7 @@ from gyrotrack.kernels.launch import (
     on_gpu,
     on_host,
 )
-from gyrotrack.kernels.simd import LANES, intrinsic, load, stack_floats, store
+from gyrotrack.kernels.simd import LANES, avoid_gathers, intrinsic, load, stack_floats, store
 from gyrotrack.kernels.threads import parallel
 
 BLOCK = 64  # items
@@ -35,7 +35,7 @@ item: Kernel = None  # see `bind`
 
 
 def tabulate(function: Kernel, items: int, width: int, *arguments: Any) -> Tensor:
-    """(width, items) floats: `function(i, *arguments)` for each i, on the device of the arguments."""
+    """(width, items) floats: the first of `function(i, *arguments)` for each i, on the device of the arguments."""
     out = empty((width, items), torch.float32, device_of(arguments))
     if on_gpu(out.device):
         launch(around(_one_item, function), items, out, arguments)
@@ -47,15 +47,16 @@ def tabulate(function: Kernel, items: int, width: int, *arguments: Any) -> Tenso
 
 
 @cache
-def around(template: Any, function: Kernel) -> Kernel:
-    """`template` as a kernel, in which the global name `item` is `function`."""
-    return kernel(bind(template, function))
+def around(template: Any, function: Kernel, then: Kernel = None) -> Kernel:
+    """`template` as a kernel, in which the global names stand for these: see `bind`."""
+    return kernel(bind(template, function, then))
 
 
 def _one_item(i: int, out: Array, arguments: tuple) -> None:
     values = item(i, *arguments)
     for k in range(len(values)):
-        out[k, i] = values[k]
+        if k < len(out):
+            out[k, i] = values[k]
 
 
 def _by_blocks(start: int, stop: int, out: Array, arguments: tuple) -> None:
@@ -75,6 +76,7 @@ def put_in_block(typing: Any, block: Any, i: Any, values: Any) -> Any:
         return None
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        avoid_gathers(builder)
         array, column, floats = given
         data = context.make_array(block)(context, builder, array).data
         top = builder.gep(data, [column], inbounds=True)
@@ -83,6 +85,20 @@ def put_in_block(typing: Any, block: Any, i: Any, values: Any) -> Any:
             builder.store(builder.extract_value(floats, k), place)
 
     return numba.void(block, numba.intp, values), emit
+
+
+@intrinsic
+def column_of(typing: Any, block: Any, i: Any) -> Any:
+    """The reverse of `put_in_block`. Of this tuple, only the values that are used are ever read."""
+    values = numba.types.UniTuple(numba.float32, MAX_WIDTH)
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        array, column = given
+        top = builder.gep(context.make_array(block)(context, builder, array).data, [column])
+        places = (builder.gep(top, [column.type(k * BLOCK)]) for k in range(MAX_WIDTH))
+        return context.make_tuple(builder, values, [builder.load(place) for place in places])
+
+    return values(block, numba.intp), emit
 
 
 @kernel

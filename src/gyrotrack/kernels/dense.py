@@ -1,7 +1,7 @@
 """Small perceptrons on the CPU, a cache-sized block of rows at a time, fused with what makes their input.
 
 For layers 16 to 64 wide a BLAS call spends longer on memory than on arithmetic. Here a block's activations stay
-in the first-level cache from its features to its output. `gpu.dense` has the same three functions for a GPU.
+in the first-level cache from its features to its output. `gpu.dense` does the same on a GPU.
 """
 
 import threading
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.kernels.blocks import BLOCK, BLOCK_FLOATS, copy_floats, put_in_block
+from gyrotrack.kernels.blocks import BLOCK, BLOCK_FLOATS, column_of, copy_floats, put_in_block
 from gyrotrack.kernels.launch import GRAIN, OPTIONS, Array, Kernel, compiled, kernel, on_host, run
 from gyrotrack.kernels.simd import (
     CACHE_LINE_BYTES,
@@ -33,6 +33,7 @@ ROWS_AT_ONCE = 8  # so many independent sums keep both multiply-add units of a c
 _EVERY_ROW = np.empty(0, np.int32)
 
 item: Kernel = None  # the kernel that makes the features; see `bind`
+then: Kernel = None  # the kernel that reads the outputs
 
 
 class PackedLayers(NamedTuple):
@@ -63,6 +64,16 @@ def apply_to_features(net: PackedLayers, features: Kernel, arguments: tuple, out
     arrays = on_host(arguments)
     result = out.numpy()
     parallel(lambda start, stop: loop(start, stop, net, _scratch(net), result, arrays), len(out), GRAIN)
+
+
+def apply_in_columns(
+    net: PackedLayers, features: Kernel, arguments: tuple, last: Kernel, out: Tensor
+) -> None:
+    """Fill column i of `out` with `last(features, outputs)` of row i. This suits a network with few outputs."""
+    loop = compiled(_into_columns, features, last)
+    arrays = on_host(arguments)
+    result = out.numpy()
+    parallel(lambda start, stop: loop(start, stop, net, _scratch(net), result, arrays), out.shape[1], GRAIN)
 
 
 def apply_to_rows(
@@ -139,12 +150,80 @@ def _layers(x: Array, row_step: int, column_step: int, net: PackedLayers, scratc
     return source, row_step
 
 
+@numba.njit(**OPTIONS)
+def _layers_in_columns(x: Array, net: PackedLayers, scratch: Array) -> int:
+    """`_layers` on a (width, BLOCK) block, with rows in the lanes, so that a narrow layer leaves none of them idle.
+
+    Returns the offset of the (outputs, BLOCK) result in `scratch`.
+    """
+    weights, widths = net
+    half = len(scratch) // 2
+    source = 0
+    target = half
+    start = 0  # in the weights
+    for layer in range(len(widths) - 1):
+        register_floats = (widths[layer] + 1) * LANES
+        floor = splat(0.0 if layer < len(widths) - 2 else NO_FLOOR)
+        for output in range(0, widths[layer + 1], 2):
+            at = start + output // LANES * register_floats + output % LANES
+            for row in range(0, BLOCK, 4 * LANES):
+                a = b = c = d = broadcast(
+                    weights, at
+                )  # the biases of two outputs, for four registers of rows
+                e = f = g = h = broadcast(weights, at + 1)
+                i = source + row
+                for k in range(at + LANES, at + register_floats, LANES):
+                    v = broadcast(weights, k)
+                    w = broadcast(weights, k + 1)
+                    a = a + v * load(x, i, LANES)
+                    e = e + w * load(x, i, LANES)
+                    b = b + v * load(x, i + LANES, LANES)
+                    f = f + w * load(x, i + LANES, LANES)
+                    c = c + v * load(x, i + 2 * LANES, LANES)
+                    g = g + w * load(x, i + 2 * LANES, LANES)
+                    d = d + v * load(x, i + 3 * LANES, LANES)
+                    h = h + w * load(x, i + 3 * LANES, LANES)
+                    i += BLOCK
+                sums = (a, b, c, d, e, f, g, h)
+                for j in range(len(sums)):
+                    to = target + (output + j // 4) * BLOCK + row + j % 4 * LANES
+                    store(scratch, to, LANES, maximum(sums[j], floor))
+        start += (widths[layer + 1] + LANES - 1) // LANES * register_floats
+        x = scratch
+        source = target
+        target = half - target
+    return source
+
+
+@kernel
+def _clear(block: Array) -> None:
+    """A short block's other rows must not be slow denormals."""
+    for k in range(0, BLOCK_FLOATS, LANES):
+        store(block, k, LANES, splat(0.0))
+
+
+def _into_columns(
+    start: int, stop: int, net: PackedLayers, scratch: Array, out: Array, arguments: tuple
+) -> None:
+    x = stack_floats(BLOCK_FLOATS)
+    y = stack_floats(BLOCK_FLOATS)
+    _clear(x)
+    for first in range(start, stop, BLOCK):
+        rows = min(BLOCK, stop - first)
+        for row in range(rows):
+            put_in_block(x, row, item(numba.uint64(first + row), *arguments))
+        at = _layers_in_columns(x, net, scratch)
+        for row in range(rows):
+            put_in_block(y, row, then(column_of(x, row), column_of(scratch, at + row)))
+        for k in range(len(out)):
+            copy_floats(y, k * BLOCK, out, k * out.shape[1] + first, rows)
+
+
 def _from_features(
     start: int, stop: int, net: PackedLayers, scratch: Array, out: Array, arguments: tuple
 ) -> None:
     x = stack_floats(BLOCK_FLOATS)
-    for k in range(0, BLOCK * net.widths[0], LANES):  # a short block's other rows must not be slow denormals
-        store(x, k, LANES, splat(0.0))
+    _clear(x)
     width = out.shape[1]
     for first in range(start, stop, BLOCK):
         rows = min(BLOCK, stop - first)

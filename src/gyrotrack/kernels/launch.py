@@ -20,7 +20,7 @@ from numba.core import event
 from torch import Tensor
 
 from gyrotrack.core.progress import SILENT, Progress
-from gyrotrack.kernels.cache import MachineCode, source_key
+from gyrotrack.kernels.cache import MachineCode, source_file, source_key
 from gyrotrack.kernels.threads import parallel
 
 Array: TypeAlias = Any  # a tensor outside kernels, an array inside
@@ -94,24 +94,29 @@ def _once(arguments: tuple) -> Any:
     return item(*arguments)
 
 
-def bind(loop: Callable[..., Any], function: Kernel) -> Callable[..., Any]:
-    """A copy of `loop` in which the global name `item` is `function`. Its name holds a digest of their source."""
-    bound = FunctionType(loop.__code__, loop.__globals__ | {"item": function})
-    key = source_key(function.__module__, loop.__module__)
-    bound.__name__ = bound.__qualname__ = f"{loop.__name__}_{function.__name__}_{key or id(function)}"
+def bind(loop: Callable[..., Any], function: Kernel, then: Kernel = None) -> Callable[..., Any]:
+    """A copy of `loop` in which the global name `item` is `function`, and `then` a second kernel, if any.
+
+    Its name holds a digest of their source.
+    """
+    bound = FunctionType(loop.__code__, loop.__globals__ | {"item": function, "then": then})
+    parts = [part for part in (loop, function, then) if part]
+    key = source_key(*(part.__module__ for part in parts))
+    names = "_".join(part.__name__ for part in parts)
+    bound.__name__ = bound.__qualname__ = f"{names}_{key or f'{id(function)}_{id(then)}'}"
     if key is None:
-        bound.__module__ = function.__module__  # so that no cache takes it for one of ours
+        bound.__module__ = "__main__"  # so that no cache takes it for one of ours
     return bound
 
 
 @cache
-def compiled(loop: Callable[..., Any], function: Kernel) -> Callable[..., Any]:
+def compiled(loop: Callable[..., Any], function: Kernel, then: Kernel = None) -> Callable[..., Any]:
     """`loop` around `function`, for the CPU. Our own kernels are cached on disk."""
-    dispatcher: Any = numba.njit(nogil=True, **OPTIONS)(bind(loop, function))
+    dispatcher: Any = numba.njit(nogil=True, **OPTIONS)(bind(loop, function, then))
     # This hook imports every package that extends Numba, which takes longer than loading all our kernels, and is
     # not safe while another thread compiles. Compiling does it anyway, under Numba's lock.
     dispatcher._compilation_chain_init_hook = lambda: None
-    if source_key(function.__module__, loop.__module__):
+    if source_file(dispatcher.__module__):
         dispatcher._cache = MachineCode(f"{function.__module__}.{dispatcher.__name__}")
     return dispatcher
 

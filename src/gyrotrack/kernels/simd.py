@@ -3,6 +3,8 @@
 Each function here is an *intrinsic*: it returns its Numba signature, and a function that emits LLVM instructions
 in place of the call. Arrays are C-contiguous float32, and offsets count floats from their start, whatever their
 shape. Registers can be added, subtracted, multiplied and divided, lane by lane.
+
+A GPU's thread is one lane. There `LANES` is 1, and `splat`, `load`, `lanes_below` and `count_bits` take plain numbers.
 """
 
 import operator
@@ -16,8 +18,9 @@ from numba.core.registry import cpu_target
 
 intrinsic: Any = extending.intrinsic  # its stubs keep the typing context among the arguments
 
+_, _CPU, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 # One AVX-512 register where there is one, else one AVX register or two NEON ones.
-LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
+LANES = 16 if "+avx512f" in _FEATURES else 8
 CACHE_LINE_BYTES = 64
 
 _INT32 = ir.IntType(32)
@@ -48,12 +51,22 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any
     return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
 
+def avoid_gathers(builder: Any) -> None:
+    """Have this function's vectorised loops load scattered values one by one on AMD's CPUs, whose gathers are slow."""
+    if _CPU.startswith("znver"):
+        # llvmlite's own `add` takes only the attributes that it knows.
+        set.add(builder.function.attributes, f'"target-features"="{_FEATURES},+prefer-no-gather"')
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    limit = _in_every_lane(builder, builder.trunc(count, _INT32), _INTS)
+    return builder.icmp_signed("<", _INTS(list(range(LANES))), limit)
+
+
 def _masked(builder: Any, name: str, result: Any, before: list, count: Any, after: list) -> Any:
     """LLVM's masked load or store, which touches the first `count` lanes only."""
-    limit = _in_every_lane(builder, builder.trunc(count, _INT32), _INTS)
-    mask = builder.icmp_signed("<", _INTS(list(range(LANES))), limit)
     alignment = _INT32(4)
-    values = [*before, alignment, mask, *after]
+    values = [*before, alignment, _first_lanes(builder, count), *after]
     kind = ir.FunctionType(result, [value.type for value in values])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{LANES}f32.p0")
     return builder.call(function, values)
@@ -100,6 +113,24 @@ def store(typing: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
         _masked(builder, "store", ir.VoidType(), [values[3], target], values[2], [])
 
     return types.void(array, types.intp, types.intp, register), emit
+
+
+@intrinsic
+def lanes_below(typing: Any, value: Any, limit: Any, count: Any) -> Any:
+    """An integer whose bit k says whether lane k of `value` is below `limit`, for the first `count` lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        is_below = builder.fcmp_ordered("<", values[0], _in_every_lane(builder, values[1], _FLOATS))
+        bits = builder.bitcast(builder.and_(is_below, _first_lanes(builder, values[2])), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(register, types.float32, types.intp), emit
+
+
+@intrinsic
+def count_bits(typing: Any, bits: Any) -> Any:
+    """How many bits are set."""
+    return types.int64(types.int64), lambda context, builder, signature, values: builder.ctpop(values[0])
 
 
 def _on_the_stack(element: Any) -> Any:

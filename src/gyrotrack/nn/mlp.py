@@ -7,12 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from gyrotrack.kernels import dense
-from gyrotrack.kernels.blocks import tabulate
+from gyrotrack.kernels.blocks import around, tabulate
 from gyrotrack.kernels.gpu import dense as gpu_dense
-from gyrotrack.kernels.launch import Kernel, device_of, empty, is_fused, on_gpu
+from gyrotrack.kernels.launch import Array, Kernel, device_of, empty, is_fused, kernel, on_gpu
 from gyrotrack.kernels.series import logistic, map_values
 
 SMALLEST_DEVIATION = 0.01  # keeps a feature that is constant in training from being scaled without bound
+
+item: Kernel = None  # see `bind`
+then: Kernel = None
 
 
 class Features(NamedTuple):
@@ -37,6 +40,15 @@ def sigmoid(logit: Tensor) -> Tensor:
     if not is_fused(logit.device):
         return nn.functional.logsigmoid(logit).exp()
     return map_values(logistic, logit)
+
+
+@kernel
+def _only_output(values: tuple, outputs: tuple) -> tuple:
+    return (outputs[0],)
+
+
+def _after_outputs(i: int, outputs: Array, arguments: tuple) -> tuple:
+    return then(item(i, *arguments), outputs[i])
 
 
 class MLP(nn.Module):
@@ -74,6 +86,8 @@ class MLP(nn.Module):
         device = device_of(first.arguments) if isinstance(first, Features) else first.device
         loops = self._fused_loops(device)
         if isinstance(first, Features):
+            if loops is dense and first.beside is None and self.outputs == 1:
+                return self.followed_by(_only_output, 1, first).T
             if loops and first.beside is None:
                 out = empty((first.rows, self.outputs), torch.float32, device)
                 loops.apply_to_features(self._packed[device], first.kernel, first.arguments, out)
@@ -93,6 +107,19 @@ class MLP(nn.Module):
         for depth, (matrix, bias) in enumerate(self._weights()):
             x = nn.functional.linear(x.relu() if depth else x, matrix, bias)
         return x + first if self.residual else x
+
+    def followed_by(self, last: Kernel, width: int, features: Features) -> Tensor:
+        """(width, n) floats: the kernel `last(values, outputs)` of each row, without a table of the outputs.
+
+        `values` are all that the features' kernel returns, which may go on past the network's inputs.
+        """
+        device = device_of(features.arguments)
+        if self._fused_loops(device) is not dense:
+            both = around(_after_outputs, features.kernel, last)
+            return tabulate(both, features.rows, width, self(features), features.arguments)
+        out = empty((width, features.rows), torch.float32)
+        dense.apply_in_columns(self._packed[device], features.kernel, features.arguments, last, out)
+        return out
 
     def _weights(self) -> list[tuple[Tensor, Tensor]]:
         """Each layer's matrix and bias, with the input scaling folded into the first."""

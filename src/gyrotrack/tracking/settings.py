@@ -27,6 +27,7 @@ class RoundSettings(Settings, frozen=True):
     road_hidden: tuple[Count, ...] = (32, 16)
     gnn: GNNSettings = GNNSettings()
     transformer: SetTransformerSettings = SetTransformerSettings()
+    own_share: Share = 0.0
     reach: Count = 2
     road_width: Positive = 6.0
     trials: Count = 2

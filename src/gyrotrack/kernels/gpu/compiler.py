@@ -64,9 +64,15 @@ def _simulated_multiply_add(sums: tuple, factor: float, weights: Array, offset: 
     return tuple(np.array(sums, np.float32) + factor * weights[offset : offset + len(sums)])
 
 
-_TWINS: dict[Any, Any] = {
-    ordered.keep_max: _atomic_max if SIMULATED else cuda.jit(device=True)(_atomic_max),
+_IN_PYTHON: dict[Any, Any] = {
+    ordered.keep_max: _atomic_max,
+    # A thread is a register of one lane.
+    simd.splat: lambda value: value,
+    simd.load: lambda array, offset, count: array.flat[offset],
+    simd.lanes_below: lambda value, limit, count: np.int64(value < limit),
+    simd.count_bits: lambda bits: bits & 1,
 }
+_TWINS = {own: twin if SIMULATED else cuda.jit(device=True)(twin) for own, twin in _IN_PYTHON.items()}
 if SIMULATED:  # Python cannot call what is written in LLVM's language
     _TWINS[simd.stack_floats] = lambda count: np.zeros(count, np.float32)
     _TWINS[simd.stack_ints] = lambda count: np.zeros(count, np.int32)
@@ -84,7 +90,9 @@ def _for_gpu(scope: dict[str, Any], used: tuple[str, ...]) -> dict[str, Any]:
     scope = scope.copy()
     for name in used:
         value = scope.get(name)
-        if callable(value) and value in _TWINS:
+        if name == "LANES":
+            scope[name] = 1
+        elif callable(value) and value in _TWINS:
             scope[name] = _TWINS[value]
         elif isinstance(value, numba.core.registry.CPUDispatcher):
             scope[name] = _device_function(value)

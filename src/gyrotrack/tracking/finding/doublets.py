@@ -40,7 +40,6 @@ class DoubletFeatures(NamedTuple):
 
 
 DOUBLET_FEATURES = len(DoubletFeatures._fields)
-GATE_FEATURES = DOUBLET_FEATURES + 1  # and the filter's logit
 
 
 @kernel
@@ -50,7 +49,7 @@ def dip(s: float, dz: float) -> float:
 
 
 @kernel
-def _features(i: int, hits: Array, pairs: Array, log_odds: Array) -> DoubletFeatures:
+def describe_pair(i: int, hits: Array, pairs: Array, log_odds: Array) -> DoubletFeatures:
     inner = position(hits, pairs[0, i])
     outer = position(hits, pairs[1, i])
     helix = from_beam(hits, pairs[0, i], pairs[1, i])
@@ -73,18 +72,7 @@ def _features(i: int, hits: Array, pairs: Array, log_odds: Array) -> DoubletFeat
     )
 
 
-@kernel
-def _gate_features(i: int, hits: Array, doublets: Doublets, log_odds: Array) -> tuple:
-    features = _features(i, hits, doublets.pairs, log_odds)[:]  # Numba joins plain tuples only
-    return (*features, doublets.logit[i])
-
-
 def doublet_features(hits: Array, pairs: Array, log_odds: Array) -> Features:
     """The input of the doublet filter."""
     extra = extra_features(hits, pairs[:2])
-    return Features(_features, pairs.shape[1], DOUBLET_FEATURES, (hits, pairs, log_odds), extra)
-
-
-def gate_features(hits: Array, doublets: Doublets, log_odds: Array) -> Features:
-    """The input of the network that sets each doublet's gates."""
-    return Features(_gate_features, len(doublets.logit), GATE_FEATURES, (hits, doublets, log_odds))
+    return Features(describe_pair, pairs.shape[1], DOUBLET_FEATURES, (hits, pairs, log_odds), extra)

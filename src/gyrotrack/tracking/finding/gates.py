@@ -16,11 +16,14 @@ from torch import Tensor
 
 from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.launch import Array, empty, kernel, launch
-from gyrotrack.kernels.segments import COPIES_PER_THREAD, checked_starts
-from gyrotrack.tracking.finding.doublets import dip
+from gyrotrack.kernels.segments import COPIES_PER_THREAD, checked_starts, where
+from gyrotrack.kernels.simd import LANES, count_bits, lanes_below, load, splat
+from gyrotrack.nn.mlp import MLP, Features
+from gyrotrack.tracking.finding.doublets import DOUBLET_FEATURES, Doublets, describe_pair, dip
 from gyrotrack.tracking.finding.triplets import FIRST_DOUBLET, INNER, MIDDLE, OUTER, SECOND_DOUBLET
 from gyrotrack.tracking.helix import R, from_beam, rough_exp, sign
 
+GATE_FEATURES = DOUBLET_FEATURES + 1  # and the filter's logit
 GATE_OUTPUTS = 6  # a shift of the bend and two sharpnesses, at the inner end and then at the outer
 MAX_TRIPLETS = 50_000_000  # 1.2 GB
 MAX_COMPARISONS = 20_000_000_000  # about ten seconds
@@ -42,19 +45,30 @@ class GateEnd(NamedTuple):
     bend_sharpness: float
 
 
-def join(hits: Tensor, pairs: Tensor, gates: Tensor) -> Tensor:
-    """The (5, t) members of the triplets that pass, by first doublet. `gates` is (m, GATE_OUTPUTS)."""
+def gate_features(hits: Tensor, doublets: Doublets, log_odds: Tensor) -> Features:
+    """The input of the network that sets each doublet's gates."""
+    return Features(_features, len(doublets.logit), GATE_FEATURES, (hits, doublets, log_odds))
+
+
+def gate_ends(gate: MLP, features: Features) -> Tensor:
+    """(2, 4, m): each doublet's inner and outer `GateEnd`."""
+    fields = len(GateEnd._fields)
+    return gate.followed_by(_both_ends, 2 * fields, features).view(2, fields, features.rows)
+
+
+def join(pairs: Tensor, ends: Tensor, hits: int) -> Tensor:
+    """The (5, t) members of the triplets that pass, by first doublet."""
     doublets = pairs.shape[1]
-    leaving = doublets_leaving(pairs, hits.shape[1])
+    leaving = doublets_leaving(pairs, hits)
     if doublets**2 > MAX_COMPARISONS and doublets * int(leaving.diff().max()) > MAX_COMPARISONS:
         checked_starts(leaving.diff().index_select(0, pairs[1]), MAX_COMPARISONS, "pairs of doublets")
-    fields = len(GateEnd._fields)
-    inner, outer = tabulate(_both_ends, doublets, 2 * fields, hits, pairs, gates).view(2, fields, doublets)
-    counts = empty(doublets, torch.int32, hits.device)
+    inner, outer = ends
+    counts = empty(doublets, torch.int32, pairs.device)
     launch(_count, doublets, counts, inner, outer, pairs, leaving)
-    starts, total = checked_starts(counts, MAX_TRIPLETS, "triplets")
-    members = empty((5, total), torch.int32, hits.device)
-    launch(_fill, doublets, members, starts, inner, outer, pairs, leaving)
+    continued = where(counts > 0)  # one in ten
+    starts, total = checked_starts(counts.index_select(0, continued), MAX_TRIPLETS, "triplets")
+    members = empty((5, total), torch.int32, pairs.device)
+    launch(_fill, len(continued), members, starts, continued, inner, outer, pairs, leaving)
     return members
 
 
@@ -113,48 +127,75 @@ def mismatch(first: GateEnd, second: GateEnd) -> float:
 
 
 @kernel
-def _both_ends(i: int, hits: Array, pairs: Array, gates: Array) -> tuple:
-    own = _direction(i, hits, pairs)
-    inner = gate_end(own.dip, own.inner_bend, own.turn, gates[i, 0], gates[i, 1], gates[i, 2])
-    outer = gate_end(own.dip, own.outer_bend, own.turn, gates[i, 3], gates[i, 4], gates[i, 5])
+def _features(i: int, hits: Array, doublets: Doublets, log_odds: Array) -> tuple:
+    """The network's inputs, and after them the `Direction`, which comes from the same helix."""
+    features = describe_pair(i, hits, doublets.pairs, log_odds)[:]  # Numba joins plain tuples only
+    direction = _direction(i, hits, doublets.pairs)[:]
+    return (*features, doublets.logit[i], *direction)
+
+
+@kernel
+def _both_ends(values: tuple, gates: tuple) -> tuple:
+    first = GATE_FEATURES
+    own = Direction(values[first], values[first + 1], values[first + 2], values[first + 3])
+    inner = gate_end(own.dip, own.inner_bend, own.turn, gates[0], gates[1], gates[2])
+    outer = gate_end(own.dip, own.outer_bend, own.turn, gates[3], gates[4], gates[5])
     return inner[:] + outer[:]
 
 
 @kernel
-def _end(ends: Array, i: int) -> GateEnd:
-    return GateEnd(ends[0, i], ends[1, i], ends[2, i], ends[3, i])
+def _passing(outer: Array, first: int, inner: Array, second: int, count: int) -> int:
+    """Bit k is set if doublet `second` + k continues doublet `first`, for as many of `count` as fill a register."""
+    own = GateEnd(
+        splat(outer[0, first]), splat(outer[1, first]), splat(outer[2, first]), splat(outer[3, first])
+    )
+    doublets = inner.shape[1]
+    others = GateEnd(
+        load(inner, second, count),
+        load(inner, second + doublets, count),
+        load(inner, second + 2 * doublets, count),
+        load(inner, second + 3 * doublets, count),
+    )
+    return lanes_below(mismatch(own, others), 1.0, count)
 
 
 @kernel
 def _count(first: int, counts: Array, inner: Array, outer: Array, pairs: Array, leaving: Array) -> None:
     middle = np.uint64(pairs[1, first])
-    own = _end(outer, first)
+    second = np.int64(leaving[middle])
+    stop = leaving[middle + np.uint64(1)]
     total = 0
-    for second in range(np.uint64(leaving[middle]), np.uint64(leaving[middle + np.uint64(1)])):
-        total += mismatch(own, _end(inner, second)) < 1.0
+    while second < stop:
+        total += count_bits(_passing(outer, first, inner, second, stop - second))
+        second += LANES
     counts[first] = total
 
 
 @kernel
 def _fill(
-    first: int, members: Array, starts: Array, inner: Array, outer: Array, pairs: Array, leaving: Array
+    i: int,
+    members: Array,
+    starts: Array,
+    continued: Array,
+    inner: Array,
+    outer: Array,
+    pairs: Array,
+    leaving: Array,
 ) -> None:
-    start, stop = np.uint64(starts[first]), np.uint64(starts[first + 1])
-    if start == stop:
-        return
+    first = np.uint32(continued[i])
     middle = pairs[1, first]
-    own = _end(outer, first)
-    second = np.uint64(leaving[middle])
-    last = np.uint64(leaving[middle + 1] - 1)
-    # Each slot is overwritten until a doublet passes, which spares a branch that cannot be predicted. Should
-    # rounding differ from the count's, the last doublet fills the slots that are left.
-    slot = start
-    while slot < stop:
-        members[SECOND_DOUBLET, slot] = second
-        slot += np.uint64((mismatch(own, _end(inner, second)) < 1.0) | (second == last))
-        second = min(second + np.uint64(1), last)
-    for triplet in range(start, stop):
+    stop = leaving[middle + 1]
+    block = np.int64(leaving[middle]) - LANES
+    passing = 0
+    for triplet in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+        while passing == 0 and block + LANES < stop:
+            block += LANES
+            passing = _passing(outer, first, inner, block, stop - block)
+        # The lowest bit that is set. Should rounding differ from the count's, the last doublet fills what is left.
+        second = min(block + count_bits(~passing & (passing - 1)), stop - 1)
+        passing &= passing - 1
         members[INNER, triplet] = pairs[0, first]
         members[MIDDLE, triplet] = middle
-        members[OUTER, triplet] = pairs[1, members[SECOND_DOUBLET, triplet]]
+        members[OUTER, triplet] = pairs[1, np.uint64(second)]
         members[FIRST_DOUBLET, triplet] = first
+        members[SECOND_DOUBLET, triplet] = second

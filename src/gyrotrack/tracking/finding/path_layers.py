@@ -18,6 +18,7 @@ from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
 from gyrotrack.kernels.ordered import keep_max, launch_scatter
+from gyrotrack.kernels.simd import stack_floats
 from gyrotrack.tracking.detector.hit_table import EVENT, HitTable, layer_of
 from gyrotrack.tracking.detector.layers import Layers, depth_and_along
 from gyrotrack.tracking.finding.pivots import pivot_count
@@ -26,7 +27,10 @@ from gyrotrack.tracking.helix import BEAM_LINE, Helix, Point, R, cross_layer, le
 # A helix that misses a layer's edge by less than this, plus this share of its way there, may yet hit it.
 EDGE_MM = float32(3.0)
 EDGE_SHARE = float32(0.05)
-MISSED = float32(-1)
+# No position has these values.
+MISSED = float32(-0.25)
+BETWEEN = float32(-0.125)  # the path's ends, so its chords decide
+LAYERS_AT_ONCE = 64
 PATHS_PER_THREAD = 256
 
 
@@ -91,27 +95,25 @@ def _list(
     count = size
     before = 0
     after = 0
-    for layer in range(len(layers.place)):
-        past_first = layers.place[layer] - depth_and_along(layers, layer, first.r, first.z)[0]
-        past_last = layers.place[layer] - depth_and_along(layers, layer, last.r, last.z)[0]
-        if past_first * past_last < 0.0:
-            found = _between_pivots(hits, paths, c, size, layers, layer)
-            place = found
-        elif abs(past_first) < abs(past_last):
-            found = _arc_past_end(first, from_first, True, layers, layer)
-            place = -0.5 - found
-        else:
-            found = _arc_past_end(last, from_last, False, layers, layer)
-            place = float32(size) + found
-        if (
-            found > 0.0
-            and _least_radius(layers, layer) <= outermost_mm
-            and not _is_listed(listed, c, count, layer)
-        ):
-            _insert(listed, c, count, layer, place)
-            count += 1
-            before += place < 0.0
-            after += place >= float32(size)
+    positions = stack_floats(LAYERS_AT_ONCE)
+    for start in range(0, len(layers.place), LAYERS_AT_ONCE):
+        at_once = min(LAYERS_AT_ONCE, len(layers.place) - start)
+        for k in range(at_once):  # this loop has no jumps, so it is vectorised
+            positions[k] = _position(first, from_first, last, from_last, size, layers, np.uint64(start + k))
+        for k in range(at_once):
+            place = positions[k]
+            if place == MISSED:
+                continue
+            layer = start + k
+            if _least_radius(layers, layer) > outermost_mm or _is_listed(listed, c, count, layer):
+                continue
+            if place == BETWEEN:
+                place = _between_pivots(hits, paths, c, size, layers, layer)
+            if place != MISSED:
+                _insert(listed, c, count, layer, place)
+                count += 1
+                before += place < 0.0
+                after += place >= float32(size)
     listed.first[c] = max(before - reach, 0)
     listed.size[c] = count - max(after - reach, 0) - listed.first[c]
 
@@ -143,7 +145,7 @@ def _insert(listed: PathLayers, c: int, count: int, layer: int, place: float) ->
 @kernel
 def _is_on_layer(layers: Layers, layer: int, along: float, start_along: float) -> bool:
     margin = EDGE_MM + EDGE_SHARE * abs(along - start_along)
-    return layers.low[layer] - margin < along < layers.high[layer] + margin
+    return (layers.low[layer] - margin < along) & (along < layers.high[layer] + margin)
 
 
 @kernel
@@ -165,15 +167,25 @@ def _between_pivots(hits: Array, paths: Array, c: int, size: int, layers: Layers
 
 
 @kernel
-def _arc_past_end(end: Point, helix: Helix, is_first: bool, layers: Layers, layer: int) -> float:
-    """How far past an end of the path the layer is crossed, or `MISSED`. The helix runs into the path."""
+def _position(
+    first: Point, from_first: Helix, last: Point, from_last: Helix, size: int, layers: Layers, layer: int
+) -> float:
+    """At which the helix from the path's nearer end crosses the layer; or `MISSED`, or `BETWEEN`."""
     barrel = layers.barrel[layer] != 0
-    if not barrel and (layers.place[layer] - end.z) * helix.slope > 0.0:
-        return MISSED
-    at = cross_layer(end, helix, barrel, layers.place[layer])
+    place = layers.place[layer]
+    past_first = place - depth_and_along(layers, layer, first.r, first.z)[0]
+    past_last = place - depth_and_along(layers, layer, last.r, last.z)[0]
+    is_first = abs(past_first) < abs(past_last)
+    end = first if is_first else last
+    helix = from_first if is_first else from_last
+
+    at = cross_layer(end, helix, barrel, place)
     along = depth_and_along(layers, layer, length(at.x, at.y), at.z)[1]
     start_along = depth_and_along(layers, layer, end.r, end.z)[1]
-    before_birth = is_first and at.x * at.tx + at.y * at.ty < 0.0  # past the closest approach to the beam
-    if at.reached and at.arc < 0.0 and not before_birth and _is_on_layer(layers, layer, along, start_along):
-        return -at.arc
-    return MISSED
+    before_birth = is_first & (at.x * at.tx + at.y * at.ty < 0.0)  # past the closest approach to the beam
+    is_on_layer = _is_on_layer(layers, layer, along, start_along)
+    is_crossed = at.reached & (at.arc < 0.0) & (not before_birth) & is_on_layer
+    past_end = at.arc - 0.5 if is_first else float32(size) - at.arc
+    if past_first * past_last < 0.0:
+        return BETWEEN
+    return past_end if is_crossed else MISSED

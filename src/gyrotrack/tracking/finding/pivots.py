@@ -8,7 +8,8 @@ Dynamic programming finds the strongest path through every triplet in two sweeps
     chain(t) = gain(t) + max(0, chain(u) over the triplets u that lead to t),
     strength(t) = chain from the inside(t) + chain from the outside(t) - gain(t).
 
-Each hit then takes the strongest path through any of its triplets, and a path that two hits take is kept.
+Each hit then takes the strongest path through any of its triplets, and a path that two hits take is kept. A path that
+only a small share of its own hits take is a twin of a stronger one, through another module where two overlap.
 """
 
 from typing import NamedTuple
@@ -65,8 +66,8 @@ class BestPaths(NamedTuple):
     members: Array
 
 
-def find_pivots(hit_table: HitTable, triplets: Triplets, doublets: int) -> Pivots:
-    """The strongest paths, each once. The triplets' doublets are numbered below `doublets`."""
+def find_pivots(hit_table: HitTable, triplets: Triplets, doublets: int, own_share: float = 0.0) -> Pivots:
+    """The strongest paths, each once, that `own_share` of their hits take. Doublets are numbered below `doublets`."""
     likely = where(triplets.logit > UNLIKELY)
     members = take_columns(triplets.members, likely)
     logit = triplets.logit.index_select(0, likely)
@@ -80,7 +81,7 @@ def find_pivots(hit_table: HitTable, triplets: Triplets, doublets: int) -> Pivot
     best, triplet, hit_logit = _strongest_at_hits(hit_table.size, Triplets(members, logit), strength)
     best_paths = BestPaths(best, triplet, next_inwards, next_outwards, members)
 
-    sources = _one_hit_of_each_path(best_paths, hit_table)
+    sources = _one_hit_of_each_path(best_paths, hit_table, own_share)
     paths = empty((len(sources), MAX_PIVOTS), torch.int32, members.device)
     launch(_write_path, len(sources), paths, sources, best_paths, hit_table.tags, grain=1024)
     claim = best / UNIT
@@ -179,8 +180,8 @@ def _unpack(hit: int, strength: Array, triplet: Array, packed: Array) -> None:
     triplet[hit] = (nearest << _TRIPLET_BITS) - packed[hit]
 
 
-def _one_hit_of_each_path(best: BestPaths, hit_table: HitTable) -> Tensor:
-    """The first hit that takes each path, for the paths that two hits or more take."""
+def _one_hit_of_each_path(best: BestPaths, hit_table: HitTable, own_share: float) -> Tensor:
+    """The first hit that takes each path, for the paths that two hits or more take, and `own_share` of them."""
     hits = hit_table.size
     fate = torch.full_like(best.triplet, _WAITING)
 
@@ -192,7 +193,7 @@ def _one_hit_of_each_path(best: BestPaths, hit_table: HitTable) -> Tensor:
         launch(_list_takers, hits, counts, takers, starts, best)
         return starts, takers
 
-    launch_in_order(_take_path, hits, fate, best, hit_table.tags, touches=hits_on_the_same_path)
+    launch_in_order(_take_path, hits, fate, best, hit_table.tags, own_share, touches=hits_on_the_same_path)
     return where(fate == _KEPT)
 
 
@@ -218,7 +219,7 @@ def _follow(chain: Array, hit: int, best: BestPaths) -> tuple[int, int]:
 
 
 @kernel
-def _take_path(hit: int, fate: Array, best: BestPaths, tags: Array) -> None:
+def _take_path(hit: int, fate: Array, best: BestPaths, tags: Array, own_share: float) -> None:
     """A hit on the path whose own best is as strong has taken this path too, and need not be followed."""
     if best.triplet[hit] < 0 or fate[hit] != _WAITING:
         return
@@ -232,7 +233,7 @@ def _take_path(hit: int, fate: Array, best: BestPaths, tags: Array) -> None:
             takers += 1
             if fate[chain[i]] == _WAITING:
                 fate[chain[i]] = _DROPPED
-    if takers >= 2 and has_two_layers:
+    if takers >= max(2.0, own_share * np.float32(stop - start)) and has_two_layers:
         fate[hit] = _KEPT
 
 

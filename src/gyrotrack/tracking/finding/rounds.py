@@ -20,15 +20,9 @@ from gyrotrack.nn.mlp import MLP, sigmoid
 from gyrotrack.nn.set_transformer import SetTransformer
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import EVENT, LAYER_BIN, HitTable, extra_width
-from gyrotrack.tracking.finding.doublets import (
-    DOUBLET_FEATURES,
-    GATE_FEATURES,
-    Doublets,
-    doublet_features,
-    gate_features,
-)
+from gyrotrack.tracking.finding.doublets import DOUBLET_FEATURES, Doublets, doublet_features
 from gyrotrack.tracking.finding.extrapolation import Crossings, extrapolate
-from gyrotrack.tracking.finding.gates import GATE_OUTPUTS, join
+from gyrotrack.tracking.finding.gates import GATE_FEATURES, GATE_OUTPUTS, gate_ends, gate_features, join
 from gyrotrack.tracking.finding.gnn import TripletGNN, triplet_graph
 from gyrotrack.tracking.finding.micrographs import HIT, TOKEN_FEATURES, Micrographs, assemble, token_features
 from gyrotrack.tracking.finding.pivots import Pivots, find_pivots
@@ -115,8 +109,8 @@ class Round(nn.Module):
 
     def joins(self, hit_table: HitTable, doublets: Doublets) -> Tensor:
         """The (5, t) triplets that pass the gates."""
-        gates = self.gate(gate_features(hit_table.hits, doublets, self.links.log_odds))
-        return join(hit_table.hits, doublets.pairs, gates)
+        ends = gate_ends(self.gate, gate_features(hit_table.hits, doublets, self.links.log_odds))
+        return join(doublets.pairs, ends, hit_table.size)
 
     def triplets(self, hit_table: HitTable, doublets: Doublets, joins: Tensor) -> Triplets:
         logit = self.triplet_filter(triplet_features(hit_table.hits, joins, doublets.logit))
@@ -125,9 +119,8 @@ class Round(nn.Module):
     def pivots(self, hit_table: HitTable, doublets: Doublets, triplets: Triplets) -> Pivots:
         graph = triplet_graph(triplets.members, hit_table.size, len(doublets.logit))
         logit = self.gnn(node_features(hit_table.hits, triplets, doublets.logit), graph)
-        return find_pivots(
-            hit_table, Triplets(torch.cat([graph.hits, graph.doublets]), logit), graph.doublet_count
-        )
+        scored = Triplets(torch.cat([graph.hits, graph.doublets]), logit)
+        return find_pivots(hit_table, scored, graph.doublet_count, self.settings.own_share)
 
     def trials(
         self,

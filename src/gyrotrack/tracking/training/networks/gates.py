@@ -12,8 +12,14 @@ from torch.nn.functional import logsigmoid
 
 from gyrotrack.kernels.launch import for_torch
 from gyrotrack.kernels.segments import spans, take_columns, where
-from gyrotrack.tracking.finding.doublets import gate_features
-from gyrotrack.tracking.finding.gates import GATE_OUTPUTS, doublets_leaving, gate_end, gate_geometry, mismatch
+from gyrotrack.tracking.finding.gates import (
+    GATE_OUTPUTS,
+    doublets_leaving,
+    gate_end,
+    gate_features,
+    gate_geometry,
+    mismatch,
+)
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw, thin, thin_to
 from gyrotrack.tracking.training.labelled import LabelledHits
