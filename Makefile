@@ -77,7 +77,7 @@ $(EVENTS)/.done: | $(VENV)/.dev
 	touch $@
 
 tracker-%: $(EVENTS)/.done
-	sed '/^\[general\]$$/d' $(TRACKERS)/$*.toml > $(EVENTS)-$*.toml
+	sed '/^\[general\]$$/,/^$$/d' $(TRACKERS)/$*.toml > $(EVENTS)-$*.toml
 	$(BIN)/gyrotrack tracks train $(EVENTS) --preset $(EVENTS)-$*.toml -o $(TRACKERS)/$* --overwrite
 
 # Those that are shipped now: release 0.1.0's, which were made as above, fine-tuned on events with hard particles.
@@ -94,7 +94,7 @@ $(TUNING)/.done: | $(VENV)/.dev
 
 tuned-%: $(TUNING)/.done
 	git archive --prefix=$(TUNING)-start/$*/ da4d58b:$(TRACKERS)/$* | tar x
-	sed '/^\[general\]$$/d' $(TRACKERS)/$*.toml > $(TUNING)-$*.toml
+	sed '/^\[general\]$$/,/^$$/d' $(TRACKERS)/$*.toml > $(TUNING)-$*.toml
 	$(BIN)/gyrotrack tracks train $(TUNING) --from $(TUNING)-start/$* --preset $(TUNING)-$*.toml -o $(TUNING)-$* --overwrite
 	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-$* -o $(TRACKERS)/$* --overwrite
 

@@ -124,7 +124,9 @@ class EdgeGNN(nn.Module):
         frames = Frames(self.roles, graph.scaled)
         incidence = Incidence(graph.edges, len(graph.scaled))
         x = self.points(frames.points).float()
-        e = over_edges(partial(self._encode_edges, frames, graph), graph.edges, graph.evidence, width=x.shape[1])
+        e = over_edges(
+            partial(self._encode_edges, frames, graph), graph.edges, graph.evidence, width=x.shape[1]
+        )
 
         states = []
         attention = []
@@ -136,7 +138,9 @@ class EdgeGNN(nn.Module):
         latent = self.fusion(torch.cat(states, 1)).float()
         return EncodedGraph(frames, latent, self.score(latent, graph.edges, e), attention)
 
-    def _encode_edges(self, frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, evidence: Tensor) -> Tensor:
+    def _encode_edges(
+        self, frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, evidence: Tensor
+    ) -> Tensor:
         return self.edges(_edge_features(frames, graph, i, j, evidence))
 
 

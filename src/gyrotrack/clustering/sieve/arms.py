@@ -102,7 +102,9 @@ def azimuth_kink(one: float, other: float) -> float:
 def mismatch(azimuth: float, elevation: float, azimuth_variance: float, elevation_variance: float) -> float:
     """In proportion to 1 / the density of two kinks, in Student's distribution with two degrees of freedom."""
     both = azimuth_variance * elevation_variance
-    tail = 1.0 + 0.5 * (azimuth * azimuth * elevation_variance + elevation * elevation * azimuth_variance) / both
+    tail = (
+        1.0 + 0.5 * (azimuth * azimuth * elevation_variance + elevation * elevation * azimuth_variance) / both
+    )
     return tail * tail * math.sqrt(both)
 
 

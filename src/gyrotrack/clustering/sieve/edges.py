@@ -26,7 +26,9 @@ def edges_of(triplets: Triplets, points: int) -> tuple[Tensor, Tensor]:
     logit = triplets.logit.numpy()
     centre, tip = np.r_[middle, middle], np.r_[first, last]
     is_likely = np.tile(logit > LIKELY_LOGIT, 2)
-    likely = csr_array((np.ones(is_likely.sum(), bool), (centre[is_likely], tip[is_likely])), (points, points))
+    likely = csr_array(
+        (np.ones(is_likely.sum(), bool), (centre[is_likely], tip[is_likely])), (points, points)
+    )
     likely = likely + likely.T
     lower, higher = (likely @ likely).nonzero()
 

@@ -90,7 +90,9 @@ class Sieve(nn.Module):
         """(2, t): the two arms of each triplet that is worth scoring."""
         partner, score = continuations(arms)
         budget = CONTINUATION_BUDGET * (len(arms.starts) - 1)
-        return chosen_arms(arms, partner, score > cut_for(score.flatten(), float(self.continuation_floor), budget))
+        return chosen_arms(
+            arms, partner, score > cut_for(score.flatten(), float(self.continuation_floor), budget)
+        )
 
     def triplets(self, points: SievedPoints, candidates: Iterable[Tensor]) -> Triplets:
         """Those that pass their filter, before the first round."""

@@ -103,7 +103,9 @@ def describe_step(step: Step) -> tuple:
     turn = moment / (a.radius * b.radius)  # the sine of the change in azimuth
     outward = b.radius - a.radius
     # Where the line would meet the axis, had it come straight from there.
-    z_on_axis = (a.z - a.radius * step.dz * per_flat) if outward > 0.0 else (b.z + b.radius * step.dz * per_flat)
+    z_on_axis = (
+        (a.z - a.radius * step.dz * per_flat) if outward > 0.0 else (b.z + b.radius * step.dz * per_flat)
+    )
     return (
         rough_log(a.radius),
         rough_log(b.radius),

@@ -58,11 +58,18 @@ def _bend(points: SievedPoints, first: int, middle: int, last: int) -> tuple:
     vx, vy, vz = c.x - b.x, c.y - b.y, c.z - b.z
     u = math.sqrt(ux * ux + uy * uy) + SHORTEST
     v = math.sqrt(vx * vx + vy * vy) + SHORTEST
-    return rough_atan2(ux * vy - uy * vx, ux * vx + uy * vy), rough_atan2(u * vz - uz * v, u * v + uz * vz), u, v
+    return (
+        rough_atan2(ux * vy - uy * vx, ux * vx + uy * vy),
+        rough_atan2(u * vz - uz * v, u * v + uz * vz),
+        u,
+        v,
+    )
 
 
 @kernel
-def _triplet_features(i: int, first: Array, second: Array, arms: Arms, points: SievedPoints, size: float) -> tuple:
+def _triplet_features(
+    i: int, first: Array, second: Array, arms: Arms, points: SievedPoints, size: float
+) -> tuple:
     one, other = np.uint32(first[i]), np.uint32(second[i])
     middle = np.uint32(arms.point[one])
     a, b, c = position(points, arms.tip[one]), position(points, middle), position(points, arms.tip[other])
@@ -103,7 +110,9 @@ def triplet_features(points: SievedPoints, arms: Arms, both: Tensor) -> Features
 def points_of(arms: Arms, both: Tensor) -> Tensor:
     """(3, t)."""
     one, other = both
-    return torch.stack([ends.index_select(0, arm) for ends, arm in ((arms.tip, one), (arms.point, one), (arms.tip, other))])
+    return torch.stack(
+        [ends.index_select(0, arm) for ends, arm in ((arms.tip, one), (arms.point, one), (arms.tip, other))]
+    )
 
 
 @kernel
@@ -114,7 +123,15 @@ def _shape(i: int, first: Array, middle: Array, last: Array, points: SievedPoint
     dx, dy, dz = c.x - a.x, c.y - a.y, c.z - a.z
     flat = math.sqrt(dx * dx + dy * dy) + SHORTEST
     elevation = rough_atan2(dz, u + v)
-    return dx / flat, dy / flat, elevation, 2.0 * turn / (u + v), 0.5 * (a.x + c.x), 0.5 * (a.y + c.y), min(u, v)
+    return (
+        dx / flat,
+        dy / flat,
+        elevation,
+        2.0 * turn / (u + v),
+        0.5 * (a.x + c.x),
+        0.5 * (a.y + c.y),
+        min(u, v),
+    )
 
 
 def triplets_of(points: SievedPoints, arms: Arms, both: Tensor, logit: Tensor) -> Triplets:
@@ -226,7 +243,9 @@ def _surroundings(i: int, logit: Array, triplets: Triplets, at_end: Array, at_po
 def surroundings(triplets: Triplets) -> Tensor:
     """(t, `SURROUNDING_FEATURES`)."""
     likeliest = (_likeliest(keys, triplets.logit) for keys in (triplets.ends, triplets.points))
-    made = tabulate(_surroundings, len(triplets.logit), SURROUNDING_FEATURES, triplets.logit, triplets, *likeliest)
+    made = tabulate(
+        _surroundings, len(triplets.logit), SURROUNDING_FEATURES, triplets.logit, triplets, *likeliest
+    )
     return made.T.contiguous()
 
 

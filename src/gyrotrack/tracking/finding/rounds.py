@@ -63,18 +63,24 @@ class Round(nn.Module):
         self.layers = detector.layers
         self.cells = cells
         self.links = links
-        extra_of_two = extra_width(len(detector.centre), 2)
-        extra_of_three = extra_width(len(detector.centre), 3)
+        self.extra_inputs = len(detector.centre)
+        extra_of_two = extra_width(self.extra_inputs, 2)
+        extra_of_three = extra_width(self.extra_inputs, 3)
         self.doublet_filter = MLP(DOUBLET_FEATURES + extra_of_two, *settings.doublet_hidden, 1)
         self.gate = MLP(GATE_FEATURES, *settings.gate_hidden, GATE_OUTPUTS)
         self.triplet_filter = MLP(TRIPLET_FEATURES + extra_of_three, *settings.triplet_hidden, 1)
         self.gnn = TripletGNN(settings.gnn)
         self.road = MLP(ROAD_FEATURES, *settings.road_hidden, ROAD_OUTPUTS)
-        self.scorers: Any = nn.ModuleList(
-            SetTransformer(TOKEN_FEATURES + extra_of_three, SET_SCORES, settings.transformer)
-            for _ in range(settings.trials)
-        )
+        self.scorers: Any = self.new_scorers()
         self.to(cells.device)
+
+    def new_scorers(self) -> nn.ModuleList:
+        """An untrained Set Transformer for each trial."""
+        features = TOKEN_FEATURES + extra_width(self.extra_inputs, 3)
+        return nn.ModuleList(
+            SetTransformer(features, SET_SCORES, self.settings.transformer)
+            for _ in range(self.settings.trials)
+        )
 
     def forward(
         self, hit_table: HitTable, observe: Observer | None = None

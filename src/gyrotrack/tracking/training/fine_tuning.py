@@ -11,6 +11,7 @@ from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.settings import TrackerSettings, TrackerTrainingSettings
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.weights import from_tensors, to_tensors
+from gyrotrack.training.loop import seeded
 
 # Of a new network's steps and learning rate.
 STEP_SHARE = 0.3
@@ -27,13 +28,8 @@ def shorter(schedule: Schedule, rate_share: float = RATE_SHARE) -> Schedule:
 
 
 def gentler(settings: TrackerTrainingSettings) -> TrackerTrainingSettings:
-    """The schedules for a search whose networks are trained already."""
-    return structs.replace(
-        settings,
-        filters=shorter(settings.filters),
-        gnn=shorter(settings.gnn),
-        transformer=shorter(settings.transformer),
-    )
+    """The schedules for a search whose networks are trained already. A Set Transformer may be new, so sees to its own."""
+    return structs.replace(settings, filters=shorter(settings.filters), gnn=shorter(settings.gnn))
 
 
 def pull_back_seeding(tuned: Round, old_weights: Mapping[str, Tensor]) -> None:
@@ -44,8 +40,13 @@ def pull_back_seeding(tuned: Round, old_weights: Mapping[str, Tensor]) -> None:
     tuned.load_state_dict(weights)
 
 
-def rounds_to_tune(start: Tracker, settings: TrackerSettings, inputs: Sequence[str]) -> list[Round]:
-    """Copies of the rounds that the model and the `settings` share, with the settings' prices."""
+def rounds_to_tune(
+    start: Tracker, settings: TrackerSettings, inputs: Sequence[str], seed: int
+) -> list[Round]:
+    """Copies of the rounds that the model and the `settings` share, with the settings' prices.
+
+    Set Transformers of another size, or for another number of trials, are made anew.
+    """
     if tuple(inputs) != start.extra_inputs:
         raise GyrotrackError(
             f"the model to start from has the inputs {', '.join(start.extra_inputs) or 'x, y and z alone'}; "
@@ -53,7 +54,20 @@ def rounds_to_tune(start: Tracker, settings: TrackerSettings, inputs: Sequence[s
         )
     if not start.rounds:
         return []
-    shared = structs.replace(settings, rounds=settings.rounds[: len(start.rounds)])
+    pairs = list(zip(settings.rounds, start.card.settings.rounds, strict=False))
+    old_sizes = tuple(
+        structs.replace(new, transformer=old.transformer, trials=old.trials) for new, old in pairs
+    )
     tensors = to_tensors(start.detector, start.rounds, None)
     with error_context("the preset's networks differ in size from the model's to start from", RuntimeError):
-        return from_tensors(tensors, shared, len(inputs), start.device)[1]
+        rounds = from_tensors(
+            tensors, structs.replace(settings, rounds=old_sizes), len(inputs), start.device
+        )[1]
+    for round_, wanted in zip(rounds, settings.rounds, strict=False):
+        if round_.settings != wanted:
+            if settings.training.keep_rounds:
+                raise GyrotrackError("with keep_rounds, the preset's Set Transformers must be the model's")
+            round_.settings = wanted
+            with seeded(seed):
+                round_.scorers = round_.new_scorers().to(start.device)
+    return rounds

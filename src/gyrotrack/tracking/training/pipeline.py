@@ -59,7 +59,7 @@ def train(
         raise GyrotrackError(
             f"{len(events)} events have weighted particles; training needs {MIN_EVENTS} or more"
         )
-    trained = rounds_to_tune(start, settings, inputs) if start else []
+    trained = rounds_to_tune(start, settings, inputs, seed) if start else []
     events[:] = [events[i] for i in np.random.default_rng(seed).permutation(len(events))]
     if len(events) >= settings.training.max_events:
         del events[settings.training.max_events :]

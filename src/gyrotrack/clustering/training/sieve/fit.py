@@ -55,7 +55,9 @@ class _Example(NamedTuple):
     tree: Tensor
 
 
-def fit_sieve(maker: GraphMaker, clouds: Sequence[LabelledCloud], seed: int, progress: Progress) -> GraphMaker:
+def fit_sieve(
+    maker: GraphMaker, clouds: Sequence[LabelledCloud], seed: int, progress: Progress
+) -> GraphMaker:
     """`maker` with a sieve for its candidates, from scaled `clouds` in canonical order."""
     trainer = _SieveTrainer(maker, seed, progress)
     with torch.no_grad():
@@ -104,7 +106,12 @@ class _SieveTrainer:
         share = FALSE_PER_TRUE * tree.shape[1] / max(candidates, 1)
         drawn = torch.cat(
             [
-                block[:, torch.randint(block.shape[1] or 1, (math.ceil(share * block.shape[1]),), generator=self.generator)]
+                block[
+                    :,
+                    torch.randint(
+                        block.shape[1] or 1, (math.ceil(share * block.shape[1]),), generator=self.generator
+                    ),
+                ]
                 for block in self.maker.candidate_blocks(cloud.values)
             ],
             1,
@@ -115,7 +122,9 @@ class _SieveTrainer:
 
     def fit_tangents(self, examples: Sequence[_Example]) -> None:
         """By the likelihood of the kinks between the trees' successive edges."""
-        features, chord, pair_logits = (torch.cat(parts, -1) for parts in zip(*map(self._arm_rows, examples), strict=True))
+        features, chord, pair_logits = (
+            torch.cat(parts, -1) for parts in zip(*map(self._arm_rows, examples), strict=True)
+        )
         if not pair_logits.numel():
             raise GyrotrackError("a sieve needs clusters of three points or more")
         features = features.permute(2, 0, 1).contiguous()
@@ -124,7 +133,9 @@ class _SieveTrainer:
 
         def log_mismatch(rows: Tensor) -> Tensor:
             answers = network(features[rows].flatten(0, 1)).unflatten(0, (-1, 2))
-            return mismatch_with_gradients(*(tangents(chord[arm][:, rows], answers[:, arm]) for arm in (0, 1))).log()
+            return mismatch_with_gradients(
+                *(tangents(chord[arm][:, rows], answers[:, arm]) for arm in (0, 1))
+            ).log()
 
         self._minimise(network, lambda rows: log_mismatch(rows).mean(), len(features), "tangents")
         scores = (pair_logits - log_mismatch(torch.arange(len(features)))) / math.log(2)
@@ -151,7 +162,9 @@ class _SieveTrainer:
                 is_true = _in_one_cluster(cloud.label, points_of(arms, both))
                 guess = is_true.float().mean().expand(len(is_true))
                 drawn, offset = self._draw(is_true, guess, rows_of_point * len(cloud.label))
-                yield _Rows(triplet_features(points, arms, take_columns(both, drawn)).table(), is_true[drawn], offset)
+                yield _Rows(
+                    triplet_features(points, arms, take_columns(both, drawn)).table(), is_true[drawn], offset
+                )
 
         self._learn(self.sieve.triplet_filter, rows(), "triplet filter")
 
@@ -185,7 +198,9 @@ class _SieveTrainer:
         learns the true odds (Fithian and Hastie, arXiv:1306.3706).
         """
         interest = EASY_SHARE + torch.stack([guess, 1 - guess])
-        scale = min(count / float(interest[1].where(is_true, interest[0]).sum().clamp(min=1)), 1 / (4 * EASY_SHARE))
+        scale = min(
+            count / float(interest[1].where(is_true, interest[0]).sum().clamp(min=1)), 1 / (4 * EASY_SHARE)
+        )
         if_false, if_true = (scale * interest).clamp(max=1)
         drawn = where(torch.rand(len(guess), generator=self.generator) < if_true.where(is_true, if_false))
         return drawn, (if_true[drawn] / if_false[drawn]).log()

@@ -19,6 +19,7 @@ from gyrotrack.tracking.finding.micrographs import CROSSING, HIT, Micrographs, t
 from gyrotrack.tracking.finding.rounds import SET_SCORES, Round
 from gyrotrack.tracking.search import MIN_TRACK_HITS
 from gyrotrack.tracking.training.context import StageContext, thin_to
+from gyrotrack.tracking.training.fine_tuning import shorter
 from gyrotrack.tracking.training.labelled import LabelledHits
 
 # These two were chosen on the validation score of simulated TrackML events.
@@ -97,6 +98,8 @@ def train_scorer(round_: Round, trial: int, context: StageContext) -> None:
 
     scorer = round_.scorers[trial]
     schedule = context.settings.transformer
+    if scorer.embed.is_standardised:  # it is trained already
+        schedule = shorter(schedule)
     if trial and not scorer.embed.is_standardised:
         scorer.load_state_dict(round_.scorers[trial - 1].state_dict())  # a later trial has far fewer sets
     training, held_out = context.collect(sample)
