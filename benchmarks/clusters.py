@@ -20,8 +20,10 @@ from gyrotrack.clustering.jobs import read_examples
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import JOB, ClustererSettings
 from gyrotrack.clustering.training.batches import CloudSplit
-from gyrotrack.clustering.training.train import CloudSplits, fit_graph, train_networks
+from gyrotrack.clustering.training.train import CloudSplits, fit_graph, new_trainer, tuned_model
+from gyrotrack.clustering.training.trainer import run_trainers
 from gyrotrack.clustering.training.voxels import measure
+from gyrotrack.core.progress import SILENT
 from gyrotrack.core.settings import load_preset
 from gyrotrack.io.clouds import Layout
 from gyrotrack.tracking.simulation.jobs import simulate_events
@@ -164,7 +166,10 @@ class Bench:
             for seed in range(GEOMETRY_SEEDS):
                 torch.manual_seed(seed)
                 splits = CloudSplits(*(CloudSplit(some, tried) for some in ([], events[1:], events[:1])))
-                model = Clusterer(train_networks(tracker.maker, splits, scaling, seed, torch.device("cpu")))
+                trainer, edges = new_trainer(tracker.maker, splits, seed, torch.device("cpu"), SILENT)
+                model = Clusterer(
+                    tuned_model(trainer, splits, scaling, edges, run_trainers([trainer]), False)
+                )
                 scores.append(np.mean([c.tally(model.find(c.values, force=True)).score for c in test]))
             yield [geometry or "Two-point MLP", ", ".join(f"{score:.3f}" for score in scores)]
 

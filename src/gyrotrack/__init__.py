@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gyrotrack.clustering.clusterer import Clusterer
     from gyrotrack.clustering.jobs import find_clusters
     from gyrotrack.clustering.train_files import train_clusterer
+    from gyrotrack.clustering.train_tasks import train_cluster_tasks
     from gyrotrack.core.errors import GyrotrackError
     from gyrotrack.io.results import read_provenance
     from gyrotrack.jets.tagger import Tagger
@@ -58,6 +59,7 @@ _HOMES = {
     "simulate_clouds": "gyrotrack.applications.jobs",
     "simulate_events": "gyrotrack.tracking.simulation.jobs",
     "simulate_toy": "gyrotrack.tracking.toys.events",
+    "train_cluster_tasks": "gyrotrack.clustering.train_tasks",
     "train_clusterer": "gyrotrack.clustering.train_files",
     "train_tracker": "gyrotrack.tracking.training.train",
     "train_vertexer": "gyrotrack.tracking.training.vertices",
@@ -87,6 +89,7 @@ __all__ = [
     "simulate_clouds",
     "simulate_events",
     "simulate_toy",
+    "train_cluster_tasks",
     "train_clusterer",
     "train_tracker",
     "train_vertexer",

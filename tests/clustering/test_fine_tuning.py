@@ -45,6 +45,6 @@ def test_the_old_graph_and_weights_stay_where_nothing_beats_them(monkeypatch):
     torch.testing.assert_close(tuned.network.state_dict(), parent.network.state_dict(), atol=0, rtol=0)
 
 
-def test_other_columns_than_the_models_are_refused():
-    with pytest.raises(GyrotrackError, match="has x, y as its coordinates, not y, x"):
-        Clusterer.fit(CLOUDS, LABELS, start_from=PARENT, coordinates="y,x")
+def test_other_features_with_no_coordinates_are_refused():
+    with pytest.raises(GyrotrackError, match="has nothing as its features, not time; leave that out"):
+        Clusterer.fit(CLOUDS, LABELS, start_from=PARENT, features="time")

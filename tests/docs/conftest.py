@@ -27,6 +27,7 @@ TRAINERS = (
     "adapt_tracker",
     "jets.train_tagger",
     "train_clusterer",
+    "train_cluster_tasks",
     "train_tracker",
     "train_vertexer",
 )

@@ -37,7 +37,7 @@ def command_lines(code):
 def smaller(words):
     """The command, asking for no more than `LARGEST`, and content with what a few steps can learn."""
     words = list(words)
-    if words[1:2] in (["train"], ["train-vertices"]):
+    if words[1:2] in (["train"], ["train-tasks"], ["train-vertices"]):
         words.append("--force")
     if words[:2] == ["tracks", "simulate"] and "--pileup" not in words:
         words += ["--pileup", LARGEST["--pileup"]]

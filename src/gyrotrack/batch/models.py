@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from gyrotrack.core.digests import digest, file_digest
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.model_folders import CARD, WEIGHTS, model_folder, model_origin
+from gyrotrack.core.model_folders import CARD, WEIGHTS, model_folder, model_origin, split_task
 from gyrotrack.io.table.provenance import ModelRecord
 
 M = TypeVar("M")
@@ -39,7 +39,9 @@ class JobModel(Generic[M]):
         if isinstance(model, str | os.PathLike):
             name = model if isinstance(model, str) else Path(model)
             folder = model_folder(name, job).absolute()
-            return cls(kind, name, folder, _files_digest(folder), model_record(name, job), device, threads)
+            return cls(
+                kind, name, folder, _files_digest(folder, name), model_record(name, job), device, threads
+            )
         if not isinstance(model, kind):
             raise GyrotrackError(
                 f"the model must be a name, a folder or a {kind.__name__}, not a {type(model).__name__}"
@@ -50,13 +52,13 @@ class JobModel(Generic[M]):
         if origin := getattr(model, "origin", None):
             with suppress(GyrotrackError):  # its folder is gone
                 record = model_record(origin, job)
-        return cls(kind, folder, folder, _files_digest(folder), record, device, threads, model)
+        return cls(kind, folder, folder, _files_digest(folder, folder), record, device, threads, model)
 
     def load(self) -> M:
         return _loaded(self) if self.given is None else self.given
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"given": None, "name": self.folder}
+        return vars(self) | {"given": None, "name": Path(f"{self.folder}{split_task(self.name)[1]}")}
 
 
 def model_record(model: str | Path, job: str) -> ModelRecord:
@@ -66,14 +68,14 @@ def model_record(model: str | Path, job: str) -> ModelRecord:
         return ModelRecord(model_origin(model, job), file_digest(weights))
 
 
-def _files_digest(folder: Path) -> str:
+def _files_digest(folder: Path, name: str | Path) -> str:
     with error_context(folder, OSError):
-        return digest(file_digest(folder / CARD), file_digest(folder / WEIGHTS))
+        return digest(file_digest(folder / CARD), file_digest(folder / WEIGHTS), split_task(name)[1])
 
 
 @lru_cache(1)
 def _loaded(model: JobModel) -> Any:
     loaded = model.kind.load(model.name, model.device, model.threads)
-    if _files_digest(model.folder) != model.digest:
+    if _files_digest(model.folder, model.name) != model.digest:
         raise GyrotrackError(f"{model.folder}: is no longer the model that this job began with")
     return loaded

@@ -19,13 +19,17 @@ from gyrotrack.cli.options import (
     Unchecked,
     grouped,
 )
+from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.names import AS_GIVEN, Names
 
 app = typer.Typer(no_args_is_help=True)
 
 Tables = Annotated[list[Path], typer.Argument(help="Tables, or TrackML or ACTS files; folders or archives.")]
 Model = Annotated[
-    str, typer.Option(help="A model folder, or tracks, calorimeter, particle-flow, vertices or decays.")
+    str,
+    typer.Option(
+        help="A model folder, FOLDER:TASK, or tracks, calorimeter, particle-flow, vertices or decays."
+    ),
 ]
 Application = Annotated[str, typer.Argument(help="calorimeter, particle-flow, vertices or decays.")]
 Event = Annotated[str, typer.Option(help="The column of event numbers. Without it, a file is one event.")]
@@ -34,6 +38,9 @@ Noise = Annotated[str, typer.Option(help="The label of points that are in no clu
 Weight = Annotated[
     str, typer.Option(help="The column of weights in the score. Without it, points count alike.")
 ]
+Steps = Annotated[int | None, typer.Option(min=1, help="Train this many steps.", show_default="the preset's")]
+Minutes = Annotated[float | None, typer.Option(min=0.001, help="Train the networks this long.")]
+KeepUseless = Annotated[bool, typer.Option("--force", help="Keep the model even if it is useless.")]
 Pileup = Annotated[
     float | None,
     typer.Option(min=0.001, help="First thin the events to this pile-up, as the model's training did."),
@@ -73,16 +80,14 @@ def train(
     start_from: Annotated[
         str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this model, by name or folder.")
     ] = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, help="Train this many steps.", show_default="the preset's")
-    ] = None,
-    minutes: Annotated[float | None, typer.Option(min=0.001, help="Train the networks this long.")] = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
     seed: Seed = 0,
     processes: Processes = 1,
     device: Device = "auto",
     threads: Threads = None,
     overwrite: Overwrite = False,
-    force: Annotated[bool, typer.Option("--force", help="Keep the model even if it is useless.")] = False,
+    force: KeepUseless = False,
 ) -> None:
     """Train on labelled clouds. After a kill, the same command carries on."""
     from gyrotrack.clustering.train_files import train_clusterer
@@ -115,6 +120,60 @@ def train(
         progress=Bars(),
     )
     say(f"{output}: model written")
+
+
+@app.command()
+@grouped
+def train_tasks(
+    tasks: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PRESET=DATA...", help="Each task's preset, which names its columns, and its files."
+        ),
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
+    event: Event = "event_id",
+    label: Label = "label",
+    noise: Noise = "-1",
+    weight: Weight = "weight",
+    names: Names = AS_GIVEN,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    seed: Seed = 0,
+    processes: Processes = 1,
+    device: Device = "auto",
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+    force: KeepUseless = False,
+) -> None:
+    """Train one model on several tasks, whose columns may differ. After a kill, the same command carries on."""
+    from gyrotrack.clustering.train_tasks import train_cluster_tasks
+
+    files: dict[str, list[Path]] = {}
+    for task in tasks:
+        preset, _, data = task.partition("=")
+        if not (preset and data):
+            raise GyrotrackError(f"{task}: a task is PRESET=DATA, as in calorimeter=cells.parquet")
+        files.setdefault(preset, []).append(Path(data).expanduser())
+    trained = train_cluster_tasks(
+        files,
+        output,
+        event=event,
+        label=label,
+        noise=noise,
+        weight=weight,
+        names=names,
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        processes=processes,
+        device=device,
+        threads=threads,
+        overwrite=overwrite,
+        force=force,
+        progress=Bars(),
+    )
+    say(f"{output}: model written; use it as {', '.join(f'{output}:{name}' for name in trained)}")
 
 
 @app.command()

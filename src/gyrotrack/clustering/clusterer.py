@@ -102,8 +102,8 @@ class Clusterer:
         preset
             The name of a shipped preset, or a TOML file.
         start_from
-            A shipped model or a folder to fine-tune. The clouds then have its columns, and the preset gives only
-            `[training]` and `[loss]`.
+            A shipped model or a folder to fine-tune. Unless other columns are named, the clouds have the model's,
+            and the preset gives only `[training]`, `[loss]` and `[targets]`.
         steps, minutes
             How long the networks train; by default, as the preset says.
         seed
@@ -130,7 +130,7 @@ class Clusterer:
         >>> found = clusterer.find(points)
         """
         # Here, so that inference loads no training.
-        from gyrotrack.clustering.training.fine_tuning import inherited
+        from gyrotrack.clustering.training.fine_tuning import starting_point
         from gyrotrack.clustering.training.train import train
 
         if getattr(clouds, "ndim", None) == 2 or column_names(clouds) is not None:
@@ -139,9 +139,10 @@ class Clusterer:
         if len(set(counts)) > 1 or not counts[0]:
             raise GyrotrackError(f"needs lists of clouds and labels of one length, not of {counts}")
         settings = ClustererSettings.choose(preset, roles, steps, minutes, targets)
-        parent = None if start_from is None else load_parts(start_from)
-        if parent:
-            settings = inherited(settings, parent)
+        parent = None
+        if start_from is not None:
+            settings, start_from = starting_point(settings, start_from)
+            parent = load_parts(start_from)
         elif not settings.inputs.coordinates:
             settings = replace(settings, inputs=_with_coordinates(settings, clouds))
         settings.inputs.check()
@@ -167,6 +168,7 @@ class Clusterer:
         ----------
         model
             A model folder, or a shipped example: `tracks`, `calorimeter`, `vertices` or `decays`.
+            One task of a model that has several is `MODEL:TASK`.
         device
             `auto`, `cpu`, `cuda` or `cuda:N`.
         threads

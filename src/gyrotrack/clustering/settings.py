@@ -69,6 +69,7 @@ class TrainingSettings(Settings, frozen=True):
     batch_edges: Count = 20_000
     patch_clusters: Count | None = None
     patch_points: Count | None = None
+    optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: Positive = 3e-3
     final_learning_rate: NotNegative = 0.0
     cycles: Count = 1

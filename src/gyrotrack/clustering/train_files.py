@@ -10,12 +10,12 @@ from gyrotrack.clustering.jobs import read_examples
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.model import load_parts
 from gyrotrack.clustering.settings import JOB, ClustererSettings, ColumnList
-from gyrotrack.clustering.training.fine_tuning import inherited
+from gyrotrack.clustering.training.fine_tuning import starting_point
 from gyrotrack.clustering.training.train import train
 from gyrotrack.core.devices import pick_device
 from gyrotrack.core.errors import error_context
 from gyrotrack.core.events import NOISE
-from gyrotrack.core.model_folders import check_model_output
+from gyrotrack.core.model_folders import check_model_output, model_folder
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.core.unfinished import unfinished_work
@@ -86,10 +86,12 @@ def train_clusterer(
     paths = as_paths(data)
     settings = ClustererSettings.choose(preset, roles, steps, minutes, targets)
     if start_from is not None:
-        settings = inherited(settings, load_parts(start_from))
+        settings, start_from = starting_point(settings, start_from)
     settings.inputs.check()
     pick_device(device)
-    check_model_output(Path(folder), JOB, overwrite, [*paths, preset, start_from])
+    check_model_output(
+        Path(folder), JOB, overwrite, [*paths, preset, start_from and model_folder(start_from, JOB)]
+    )
     layout = Layout(
         event, label, str(noise), weight, names, settings.inputs.optional, tuple(settings.targets)
     )

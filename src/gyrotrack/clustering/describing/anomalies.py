@@ -34,6 +34,7 @@ LEAST_DEVIATION = 0.01
 
 class UsualClouds(NamedTuple):
     """Ordinary clusters' `examples` (m, k), after `centre` (k,) was subtracted and `whitening` (k, k) applied.
+    They are most of a small model's size, so they have half precision.
 
     `of_clusters` (2,) and `of_clouds` (2, 2) hold the means and then the standard deviations of ordinary figures.
     The second is NaN if there were too few clouds.
@@ -66,7 +67,7 @@ class UsualClouds(NamedTuple):
         whitening = scale[:, None] * axes / (variance + SHRINKAGE).sqrt()
         examples = (first[:: 1 + len(first) // MOST_EXAMPLES] - centre) @ whitening
         usual = cls(
-            centre.float(), whitening.float(), examples.float(), torch.empty(0), torch.full((2, 2), torch.nan)
+            centre.float(), whitening.float(), examples.half(), torch.empty(0), torch.full((2, 2), torch.nan)
         )
         usual = usual._replace(of_clusters=_mean_and_deviation(usual._log_distances(second.float())))
 
@@ -104,7 +105,7 @@ class UsualClouds(NamedTuple):
         return (self._log_distances(descriptors) - mean) / deviation
 
     def _log_distances(self, descriptors: Tensor) -> Tensor:
-        distances = torch.cdist((descriptors - self.centre) @ self.whitening, self.examples)
+        distances = torch.cdist((descriptors - self.centre) @ self.whitening, self.examples.float())
         return (distances.topk(NEAREST, largest=False).values.mean(1) + LEAST_DEVIATION).log()
 
 

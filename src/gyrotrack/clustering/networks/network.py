@@ -14,6 +14,9 @@ from gyrotrack.clustering.search.trials import SearchSettings, search
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.kernels.segments import owners
 
+# All but the input layers. Their shapes do not depend on a cloud's columns, so several tasks can use the same.
+SHARED_LAYERS = ("gnn.layers", "gnn.fusion", "gnn.score", "transformer")
+
 
 class HyperTrack(nn.Module):
     """`seen` is the layer that encodes a micro-graph's member as it is seen from one pivot."""
@@ -29,6 +32,11 @@ class HyperTrack(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.seen.weight.device
+
+    def share_layers_of(self, other: "HyperTrack") -> None:
+        """From now on both have one and the same `SHARED_LAYERS`."""
+        for name in SHARED_LAYERS:
+            self.set_submodule(name, other.get_submodule(name))
 
     def score_micrographs(self, encoded: EncodedGraph, sets: PivotedMicrographs) -> tuple[Tensor, Tensor]:
         """The logits that each member belongs with its pivots (members,), and that each set is real (sets,)."""

@@ -1,34 +1,58 @@
 """Carrying on from a trained model, the *parent*, on other clouds.
 
-Its weights only make sense with its columns, its scaling and the sizes of its networks, so those stay. Its starting
-graph stays too if it still holds the true pairs: it has usually seen many more clouds than there now are.
+With the parent's columns, all its weights stay, and so does its scaling. Its starting graph stays too if it still
+holds the true pairs: it has usually seen many more clouds than there now are. With other columns, only the layers
+stay that tasks can share, and the input layers, the scaling and the graph are new.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.labelled import LabelledCloud
-from gyrotrack.clustering.model import ClustererParts
-from gyrotrack.clustering.settings import ClustererSettings
+from gyrotrack.clustering.model import ClustererParts, load_parts
+from gyrotrack.clustering.settings import JOB, ClustererSettings
 from gyrotrack.clustering.training.voxels import measure
-from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.model_folders import task_models
 
 RATE_SHARE = 1 / 3  # of the preset's learning rate, so that the first steps do not undo what was learnt
 EFFICIENCY_TOLERANCE = 0.03  # about how much a graph's efficiency varies between small samples
 
 
-def inherited(settings: ClustererSettings, parent: ClustererParts) -> ClustererSettings:
-    """The parent's settings, with only the `[training]`, `[loss]` and `[targets]` of `settings`."""
-    own = parent.card.settings
-    for role, names in asdict(settings.inputs).items():
-        if names and names != getattr(own.inputs, role):
-            raise GyrotrackError(
-                f"the model to start from has {', '.join(getattr(own.inputs, role)) or 'nothing'} as its {role}, "
-                f"not {', '.join(names)}; leave that out, and give your columns the model's names"
-            )
-    plan = replace(settings.training, learning_rate=RATE_SHARE * settings.training.learning_rate)
-    return replace(own, training=plan, loss=settings.loss, targets=settings.targets)
+def starting_point(settings: ClustererSettings, model: str | Path) -> tuple[ClustererSettings, str | Path]:
+    """The settings by which to train, and the parent's name: of a model's several tasks, one with the same columns."""
+    roles = settings.inputs
+    tasks = task_models(model, JOB) if roles.coordinates else []
+    for parent in tasks or [model]:
+        own = load_parts(parent).card.settings
+        if not _differences(roles, own.inputs):
+            plan = replace(settings.training, learning_rate=RATE_SHARE * settings.training.learning_rate)
+            return replace(own, training=plan, loss=settings.loss, targets=settings.targets), parent
+    if not roles.coordinates:
+        raise GyrotrackError(
+            f"the model to start from has {_differences(roles, own.inputs)[0]}; "
+            "leave that out, or name the coordinates too, to train new input layers"
+        )
+    return with_shared_sizes(settings, own), parent
+
+
+def _differences(given: ColumnRoles, own: ColumnRoles) -> list[str]:
+    """A role that is not given is taken to agree."""
+    return [
+        f"{', '.join(getattr(own, role)) or 'nothing'} as its {role}, not {', '.join(names)}"
+        for role, names in asdict(given).items()
+        if names and names != getattr(own, role)
+    ]
+
+
+def with_shared_sizes(settings: ClustererSettings, other: ClustererSettings) -> ClustererSettings:
+    """With all of `other` that decides the shapes of the shared layers."""
+    with error_context("settings", ValueError):
+        search = replace(settings.search, pivots=other.search.pivots)
+    return replace(settings, gnn=other.gnn, transformer=other.transformer, search=search)
 
 
 def graph_still_holds(parent: ClustererParts, clouds: Sequence[LabelledCloud]) -> bool:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gyrotrack.clustering.describing.anomalies import UsualClouds
 from gyrotrack.clustering.describing.found import FoundCloud
+from gyrotrack.clustering.describing.targets import ClusterTarget
 from gyrotrack.clustering.graph.graphs import GraphMaker
 from gyrotrack.clustering.graph.inputs import ColumnScaling, distinct_rows
 from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes
@@ -22,7 +23,7 @@ from gyrotrack.clustering.training.fine_tuning import graph_still_holds
 from gyrotrack.clustering.training.guard import fit_guard
 from gyrotrack.clustering.training.symmetries import with_symmetries
 from gyrotrack.clustering.training.targets import choose_targets, with_targets
-from gyrotrack.clustering.training.trainer import ClustererTrainer
+from gyrotrack.clustering.training.trainer import ClustererTrainer, run_trainers
 from gyrotrack.clustering.training.two_point import fit_two_point
 from gyrotrack.clustering.training.validation import refuse_useless, tune_cuts, validate
 from gyrotrack.clustering.training.voxels import fit_voxels, measure
@@ -46,6 +47,16 @@ class CloudSplits(NamedTuple):
     validation: CloudSplit
 
 
+class PreparedTask(NamedTuple):
+    """Scaled clouds, whole and split, with settings that leave nothing open, and their starting graph."""
+
+    all_clouds: CloudSplit
+    splits: CloudSplits
+    scaling: ColumnScaling
+    maker: GraphMaker
+    targets: tuple[ClusterTarget, ...]
+
+
 def train(
     clouds: Sequence[LabelledCloud],
     settings: ClustererSettings,
@@ -59,8 +70,32 @@ def train(
     """A run that finds its `checkpoint` fits the same starting graph again, and carries on with the networks.
 
     A useless model is an error, unless `force` is set. To fine-tune a `parent`, whose network is changed in place,
-    `settings` must be `inherited` from it.
+    `settings` must be those of `starting_point`.
     """
+    with seeded(seed):
+        trained = parent.network if parent else None
+        trunk = None
+        if parent and parent.card.settings.inputs != settings.inputs:
+            progress.say(
+                "the columns are not those of the model to start from, so its input layers are made anew"
+            )
+            trunk = parent.network
+            parent = trained = None
+        task = prepare(clouds, settings, seed, progress, parent)
+        trainer, edges = new_trainer(task.maker, task.splits, seed, device, progress, trained, trunk)
+        best_step = run_trainers([trainer], checkpoint, progress)
+        model = tuned_model(trainer, task.splits, task.scaling, edges, best_step, force)
+        return completed(model, task, seed, progress)
+
+
+def prepare(
+    clouds: Sequence[LabelledCloud],
+    settings: ClustererSettings,
+    seed: int,
+    progress: Progress = SILENT,
+    parent: ClustererParts | None = None,
+) -> PreparedTask:
+    """All that comes before the networks."""
     clouds = [cloud for cloud in clouds if cloud.weight.any() and cluster_sizes(cloud.label).max() > 1]
     if len(clouds) < MIN_CLOUDS:
         raise GyrotrackError(
@@ -88,15 +123,22 @@ def train(
     splits = _split(clouds, settings, learns_graph)
     sizes = [len(split.clouds) for split in splits]
     progress.say("{} clouds for the graph, {} for the networks, {} held out".format(*sizes))
-    with seeded(seed):
-        maker = maker or fit_graph(splits.graph, seed, progress)
-        network = parent.network if parent else None
-        model = train_networks(maker, splits, scaling, seed, device, checkpoint, force, progress, network)
-        # Clouds that the networks have not learnt from come first.
-        rest = [*splits.graph.clouds, *splits.networks.clouds]
-        if targets:
-            training = _as_found(CloudSplit(rest, settings))
-            model = with_targets(model, targets, training, _as_found(splits.validation), seed, progress)
+    return PreparedTask(
+        all_clouds, splits, scaling, maker or fit_graph(splits.graph, seed, progress), targets
+    )
+
+
+def completed(model: ClustererParts, task: PreparedTask, seed: int, progress: Progress) -> ClustererParts:
+    """With all that comes after the networks: the targets, the reference for anomalies, and the guard."""
+    all_clouds, splits, _, maker, targets = task
+    settings = all_clouds.settings
+    rest = [
+        *splits.graph.clouds,
+        *splits.networks.clouds,
+    ]  # those that the networks have not learnt from first
+    if targets:
+        training = _as_found(CloudSplit(rest, settings))
+        model = with_targets(model, targets, training, _as_found(splits.validation), seed, progress)
     if not settings.training.guard:
         return model
     ordinary = _as_found(CloudSplit([*splits.validation.clouds, *rest], settings))
@@ -161,18 +203,16 @@ def fit_graph(split: CloudSplit, seed: int, progress: Progress = SILENT) -> Grap
     return maker
 
 
-def train_networks(
+def new_trainer(
     maker: GraphMaker,
     splits: CloudSplits,
-    scaling: ColumnScaling,
     seed: int,
     device: torch.device,
-    checkpoint: Path | None = None,
-    force: bool = False,
-    progress: Progress = SILENT,
+    progress: Progress,
     trained: HyperTrack | None = None,
-) -> ClustererParts:
-    """Train new networks, or `trained` ones further, on `maker`'s graphs, and tune the search's cuts."""
+    trunk: HyperTrack | None = None,
+) -> tuple[ClustererTrainer, dict[str, float]]:
+    """With the starting graph's figures. New networks may use the shared layers of a `trunk`."""
     settings = splits.networks.settings
     edges = measure(maker, _enough_to_measure(splits.validation))
     shown = (f"{name.replace('_', ' ')} {value:,.4g}" for name, value in edges.items())
@@ -185,26 +225,40 @@ def train_networks(
     if network is None:
         network = HyperTrack(settings)
         network.gnn.standardise(typical)
+        if trunk:
+            network.share_layers_of(trunk)
     validation = _validation_batches(splits.validation, maker)
     trainer = ClustererTrainer(
         network.to(device), maker, splits.networks, validation, seed, progress, is_trained=trained is not None
     )
-    trainer.run(checkpoint)
+    return trainer, edges
 
+
+def tuned_model(
+    trainer: ClustererTrainer,
+    splits: CloudSplits,
+    scaling: ColumnScaling,
+    edges: dict[str, float],
+    best_step: int,
+    force: bool,
+) -> ClustererParts:
+    """Of a `trainer` that has run."""
+    network = trainer.network
+    settings = trainer.settings
+    validation = trainer.validation
     batches = list(validation.values())
     if settings.training.tune_cuts:
         settings = replace(settings, search=tune_cuts(network, batches, settings.search))
     figures = [validate(network, batch, settings.search) for batch in batches]
     scores = {f"score{suffix}": each.score for suffix, each in zip(validation, figures, strict=True)}
-    best_step = int(trainer.best.best_step)
     shown = (f"{name} {score:.4f}" for name, score in scores.items())
-    progress.say(f"kept step {best_step}: validation {', '.join(shown)}")
+    trainer.progress.say(f"kept step {best_step}: validation {', '.join(shown)}")
     if not force:
         refuse_useless(batches, figures, edges["efficiency"])
 
     summary = {
-        "seed": seed,
-        "device": device.type,
+        "seed": trainer.seed,
+        "device": network.device.type,
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "graph_clouds": len(splits.graph.clouds),
         "network_clouds": len(splits.networks.clouds),
@@ -213,7 +267,9 @@ def train_networks(
         "validation": scores,
         "edges": edges,
     }
-    return ClustererParts(ClustererCard(settings, scaling, summary, trainer.curve.table()), maker, network)
+    return ClustererParts(
+        ClustererCard(settings, scaling, summary, trainer.curve.table()), trainer.maker, network
+    )
 
 
 def _validation_batches(split: CloudSplit, maker: GraphMaker) -> dict[str, CloudBatch]:

@@ -1,12 +1,13 @@
 """Both networks learn end to end, in the one training loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gyrotrack.clustering.graph.graphs import GraphMaker
 from gyrotrack.clustering.networks.gnn import EncodedGraph
@@ -24,6 +25,7 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.training.hooks import KeepBest
 from gyrotrack.training.loop import fit
+from gyrotrack.training.muon import Muon
 
 GATE_STEPS = 25  # between looks at the AUC, each of which makes the CPU wait for a GPU
 BATCHES_AHEAD = 6  # built on threads, so that a GPU does not wait for graphs
@@ -60,7 +62,7 @@ class _KeepBestWhenDue(KeepBest):
 
     def __init__(
         self,
-        network: HyperTrack,
+        network: nn.Module,
         validate: Callable[[int], float],
         is_due: Callable[[int], bool],
         patience: int | None,
@@ -74,8 +76,9 @@ class _KeepBestWhenDue(KeepBest):
 
 
 class ClustererTrainer:
-    """Trains `network` in place. The keys of `validation` end the names of their batches' figures.
+    """One task's batches, losses and validation, for `run_trainers`.
 
+    The keys of `validation` end the names of their batches' figures.
     A network that `is_trained` already is validated before the first step too, so that it cannot end up worse.
     """
 
@@ -95,6 +98,7 @@ class ClustererTrainer:
         self.validation = validation
         self.seed = seed
         self.progress = progress
+        self.is_trained = is_trained
         self.settings = training.settings
         self.plan = training.settings.training
 
@@ -103,35 +107,12 @@ class ClustererTrainer:
         self.clock.gate_open.fill_(is_trained)
         self._rows_at_start = 1 if is_trained else 0
         self.curve = LearningCurve(network, self._rows_at_start + self.plan.records, self._figures)
-        self.best = _KeepBestWhenDue(
-            network, self._validate, self._is_validation_due, self.plan.patience, is_trained
-        )
         loss_weights = [getattr(self.settings.loss, name) for name in LOSSES]
         self._loss_weights = torch.tensor(loss_weights, device=network.device)
-        self._builders = ThreadPoolExecutor(BATCHES_AHEAD)
+        self.builders = ThreadPoolExecutor(BATCHES_AHEAD)
         self._coming_batches: dict[int, Future[CloudBatch]] = {}
 
-    def run(self, checkpoint: Path | None = None) -> None:
-        """Leave the network with the weights that did best in validation."""
-        schedule = _ScheduleByClock(
-            steps=self.plan.steps,
-            weight_decay=self.plan.weight_decay,
-            rate_at=lambda step: self.plan.rate(self.clock.share_done(step + 1)),
-        )
-        with self._builders:
-            fit(
-                self.network,
-                self._loss,
-                schedule,
-                seed=self.seed,
-                label="networks",
-                hooks=[self.clock, self.curve, self.best],
-                checkpoint=checkpoint,
-                progress=self.progress,
-                open_ended=self.plan.steps == ENDLESS,
-            )
-
-    def _loss(self, step: int, generator: torch.Generator) -> Tensor:
+    def loss(self, step: int) -> Tensor:
         batch = self._batch(step)
         rng = np.random.default_rng([self.seed, step, 1]) if self.clock.gate_open else None
         losses, encoded = batch_losses(self.network, batch, self.settings, rng)
@@ -155,18 +136,18 @@ class ClustererTrainer:
         stride = world_size()  # the steps between are other ranks'
         coming = self._coming_batches
         for later in range(step + len(coming) * stride, step + BATCHES_AHEAD * stride, stride):
-            coming[later] = self._builders.submit(self._build_batch, later, self.clock.share_done(later))
+            coming[later] = self.builders.submit(self._build_batch, later, self.clock.share_done(later))
         return coming.pop(step).result().to(self.network.device)
 
     def _build_batch(self, step: int, done: float) -> CloudBatch:
         clouds = self.training.stream(done, np.random.default_rng([self.seed, step]))
         return gather(clouds, self.maker, self.plan.batch_edges)
 
-    def _is_validation_due(self, step: int) -> bool:
+    def is_validation_due(self, step: int) -> bool:
         recorded = int(self.curve.recorded) - self._rows_at_start
         return self.clock.share_done(step) * self.plan.records >= recorded + 1
 
-    def _validate(self, step: int) -> float:
+    def record(self, step: int) -> float:
         """Add a row to the learning curve, and return the mean score."""
         if not all(parameter.isfinite().all() for parameter in self.network.parameters()):
             raise GyrotrackError("the networks' weights are no longer finite; lower the learning rate")
@@ -176,3 +157,44 @@ class ClustererTrainer:
         shown = ", ".join(f"{name} {row[name]:.4f}" for name in ("loss edge", *self._figures))
         self.progress.say(f"step {step}, {row['minutes']:.1f} min: {shown}")
         return float(np.mean([result.score for result in results]))
+
+
+def run_trainers(
+    trainers: Sequence[ClustererTrainer], checkpoint: Path | None = None, progress: Progress = SILENT
+) -> int:
+    """Leave the networks, which may share layers, as they did best in validation, and return that step.
+
+    A step has a batch of each task. The first trainer's schedule is that of all.
+    """
+    first = trainers[0]
+    plan = first.plan
+    networks = nn.ModuleList(trainer.network for trainer in trainers)
+    schedule = _ScheduleByClock(
+        steps=plan.steps,
+        weight_decay=plan.weight_decay,
+        rate_at=lambda step: plan.rate(first.clock.share_done(step + 1)),
+    )
+
+    def loss(step: int, generator: torch.Generator) -> Tensor:
+        return torch.stack([trainer.loss(step) for trainer in trainers]).mean()
+
+    def mean_score(step: int) -> float:
+        return float(np.mean([trainer.record(step) for trainer in trainers]))
+
+    best = _KeepBestWhenDue(networks, mean_score, first.is_validation_due, plan.patience, first.is_trained)
+    with ExitStack() as builders:
+        for trainer in trainers:
+            builders.enter_context(trainer.builders)
+        fit(
+            networks,
+            loss,
+            schedule,
+            seed=first.seed,
+            label="networks",
+            hooks=[*(hook for trainer in trainers for hook in (trainer.clock, trainer.curve)), best],
+            checkpoint=checkpoint,
+            progress=progress,
+            open_ended=plan.steps == ENDLESS,
+            optimizer=Muon(networks.parameters(), plan.weight_decay) if plan.optimiser == "muon" else None,
+        )
+    return int(best.best_step)
