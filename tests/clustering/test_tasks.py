@@ -18,8 +18,13 @@ from gyrotrack.batch.models import JobModel
 from gyrotrack.cli.clusters import app
 from gyrotrack.clustering.labelled import LabelledCloud
 
-BRIEF = TINY.replace("steps = 150", 'steps = 60\noptimiser = "muon"\nguard = false\ntune_cuts = false')
-RAYS = '[inputs]\ncoordinates = ["x", "y"]\nrotation = ["x", "y"]\n' + BRIEF
+BRIEF = TINY.replace('"voxels"', '"full"').replace("steps = 150", "steps = 90").replace("1e-2", "4e-2")
+RAYS = f"""
+inputs = {{coordinates = ["x", "y"], rotation = ["x", "y"]}}
+{BRIEF}
+optimiser = "muon"
+guard = false
+"""
 LUMPS = """
 inputs = {coordinates = ["z"], features = ["time"]}
 search.trials = 0
@@ -61,7 +66,7 @@ def test_one_model_learns_both_tasks_and_stores_its_shared_layers_once(place):
     rays, lumpy = (Clusterer.load(f"{place}/both:{name}", "cpu") for name in ("rays", "lumps"))
     assert score(rays, UNSEEN) > 0.85
     assert score(lumpy, map(lumps, range(100, 110))) > 0.95
-    assert (lumpy.columns, lumpy.card.history["step"]) == (("z", "time"), [20, 40, 60])
+    assert (lumpy.columns, lumpy.card.history["step"]) == (("z", "time"), [30, 60, 90])
     stored = safetensors.torch.load_file(place / "both" / "weights.safetensors")
     own = {name.split(":")[1] for name in stored if name.startswith("lumps:")}
     assert {name.split(".layers")[0] for name in own if name.endswith("0.weight")} == {
