@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def least_ms(calls, arguments, repeats):
 
 
 def rows(model, events, repeats):
-    tracker = Tracker.load(model, "cpu", threads=1)
+    tracker = replace(Tracker.load(model, "cpu", threads=1))  # a copy stays with the pass in Python
     with tempfile.TemporaryDirectory() as scratch:
         export_tracker(tracker, Path(scratch, "library"))
         library = ExportedTracker(Path(scratch, "library"))

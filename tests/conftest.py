@@ -9,6 +9,9 @@ from hypothesis import settings
 
 from gyrotrack.cli.main import main
 
+# Otherwise each model that a test loads would be compiled, and what a test patches would depend on the cache.
+os.environ["GYROTRACK_COMPILED_PASS"] = "0"
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from gyrotrack.kernels import cache
+from gyrotrack.kernels import cache, store
 
 MODULES = sorted(
     ".".join(file.relative_to(cache.PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
@@ -42,18 +42,18 @@ def test_the_key_covers_every_import_of_every_module():
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[:-1] + b"?", lambda data: b""])
 def test_a_damaged_entry_is_a_missing_one(damage, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    cache.store("key", b"machine code")
-    assert (cache.fetch("key"), cache.fetch("other key")) == (b"machine code", None)
+    store.store("key", b"machine code")
+    assert (store.fetch("key"), store.fetch("other key")) == (b"machine code", None)
     (file,) = tmp_path.glob("*/*")
     file.write_bytes(damage(file.read_bytes()))
-    assert cache.fetch("key") is None
+    assert store.fetch("key") is None
 
 
 def test_with_nowhere_to_write_nothing_is_kept_and_nothing_fails(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "file"))
-    cache.store("key", b"machine code")
-    assert cache.fetch("key") is None
+    store.store("key", b"machine code")
+    assert store.fetch("key") is None
 
 
 def test_a_kernel_is_compiled_once_and_again_when_a_module_that_it_imports_changes(

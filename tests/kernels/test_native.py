@@ -248,7 +248,7 @@ def library(tmp_path_factory):
     (folder / "codes.h").write_text(f"enum {{ GYROTRACK_INTERNAL = {INTERNAL}, GYROTRACK_NO_MEMORY = -4 }};")
     public = '#define PUBLIC __attribute__((visibility("default")))'
     program.functions.insert(0, public)
-    link(program, folder / "cases.so", folder / "codes.h", [], {})
+    link(program, folder / "cases.so", folder / "codes.h", [], {}, ["cc"])
     library = ctypes.CDLL(str(folder / "cases.so"))
     library.message.restype = ctypes.c_char_p
     return library

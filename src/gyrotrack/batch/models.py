@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from gyrotrack.core.digests import digest, file_digest
+from gyrotrack.core.digests import file_digest
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.model_folders import CARD, WEIGHTS, model_folder, model_origin, split_task
+from gyrotrack.core.model_folders import WEIGHTS, model_digest, model_folder, model_origin
 from gyrotrack.io.table.provenance import ModelRecord
 
 M = TypeVar("M")
@@ -40,7 +40,7 @@ class JobModel(Generic[M]):
             name = model if isinstance(model, str) else Path(model)
             folder = model_folder(name, job).absolute()
             return cls(
-                kind, name, folder, _files_digest(folder, name), model_record(name, job), device, threads
+                kind, name, folder, model_digest(folder, name), model_record(name, job), device, threads
             )
         if not isinstance(model, kind):
             raise GyrotrackError(
@@ -52,7 +52,7 @@ class JobModel(Generic[M]):
         if origin := getattr(model, "origin", None):
             with suppress(GyrotrackError):  # its folder is gone
                 record = model_record(origin, job)
-        return cls(kind, folder, folder, _files_digest(folder, folder), record, device, threads, model)
+        return cls(kind, folder, folder, model_digest(folder), record, device, threads, model)
 
     def load(self) -> M:
         return _loaded(self) if self.given is None else self.given
@@ -68,14 +68,9 @@ def model_record(model: str | Path, job: str) -> ModelRecord:
         return ModelRecord(model_origin(model, job), file_digest(weights))
 
 
-def _files_digest(folder: Path, name: str | Path) -> str:
-    with error_context(folder, OSError):
-        return digest(file_digest(folder / CARD), file_digest(folder / WEIGHTS), split_task(name)[1])
-
-
 @lru_cache(1)
 def _loaded(model: JobModel) -> Any:
     loaded = model.kind.load(model.name, model.device, model.threads)
-    if _files_digest(model.folder, model.name) != model.digest:
+    if model_digest(model.folder, model.name) != model.digest:
         raise GyrotrackError(f"{model.folder}: is no longer the model that this job began with")
     return loaded

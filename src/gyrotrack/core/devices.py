@@ -16,6 +16,11 @@ def allowed_cores() -> int:
     return min(cores, int(cap)) if cap.isdigit() and int(cap) > 0 else cores
 
 
+def check_threads(threads: int | None) -> None:
+    if threads is not None and threads < 1:
+        raise GyrotrackError(f"threads must be 1 or more, not {threads}")
+
+
 def pick_device(name: "str | torch.device") -> "torch.device":
     """`cpu`, `cuda`, `cuda:N`, or `auto` for the fastest device on which this code has been measured."""
     import torch

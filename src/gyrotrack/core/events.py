@@ -39,6 +39,14 @@ class SharedHits(NamedTuple):
 NONE_SHARED = SharedHits(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
 
 
+class FoundTracks(NamedTuple):
+    """For each hit (n,), its track and the probability of that; and any further tracks."""
+
+    labels: np.ndarray
+    probability: np.ndarray
+    shared: SharedHits = NONE_SHARED
+
+
 def once_for_each_track(hits: Hits, labels: np.ndarray, shared: SharedHits) -> tuple[Hits, np.ndarray]:
     """The hits and their labels, followed by a copy of each shared hit under each further label."""
     if not len(shared.rows):

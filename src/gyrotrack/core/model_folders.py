@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from safetensors import SafetensorError
 
+from gyrotrack.core.digests import digest, file_digest
 from gyrotrack.core.errors import GyrotrackError, error_context
 from gyrotrack.core.outputs import FolderKind, check_folder, output_folder
 from gyrotrack.core.processes import is_rank_zero
@@ -143,6 +144,12 @@ def model_origin(model: str | Path, job: str) -> str:
     folder = model_folder(model, job).resolve()
     name = folder.name if folder.parent == (PRESETS / job).resolve() else str(folder)
     return name + split_task(model)[1]
+
+
+def model_digest(folder: Path, name: str | Path = "") -> str:
+    """Of both of a model's files, and of the task in its `name`, if there is one."""
+    with error_context(folder, OSError):
+        return digest(file_digest(folder / CARD), file_digest(folder / WEIGHTS), split_task(name)[1])
 
 
 def _read_header(folder: Path, job: str) -> _Header:

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from gyrotrack.core.devices import pick_device
-from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.devices import check_threads, pick_device
+from gyrotrack.core.errors import error_context
 from gyrotrack.core.model_folders import load_model, model_folder, model_origin, save_model
 from gyrotrack.core.settings import Settings
 from gyrotrack.core.torch_modes import plain_torch
@@ -77,8 +77,7 @@ class Tagger:
         device: str | torch.device = "cpu",
         threads: int | None = None,
     ) -> None:
-        if threads is not None and threads < 1:
-            raise GyrotrackError(f"threads must be 1 or more, not {threads}")
+        check_threads(threads)
         self.card = card
         self.training_jets = training_jets  # their sorted fingerprints
         self.threads = threads

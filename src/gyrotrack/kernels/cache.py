@@ -1,29 +1,21 @@
-"""Machine code kept on disk between runs.
+"""Kernels' machine code in the `store`, under a digest of all the source that it comes from.
 
-The cache is only ever a convenience. If it is missing, full or damaged, kernels are compiled again. Each file
-is named after everything that decides its contents, so one folder can serve many versions and kinds of CPU at once.
 Numba's own cache would not do: it watches one source file, and its index is not safe against concurrent writers.
 """
 
 import hashlib
-import os
 import pickle
-import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
-import llvmlite
 import numba
-import numpy as np
 from numba.core import caching, compiler, serialize
 
-PACKAGE = Path(__file__).parents[1]
-CHECKSUM_BYTES = hashlib.sha256().digest_size
+from gyrotrack.kernels.store import PACKAGE, fetch, store
 
 
 def source_file(module: str | None) -> Path | None:
@@ -76,30 +68,6 @@ def source_key(*modules: str) -> str | None:
         return None
     files = filter(None, map(source_file, sorted(dependencies(*modules))))
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
-
-
-def _file(key: object) -> Path:
-    home = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-    return Path(home, "gyrotrack", hashlib.sha256(repr((key, versions)).encode()).hexdigest())
-
-
-def fetch(key: object) -> bytes | None:
-    """What was stored under the `repr` of `key`, if it is there and whole."""
-    with suppress(OSError, RuntimeError):  # the second is for a user with no home
-        stored = _file(key).read_bytes()
-        contents = stored[CHECKSUM_BYTES:]
-        if hashlib.sha256(contents).digest() == stored[:CHECKSUM_BYTES]:
-            return contents
-    return None
-
-
-def store(key: object, contents: bytes) -> None:
-    """Keep `contents` if there is room. A file that is cut short fails its checksum, and is written again."""
-    with suppress(OSError, RuntimeError):
-        file = _file(key)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(hashlib.sha256(contents).digest() + contents)
 
 
 def describe(kind: Any) -> object:

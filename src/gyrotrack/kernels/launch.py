@@ -104,6 +104,7 @@ def bind(loop: Callable[..., Any], function: Kernel, then: Kernel = None) -> Cal
     key = source_key(*(part.__module__ for part in parts))
     names = "_".join(part.__name__ for part in parts)
     bound.__name__ = bound.__qualname__ = f"{names}_{key or f'{id(function)}_{id(then)}'}"
+    bound.__annotations__ = (function.py_func if loop is _once else loop).__annotations__
     if key is None:
         bound.__module__ = "__main__"  # so that no cache takes it for one of ours
     return bound

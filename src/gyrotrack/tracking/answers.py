@@ -1,7 +1,7 @@
 """The rows that the jobs `tracks find` and `tracks fit` make of each event."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +13,15 @@ from gyrotrack.batch.events import EventAnswer, EventJob, or_refusal
 from gyrotrack.batch.models import JobModel
 from gyrotrack.core.devices import allowed_cores
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import NOISE, NONE_SHARED, Hits, once_for_each_track
+from gyrotrack.core.events import NOISE, NONE_SHARED, FoundTracks, Hits, once_for_each_track
+from gyrotrack.core.progress import Progress
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.hits import read_hits
 from gyrotrack.io.names import Names
 from gyrotrack.io.results import MissingEventError, TrackResult
+from gyrotrack.tracking.export.finder import Finder
 
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
-    from gyrotrack.tracking.batches import FoundTracks
     from gyrotrack.tracking.tracker import Tracker
 
 # What the tracker is handed at once. A kill loses one batch, so none is larger than it need be.
@@ -43,6 +44,8 @@ RESIDUALS = pa.schema(
 
 def fit_schemas(tracker: "Tracker", field_tesla: float | None, flat: bool, lists: bool) -> list[pa.Schema]:
     """Those that are wanted of our table of fits and ColliderML's, once it is known that they can be made."""
+    if field_tesla is None and not flat and not lists:
+        return []  # without importing torch
     from gyrotrack.tracking.fit import colliderml
     from gyrotrack.tracking.fit.fitter import check_field
 
@@ -126,6 +129,10 @@ class FindTracks(_TrackerJob):
     def settings(self) -> dict[str, Any]:
         return super().settings | {"shared_hits": self.shared_hits}
 
+    def watching(self, progress: Progress) -> AbstractContextManager[object]:
+        finder = self.model.load()
+        return nullcontext() if isinstance(finder, Finder) and finder.compiled else super().watching(progress)
+
     def read(self, task: File, position: int) -> Iterable[Hits]:
         return read_hits(task, self.model.load().extra_inputs, self.names, position)
 
@@ -135,7 +142,7 @@ class FindTracks(_TrackerJob):
     def share_of_batch(self, event: Hits) -> float:
         tracker = self.model.load()
         threads = tracker.threads or allowed_cores()
-        if tracker.device.type != "cpu":
+        if not isinstance(tracker, Finder) and tracker.device.type != "cpu":
             hits = GPU_BATCH_HITS
         else:
             hits = LONE_THREAD_BATCH_HITS if threads == 1 else threads * THREAD_BATCH_HITS
@@ -152,7 +159,7 @@ class FindTracks(_TrackerJob):
             for event, found in zip(events, outcomes, strict=True)
         ]
 
-    def _rows(self, event: Hits, found: "FoundTracks") -> EventAnswer:
+    def _rows(self, event: Hits, found: FoundTracks) -> EventAnswer:
         shared = found.shared if self.shared_hits else NONE_SHARED
         hits, labels = once_for_each_track(event, found.labels, shared)
         probability = np.r_[found.probability, shared.probability]

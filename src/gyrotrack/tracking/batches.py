@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.core.events import NONE_SHARED, SharedHits
+from gyrotrack.core.events import NONE_SHARED, FoundTracks, SharedHits
 from gyrotrack.hypertrack.rings import MAX_RINGS
 from gyrotrack.kernels.segments import group, owners, spans
 from gyrotrack.kernels.threads import parallel, thread_count, use_threads
@@ -27,9 +27,7 @@ from gyrotrack.tracking.guard.inputs import check_extra_inputs, misreading
 from gyrotrack.tracking.guard.rules import refusal, refused
 from gyrotrack.tracking.guard.sums import EventSums
 from gyrotrack.tracking.passes import whole_search
-from gyrotrack.tracking.search import (
-    MIN_TRACK_HITS,
-)
+from gyrotrack.tracking.search import MIN_TRACK_HITS
 
 if TYPE_CHECKING:
     from gyrotrack.tracking.tracker import Tracker
@@ -50,18 +48,16 @@ class CheckedEvent(NamedTuple):
     extra: np.ndarray | None
 
 
-class FoundTracks(NamedTuple):
-    """For each hit (n,), its track and the probability of that; what the guard saw; any further tracks."""
+class SearchedEvent(NamedTuple):
+    """Its tracks, and what the guard saw."""
 
-    labels: np.ndarray
-    probability: np.ndarray
+    tracks: FoundTracks
     sums: EventSums
-    shared: SharedHits = NONE_SHARED
 
 
 def find_in_batches(
     tracker: "Tracker", events: Sequence[CheckedEvent], field_tesla: float | None, force: bool
-) -> list[FoundTracks | GyrotrackError]:
+) -> list[SearchedEvent | GyrotrackError]:
     """For each event, its tracks, or why it is refused."""
     device = tracker.device
     threads = thread_count() if device.type == "cpu" else min(thread_count(), GPU_THREADS)
@@ -111,7 +107,7 @@ def _own_stream(device: torch.device) -> AbstractContextManager[Any]:
 
 def _find_or_split(
     tracker: "Tracker", events: Sequence[CheckedEvent], field_tesla: float | None, force: bool
-) -> list[FoundTracks | GyrotrackError]:
+) -> list[SearchedEvent | GyrotrackError]:
     """One event can stop a whole pass, as can too many together. Halving finds it, and answers the others."""
     try:
         return _find(tracker, events, field_tesla, force)
@@ -127,7 +123,7 @@ def _find_or_split(
 
 def _find(
     tracker: "Tracker", events: Sequence[CheckedEvent], field_tesla: float | None, force: bool
-) -> list[FoundTracks | GyrotrackError]:
+) -> list[SearchedEvent | GyrotrackError]:
     points, point_of_row = distinct_points(BatchPoints.of([event.xyz for event in events], tracker.device))
     extra = None
     if tracker.extra_inputs:
@@ -144,11 +140,12 @@ def _find(
             of_points.index_select(0, point_of_row.to(of_points.device)).numpy(force=True), event_ends
         )
 
-    columns = by_event(found.labels), by_event(found.probability), map(EventSums._make, sums.tolist())
-    answers = map(FoundTracks, *columns, _shared_rows(found, point_of_row, event_ends))
+    shared = _shared_rows(found, point_of_row, event_ends)
+    tracks = map(FoundTracks, by_event(found.labels), by_event(found.probability), shared)
+    answers = map(SearchedEvent, tracks, map(EventSums._make, sums.tolist()))
     if force:
         return list(answers)
-    return [_guarded(tracker, tracks, event) for tracks, event in zip(answers, events, strict=True)]
+    return [_guarded(tracker, answer, event) for answer, event in zip(answers, events, strict=True)]
 
 
 def _shared_rows(found: Memberships, point_of_row: Tensor, event_ends: np.ndarray) -> list[SharedHits]:
@@ -168,7 +165,7 @@ def _shared_rows(found: Memberships, point_of_row: Tensor, event_ends: np.ndarra
     ]
 
 
-def _guarded(tracker: "Tracker", found: FoundTracks, event: CheckedEvent) -> FoundTracks | GyrotrackError:
+def _guarded(tracker: "Tracker", found: SearchedEvent, event: CheckedEvent) -> SearchedEvent | GyrotrackError:
     reference = tracker.card.reference
     if not reference or found.sums.hits < MIN_TRACK_HITS:
         return found

@@ -19,6 +19,7 @@ from gyrotrack.io.results import TrackResult, read_provenance
 from gyrotrack.io.table.shards import marked, whole_or_shards
 from gyrotrack.io.table.writers import PARQUET_SUFFIXES, check_table_name, is_csv
 from gyrotrack.tracking.answers import FindTracks, FitTracks, fit_schemas, with_details
+from gyrotrack.tracking.export.finder import JOB, Finder
 
 if TYPE_CHECKING:  # torch takes seconds to import, so a bad name is refused first
     from gyrotrack.tracking.tracker import Tracker
@@ -88,13 +89,22 @@ def find_tracks(
     outputs = track_outputs(Path(output), fit, colliderml)
     files = find_files(inputs, "hits", outputs)
     with claim_outputs(outputs, files, Execution.of(workers, shard, scheduler), overwrite) as destination:
-        from gyrotrack.tracking.tracker import JOB, Tracker
-
-        tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
+        only_finds = len(outputs) == 1 and isinstance(model, str | Path) and device in ("auto", "cpu")
+        tracker = JobModel.of(
+            model, Finder if only_finds else _tracker_class(), JOB, device, threads, destination.staging
+        )
         schemas = [SUBMISSION if is_csv(outputs[0]) else WITH_PROBABILITY]
         schemas += fit_schemas(tracker.load(), field_tesla, fit, bool(colliderml))
+        if only_finds:
+            tracker.load().compile(progress)
         job = FindTracks(tracker, schemas, names, field_tesla, force, shared_hits)
         return run_job(job, files, destination, progress)
+
+
+def _tracker_class() -> Any:
+    from gyrotrack.tracking.tracker import Tracker
+
+    return Tracker
 
 
 def track_outputs(output: Path, fit: bool, colliderml: str | Path | None) -> list[Path]:
@@ -171,11 +181,10 @@ def fit_tracks(
         earlier_result(result, partial(TrackResult, force=force)) as found,
     ):
         from gyrotrack.tracking.fit.fitter import mass_squared
-        from gyrotrack.tracking.tracker import JOB, Tracker
 
         mass_squared(mass_gev)  # refuses a bad one before any event is read
         model, field_tesla = fit_settings(result, model, field_tesla, progress)
-        tracker = JobModel.of(model, Tracker, JOB, device, threads, destination.staging)
+        tracker = JobModel.of(model, _tracker_class(), JOB, device, threads, destination.staging)
         schemas = fit_schemas(tracker.load(), field_tesla, True, bool(colliderml))
         if details:
             tracker.load().require_layers("--details (details=True)")
@@ -190,8 +199,6 @@ def fit_settings(
     result: str | Path, model: Any = None, field_tesla: float | None = None, progress: Progress = SILENT
 ) -> tuple[Any, float | None]:
     """The model and field with which to fit a result's tracks: those given, or else those that found them."""
-    from gyrotrack.tracking.tracker import JOB
-
     provenance = read_provenance(result)
     if not provenance or not provenance.model:
         if model is None:

@@ -1,6 +1,6 @@
 """The tracker: hits in, track labels out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,18 +10,21 @@ import msgspec
 import numpy as np
 import torch
 
-from gyrotrack.core.devices import pick_device
+from gyrotrack.core.devices import check_threads, pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
-from gyrotrack.core.model_folders import load_model, model_origin, save_model
+from gyrotrack.core.events import FoundTracks
+from gyrotrack.core.model_folders import load_model, model_digest, model_folder, model_origin, save_model
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.kernels.launch import HOST
 from gyrotrack.kernels.threads import use_threads
 from gyrotrack.tracking.arguments import checked_events, checked_hits, checked_labels
-from gyrotrack.tracking.batches import CheckedEvent, FoundTracks, find_in_batches
+from gyrotrack.tracking.batches import CheckedEvent, SearchedEvent, find_in_batches
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import POINT, HitTable
 from gyrotrack.tracking.detector.points import BatchPoints
+from gyrotrack.tracking.export.finder import JOB
+from gyrotrack.tracking.export.warming import Warming
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import COLUMNS, Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
@@ -37,7 +40,6 @@ from gyrotrack.tracking.settings import TrackerSettings
 from gyrotrack.tracking.trajectories.fitter import TrajectoryFitter
 from gyrotrack.tracking.weights import from_tensors, part_of, to_tensors, with_prefixes
 
-JOB = "tracks"
 POSITION = ("x_mm", "y_mm", "z_mm")
 
 
@@ -86,6 +88,7 @@ class Tracker:
     follower: Follower | None = None
     trajectories: TrajectoryFitter | None = None
     origin: str | None = field(default=None, init=False)  # where `load` found it, which results record
+    _warming: Warming | None = field(default=None, init=False, compare=False)
 
     @classmethod
     @plain_torch()
@@ -111,8 +114,7 @@ class Tracker:
         -------
         >>> tracker = Tracker.load("fast", device="cpu", threads=1)
         """
-        if threads is not None and threads < 1:
-            raise GyrotrackError(f"threads must be 1 or more, not {threads}")
+        check_threads(threads)
         card, tensors = load_model(model, JOB, TrackerCard)
         torch_device = tracking_device(device)
         if not card.settings.rounds:
@@ -131,6 +133,8 @@ class Tracker:
             if stored := part_of(tensors, "trajectories"):
                 tracker.trajectories = TrajectoryFitter.from_tensors(stored)
         tracker.origin = model_origin(model, JOB)
+        if torch_device == HOST:
+            tracker._warming = Warming(tracker, model_digest(model_folder(model, JOB)))
         return tracker
 
     @classmethod
@@ -336,13 +340,32 @@ class Tracker:
         >>> in_mm, in_metres = tracker.find_each([xyz, xyz / 1000])
         >>> in_mm.probability.mean(), str(in_metres)
         """
+        with self._inference():
+            found: list[Any] = self._checked(events, extras, field_tesla)
+            if self._warming:
+                found = _answered(found, self._warming.find_each, self, field_tesla, force)
+            found = _answered(found, find_in_batches, self, field_tesla, force)
+        return [event.tracks if isinstance(event, SearchedEvent) else event for event in found]
+
+    def search_each(
+        self,
+        events: Iterable[Any],
+        extras: Iterable[Any] | None = None,
+        *,
+        field_tesla: float | None = None,
+        force: bool = False,
+    ) -> list[SearchedEvent | GyrotrackError]:
+        """`find_each` by the pass in Python, with what the guard saw of each event."""
+        with self._inference():
+            checked = self._checked(events, extras, field_tesla)
+            return _answered(checked, find_in_batches, self, field_tesla, force)
+
+    def _checked(
+        self, events: Iterable[Any], extras: Iterable[Any] | None, field_tesla: float | None
+    ) -> list[CheckedEvent | GyrotrackError]:
         if self.fitter is not None:
             check_field(field_tesla)
-        with self._inference():
-            checked = checked_events(events, extras, self.extra_inputs)
-            sound = [event for event in checked if isinstance(event, CheckedEvent)]
-            found = iter(find_in_batches(self, sound, field_tesla, force))
-        return [next(found) if isinstance(event, CheckedEvent) else event for event in checked]
+        return checked_events(events, extras, self.extra_inputs)
 
     def fit(
         self,
@@ -489,6 +512,15 @@ class Tracker:
         # Torch gets one thread: its idle ones would spin on the cores that our loops need.
         with plain_torch(), torch.no_grad(), use_threads(self.threads, torch_count=1):
             yield
+
+
+def _answered(
+    events: list[Any], find: Callable[..., Sequence[Any]], tracker: Tracker, *options: Any
+) -> list[Any]:
+    """`events`, with what `find` makes of those that still wait for an answer."""
+    waiting = [event for event in events if isinstance(event, CheckedEvent)]
+    found = iter(find(tracker, waiting, *options) if waiting else ())
+    return [next(found) if isinstance(event, CheckedEvent) else event for event in events]
 
 
 def tracking_device(name: str) -> torch.device:

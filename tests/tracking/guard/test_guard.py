@@ -158,8 +158,8 @@ def test_a_reference_is_stored_and_says_what_is_usual(tmp_path):
 
 def test_the_sums_of_a_batch_are_those_of_its_events():
     halves = [XYZ[XYZ[:, 2] > 0], XYZ[:0], XYZ[XYZ[:, 2] < 0]]
-    together = [found.sums for found in shipped().find_each(halves, force=True)]
-    alone = [shipped().find_each([half], force=True)[0].sums for half in halves]
+    together = [found.sums for found in shipped().search_each(halves, force=True)]
+    alone = [shipped().search_each([half], force=True)[0].sums for half in halves]
     np.testing.assert_allclose(together, alone, rtol=1e-3, atol=1e-2)
     assert [sums.hits for sums in together] == [len(half) for half in halves]
     assert min(together[0].tracks, together[2].tracks) > 100

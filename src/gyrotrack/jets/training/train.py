@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gyrotrack.batch.models import model_record
-from gyrotrack.core.devices import pick_device
+from gyrotrack.core.devices import check_threads, pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.locks import lock_output
 from gyrotrack.core.model_folders import check_model_output, model_origin
@@ -121,8 +121,7 @@ def train_tagger(
     settings = checked_settings(settings)
     check_seed(seed)
     torch_device = pick_device(device)
-    if threads is not None and threads < 1:
-        raise GyrotrackError(f"threads must be 1 or more, not {threads}")
+    check_threads(threads)
     folder = None if output is None else Path(output)
     board = None if tensorboard is None else _checked_board(Path(tensorboard), folder)
     truth, class_names = JetTruth.parse(classes, label, weight, select, reweight, target)

@@ -19,8 +19,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.kernels.cache import describe, fetch, source_key, store
+from gyrotrack.kernels.cache import describe, source_key
 from gyrotrack.kernels.launch import SIMULATED, Kernel
+from gyrotrack.kernels.store import fetch, store
 
 COMPILER = "gyrotrack.kernels.gpu.compiler"
 THREADS_PER_BLOCK = 128

@@ -5,9 +5,7 @@ convention is to pass a place for the result, a place for an error, and then eve
 """
 
 import hashlib
-import os
 import re
-import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -21,10 +19,10 @@ from numba import types
 from numba.core.registry import cpu_target
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.kernels.cache import fetch, store
 from gyrotrack.kernels.native.program import NotExportable, Program, program
 from gyrotrack.kernels.native.scalars import Scalar, code_of, kind_of, product
 from gyrotrack.kernels.native.tensors import SymbolicTensor, lift, numpy_dtype
+from gyrotrack.kernels.store import fetch, store
 
 _HERE = Path(__file__).parent
 _OF_SCALARS = {bool: types.boolean, int: types.int64, float: types.float32}  # as `on_host` leaves them
@@ -81,20 +79,33 @@ def _fields(value: Any, kind: Any) -> Iterator[tuple[str, str]]:
 def call_kernel(dispatcher: Any, *arguments: Any) -> Scalar | None:
     """It may return one number, or nothing."""
     signature = _numba_type(arguments)
-    dispatcher.compile(signature.types)
-    compiled = dispatcher.overloads[signature.types]
     c_types, codes = zip(*_fields(arguments, signature), strict=True)
     kernels = program().kernels
     key = dispatcher, signature.types
     stem = re.sub("[0-9a-f]{12,}", "", dispatcher.__name__)  # for profilers: its name without the digests
     name, _ = kernels.setdefault(key, (f"kernel_{len(kernels)}{stem}".rstrip("_"), ", ".join(c_types)))
-    returned = compiled.signature.return_type
+    returned = types.none
+    if (
+        dispatcher.py_func.__annotations__.get("return", Any) is not None
+    ):  # the others are compiled when linking
+        returned = _compiled(dispatcher, signature.types).signature.return_type
     result = program().variable("void *" if returned == types.none else _c_type(types.unliteral(returned)))
     program().emit(f"CALL({name}, &{result}, {', '.join(codes)});")
     if returned == types.none:
         return None
     kind = bool if returned == types.boolean else float if isinstance(returned, types.Float) else int
     return Scalar.holding(result, kind)
+
+
+def _compiled(dispatcher: Any, signature: tuple) -> Any:
+    dispatcher.compile(signature)
+    return dispatcher.overloads[signature]
+
+
+def compile_backwards(written: Program) -> None:
+    """Put the kernels into the cache, last first. A process that links the same program meets this one half way."""
+    for (dispatcher, signature), (kernel, _) in reversed(written.kernels.items()):
+        _object_code(dispatcher, signature, kernel)
 
 
 def target_cpu() -> tuple[str, set[str]]:
@@ -105,7 +116,7 @@ def target_cpu() -> tuple[str, set[str]]:
 
 def _object_code(dispatcher: Any, signature: tuple, name: str) -> bytes:
     """Numba's optimised function as `name`, at no fixed address, and without what lets Python call it."""
-    compiled = dispatcher.overloads[signature]
+    compiled = _compiled(dispatcher, signature)
     module = compiled.library._get_module_for_linking().clone()
     triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
     key = hashlib.sha256(module.as_bitcode()).hexdigest(), name, cpu, features
@@ -126,12 +137,13 @@ def _object_code(dispatcher: Any, signature: tuple, name: str) -> bytes:
     return code
 
 
-def c_compiler() -> list[str]:
-    return shlex.split(os.environ.get("CC") or "cc")
-
-
 def link(
-    written: Program, library: Path, header: Path, sources: Sequence[Path], macros: dict[str, str]
+    written: Program,
+    library: Path,
+    header: Path,
+    sources: Sequence[Path],
+    macros: dict[str, str],
+    compiler: Sequence[str],
 ) -> None:
     """Build a shared library of the program and these C `sources`. `header` has the codes that `runtime.h` names."""
     with tempfile.TemporaryDirectory() as name:
@@ -150,7 +162,7 @@ def link(
 
         def run(*arguments: object) -> None:
             included = "-include", header.resolve(), "-include", _HERE / "runtime.h"
-            command = [*c_compiler(), *_FLAGS, *map(str, (*included, *arguments))]
+            command = [*compiler, *_FLAGS, *map(str, (*included, *arguments))]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
             if done.returncode:
                 raise GyrotrackError(f"the C compiler {command[0]} failed: {done.stderr.strip()[-1000:]}")

@@ -11,17 +11,16 @@ from gyrotrack.kernels.native.program import NotExportable
 from gyrotrack.tracking.detector.hit_table import MAX_HITS
 from gyrotrack.tracking.export.cpus import cpu_check
 from gyrotrack.tracking.export.entries import write_program
-from gyrotrack.tracking.export.jobs import HEADER, LIBRARY
+from gyrotrack.tracking.export.jobs import HEADER, LIBRARY, c_compiler
 from gyrotrack.tracking.tracker import Tracker
 
 _HERE = Path(__file__).parent
 
 
-def build(tracker: Tracker, name: str, folder: Path) -> None:
+def build(tracker: Tracker, name: str, folder: Path, with_fit: bool = True) -> None:
     """Write the header and the library of a tracker on the CPU. The header calls it `name`."""
     try:
-        with tracker._inference():
-            program, columns = write_program(tracker)
+        program, columns = write_program(tracker, with_fit)
     except NotExportable as error:
         raise GyrotrackError(
             f"this model cannot be exported: {error} ({', '.join(getattr(error, '__notes__', ['in its results']))})"
@@ -43,6 +42,7 @@ def build(tracker: Tracker, name: str, folder: Path) -> None:
         folder / HEADER,
         [_HERE / "interface.c"],
         {"CPU_SUFFICES": cpu_check(features)},
+        c_compiler(),
     )
 
 

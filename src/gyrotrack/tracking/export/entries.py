@@ -1,4 +1,4 @@
-"""The library's two calls, which are `Tracker.find_each` and `Tracker.fit` interpreted on the caller's arrays."""
+"""The library's two calls, which are `Tracker.search_each` and `Tracker.fit` interpreted on the caller's arrays."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from gyrotrack.io.table.memory import as_points
 from gyrotrack.kernels.native.interpreter import Interpreter
 from gyrotrack.kernels.native.paths import fork
 from gyrotrack.kernels.native.program import Program
-from gyrotrack.kernels.native.scalars import Scalar
+from gyrotrack.kernels.native.scalars import Scalar, fail
 from gyrotrack.kernels.native.tensors import C_TYPES, SymbolicArray
 from gyrotrack.kernels.segments import TooDense, starts_of
 from gyrotrack.tracking import arguments, batches
@@ -41,8 +41,13 @@ _CODES: dict[type, str] = {
 }
 
 
-def write_program(tracker: Tracker) -> tuple[Program, dict[str, str]]:
+def write_program(tracker: Tracker, with_fit: bool) -> tuple[Program, dict[str, str]]:
     """The program, and the C type of each column of its fit."""
+    with tracker._inference():
+        return _write_program(tracker, with_fit)
+
+
+def _write_program(tracker: Tracker, with_fit: bool) -> tuple[Program, dict[str, str]]:
     program = Program(lambda error: _CODES.get(type(error), "GYROTRACK_BAD_INPUT"))
     interpreter = Interpreter(_REPLACEMENTS)
     hits = Scalar("hits", int)
@@ -69,6 +74,8 @@ def write_program(tracker: Tracker) -> tuple[Program, dict[str, str]]:
 
     columns = {"track_id": "int64_t"}  # a struct must have a member, even if the model cannot fit
     with program.function(_FIT):
+        if not with_fit:
+            fail(GyrotrackError("this library only finds tracks"))
         options["mass_gev"] = _optional("options->mass_gev")
         fits = interpreter.call(_fit, tracker, xyz, labels, options, Scalar("capacity", int))
         (count,) = fits["track_id"].shape
@@ -93,7 +100,7 @@ def _optional(field: str) -> Scalar:
 
 
 def _find(tracker: Tracker, xyz: Any, extra: Any, options: dict[str, Any]) -> Any:
-    return tracker.find_each([xyz], [extra], **options)[0]
+    return tracker.search_each([xyz], [extra], **options)[0].tracks
 
 
 def _share(found: SharedHits, shared: SharedHits, count: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError, error_context
+from gyrotrack.core.events import NONE_SHARED, FoundTracks, SharedHits
 from gyrotrack.tracking.export.jobs import HEADER, LIBRARY
 
 
@@ -22,10 +23,72 @@ class _COptions(ctypes.Structure):
     )
 
 
+class _CShared(ctypes.Structure):
+    _fields_ = (
+        ("capacity", ctypes.c_int64),
+        ("count", ctypes.c_int64),
+        ("hits", ctypes.c_void_p),
+        ("labels", ctypes.c_void_p),
+        ("probability", ctypes.c_void_p),
+    )
+
+
 class LibraryFailure(GyrotrackError):
     """`code` is the header's name for it, such as `UNSUITED`."""
 
     code: str
+
+
+class Library:
+    """The calls of a `header`, in the library that is open as the file `descriptor`."""
+
+    def __init__(self, header: str, descriptor: int) -> None:
+        columns = re.findall(r"struct gyrotrack_track {([^}]*)", header)[0]
+        self._track = np.dtype([(name, kind) for kind, name in re.findall(r"(\w+?)(?:_t)? (\w+);", columns)])
+        self._codes = {int(code): name for name, code in re.findall(r"GYROTRACK_(\w+) = (-\d+)", header)}
+        self._extra_inputs = int(re.findall(r"define GYROTRACK_EXTRA_INPUTS (\d+)", header)[0])
+        # Under its own name, a library that has been exported anew would be taken for the one loaded before.
+        self._calls = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+        self._calls.gyrotrack_last_error.restype = ctypes.c_char_p
+
+    def find(
+        self, xyz: Any, extra: Any, field_tesla: float | None, force: bool, most_shared: int | None = None
+    ) -> FoundTracks:
+        """Shared hits are listed only if there is room for some."""
+        xyz = _array(xyz, np.float32, (None, 3), "hits")
+        options = _COptions(None, _option(field_tesla), 0, bool(force))
+        if extra is not None:
+            extra = _array(extra, np.float64, (len(xyz), self._extra_inputs or None), "extra inputs")
+            options.extra = extra.ctypes.data
+        labels = np.empty(len(xyz), np.int32)
+        probability = np.empty(len(xyz), np.float32)
+        room = [np.empty(most_shared or 0, kind) for kind in (np.int64, np.int32, np.float32)]
+        shared = _CShared(len(room[0]), 0, *(column.ctypes.data for column in room))
+        self._call("find_with", xyz, len(xyz), options, labels, probability, shared if most_shared else None)
+        further = (
+            column[: shared.count].astype(like.dtype) for column, like in zip(room, NONE_SHARED, strict=True)
+        )
+        return FoundTracks(labels.astype(np.int64), probability, SharedHits(*further))
+
+    def fit(
+        self, xyz: Any, labels: Any, field_tesla: float | None, mass_gev: float | None, force: bool
+    ) -> dict[str, np.ndarray]:
+        xyz = _array(xyz, np.float32, (None, 3), "hits")
+        narrow = _array(labels, np.int32, (len(xyz),), "labels")
+        if not np.array_equal(narrow, labels):
+            raise GyrotrackError("labels must be integers that fit 32 bits")
+        tracks = np.empty(min(len(xyz), int(narrow.max(initial=0)) + 1), self._track)
+        options = _COptions(None, _option(field_tesla), _option(mass_gev), bool(force))
+        count = self._call("fit", xyz, len(xyz), options, narrow, tracks, len(tracks))
+        return {name: tracks[name][:count].copy() for name in self._track.names or ()}
+
+    def _call(self, name: str, *arguments: Any) -> int:
+        status = getattr(self._calls, f"gyrotrack_{name}")(*map(_for_c, arguments))
+        if status < 0:
+            failure = LibraryFailure(self._calls.gyrotrack_last_error().decode(errors="replace"))
+            failure.code = self._codes[status]
+            raise failure
+        return status
 
 
 class ExportedTracker:
@@ -48,15 +111,7 @@ class ExportedTracker:
     def __init__(self, folder: str | Path) -> None:
         with error_context(f"{folder}: is no exported tracker", OSError, ValueError, IndexError):
             header = Path(folder, HEADER).read_text("utf-8")
-            members = re.findall(
-                r"(\w+?)(?:_t)? (\w+);", re.findall(r"struct gyrotrack_track {([^}]*)", header)[0]
-            )
-            self._track = np.dtype([(name, c_type) for c_type, name in members])
-            self._codes = {int(code): name for name, code in re.findall(r"GYROTRACK_(\w+) = (-\d+)", header)}
-            self._extra_inputs = int(re.findall(r"define GYROTRACK_EXTRA_INPUTS (\d+)", header)[0])
-            # Under its own name, a library that has been exported anew would be taken for the one loaded before.
-            self._calls = ctypes.CDLL(f"/proc/self/fd/{os.open(Path(folder, LIBRARY), os.O_RDONLY)}")
-        self._calls.gyrotrack_last_error.restype = ctypes.c_char_p
+            self._library = Library(header, os.open(Path(folder, LIBRARY), os.O_RDONLY))
 
     def find(
         self, xyz: Any, extra: Any = None, *, field_tesla: float | None = None, force: bool = False
@@ -96,15 +151,7 @@ class ExportedTracker:
         -------
         >>> labels, probability = exported.find_with_probability(xyz)
         """
-        xyz = _array(xyz, np.float32, (None, 3), "hits")
-        options = _COptions(None, _option(field_tesla), 0, force)
-        if extra is not None:
-            extra = _array(extra, np.float64, (len(xyz), self._extra_inputs or None), "extra inputs")
-            options.extra = extra.ctypes.data
-        labels = np.empty(len(xyz), np.int32)
-        probability = np.empty(len(xyz), np.float32)
-        self._call("find_with", xyz, len(xyz), options, labels, probability, None)
-        return labels.astype(np.int64), probability
+        return self._library.find(xyz, extra, field_tesla, force)[:2]
 
     def fit(
         self,
@@ -130,22 +177,7 @@ class ExportedTracker:
         -------
         >>> pt_gev = exported.fit(xyz, tracker.find(xyz))["pt"]
         """
-        xyz = _array(xyz, np.float32, (None, 3), "hits")
-        narrow = _array(labels, np.int32, (len(xyz),), "labels")
-        if not np.array_equal(narrow, labels):
-            raise GyrotrackError("labels must be integers that fit 32 bits")
-        tracks = np.empty(min(len(xyz), int(narrow.max(initial=0)) + 1), self._track)
-        options = _COptions(None, _option(field_tesla), _option(mass_gev), force)
-        count = self._call("fit", xyz, len(xyz), options, narrow, tracks, len(tracks))
-        return {name: tracks[name][:count].copy() for name in self._track.names or ()}
-
-    def _call(self, name: str, *arguments: Any) -> int:
-        status = getattr(self._calls, f"gyrotrack_{name}")(*map(_for_c, arguments))
-        if status < 0:
-            failure = LibraryFailure(self._calls.gyrotrack_last_error().decode(errors="replace"))
-            failure.code = self._codes[status]
-            raise failure
-        return status
+        return self._library.fit(xyz, labels, field_tesla, mass_gev, force)
 
 
 def _option(value: float | None) -> float:
@@ -156,7 +188,7 @@ def _option(value: float | None) -> float:
 def _for_c(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return ctypes.c_void_p(value.ctypes.data)
-    if isinstance(value, _COptions):
+    if isinstance(value, ctypes.Structure):
         return ctypes.byref(value)
     return None if value is None else ctypes.c_int64(value)
 
@@ -165,7 +197,10 @@ def _array(data: Any, dtype: Any, shape: tuple[int | None, ...], what: str) -> n
     """C cannot see an array's size, so it is checked here. None stands for any."""
     if hasattr(data, "columns"):
         raise GyrotrackError(f"{what} must be an array, not a table; choose its columns, in order")
-    with error_context(f"{what} must be numbers", TypeError, ValueError, OverflowError):
+    with (
+        error_context(f"{what} must be numbers", TypeError, ValueError, OverflowError),
+        np.errstate(over="ignore"),
+    ):
         array = np.ascontiguousarray(data, dtype)
     if array.ndim != len(shape) or any(
         size not in (None, own) for size, own in zip(shape, array.shape, strict=True)

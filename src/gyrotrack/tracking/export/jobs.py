@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 HEADER = "gyrotrack.h"
 LIBRARY = "libgyrotrack.so"
 _KIND = FolderKind("library", (HEADER, LIBRARY), lambda _: ())
+
+
+def c_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or "cc")
 
 
 def export_tracker(
@@ -50,7 +55,6 @@ def export_tracker(
     -------
     >>> gyrotrack.export_tracker("fast", "library")
     """
-    from gyrotrack.kernels.native.machine_code import c_compiler
     from gyrotrack.tracking.export.build import build
     from gyrotrack.tracking.tracker import Tracker
 

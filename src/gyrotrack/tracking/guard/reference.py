@@ -22,12 +22,12 @@ def measure_reference(tracker: "Tracker", events: Iterable[Any]) -> EventFigures
     chi2_per_ndf: list[float] = []
     for event in events:
         xyz, extra = (event.xyz, event.extra) if isinstance(event, Hits) else (event, None)
-        (found,) = tracker.find_each([xyz], [extra], force=True)
+        (found,) = tracker.search_each([xyz], [extra], force=True)
         if isinstance(found, GyrotrackError):
             raise found
         sums.append(found.sums)
         if tracker.trajectories or (tracker.fitter is not None and tracker.fitter.measures_momenta):
-            chi2_per_ndf.extend(fit_quality(tracker.fit(xyz, found.labels, force=True)))
+            chi2_per_ndf.extend(fit_quality(tracker.fit(xyz, found.tracks.labels, force=True)))
     if not any(event.tracks for event in sums):
         raise GyrotrackError("the model finds no track in these events, so they cannot be its reference")
     usual = EventFigures.pooled(sums)

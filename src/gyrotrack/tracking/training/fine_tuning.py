@@ -28,7 +28,7 @@ def shorter(schedule: Schedule, rate_share: float = RATE_SHARE) -> Schedule:
 
 
 def gentler(settings: TrackerTrainingSettings) -> TrackerTrainingSettings:
-    """The schedules for a search whose networks are trained already. A Set Transformer may be new, so sees to its own."""
+    """The schedules for a search whose networks are trained already. `train_scorer` shortens its own."""
     return structs.replace(settings, filters=shorter(settings.filters), gnn=shorter(settings.gnn))
 
 

@@ -1,0 +1,162 @@
+"""A model's whole pass as machine code in the cache, which `Tracker.find` and `tracks find` use by themselves.
+
+It is the library of `tracks export` without its fit. It gives the same tracks as the pass in Python, but spends no
+time between the kernels, which is most of a small event's. And it loads without torch or Numba.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from subprocess import DEVNULL
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+
+from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.events import FoundTracks
+from gyrotrack.kernels.store import PACKAGE, fetch, store
+from gyrotrack.tracking.export.exported import Library, LibraryFailure
+from gyrotrack.tracking.export.jobs import HEADER, LIBRARY, c_compiler
+
+if TYPE_CHECKING:
+    from gyrotrack.tracking.tracker import Tracker
+
+SWITCH = "GYROTRACK_COMPILED_PASS"  # a variable of the environment; 0 keeps every pass in Python
+
+
+class _Entry(msgspec.Struct):
+    """What the cache holds. With no `code`, the compiler has failed, and is not asked again."""
+
+    header: str = ""
+    code: bytes = b""
+    extra_inputs: tuple[str, ...] = ()
+    field_tesla: float | None = None
+
+
+class CompiledPass:
+    """`extra_inputs` and `field_tesla` are the tracker's."""
+
+    def __init__(self, entry: _Entry) -> None:
+        self.extra_inputs = entry.extra_inputs
+        self.field_tesla = entry.field_tesla
+        self._library = _loaded(entry.header, entry.code)
+
+    def find_each(
+        self,
+        events: Sequence[tuple[np.ndarray, np.ndarray | None]],
+        field_tesla: float | None,
+        force: bool,
+        threads: int,
+    ) -> list[FoundTracks | None]:
+        """For each event's positions and extra inputs, its tracks; or None, and then Python's pass says best why."""
+
+        def find(event: tuple[np.ndarray, np.ndarray | None]) -> FoundTracks | None:
+            with suppress(LibraryFailure):
+                return self._library.find(*event, field_tesla, force, most_shared=len(event[0]))
+            return None
+
+        if min(threads, len(events)) <= 1:
+            return list(map(find, events))
+        with ThreadPoolExecutor(threads, "gyrotrack") as pool:
+            return list(pool.map(find, events))
+
+
+def cached_pass(model_digest: str) -> CompiledPass | None:
+    """The pass of the model whose files have this digest, if it has been compiled."""
+    stored = fetch(_key(model_digest)) if _is_allowed() else None
+    return _opened(msgspec.msgpack.decode(stored, type=_Entry)) if stored else None
+
+
+def can_compile(model_digest: str) -> bool:
+    """Whether `compile_pass` is worth a try: there is a C compiler, and it has not been tried."""
+    return _is_allowed() and bool(shutil.which(c_compiler()[0])) and not fetch(_key(model_digest))
+
+
+def compile_pass(tracker: "Tracker", model_digest: str) -> CompiledPass | None:
+    """Takes some seconds, beyond those that the kernels need."""
+    from gyrotrack.tracking.export.build import build
+
+    entry = _Entry(extra_inputs=tracker.extra_inputs)
+    with suppress(GyrotrackError):  # a model that cannot fit has learned no field
+        entry.field_tesla = tracker.field_tesla
+    with suppress(GyrotrackError, OSError), tempfile.TemporaryDirectory() as folder:
+        build(tracker, "", Path(folder), with_fit=False)
+        entry.header = Path(folder, HEADER).read_text("utf-8")
+        entry.code = Path(folder, LIBRARY).read_bytes()
+    store(_key(model_digest), msgspec.msgpack.encode(entry))
+    return _opened(entry)
+
+
+@contextmanager
+def second_core(model: Path, threads: int) -> Iterator[None]:
+    """While the block compiles the pass of the model in this folder, another process does half of its kernels."""
+    if threads < 2:
+        yield
+        return
+    command = [sys.executable, "-P", "-m", __name__, str(model)]
+    with subprocess.Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL) as other:
+        try:
+            yield
+        finally:
+            other.kill()
+
+
+def _compile_backwards(model: Path) -> None:
+    from gyrotrack.kernels.native.machine_code import compile_backwards
+    from gyrotrack.tracking.export.entries import write_program
+    from gyrotrack.tracking.tracker import Tracker
+
+    compile_backwards(write_program(Tracker.load(model, "cpu", threads=1), with_fit=False)[0])
+
+
+def _opened(entry: _Entry) -> CompiledPass | None:
+    with suppress(OSError):  # the system may forbid running code from memory
+        return CompiledPass(entry) if entry.code else None
+    return None
+
+
+@cache
+def _loaded(header: str, code: bytes) -> Library:
+    """A library is never unloaded, so each is loaded once."""
+    descriptor = os.memfd_create(LIBRARY)
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(code)
+    return Library(header, descriptor)
+
+
+def _is_allowed() -> bool:
+    is_simulated = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
+    return sys.platform == "linux" and os.environ.get(SWITCH) != "0" and not is_simulated
+
+
+def _key(model_digest: str) -> object:
+    options = sorted(
+        pair for pair in os.environ.items() if re.match("NUMBA_(?!CACHE_DIR|NUM_THREADS)", pair[0])
+    )
+    return model_digest, c_compiler(), options, _source_and_machine()
+
+
+@cache
+def _source_and_machine() -> str:
+    """Python anywhere in the package may be part of a pass."""
+    files = sorted(file for file in PACKAGE.rglob("*") if file.suffix in (".py", ".c", ".h"))
+    first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    cpu = re.findall(
+        r"^(?:vendor_id|cpu family|model|flags|Features|CPU \w+)\s*:.*", first_core, re.MULTILINE
+    )
+    machine = repr((cpu, os.confstr("CS_GNU_LIBC_VERSION"))).encode()
+    return hashlib.sha256(b"\0".join([machine, *map(Path.read_bytes, files)])).hexdigest()
+
+
+if __name__ == "__main__":  # for `second_core`
+    _compile_backwards(Path(sys.argv[1]))
