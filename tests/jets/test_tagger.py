@@ -230,7 +230,15 @@ def in_every_container(jets, branches):
     padded = {name: np.array(ak.fill_none(ak.pad_none(jets[name], slots), 0).to_list()) for name in branches}
     table = ak.to_arrow_table(jets, extensionarray=False)
     bare = [np.stack(list(padded.values()), -1)] if len(branches) == len(MOMENTA) else []
-    return [jets, padded, table, pa.concat_tables([table, table]).combine_chunks()[len(jets) :], *bare]
+    picked = ak.to_packed(jets[::-1])[np.arange(len(jets))[::-1]]
+    return [
+        jets,
+        picked,
+        padded,
+        table,
+        pa.concat_tables([table, table]).combine_chunks()[len(jets) :],
+        *bare,
+    ]
 
 
 @pytest.mark.parametrize("name", ["top", "top-kin", "jetclass"])

@@ -11,7 +11,7 @@ from gyrotrack.kernels.launch import Array, empty, kernel, launch
 from gyrotrack.kernels.ordered import launch_in_order
 from gyrotrack.kernels.segments import spans, starts_of
 
-CANDIDATES_PER_THREAD = 1 << 15
+CANDIDATES_PER_THREAD = 4096
 
 
 class Candidates(NamedTuple):

@@ -6,6 +6,7 @@ Anything else, good or bad, is left to that reader.
 """
 
 import sys
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -49,9 +50,15 @@ def _columns(data: Any, branches: list[str]) -> list[Any] | None:
             return [_arrow_lists(data.column(place)) if place >= 0 else None for place in places]
     elif "awkward" in sys.modules and isinstance(data, sys.modules["awkward"].Array):
         records = _unmasked(data.layout)
-        if records.is_record and records.length <= MAX_JETS:
+        if records.length > MAX_JETS:
+            return None
+        picked = None
+        if type(records).__name__ == "IndexedArray":  # what a cut leaves
+            picked = records.index.data
+            records = _unmasked(records.content)
+        if records.is_record:
             contents = dict(zip(records.fields, records.contents, strict=True))
-            return [_awkward_lists(contents.get(name), records.length) for name in branches]
+            return [_awkward_lists(contents.get(name), records.length, picked) for name in branches]
     return None
 
 
@@ -73,14 +80,18 @@ def _arrow_lists(column: Any) -> _Lists | None:
     return values.to_numpy(zero_copy_only=False), offsets - offsets[0]
 
 
-def _awkward_lists(layout: Any, jets: int) -> _Lists | None:
+def _awkward_lists(layout: Any, jets: int, picked: np.ndarray | None) -> _Lists | None:
     lists = _unmasked(layout)
     if type(lists).__name__ != "ListOffsetArray" or lists.parameters:  # text has parameters
         return None
     numbers = _unmasked(lists.content)
     if not numbers.is_numpy or type(numbers.data) is not np.ndarray or numbers.data.ndim != 1:
         return None
-    return numbers.data, lists.offsets.data[: jets + 1]
+    offsets = lists.offsets.data
+    if picked is None:
+        return numbers.data, offsets[: jets + 1]
+    runs = [numbers.data[offsets[jet] : offsets[jet + 1]] for jet in picked.tolist()]
+    return (np.concatenate(runs), np.array([0, *accumulate(map(len, runs))])) if runs else None
 
 
 def _unmasked(layout: Any) -> Any:

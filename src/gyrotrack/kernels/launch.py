@@ -40,6 +40,7 @@ OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+_PLAIN = {np.ndarray, int, bool}
 _NUMPY_TYPES = {torch.float32: np.float32, torch.int32: np.int32, torch.int64: np.int64, torch.bool: np.bool_}
 
 item: Kernel = None  # stands for the kernel in the loops below: see `bind`
@@ -167,12 +168,12 @@ def device_of(value: Any) -> torch.device:
 
 def on_host(value: Any) -> Any:
     """`value` with its tensors as NumPy arrays and its floats as float32, through any depth of tuples."""
+    if isinstance(value, Tensor):
+        return value.numpy(force=True)
     if isinstance(value, tuple):
-        parts = [part.numpy(force=True) if type(part) is Tensor else on_host(part) for part in value]
+        parts = [part if type(part) in _PLAIN else on_host(part) for part in value]
         return tuple.__new__(type(value), parts)  # a named tuple stays one
-    if isinstance(value, float):
-        return np.float32(value)
-    return value.numpy(force=True) if isinstance(value, Tensor) else value
+    return np.float32(value) if isinstance(value, float) else value
 
 
 def empty(shape: int | tuple[int, ...], dtype: torch.dtype, device: torch.device = HOST) -> Tensor:

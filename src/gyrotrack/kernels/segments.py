@@ -60,9 +60,19 @@ def segment_of(starts: Array, element: int) -> int:
 
 def where(mask: Tensor) -> Tensor:
     """The indices at which an (n,) mask is true."""
-    if mask.is_cpu:
-        return torch.from_numpy(np.flatnonzero(mask.numpy())).int()
-    return mask.nonzero()[:, 0].int()
+    if on_gpu(mask.device):
+        return mask.nonzero()[:, 0].int()
+    indices = empty(len(mask), torch.int32)  # pages that are never written take no memory
+    return indices[: run(_list_true, indices, mask.contiguous())]
+
+
+@kernel
+def _list_true(indices: Array, mask: Array) -> int:
+    count = np.uint64(0)
+    for i in range(len(mask)):
+        indices[count] = i  # a false one is overwritten, which spares a branch that cannot be predicted
+        count += np.uint64(mask[i])
+    return np.int64(count)
 
 
 def take_columns(table: Tensor, rows: Tensor) -> Tensor:

@@ -69,8 +69,11 @@ def _become_worker() -> None:
 def parallel(work: Callable[[int, int], object], items: int, grain: int, even: bool = False) -> None:
     """Call `work(start, stop)` on chunks that cover `range(items)`, each a multiple of `grain`.
 
-    With `even`, each chunk is one grain. Inside `work`, further calls run on the calling thread.
+    With `even`, each chunk is one grain. If there are several, further calls inside `work` run on the calling thread.
     """
+    if 0 < items <= grain:
+        work(0, items)
+        return
     threads = thread_count()
     size = grain
     if items and not even:
