@@ -64,7 +64,7 @@ def _learn_detector(fitter: Fitter, beam: BeamSpot, tracks: PaddedTracks, contex
         return (of_hits + student(chi2, variance, 1).where(chi2 < PROMPT_PULL**2, 0)).nanmean()
 
     schedule = context.settings.detector
-    learned = [fitter.profiles, fitter.energy_loss, fitter.field_change.terms, *beam.parameters()]
+    learned = [*fitter.detector_parameters(), *beam.parameters()]
     context.fit(nn.ParameterList(learned), loss, schedule)
 
 

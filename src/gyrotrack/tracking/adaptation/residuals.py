@@ -97,7 +97,7 @@ def _reference(tracks: TracksOfOneLength, bend_at_1_gev: float) -> tuple[Tensor,
     kinks = []
     for xyz, there in zip(tracks.xyz.unbind(1), tracks.surfaces.unbind(1), strict=True):
         arrived = TrackStates(states[-1], certain).propagated(xyz, here, there)
-        left = arrived.across_material(there, bend.abs() / bend_at_1_gev, kalman.PION_MASS_SQUARED, True)
+        left = arrived.across_material(there, bend.abs(), bend_at_1_gev, kalman.PION_MASS_SQUARED, True)
         states.append(left.values)
         kinks.append(left.covariance[:, [AZIMUTH, SLOPE], [AZIMUTH, SLOPE]].sqrt())
         here = there

@@ -69,13 +69,15 @@ class TrackStates(NamedTuple):
         return TrackStates.of(state, covariance), chi2
 
     def across_material(
-        self, surfaces: Tensor, inverse_p: Tensor, mass2: float, outwards: bool
+        self, surfaces: Tensor, seed_bend: Tensor, bend_at_1_gev: float, mass2: float, outwards: bool
     ) -> "TrackStates":
         surface = surface_columns(surfaces)
         if outwards:
             surface = surface._replace(energy_loss=-surface.energy_loss)
         return TrackStates.of(
-            *for_torch(kalman.cross_material)(*self._as_tuples(), surface, inverse_p, mass2, 1.0)
+            *for_torch(kalman.cross_material)(
+                *self._as_tuples(), surface, seed_bend, bend_at_1_gev, mass2, 1.0
+            )
         )
 
     def radiating(self, bend_sigma: Tensor) -> "TrackStates":
@@ -92,12 +94,12 @@ def surface_columns(surfaces: Tensor) -> Any:
 
 
 def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float, mass2: float) -> tuple[TrackStates, Tensor]:
-    """At each hit, as the track leaves its layer; and each track's 1 / p, at which its material acts."""
+    """At each hit, as the track leaves its layer; and the size of each seed's bend."""
     outermost = hits.starts + hits.sizes - 1
     start = TrackStates.of(
         *for_torch(kalman.start)(hits.xyz[outermost].T, hits.seed.T, Surface(*hits.middle.T))
     )
-    inverse_p = start.state.bend.abs() / bend_at_1_gev
+    seed_bend = start.state.bend.abs()
 
     from_beyond = _empty(len(hits.xyz))
     current = TrackStates(start.values.clone(), start.covariance.clone())
@@ -105,9 +107,12 @@ def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float, mass2: float) -> tu
         states = current.take(tracks).propagated(hits.xyz[rows], hits.surfaces[previous], hits.surfaces[rows])
         from_beyond.put(rows, states)
         states, _ = states.updated(hits.xyz[rows], hits.surfaces[rows])
-        states = states.radiating(hits.losses[rows] * inverse_p[tracks] * bend_at_1_gev)
+        states = states.radiating(hits.losses[rows] * seed_bend[tracks])
         current.put(
-            tracks, states.across_material(hits.surfaces[rows], inverse_p[tracks], mass2, outwards=False)
+            tracks,
+            states.across_material(
+                hits.surfaces[rows], seed_bend[tracks], bend_at_1_gev, mass2, outwards=False
+            ),
         )
 
     # The way back starts where the way in ended, but knows as little as that did at its start.
@@ -115,11 +120,13 @@ def unbiased_states(hits: HitsByTrack, bend_at_1_gev: float, mass2: float) -> tu
     current = current._replace(covariance=start.covariance)
     for tracks, previous, rows in _steps(hits.sizes, hits.starts, 1):
         states = current.take(tracks).propagated(hits.xyz[rows], hits.surfaces[previous], hits.surfaces[rows])
-        states = states.across_material(hits.surfaces[rows], inverse_p[tracks], mass2, outwards=True)
-        states = states.radiating(hits.losses[rows] * inverse_p[tracks] * bend_at_1_gev)
+        states = states.across_material(
+            hits.surfaces[rows], seed_bend[tracks], bend_at_1_gev, mass2, outwards=True
+        )
+        states = states.radiating(hits.losses[rows] * seed_bend[tracks])
         from_before.put(rows, states)
         current.put(tracks, states.updated(hits.xyz[rows], hits.surfaces[rows])[0])
-    return _combined(from_beyond, from_before), inverse_p
+    return _combined(from_beyond, from_before), seed_bend
 
 
 def _empty(count: int) -> TrackStates:

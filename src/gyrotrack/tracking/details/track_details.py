@@ -80,7 +80,7 @@ class TrackDetails:
             middle=surfaces[layer_bin[ordered.middle[self._fitted]]],
             losses=losses[slots].double(),
         )
-        unbiased, self._inverse_p = unbiased_states(self._hits, abs(self._bend_at_1_gev), self._mass2)
+        unbiased, self._seed_bend = unbiased_states(self._hits, abs(self._bend_at_1_gev), self._mass2)
         self._smoothed, chi2 = unbiased.updated(self._hits.xyz, self._hits.surfaces)
         residuals = layer_residuals(unbiased, self._hits.xyz, self._hits.surfaces)
 
@@ -194,7 +194,11 @@ class TrackDetails:
         states = self._smoothed.take(rows)
         behind = (path[rows] < 0).nonzero()[:, 0]
         entering = states.take(behind).across_material(
-            hits.surfaces[rows[behind]], self._inverse_p[behind], self._mass2, outwards=False
+            hits.surfaces[rows[behind]],
+            self._seed_bend[behind],
+            abs(self._bend_at_1_gev),
+            self._mass2,
+            outwards=False,
         )
         states.put(behind, entering)
 

@@ -3,6 +3,7 @@
 Near the axis, a field without currents is given by its three components on the axis. Each is a polynomial in z here.
 Those across the axis come from a coil that is off it, or tilted. That along it is 0 at the centre, since tracks cannot
 measure a field's strength. A field has no divergence, so with it comes Br = -(r / 2) dBz / dz.
+It has no curl either, so Bz changes across the axis as Bx and By do along it.
 """
 
 import numpy as np
@@ -25,11 +26,11 @@ class FieldChange(nn.Module):
         r, z = ((edges[:, 1:] + edges[:, :-1]) / 2 for edges in bin_edges(layers))
         length = np.abs(z).max()
         polynomials = legendre.legvander(z / length, TERMS - 1)
-        slopes = polynomials[..., :-1] @ legendre.legder(np.eye(TERMS))
+        slopes = polynomials[..., :-1] @ legendre.legder(np.eye(TERMS)) / length
         along = polynomials - legendre.legvander(0.0, TERMS - 1)
-        basis = np.stack([along, -r[..., None] / length / 2 * slopes, polynomials, polynomials])
+        basis = np.stack([along, -r[..., None] / 2 * slopes, polynomials, polynomials, slopes, slopes])
         self._basis = torch.tensor(STEP * basis, dtype=torch.float32)
 
     def forward(self) -> Tensor:
-        """(4, layers, bins): Bz, Br, Bx and By, over the central field."""
-        return (self._basis @ self.terms[[0, 0, 1, 2], None, :, None])[..., 0]
+        """(6, layers, bins): Bz, Br, Bx, By, ∂Bz/∂x and ∂Bz/∂y, over the central field."""
+        return (self._basis @ self.terms[[0, 0, 1, 2, 1, 2], None, :, None])[..., 0]

@@ -107,10 +107,15 @@ def surface_at(surfaces: Array, hit_table: HitTable, hit: int) -> Surface:
         field_r=surfaces[row, 2],
         field_x=surfaces[row, 3],
         field_y=surfaces[row, 4],
-        sigma_u=surfaces[row, 5],
-        sigma_v=surfaces[row, 6],
-        scattering=surfaces[row, 7],
-        energy_loss=surfaces[row, 8],
+        field_z_per_x=surfaces[row, 5],
+        field_z_per_y=surfaces[row, 6],
+        sigma_u=surfaces[row, 7],
+        sigma_v=surfaces[row, 8],
+        scattering=surfaces[row, 9],
+        energy_loss=surfaces[row, 10],
+        flat_share=surfaces[row, 11],
+        easing=surfaces[row, 12],
+        seed_error=surfaces[row, 13],
     )
 
 
@@ -148,8 +153,7 @@ def _filter_track(
     innermost, outermost = ordered.rows[first], ordered.rows[first + size - 1]
     middle = surface_at(surfaces, hit_table, ordered.middle[track])
     state, covariance = kalman.start(point_of(hit_table, outermost), seed_of(ordered.helix, track), middle)
-    # The material acts at the seed's momentum, since the filter's own is wild for the first few hits.
-    seed_inverse_p = abs(state.bend) / bend_at_1_gev
+    seed_bend = abs(state.bend)
 
     here = surface_at(surfaces, hit_table, outermost)
     chi2 = hit_chi2 = worst_chi2 = longest_step = np.float64(0)
@@ -163,8 +167,10 @@ def _filter_track(
         state, covariance = kalman.propagate(state, covariance, hit[0], hit[1], here, there)
         state, covariance, hit_chi2, _ = kalman.update(state, covariance, hit, there, 1.0)
         if row != outermost:  # what the track does after its last hit is not seen
-            state, covariance = kalman.cross_material(state, covariance, there, seed_inverse_p, mass2, 1.0)
-            covariance = kalman.radiate(covariance, losses[i] * seed_inverse_p * bend_at_1_gev)
+            state, covariance = kalman.cross_material(
+                state, covariance, there, seed_bend, bend_at_1_gev, mass2, 1.0
+            )
+            covariance = kalman.radiate(covariance, losses[i] * seed_bend)
         here = there
         chi2 += hit_chi2
         worst_chi2 = max(worst_chi2, hit_chi2)
@@ -186,7 +192,7 @@ def _filter_track(
     _, _, outer_z, outer_r = position(hit_table.hits, outermost)
     features = FitFeatures(
         log_inverse_p=rough_log(abs(bend) / bend_at_1_gev + 0.01),
-        log_seed_inverse_p=rough_log(seed_inverse_p + 0.01),
+        log_seed_inverse_p=rough_log(seed_bend / bend_at_1_gev + 0.01),
         log_slope=rough_log(1.0 + abs(slope)),
         log_hits=rough_log(size - 2.5),
         log_layers=rough_log(layers),

@@ -5,7 +5,7 @@ Its parameters stay on the CPU, where they are trained; tracks are fitted on the
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -41,6 +41,16 @@ START_SIGMA_U_MM = 0.2
 START_SIGMA_V_MM = 3.0
 START_SCATTERING_RAD = 2e-3
 START_ENERGY_LOSS_GEV = 3e-4
+START_LAWS = (0.0, 1.5, 2.0)  # those of thin, flat silicon
+SEED_ERROR = 0.2  # one helix through a slow track is this far from its momentum at either end
+
+
+class MaterialLaws(NamedTuple):
+    """What holds for the material of all layers. With 0 for each, it is flat and thin, and takes one energy loss."""
+
+    round_share: Tensor  # 1 less `Surface.flat_share`
+    easing: Tensor
+    loss_power: Tensor  # of a layer's scattering, to which its energy loss is proportional
 
 
 def check_field(field_tesla: float | None) -> None:
@@ -81,7 +91,9 @@ class Fitter(nn.Module):
         self.usual_curvature = nn.Buffer(torch.ones(()))
         # (layer, a parabola's coefficient, quantity), where those are Bz, Br, log σu, log σv and log scattering.
         self.profiles = nn.Parameter(torch.zeros(len(layers.place), 3, 5))
-        self.energy_loss = nn.Parameter(torch.zeros(1))  # one for all layers, or it would mimic the field
+        self.energy_loss = nn.Parameter(torch.zeros(1))  # not one for each layer, which would mimic the field
+        self.material = nn.Parameter(torch.tensor(START_LAWS))
+        self.seed_error = nn.Buffer(torch.tensor(SEED_ERROR))
         self.field_change = FieldChange(layers)
         self.errors = MLP(ERROR_FEATURES, *HIDDEN, len(PARAMETERS))
         self.scorer = MLP(FEATURES, *HIDDEN, 1)
@@ -96,6 +108,10 @@ class Fitter(nn.Module):
     @property
     def measures_momenta(self) -> bool:
         return not self.usual_curvature.isnan()
+
+    def detector_parameters(self) -> list[nn.Parameter]:
+        """Those of the filter, without the networks'."""
+        return [self.profiles, self.energy_loss, self.material, self.field_change.terms]
 
     def forget_field(self) -> None:
         """From now on, the fit's momenta are not to be written."""
@@ -113,17 +129,20 @@ class Fitter(nn.Module):
         field_z, field_r, sigma_u, sigma_v, scattering = (basis @ self.profiles).unbind(2)
         if hold_field:
             field_z, field_r = field_z.detach(), field_r.detach()
-        more_z, more_r, field_x, field_y = self.field_change()
+        more_z, more_r, *off_axis = self.field_change()
+        laws = MaterialLaws(*self.material)
         columns = (
             self.barrel[:, None].float(),
             1 + FIELD_STEP * field_z + more_z,
             FIELD_STEP * field_r + more_r,
-            field_x,
-            field_y,
+            *off_axis,
             START_SIGMA_U_MM * sigma_u.exp(),
             START_SIGMA_V_MM * sigma_v.exp(),
             START_SCATTERING_RAD * scattering.exp(),
-            START_ENERGY_LOSS_GEV * self.energy_loss.exp(),
+            START_ENERGY_LOSS_GEV * (self.energy_loss + laws.loss_power * scattering.detach()).exp(),
+            (1 - laws.round_share).abs(),
+            laws.easing.abs(),
+            self.seed_error,
         )
         return torch.stack(torch.broadcast_tensors(*columns), 2).flatten(0, 1)
 
@@ -143,7 +162,7 @@ class Fitter(nn.Module):
     @torch.no_grad()
     def _cached_surfaces(self, device: torch.device) -> Tensor:
         """Making the table takes longer than fitting a small event, so it is kept until the parameters change."""
-        parameters = torch.cat([self.profiles.flatten(), self.energy_loss, self.field_change.terms.flatten()])
+        parameters = torch.cat([each.flatten() for each in self.detector_parameters()])
         if device not in self._tabulated or not torch.equal(self._tabulated[device][0], parameters):
             self._tabulated[device] = parameters, self.surfaces().to(device)
         return self._tabulated[device][1]
@@ -205,7 +224,9 @@ class Fitter(nn.Module):
 
 
 def _from_format_1(_: nn.Module, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    """Model folders of format 1 store the scorer's weights under another name, and have no change of the field."""
+    """Model folders of format 1 store the scorer's weights under another name, and have a simpler filter."""
+    tensors.setdefault(f"{prefix}material", torch.zeros(len(MaterialLaws._fields)))
+    tensors.setdefault(f"{prefix}seed_error", torch.zeros(()))
     tensors.setdefault(f"{prefix}field_change.terms", torch.zeros(3, TERMS))
     old = f"{prefix}verdict."
     for name in [name for name in tensors if name.startswith(old)]:

@@ -56,10 +56,19 @@ class Surface(NamedTuple):
     field_r: float
     field_x: float  # what a coil that is off the axis, or tilted, adds
     field_y: float
+    field_z_per_x: float  # and with it, since a field has no curl, ∂Bz/∂x = ∂Bx/∂z in 1 / mm
+    field_z_per_y: float
     sigma_u: float  # the resolution in mm along the azimuth
     sigma_v: float  # and along the layer: z on a cylinder, r on a disc
     scattering: float  # the angle in rad at 1 GeV and normal incidence
     energy_loss: float  # in GeV, at normal incidence
+    flat_share: (
+        float  # of the material, whose path grows with the incidence; that of a rod or a ball does not
+    )
+    easing: float  # how much less a slow particle lost where it was still faster
+    seed_error: (
+        float  # of the seed's momentum, as a share of it; with 0 the material acts at that momentum alone
+    )
 
 
 class HelixStep(NamedTuple):
@@ -170,6 +179,8 @@ def propagate(
     outward, sideways = _radial(x, y, tx, ty)
     field_here = here.field_z - slope * (outward * here.field_r + tx * here.field_x + ty * here.field_y)
     field_there = there.field_z - slope * (outward * there.field_r + tx * there.field_x + ty * there.field_y)
+    field_here = field_here + x * here.field_z_per_x + y * here.field_z_per_y
+    field_there = field_there + x_to * there.field_z_per_x + y_to * there.field_z_per_y
     to_left = sideways * (here.field_r + there.field_r)
     to_left = to_left + tx * (here.field_y + there.field_y) - ty * (here.field_x + there.field_x)
     secant2 = 1.0 + slope * slope
@@ -283,26 +294,58 @@ def update(state: TrackState, covariance: tuple, hit: tuple, surface: Surface, w
 
 @kernel
 def cross_material(
-    state: TrackState, covariance: tuple, surface: Surface, inverse_p: float, mass2: float, weight: float
+    state: TrackState,
+    covariance: tuple,
+    surface: Surface,
+    seed_bend: float,
+    bend_at_1_gev: float,
+    mass2: float,
+    weight: float,
 ) -> tuple:
-    """Go back through a layer's material with 1 / p = `inverse_p` and m² = `mass2`, or with `weight` 0 do nothing.
+    """Go back through a layer's material with m² = `mass2`, or with `weight` 0 do nothing.
 
     Over a path of L thicknesses, the direction scatters by θ₀² = scattering² L / (β p)², as in Highland's formula,
-    and the momentum was higher by energy_loss L / β³, as in Bethe's, each without its logarithm.
+    and the momentum was higher by a share δ = energy_loss L / (β³ p), as in Bethe's, each without its logarithm.
+    Where δ is large, the particle was faster within the layer, and the share is δ / (1 + easing δ).
+
+    The filter's own momentum is wild for the first few hits, so p is its weighted mean with the seed's.
     """
     x, y, z, tx, ty, slope, bend = state
+    seed_variance = (surface.seed_error * seed_bend) ** 2
+    own_share = seed_variance / (seed_variance + abs(covariance[BEND][BEND]) + 1e-30)
+    inverse_p = (seed_bend + own_share * (abs(bend) - seed_bend)) / bend_at_1_gev
     secant2 = 1.0 + slope * slope
     outward, _ = _radial(x, y, tx, ty)
     normal = surface.barrel * outward + (1.0 - surface.barrel) * slope
+    path = 1.0 - surface.flat_share + surface.flat_share / math.sqrt(normal * normal / secant2 + GRAZING)
     inverse_beta2 = 1.0 + mass2 * inverse_p * inverse_p
-    strength = weight * inverse_beta2 * inverse_p / math.sqrt(normal * normal / secant2 + GRAZING)  # L / β² p
+    strength = weight * inverse_beta2 * inverse_p * path  # L / β² p
     azimuth_noise = surface.scattering * surface.scattering * strength * inverse_p * secant2
     slope_noise = azimuth_noise * secant2
     a, b, c, d, e = covariance
     b = (b[0], b[AZIMUTH] + azimuth_noise, b[2], b[3], b[4])
     e = (e[0], e[1], e[2], e[3], e[SLOPE] + slope_noise)
-    bend = bend / (1.0 + surface.energy_loss * strength * math.sqrt(inverse_beta2))
-    return TrackState(x, y, z, tx, ty, slope, bend), (a, b, c, d, e)
+    loss = surface.energy_loss * strength * math.sqrt(inverse_beta2)
+    eased = 1.0 + surface.easing * abs(loss)
+    gain = 1.0 + loss / eased
+    # A slower particle lost more, so the bend is better known before the loss than after it.
+    steepness = 4.0 - 3.0 / inverse_beta2  # ∂ ln δ / ∂ ln bend
+    derivative = (1.0 - steepness * loss / (eased * eased * gain)) / gain
+    covariance = _with_scaled_bend((a, b, c, d, e), 1.0 + own_share * (derivative - 1.0))
+    return TrackState(x, y, z, tx, ty, slope, bend / gain), covariance
+
+
+@kernel
+def _with_scaled_bend(covariance: tuple, factor: float) -> tuple:
+    """The covariance after the bend's error is multiplied by `factor`."""
+    a, b, c, d, e = covariance
+    return (
+        (a[0], a[1], factor * a[2], a[3], a[4]),
+        (b[0], b[1], factor * b[2], b[3], b[4]),
+        (factor * c[0], factor * c[1], factor * factor * c[2], factor * c[3], factor * c[4]),
+        (d[0], d[1], factor * d[2], d[3], d[4]),
+        (e[0], e[1], factor * e[2], e[3], e[4]),
+    )
 
 
 @kernel
@@ -316,7 +359,8 @@ def radiate(covariance: tuple, bend_sigma: float) -> tuple:
 def perigee(state: TrackState, covariance: tuple, here: Surface) -> tuple:
     """(d0, z0, φ, slope, bend) at the closest approach to the z axis, and the covariance there."""
     zero = 0.0 * state.x
-    axis = Surface(zero, zero + 1.0, zero, zero, zero, zero, zero, zero, zero)  # only the central field
+    # Only the central field.
+    axis = Surface(zero, zero + 1.0, zero, zero, zero, zero, zero, zero, zero, zero, zero, zero, zero, zero)
     state, covariance = propagate(state, covariance, zero, zero, here, axis)
     d0 = state.y * state.tx - state.x * state.ty
     return (d0, state.z, math.atan2(state.ty, state.tx), state.slope, state.bend), covariance

@@ -98,7 +98,7 @@ def _cost(
         state, covariance, chi2, variance = kalman.update(state, covariance, hit, there, 1.0)
         if i < last:
             state, covariance = kalman.cross_material(
-                state, covariance, there, seed_bend / bend_at_1_gev, 0.0, 1.0
+                state, covariance, there, seed_bend, bend_at_1_gev, 0.0, 1.0
             )
             covariance = kalman.radiate(covariance, losses[i] * seed_bend)
         here = there

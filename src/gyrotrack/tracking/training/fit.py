@@ -201,7 +201,7 @@ def _train_detector(fitter: Fitter, events: Sequence[MatchedTracks], context: St
         of_perigee = student(*_squared_pulls(parameters, covariance, true[rows]), 1).sum(1)
         return (of_hits + of_perigee.where(prompt[rows], 0)).nanmean()
 
-    context.fit(torch.nn.ParameterList([fitter.profiles, fitter.energy_loss]), loss, schedule)
+    context.fit(torch.nn.ParameterList(fitter.detector_parameters()), loss, schedule)
 
 
 def _train_networks(fitter: Fitter, events: Sequence[MatchedTracks], context: StageContext) -> None:

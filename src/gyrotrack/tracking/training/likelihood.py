@@ -79,16 +79,17 @@ def negative_log_likelihood(
 
     middle = kalman.Surface(*surfaces.detach().double()[tracks.middle_bin].T)
     state, covariance = for_torch(kalman.start)(points[0], tracks.helix.T.double(), middle)
-    seed_inverse_p = state.bend.detach().abs() / abs(fitter.curvature_at_1_gev())
+    seed_bend = state.bend.detach().abs()
+    bend_at_1_gev = abs(fitter.curvature_at_1_gev())
     here = kalman.Surface(*crossed[0])
-    total = torch.zeros_like(seed_inverse_p)
+    total = torch.zeros_like(seed_bend)
     for point, surface, count in zip(points, crossed, hits_so_far, strict=True):
         hit = point.unbind()
         there = kalman.Surface(*surface)
         state, covariance = propagate(state, covariance, hit[0], hit[1], here, there)
         state, covariance, chi2, variance = update(state, covariance, hit, there, (count > 0).double())
         state, covariance = cross_material(
-            state, covariance, there, seed_inverse_p, kalman.PION_MASS_SQUARED, (count > 1).double()
+            state, covariance, there, seed_bend, bend_at_1_gev, kalman.PION_MASS_SQUARED, (count > 1).double()
         )
         # The first two hits are predicted by the seed, which has seen them.
         total = total + student(chi2, variance, 2).where(count > 2, 0)

@@ -37,6 +37,7 @@ MAX_STEPS = 400  # to one target
 MAX_TURNS = 4  # without a hit
 GRAZING = 0.1  # the cosine of incidence is taken to be at least this
 MAX_LOSS = 0.3  # of the momentum, in one step
+MAX_RATIO = 1.5  # between the q/p that sets the energy loss and the steadier one that sets the scattering
 
 
 class StepTape(NamedTuple):
@@ -115,6 +116,35 @@ def _with_noise(covariance: tuple, thin: float, thick: float, s: float, of_qop: 
 
 
 @kernel
+def _with_scaled_qop(covariance: tuple, factor: float) -> tuple:
+    a, b, c, d, e = covariance
+    return (
+        (a[0], a[1], a[2], a[3], factor * a[4]),
+        (b[0], b[1], b[2], b[3], factor * b[4]),
+        (c[0], c[1], c[2], c[3], factor * c[4]),
+        (d[0], d[1], d[2], d[3], factor * d[4]),
+        (factor * e[0], factor * e[1], factor * e[2], factor * e[3], factor * factor * e[4]),
+    )
+
+
+@kernel
+def _slowing(loss: float, inverse_beta2: float) -> float:
+    """The factor on q/p, from the share `loss` of p that is lost to first order. It is negative against the flight.
+
+    This is to second order, since a slow particle's loss grows as 1 / p⁴ on its way through the material.
+    """
+    change = loss / max(1.0 - (2.5 - 1.5 / inverse_beta2) * loss, 0.5)
+    return 1.0 + min(max(change, -MAX_LOSS), MAX_LOSS)
+
+
+@kernel
+def _slowing_at(ratio: float, loss: float, inverse_beta2: float) -> float:
+    """`_slowing`, had 1 / p been `ratio` times as large."""
+    changed = 1.0 + (inverse_beta2 - 1.0) * ratio * ratio
+    return _slowing(loss * ratio * (changed / inverse_beta2) ** 1.5, changed)
+
+
+@kernel
 def carry(
     apparatus: LearnedApparatus,
     estimate: Estimate,
@@ -123,6 +153,7 @@ def carry(
     layer: int,
     sense: int,
     mass2: float,
+    is_final: bool,
     tape: StepTape,
     tape_end: int,
 ) -> tuple:
@@ -176,11 +207,15 @@ def carry(
             tape.layer[row], tape.gap[row], tape.per_loss[row] = at, gap, per_loss
             tape.noise[row, 0], tape.noise[row, 1], tape.noise[row, 2] = thin * weight, thick * weight, of_qop
         row += 1
-        # To second order, since a slow particle's loss grows as 1 / p⁴ on its way through the material.
         loss = apparatus.energy_loss * per_loss
-        slowing = 1.0 + min(loss / max(1.0 - (2.5 - 1.5 / inverse_beta2) * loss, 0.5), MAX_LOSS)
-        slowing = max(slowing, 1.0 - MAX_LOSS)
-        state = FreeState(state.point, state.t, state.u, state.v, state.qop * slowing)
+        slowing = of_state = _slowing(loss, inverse_beta2)
+        if is_final and bends:
+            # The state's own q/p sets its loss. A slower particle lost more, which narrows its error before that.
+            ratio = min(max(abs(state.qop) / inverse_p, 1.0 / MAX_RATIO), MAX_RATIO)
+            of_state = _slowing_at(ratio, loss, inverse_beta2)
+            derivative = (1.01 * _slowing_at(1.01 * ratio, loss, inverse_beta2) - of_state) / 0.01
+            covariance = _with_scaled_qop(covariance, derivative)
+        state = FreeState(state.point, state.t, state.u, state.v, state.qop * of_state)
         inverse_p *= min(slowing, 1.0)  # along the flight, a guess that is too soft would run away
 
         # A hit is projected along the track, so it is enough to end near it. The other targets are met exactly.

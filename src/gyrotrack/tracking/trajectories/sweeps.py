@@ -13,7 +13,7 @@ import numpy as np
 from gyrotrack.kernels.launch import Array, kernel, run
 from gyrotrack.kernels.threads import parallel
 from gyrotrack.tracking.trajectories.apparatus import LearnedApparatus
-from gyrotrack.tracking.trajectories.kalman import HIT, Estimate, StepTape, carry, update
+from gyrotrack.tracking.trajectories.kalman import HIT, REFERENCE, Estimate, StepTape, carry, update
 from gyrotrack.tracking.trajectories.motion import FreeState, count_below, facing, row_of
 
 OUTLIER_CHI2 = 25.0  # of a hit's two coordinates; 4 in a million good hits are above it
@@ -172,7 +172,18 @@ def _sweep_range(
                 continue
             elif used == 0:
                 estimate = _start(apparatus, tracks, hit, estimate.inverse_p, tape_start)
-            there, arrived = carry(apparatus, estimate, target, kind, layer, sense, mass2[0], tape, tape_end)
+            there, arrived = carry(
+                apparatus,
+                estimate,
+                target,
+                kind,
+                layer,
+                sense,
+                mass2[0],
+                last_kind == REFERENCE,
+                tape,
+                tape_end,
+            )
             if n > size:
                 estimate, used = there, used * arrived
                 break
