@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gyrotrack.tracking.simulation.samples import Conditions
     from gyrotrack.tracking.toys.events import simulate_toy
     from gyrotrack.tracking.tracker import Tracker
+    from gyrotrack.tracking.training.refit import train_fit
     from gyrotrack.tracking.training.train import train_tracker
     from gyrotrack.tracking.training.vertices import train_vertexer
     from gyrotrack.tracking.vertices.jobs import find_vertices
@@ -61,6 +62,7 @@ _HOMES = {
     "simulate_toy": "gyrotrack.tracking.toys.events",
     "train_cluster_tasks": "gyrotrack.clustering.train_tasks",
     "train_clusterer": "gyrotrack.clustering.train_files",
+    "train_fit": "gyrotrack.tracking.training.refit",
     "train_tracker": "gyrotrack.tracking.training.train",
     "train_vertexer": "gyrotrack.tracking.training.vertices",
 }
@@ -91,6 +93,7 @@ __all__ = [
     "simulate_toy",
     "train_cluster_tasks",
     "train_clusterer",
+    "train_fit",
     "train_tracker",
     "train_vertexer",
 ]

@@ -86,7 +86,7 @@ def test_a_field_across_the_axis_bends_a_track_as_the_lorentz_force_does():
     tracker = Tracker.load("fast", "cpu")
     xyz = fly([0, 0, 0], np.array([1.2, 1.6, 2.0]), 1, barrels(BARRELS_MM), tesla=(0.1, 0.06, 2))[:, :3]
     unaware = tracker.fit(xyz, np.zeros(len(xyz), int))["pt"][0]
-    tracker.fitter.field_change.terms.data[1:, 0] = torch.tensor([0.05, 0.03]) / field_change.STEP
+    tracker.fitter.field_change.terms.data[1:, 0] = torch.tensor([0.05, 0.03]) / field_change.FIELD_STEP
     fit = tracker.fit(xyz, np.zeros(len(xyz), int))
     assert unaware > 2.08 and fit["pt"][0] == pytest.approx(2, rel=0.01) and fit["chi2"][0] < 1
 

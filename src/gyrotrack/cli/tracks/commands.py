@@ -238,6 +238,26 @@ def train(
 
 @app.command()
 @grouped
+def train_fit(
+    data: Annotated[list[Path], typer.Argument(help="Events with truth and the particles' momenta.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],
+    model: TrackerModel = "accurate",
+    names: Names = AS_GIVEN,
+    seed: Seed = 0,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Learn a model's fit again: its field, material, errors and probabilities. Its search stays as it is."""
+    from gyrotrack.tracking.training import refit
+
+    refit.train_fit(
+        data, output, model, names=names, seed=seed, threads=threads, overwrite=overwrite, progress=Bars()
+    )
+    say(f"{output}: model written")
+
+
+@app.command()
+@grouped
 def reference(
     inputs: Inputs,
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the model.")],

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from gyrotrack.tracking.detector.layers import Layers, bin_edges
 
 TERMS = 5
-STEP = 0.01  # of the central field for a unit of a term, so that one learning rate suits all of the fit
+FIELD_STEP = (
+    0.03  # of the central field for a unit of a parameter, so that one learning rate suits all of the fit
+)
 
 
 class FieldChange(nn.Module):
@@ -29,7 +31,7 @@ class FieldChange(nn.Module):
         slopes = polynomials[..., :-1] @ legendre.legder(np.eye(TERMS)) / length
         along = polynomials - legendre.legvander(0.0, TERMS - 1)
         basis = np.stack([along, -r[..., None] / 2 * slopes, polynomials, polynomials, slopes, slopes])
-        self._basis = torch.tensor(STEP * basis, dtype=torch.float32)
+        self._basis = torch.tensor(FIELD_STEP * basis, dtype=torch.float32)
 
     def forward(self) -> Tensor:
         """(6, layers, bins): Bz, Br, Bx, By, ∂Bz/∂x and ∂Bz/∂y, over the central field."""

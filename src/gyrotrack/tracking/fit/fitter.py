@@ -5,7 +5,7 @@ Its parameters stay on the CPU, where they are trained; tracks are fitted on the
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from gyrotrack.nn.mlp import MLP, sigmoid
 from gyrotrack.tracking.detector.hit_table import HitTable
 from gyrotrack.tracking.detector.layers import BINS_PER_LAYER, Layers
 from gyrotrack.tracking.fit import kalman
-from gyrotrack.tracking.fit.field_change import TERMS, FieldChange
+from gyrotrack.tracking.fit.field_change import FIELD_STEP, TERMS, FieldChange
 from gyrotrack.tracking.fit.filtering import ERROR_FEATURES, FEATURES, FilteredTracks, filter_tracks
 from gyrotrack.tracking.fit.kalman import CURVATURE_PER_TESLA
 from gyrotrack.tracking.fit.ordering import OrderedHits
@@ -35,22 +35,13 @@ MIN_TESLA = 0.01  # a weaker field measures no momentum
 MAX_TESLA = 15.0  # far above any experiment's solenoid: such a value is in another unit
 MAX_MASS_GEV = 10.0  # above the light nuclei: such a value is in MeV
 HIDDEN = (48, 32)
-FIELD_STEP = 0.03  # of the field for a unit of its parameters, so that one learning rate suits all parameters
 # Where training starts: coarse silicon sensors in a uniform field.
 START_SIGMA_U_MM = 0.2
 START_SIGMA_V_MM = 3.0
 START_SCATTERING_RAD = 2e-3
 START_ENERGY_LOSS_GEV = 3e-4
-START_LAWS = (0.0, 1.5, 2.0)  # those of thin, flat silicon
+START_EASING = 1.5  # that of a loss that goes as 1 / β²
 SEED_ERROR = 0.2  # one helix through a slow track is this far from its momentum at either end
-
-
-class MaterialLaws(NamedTuple):
-    """What holds for the material of all layers. With 0 for each, it is flat and thin, and takes one energy loss."""
-
-    round_share: Tensor  # 1 less `Surface.flat_share`
-    easing: Tensor
-    loss_power: Tensor  # of a layer's scattering, to which its energy loss is proportional
 
 
 def check_field(field_tesla: float | None) -> None:
@@ -91,8 +82,9 @@ class Fitter(nn.Module):
         self.usual_curvature = nn.Buffer(torch.ones(()))
         # (layer, a parabola's coefficient, quantity), where those are Bz, Br, log σu, log σv and log scattering.
         self.profiles = nn.Parameter(torch.zeros(len(layers.place), 3, 5))
-        self.energy_loss = nn.Parameter(torch.zeros(1))  # not one for each layer, which would mimic the field
-        self.material = nn.Parameter(torch.tensor(START_LAWS))
+        self.energy_loss = nn.Parameter(torch.zeros(1))  # one for all layers, or it would mimic the field
+        self.flat_share = nn.Parameter(torch.ones(1))
+        self.easing = nn.Parameter(torch.tensor([START_EASING]))
         self.seed_error = nn.Buffer(torch.tensor(SEED_ERROR))
         self.field_change = FieldChange(layers)
         self.errors = MLP(ERROR_FEATURES, *HIDDEN, len(PARAMETERS))
@@ -111,7 +103,14 @@ class Fitter(nn.Module):
 
     def detector_parameters(self) -> list[nn.Parameter]:
         """Those of the filter, without the networks'."""
-        return [self.profiles, self.energy_loss, self.material, self.field_change.terms]
+        return [self.profiles, self.energy_loss, self.flat_share, self.easing, self.field_change.terms]
+
+    def rescale_field(self, factor: float) -> None:
+        """The same field, with `factor` times as much of it counted as the central one."""
+        self.tesla *= factor
+        self.profiles[:, :, :2] /= factor
+        self.profiles[:, 0, 0] += (1 / factor - 1) / FIELD_STEP
+        self.field_change.terms /= factor
 
     def forget_field(self) -> None:
         """From now on, the fit's momenta are not to be written."""
@@ -130,7 +129,6 @@ class Fitter(nn.Module):
         if hold_field:
             field_z, field_r = field_z.detach(), field_r.detach()
         more_z, more_r, *off_axis = self.field_change()
-        laws = MaterialLaws(*self.material)
         columns = (
             self.barrel[:, None].float(),
             1 + FIELD_STEP * field_z + more_z,
@@ -139,9 +137,9 @@ class Fitter(nn.Module):
             START_SIGMA_U_MM * sigma_u.exp(),
             START_SIGMA_V_MM * sigma_v.exp(),
             START_SCATTERING_RAD * scattering.exp(),
-            START_ENERGY_LOSS_GEV * (self.energy_loss + laws.loss_power * scattering.detach()).exp(),
-            (1 - laws.round_share).abs(),
-            laws.easing.abs(),
+            START_ENERGY_LOSS_GEV * self.energy_loss.exp(),
+            self.flat_share.abs(),
+            self.easing.abs(),
             self.seed_error,
         )
         return torch.stack(torch.broadcast_tensors(*columns), 2).flatten(0, 1)
@@ -225,9 +223,13 @@ class Fitter(nn.Module):
 
 def _from_format_1(_: nn.Module, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
     """Model folders of format 1 store the scorer's weights under another name, and have a simpler filter."""
-    tensors.setdefault(f"{prefix}material", torch.zeros(len(MaterialLaws._fields)))
-    tensors.setdefault(f"{prefix}seed_error", torch.zeros(()))
-    tensors.setdefault(f"{prefix}field_change.terms", torch.zeros(3, TERMS))
+    for name, value in (
+        ("field_change.terms", torch.zeros(3, TERMS)),
+        ("flat_share", torch.ones(1)),
+        ("easing", torch.zeros(1)),
+        ("seed_error", torch.zeros(())),
+    ):
+        tensors.setdefault(prefix + name, value)
     old = f"{prefix}verdict."
     for name in [name for name in tensors if name.startswith(old)]:
         tensors[f"{prefix}scorer.{name.removeprefix(old)}"] = tensors.pop(name)

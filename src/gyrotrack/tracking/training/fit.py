@@ -19,7 +19,7 @@ from gyrotrack.core.events import rows_of
 from gyrotrack.tracking.detector.hit_table import HitTable
 from gyrotrack.tracking.fit.filtering import ERROR_FEATURES, FilteredTracks
 from gyrotrack.tracking.fit.fitter import MAX_TESLA, MIN_TESLA, Fitter
-from gyrotrack.tracking.fit.kalman import CURVATURE_PER_TESLA
+from gyrotrack.tracking.fit.kalman import CURVATURE_PER_TESLA, Surface
 from gyrotrack.tracking.fit.ordering import OrderedHits
 from gyrotrack.tracking.fit.perigee import PARAMETERS, perigee_of
 from gyrotrack.tracking.matching import match_tracks
@@ -46,6 +46,7 @@ VARIED_SHARE = 1 / 3  # of the events are seen again with misaligned hits, lest 
 # A typical track's curvature must be this close to what its momentum gives. In a solenoid it is within a few
 # percent. In a dipole or in no field, half of the tracks even bend the wrong way.
 MAX_TYPICAL_RESIDUAL = 1 / 3
+CENTRAL_SHARE = 0.25  # of the hits: those nearest to the origin say what the central field is
 MAX_BIAS = 0.05  # in the median of the fitted q/p over the true one
 
 
@@ -92,7 +93,6 @@ def learn_fit(tracker: Tracker, events: Sequence[TrainingEvent], context: StageC
     obstacle = _why_no_solenoid(estimates)
     if obstacle is None:
         fitter.tesla.fill_(float(np.median(estimates)))
-        context.progress.say(f"fit: the central field is {fitter.field_tesla:+.3f} T along z")
     else:
         matched = [each.without_momenta() for each in matched]
     fitter.usual_curvature.fill_(usual_curvature([each.ordered for each in matched]))
@@ -113,6 +113,8 @@ def learn_fit(tracker: Tracker, events: Sequence[TrainingEvent], context: StageC
     if obstacle:
         context.progress.say(f"{obstacle}, so the model finds tracks but cannot fit them")
         fitter.forget_field()
+    else:
+        context.progress.say(f"fit: the central field is {fitter.field_tesla:+.3f} T along z")
     return fitter
 
 
@@ -202,6 +204,14 @@ def _train_detector(fitter: Fitter, events: Sequence[MatchedTracks], context: St
         return (of_hits + of_perigee.where(prompt[rows], 0)).nanmean()
 
     context.fit(torch.nn.ParameterList(fitter.detector_parameters()), loss, schedule)
+
+    # The first estimate of the central field came from whole tracks, which lose energy and reach its fringes.
+    distance_mm = tracks.xyz[tracks.present].norm(dim=1)
+    central = tracks.layer_bin[tracks.present][
+        distance_mm.argsort()[: math.ceil(CENTRAL_SHARE * len(distance_mm))]
+    ]
+    if with_momenta:
+        fitter.rescale_field(float(Surface(*fitter.surfaces()[central].T).field_z.mean()))
 
 
 def _train_networks(fitter: Fitter, events: Sequence[MatchedTracks], context: StageContext) -> None:
