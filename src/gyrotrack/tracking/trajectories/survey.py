@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
+from gyrotrack.core.angles import axes_about, nearest_coordinate_axis, unit
 from gyrotrack.tracking.following.settings import DetectorSettings
 from gyrotrack.tracking.trajectories.apparatus import FIELD_TERMS, LearnedApparatus, Placement
 from gyrotrack.tracking.trajectories.motion import CURVATURE_PER_TESLA
@@ -101,10 +102,6 @@ def survey(
     return apparatus, placement
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-300)
-
-
 def _shapes(sample: TrackSample) -> _Shapes:
     sizes = np.bincount(sample.track)
     starts = sizes.cumsum() - sizes
@@ -117,7 +114,7 @@ def _shapes(sample: TrackSample) -> _Shapes:
     picks = np.minimum(np.rint(stride[:, None] * np.arange(KINK_HITS)).astype(int), sizes[:, None] - 1)
     steps = np.diff(ordered[starts[:, None] + picks], axis=1)
     lengths = np.linalg.norm(steps, axis=2)
-    kinks = np.diff(_unit(steps), axis=1) * (lengths[:, 1:] * lengths[:, :-1] > 0)[:, :, None]
+    kinks = np.diff(unit(steps), axis=1) * (lengths[:, 1:] * lengths[:, :-1] > 0)[:, :, None]
     norms = np.linalg.norm(kinks, axis=2)
     most = (norms[:, 1:] * norms[:, :-1]).sum(1)
     cosines = np.vecdot(kinks[:, 1:], kinks[:, :-1]).sum(1)[most > 1e-20] / most[most > 1e-20]
@@ -128,35 +125,24 @@ def _shapes(sample: TrackSample) -> _Shapes:
 def _field_direction(shapes: _Shapes, sample: TrackSample, given: DetectorSettings) -> np.ndarray | None:
     """The direction, of either sign, that is across the bends though not along the tracks. None without a field."""
     bend, across = (
-        _unit(shapes.bend),
+        unit(shapes.bend),
         1.000001 * len(shapes.chord) * np.eye(3) - shapes.chord.T @ shapes.chord,
     )
     weight = np.ones(len(bend))
     for _ in range(4):  # so that loopers, whose chord means nothing, do not tilt it
-        direction = _unit(eigh((weight * bend.T) @ bend + 1e-3 * np.eye(3), across)[1][:, 0])
+        direction = unit(eigh((weight * bend.T) @ bend + 1e-3 * np.eye(3), across)[1][:, 0])
         miss2 = (bend @ direction) ** 2
         weight = 1 / (1 + miss2 / (4 * np.median(miss2) + 1e-12))
     if given.has_field is False:
         return None
     if given.field_axis:
-        return _unit(np.array(given.field_axis))
+        return unit(np.array(given.field_axis))
     if given.has_field or shapes.coherence > MIN_COHERENCE:
         return direction
     sides = sample.charge * np.vecdot(np.cross(sample.momentum, direction), bend)
     sides = sides[np.isfinite(sides) & (sides != 0)]
     agrees = len(sides) > 0 and max(np.mean(sides > 0), np.mean(sides < 0)) > MIN_CHARGE_AGREEMENT
     return direction if agrees and not shapes.coherence < 0 else None
-
-
-def nearest_coordinate_axis(direction: np.ndarray) -> np.ndarray:
-    return np.eye(3)[np.abs(direction).argmax()]
-
-
-def axes_about(axis: np.ndarray) -> np.ndarray:
-    """(3, 3) right-handed axes whose last is `axis`. About x they are y, z, x, and about y they are z, x, y."""
-    first = np.roll(nearest_coordinate_axis(axis), 1)
-    first = _unit(first - (first @ axis) * axis)
-    return np.stack([first, np.cross(axis, first), axis])
 
 
 def _filled_depths(depths: np.ndarray) -> int:

@@ -10,6 +10,7 @@ in place, with p = 0 for a particle that ends, and returns the products with the
 
 import numpy as np
 
+from gyrotrack.core.angles import unit
 from gyrotrack.io.table.reading import Columns
 
 ELECTRON = 11
@@ -83,16 +84,12 @@ def decay(particles: Columns, rows: np.ndarray, rng: np.random.Generator) -> Col
     """Pions and kaons, all to a muon and a neutrino."""
     m, p, ahead = (particles[name][rows] for name in ("m", "p", "direction"))
     at_rest = (m**2 - MASS_GEV[MUON] ** 2) / (2 * m)
-    momentum = at_rest[:, None] * _unit(rng.normal(size=ahead.shape))
+    momentum = at_rest[:, None] * unit(rng.normal(size=ahead.shape))
     forward = (momentum * ahead).sum(1)
     boosted = (np.hypot(m, p) * forward + p * (m - at_rest)) / m
     momentum += (boosted - forward)[:, None] * ahead
     pdg = -MUON * np.sign(particles["pdg"][rows])
-    return particles_of(pdg, np.linalg.norm(momentum, axis=1), _unit(momentum), rows)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+    return particles_of(pdg, np.linalg.norm(momentum, axis=1), unit(momentum), rows)
 
 
 def _across(direction: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -102,7 +99,7 @@ def _across(direction: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _deflected(direction: np.ndarray, angle: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return _unit(direction + angle[:, None] * _across(direction, rng))
+    return unit(direction + angle[:, None] * _across(direction, rng))
 
 
 def _scatter_and_ionise(
@@ -130,7 +127,7 @@ def _scatter_and_ionise(
     particles["p"][rows] = np.sqrt(np.maximum(energy - loss, m) ** 2 - m**2)
 
     ahead = direction[knocks]
-    emitted = _unit(ahead + np.sqrt(2 * electron / kinetic)[:, None] * _unit(_across(ahead, rng)))
+    emitted = unit(ahead + np.sqrt(2 * electron / kinetic)[:, None] * unit(_across(ahead, rng)))
     momentum = np.sqrt(kinetic * (kinetic + 2 * electron))
     return [particles_of(np.full(len(knocks), ELECTRON), momentum, emitted, rows[knocks])]
 
@@ -193,6 +190,6 @@ def _break_nucleus(
 
     parent = np.repeat(rows, rng.poisson(SLOW_PROTONS * np.minimum(kinetic / 0.2, 1)))
     p = rng.gamma(4, SLOW_PROTON_GEV / 4, len(parent))
-    protons = particles_of(np.full(len(p), PROTON), p, _unit(rng.normal(size=(len(p), 3))), parent)
+    protons = particles_of(np.full(len(p), PROTON), p, unit(rng.normal(size=(len(p), 3))), parent)
     particles["p"][rows] = 0
     return [pions, photons, protons]
