@@ -18,24 +18,20 @@ from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.kernels.launch import HOST
 from gyrotrack.kernels.threads import use_threads
-from gyrotrack.tracking.arguments import checked_events, checked_hits, checked_labels
+from gyrotrack.tracking.arguments import checked_events
 from gyrotrack.tracking.batches import CheckedEvent, SearchedEvent, find_in_batches
 from gyrotrack.tracking.detector.description import Detector
-from gyrotrack.tracking.detector.hit_table import POINT, HitTable
-from gyrotrack.tracking.detector.points import BatchPoints
+from gyrotrack.tracking.detector.hit_table import HitTable
 from gyrotrack.tracking.export.finder import JOB
 from gyrotrack.tracking.export.warming import Warming
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import COLUMNS, Fitter, check_field
-from gyrotrack.tracking.fit.ordering import OrderedHits, order_hits
-from gyrotrack.tracking.fit.sliding import slid_along_strips
+from gyrotrack.tracking.fit.ordering import OrderedHits
+from gyrotrack.tracking.fitting import fit_event, hits_along_tracks
 from gyrotrack.tracking.following.follower import Follower
 from gyrotrack.tracking.following.storage import follower_from, follower_tensors
 from gyrotrack.tracking.guard.figures import EventFigures
-from gyrotrack.tracking.guard.general import check_event_places
-from gyrotrack.tracking.guard.inputs import check_positions
 from gyrotrack.tracking.guard.reference import measure_reference
-from gyrotrack.tracking.guard.rules import fit_quality, fit_refusal, refused
 from gyrotrack.tracking.settings import TrackerSettings
 from gyrotrack.tracking.trajectories.fitter import TrajectoryFitter
 from gyrotrack.tracking.weights import from_tensors, part_of, to_tensors, with_prefixes
@@ -405,22 +401,7 @@ class Tracker:
         >>> pt_gev = tracker.fit(xyz, tracker.find(xyz), field_tesla=-2.0)["pt"]
         """
         with self._inference():
-            if self.trajectories:
-                points = checked_hits(xyz, None, ())[0]
-                track_id, track = checked_labels(labels, len(points))
-                if self.follower and not force and len(track_id):
-                    check_event_places(self.follower, points)
-                rows = np.flatnonzero(track >= 0)
-                fits = self.trajectories(points, rows, track[rows], len(track_id), field_tesla, mass_gev)
-            else:
-                fitter = self.require_fit(field_tesla)
-                track_id, hit_table, ordered_hits = self._ordered_hits(xyz, labels, force, self.device)
-                fits = fitter(hit_table, ordered_hits, field_tesla, mass_gev)
-        tracks = {"track_id": track_id} | fits
-        reference = self.card.reference
-        if reference and not force and (cause := fit_refusal(fit_quality(tracks), reference)):
-            raise refused(cause)
-        return tracks
+            return fit_event(self, xyz, labels, field_tesla, mass_gev, force)
 
     def fit_columns(self, field_tesla: float | None = None) -> dict[str, type]:
         """Say what `fit` would give, or raise `GyrotrackError` if the model cannot fit.
@@ -492,20 +473,7 @@ class Tracker:
 
     def ordered_hits(self, xyz: Any, labels: Any) -> tuple[np.ndarray, HitTable, OrderedHits]:
         """The labels that are in use, and their hits as the fit takes them, on the CPU where it is trained."""
-        return self._ordered_hits(xyz, labels, True, HOST)
-
-    def _ordered_hits(
-        self, xyz: Any, labels: Any, force: bool, device: torch.device
-    ) -> tuple[np.ndarray, HitTable, OrderedHits]:
-        rows = BatchPoints.of([checked_hits(xyz, None, ())[0]], self.device)
-        track_id, track = checked_labels(labels, len(rows.xyz))
-        placed, distance_mm = self.detector.place(rows)
-        if not force and len(track_id):
-            check_positions(self.detector, rows, distance_mm)
-        hit_table = HitTable(placed.hits.to(device), placed.tags.to(device))
-        track_of_hit = torch.from_numpy(track).to(device, torch.int32).index_select(0, hit_table.tags[POINT])
-        hit_table = slid_along_strips(hit_table, track_of_hit, len(track_id), self.detector)
-        return track_id, hit_table, order_hits(hit_table, track_of_hit, len(track_id))
+        return hits_along_tracks(self.detector, xyz, labels, True, HOST)
 
     @contextmanager
     def _inference(self) -> Iterator[None]:
