@@ -18,6 +18,7 @@ from gyrotrack.io.experiments.siblings import beside, existing_namesake, needed_
 from gyrotrack.io.formats.archives import File
 from gyrotrack.io.formats.text_numbers import MISSING_WORDS
 from gyrotrack.io.hits import read_truth_of
+from gyrotrack.io.hits_and_cells import HitsAndCells, asks_for_both
 from gyrotrack.io.names import AS_GIVEN, Names, plain_name, require_names
 from gyrotrack.io.numbering import EventLookup
 from gyrotrack.io.table.columns import NO_ID, NO_SHORT_ID, floats, whole_numbers
@@ -126,7 +127,10 @@ def _clouds(
         own = EventFile(file, [LABEL, PARTICLE], names)
         truth_file = None if own.has(LABEL) or own.has(PARTICLE) else other
     has_own_labels = noise is not None and not truth_file
-    table = EventFile(file, [*types, LABEL, WEIGHT, PARTICLE] if has_own_labels else types, names, columns)
+    wanted = [*types, LABEL, WEIGHT, PARTICLE] if has_own_labels else types
+    table = (
+        HitsAndCells(file, wanted, names) if asks_for_both(names) else EventFile(file, wanted, names, columns)
+    )
     table.check_names([*columns, *layout.targets, EVENT, *IDS, LABEL, WEIGHT, PARTICLE])
     if has_own_labels:
         types |= {WEIGHT: float, **_label_type(table, str(noise))}

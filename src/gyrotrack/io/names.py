@@ -61,7 +61,8 @@ class Names:
             for one column.
         tree : str, optional
             The tree of a ROOT file, or the group or array of an HDF5 file. For EDM4hep, collections may
-            follow it, as in `events:VertexHits,TrackerHits`.
+            follow it, as in `events:VertexHits,TrackerHits`. A clusterer takes `tracker_hits,calo_hits` for
+            ColliderML's two collections in one cloud.
         by_file : bool
             Add 10⁹ to each event's number for every input before its file.
 

@@ -28,18 +28,21 @@ def _holds_tracker_hits(file: File, table: Table) -> bool:
 
 
 def from_colliderml(file: File, table: Table, hits: Table | None = None) -> Table:
-    """Tracker or calorimeter hits, or the particles of the table `hits`. Any other table is left as it is."""
+    """Tracker or calorimeter hits, or the particles or cells of the table `hits`. Any other table is left as it is."""
     if _holds_tracker_hits(file, table):
         return replace(_with_particle_zero(table), first_id=0, lists_unmeasured=True)
-    if hits and hits.lists_unmeasured:
-        return _with_particle_zero(table)
-    if not (_holds_lists(table, "x") and table.has("total_energy", "detector")):
-        return table
-    derived = {
-        "energy": DerivedColumn(["total_energy"]),
-        "label": DerivedColumn(["contrib_particle_ids", "contrib_energies"], _main_contributors),
-    }
-    return replace(with_lacking(table, derived), first_id=0)
+    if _holds_lists(table, "x") and table.has("total_energy", "detector"):
+        contributions = ["contrib_particle_ids", "contrib_energies"]
+        derived = {
+            "energy": DerivedColumn(["total_energy"]),
+            "label": DerivedColumn(contributions, _main_contributors),
+        }
+        if hits:
+            derived["particle_id"] = DerivedColumn(
+                contributions, lambda *both: _zero_renamed(_main_contributors(*both))
+            )
+        return replace(with_lacking(table, derived), first_id=0)
+    return _with_particle_zero(table) if hits and hits.lists_unmeasured else table
 
 
 def _with_particle_zero(table: Table) -> Table:

@@ -1,6 +1,7 @@
 """Data sets that spread an event over several files: what each file holds, and where the others lie."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from gyrotrack.core.errors import GyrotrackError
@@ -82,13 +83,22 @@ def particles_beside(file: File) -> File | None:
         return next(filter(None, (beside(file, part) for part in _PARTICLE_PARTS)), None)
     if file.name in ACTS_ROOT_HITS:
         return _first_existing([file.with_name(name) for name in _ACTS_ROOT_PARTICLES])
+    return _in_collection(file, _particle_collection) or existing_namesake(file, "particles")
+
+
+def calorimeter_beside(file: File) -> File | None:
+    """The cells that go with a file of ColliderML's tracker hits."""
+    return _in_collection(file, lambda hits: (hits[1] or "") + "calo_hits")
+
+
+def _in_collection(file: File, other_name: Callable[[re.Match[str]], str]) -> File | None:
     path = str(file.absolute()) if isinstance(file, Path) else file.at
     # A folder far above may have the collection's name by chance, so it is replaced from each place on in turn.
     others = [
-        path[: match.start()] + HIT_COLLECTION.sub(_particle_collection, path[match.start() :])
+        path[: match.start()] + HIT_COLLECTION.sub(other_name, path[match.start() :])
         for match in HIT_COLLECTION.finditer(path)
     ]
-    return _first_existing([_at(file, other) for other in others]) or existing_namesake(file, "particles")
+    return _first_existing([_at(file, other) for other in others])
 
 
 def companions(file: File) -> list[File]:
@@ -96,6 +106,7 @@ def companions(file: File) -> list[File]:
     found = [
         *(beside(file, part) for part in (*HIT_PARTS, MAP_PART, "truth", "cells")),
         particles_beside(file),
+        calorimeter_beside(file),
         existing_namesake(file, "truth"),
     ]
     return [other for other in found if other and other != file]
