@@ -96,7 +96,7 @@ def find_tracks(
         schemas = [SUBMISSION if is_csv(outputs[0]) else WITH_PROBABILITY]
         schemas += fit_schemas(tracker.load(), field_tesla, fit, bool(colliderml))
         if only_finds:
-            tracker.load().compile(progress)
+            tracker.load().prepare(progress)
         job = FindTracks(tracker, schemas, names, field_tesla, force, shared_hits)
         return run_job(job, files, destination, progress)
 

@@ -13,7 +13,7 @@ import torch
 from gyrotrack.core.devices import check_threads, pick_device
 from gyrotrack.core.errors import GyrotrackError, error_context, require_extra
 from gyrotrack.core.events import FoundTracks
-from gyrotrack.core.model_folders import load_model, model_digest, model_folder, model_origin, save_model
+from gyrotrack.core.model_folders import load_model, model_folder, model_origin, save_model
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.core.torch_modes import plain_torch
 from gyrotrack.kernels.launch import HOST
@@ -23,7 +23,7 @@ from gyrotrack.tracking.batches import CheckedEvent, SearchedEvent, find_in_batc
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import HitTable
 from gyrotrack.tracking.export.finder import JOB
-from gyrotrack.tracking.export.warming import Warming
+from gyrotrack.tracking.export.shortcut import Shortcut
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import COLUMNS, Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits
@@ -84,7 +84,7 @@ class Tracker:
     follower: Follower | None = None
     trajectories: TrajectoryFitter | None = None
     origin: str | None = field(default=None, init=False)  # where `load` found it, which results record
-    _warming: Warming | None = field(default=None, init=False, compare=False)
+    _shortcut: Shortcut | None = field(default=None, init=False, compare=False)
 
     @classmethod
     @plain_torch()
@@ -130,7 +130,7 @@ class Tracker:
                 tracker.trajectories = TrajectoryFitter.from_tensors(stored)
         tracker.origin = model_origin(model, JOB)
         if torch_device == HOST:
-            tracker._warming = Warming(tracker, model_digest(model_folder(model, JOB)))
+            tracker._shortcut = Shortcut(tracker, model_folder(model, JOB))
         return tracker
 
     @classmethod
@@ -338,8 +338,8 @@ class Tracker:
         """
         with self._inference():
             found: list[Any] = self._checked(events, extras, field_tesla)
-            if self._warming:
-                found = _answered(found, self._warming.find_each, self, field_tesla, force)
+            if self._shortcut:
+                found = _answered(found, self._shortcut.find_each, self, field_tesla, force)
             found = _answered(found, find_in_batches, self, field_tesla, force)
         return [event.tracks if isinstance(event, SearchedEvent) else event for event in found]
 

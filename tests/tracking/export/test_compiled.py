@@ -9,11 +9,10 @@ import pytest
 from msgspec import structs
 
 from gyrotrack import GyrotrackError, Tracker, find_tracks
-from gyrotrack.core.model_folders import model_digest
 from gyrotrack.io.hits import read_labelled
 from gyrotrack.tracking import tracker as tracker_module
 from gyrotrack.tracking.demo import EVENT
-from gyrotrack.tracking.export import compiled, warming
+from gyrotrack.tracking.export import compiled
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
@@ -46,12 +45,19 @@ def python_passes(monkeypatch):
 
 
 @pytest.fixture
-def warm(monkeypatch):
-    monkeypatch.setattr(warming, "CALLS_BEFORE_COMPILING", 2)
+def warm():
     tracker = Tracker.load("fast", threads=2)
-    for _ in range(2):
-        tracker.find(SMALL)
+    tracker.find(SMALL)
     return tracker
+
+
+def test_a_team_of_threads_finds_what_one_does(warm, python_passes):
+    turned = [HITS.xyz * [x, y, 1] for x in (1, -1) for y in (1, -1)]
+    large = np.vstack(turned)
+    (expected,) = warm.search_each([large], force=True)
+    for warm.threads in (1, 2, 5):
+        np.testing.assert_array_equal(warm.find_with_probability(large, force=True), expected.tracks[:2])
+    assert python_passes == [1]
 
 
 def test_it_gives_pythons_answers_and_leaves_refusals_to_python(warm, python_passes):
@@ -111,4 +117,3 @@ def test_without_a_working_compiler_python_answers(compiler, monkeypatch, tmp_pa
     monkeypatch.setenv("CC", compiler)
     Tracker.load("fast").save(tmp_path / "model")
     assert find_tracks(tmp_path / "model", EVENT, tmp_path / "out.csv", threads=1)["tracks"] > 100
-    assert not compiled.can_compile(model_digest(tmp_path / "model"))

@@ -19,7 +19,8 @@ from gyrotrack.kernels.native.calls import Caller, SymbolicRange
 from gyrotrack.kernels.native.expressions import OPERATORS, Evaluator, apply
 from gyrotrack.kernels.native.paths import Junction, Locals, repeat
 from gyrotrack.kernels.native.program import NotExportable, PathEnds, program
-from gyrotrack.kernels.native.scalars import Symbolic
+from gyrotrack.kernels.native.scalars import Scalar, Symbolic, code_of
+from gyrotrack.kernels.native.tensors import number
 from gyrotrack.kernels.threads import parallel
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -30,9 +31,16 @@ class Interpreter:
 
     def __init__(self, replacements: dict[Any, Callable[..., Any]]) -> None:
         self.births: dict[int, tuple[Any, int]] = {}
-        self.call = Caller(self.interpreted, {})
-        for original, replacement in ({parallel: _one_by_one} | replacements).items():
+        self.call = Caller(self.interpreted, {parallel: self._parallel})
+        for original, replacement in replacements.items():
             self.call.replacements[original] = self.interpreted(replacement)
+
+    def _parallel(self, work: Any, items: Any, grain: Any, even: bool = False) -> None:
+        if type(items) is int and type(grain) is int and 0 < items <= grain:
+            self.call(work, 0, items)
+            return
+        with program().chunks(code_of(number(items)), code_of(grain), code_of(even)):
+            self.call(work, Scalar.holding("start", int), Scalar.holding("stop", int))
 
     def interpreted(self, function: Any) -> "InterpretedFunction":
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -40,15 +48,6 @@ class Interpreter:
         scope = ChainMap(enclosing, function.__globals__, vars(builtins))
         outer = Executor(self.call, scope, self.births)
         return InterpretedFunction(_definition(function), inspect.signature(function), outer)
-
-
-def _one_by_one(work: Callable[[int, int], object], items: int, grain: int, even: bool = False) -> None:
-    """`parallel`, for a library that starts no threads."""
-    if even:
-        for start in range(0, items, grain):
-            work(start, min(start + grain, items))
-    elif items:
-        work(0, items)
 
 
 @cache

@@ -172,6 +172,7 @@ def link(
         inputs = (
             "loops.c",
             _HERE / "runtime.c",
+            _HERE / "team.c",
             *(source.resolve() for source in sources),
             "calls.o",
             *objects,

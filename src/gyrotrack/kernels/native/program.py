@@ -10,6 +10,7 @@ from typing import Any
 from gyrotrack.kernels.simd import CACHE_LINE_BYTES
 
 _BUFFER = re.compile(r"\bbuffers\[(\d+)\]")
+_PARAMETER = re.compile(r"[(,] ?([^(,]+?[ *])(\w+)(?=[,)])")
 _JUMP = re.compile(r"\bgoto (label_\d+);")
 
 _current: ContextVar["Program"] = ContextVar("program")
@@ -36,7 +37,7 @@ class Program:
         # Of the function that is being written. A list among the lines is a gap that is filled later.
         self.lines: list[str | list[str]] = []
         self.open_paths = 0  # other ways through the function, which have yet to meet this one again
-        self._declarations: list[str] = []
+        self._types: dict[str, str] = {}  # of its parameters and variables
         self._labels = 0
         self._buffers = 0
 
@@ -45,19 +46,53 @@ class Program:
         """Collect the lines of a C function, which returns its variable `status`."""
         self.lines = []
         self.open_paths = 0
-        self._declarations = []
+        self._types = {name: c_type for c_type, name in _PARAMETER.findall(signature)}
         self._buffers = 0
+        parameters = set(self._types)
         token = _current.set(self)
         try:
             with suppress(PathEnds):
                 yield
         finally:
             _current.reset(token)
-        lines = [line for part in self.lines for line in ([part] if isinstance(part, str) else part)]
-        count = self._buffers + 1
+        self._finish(signature, _flat(self.lines), parameters)
+
+    @contextmanager
+    def chunks(self, items: str, grain: str, even: str) -> Iterator[None]:
+        """The block's lines become a function of `start` and `stop`, which is called for each chunk of `items`.
+
+        Several threads may run it at once, so it works on copies of the variables, and owns only its own buffers.
+        """
+        outer_lines, self.lines = self.lines, []
+        outer_names = set(self._types)
+        outer_buffers = self._buffers
+        open_paths = self.open_paths
+        self.open_paths += 1
+        with suppress(PathEnds):
+            yield
+        lines, self.lines = _flat(self.lines), outer_lines
+        self.open_paths = open_paths
+
+        names = sorted(outer_names & _names_in(lines))
+        buffers = [f"buffers[{number}]" for number in _buffers_in(lines) if int(number) <= outer_buffers]
+        copies = [f"{name} = *({self._types[name]} *)captured[{i}];" for i, name in enumerate(names)]
+        for i, buffer in enumerate(buffers, len(names)):
+            copies.append(f"{buffer} = borrow(((Buffer *)captured[{i}])->data);")
+        work = f"chunk_{len(self.functions)}"
+        self._finish(f"{work}(void **captured, int64_t start, int64_t stop)", copies + lines, set())
+        captured = ", ".join([*(f"&{name}" for name in names + buffers), "0"])
+        self.emit(
+            f"if ((status = share_out({work}, (void *[]){{{captured}}}, {items}, {grain}, {even}))) goto done;"
+        )
+
+    def _finish(self, signature: str, lines: list[str], parameters: set[str]) -> None:
+        place = {number: i for i, number in enumerate(_buffers_in(lines))}
+        lines = [_BUFFER.sub(lambda match: f"buffers[{place[match[1]]}]", line) for line in lines]
+        variables = sorted(_names_in(lines) & set(self._types) - parameters)
+        count = len(place) + 1
         body = [
-            f"int status = 0; Texts texts = {{0}}; Buffer buffers[{count}] = {{0}};",
-            *self._declarations,
+            f"int status = 0; Texts texts; texts.used = 0; Buffer buffers[{count}] = {{0}};",
+            *(f"{self._types[name]} {name} = 0;" for name in variables),
             *_with_releases(lines),
             f"done: for (int i = 0; i < {count}; i++) release(buffers + i);",
             "return status;",
@@ -78,8 +113,8 @@ class Program:
         return f"label_{self._labels}"
 
     def variable(self, c_type: str) -> str:
-        name = f"v{len(self._declarations)}"
-        self._declarations.append(f"{c_type} {name} = 0;")
+        name = f"v{len(self._types)}"
+        self._types[name] = c_type
         return name
 
     def buffer(self) -> str:
@@ -97,6 +132,18 @@ class Program:
 
 def program() -> Program:
     return _current.get()
+
+
+def _flat(lines: list[str | list[str]]) -> list[str]:
+    return [line for part in lines for line in ([part] if isinstance(part, str) else part)]
+
+
+def _names_in(lines: list[str]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(lines)))
+
+
+def _buffers_in(lines: list[str]) -> list[str]:
+    return list(dict.fromkeys(_BUFFER.findall(" ".join(lines))))
 
 
 def _with_releases(lines: list[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { CACHE_LINE = 64, PAGE = 4096, HUGE_FROM = 1 << 22, DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
+enum { CACHE_LINE = 64, HUGE_PAGE = 1 << 21, DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
 
 __asm__(".pushsection .rodata\n.balign 64\n.globl constants\n.hidden constants\n"
         "constants: .incbin \"constants.bin\"\n.popsection");
@@ -16,11 +16,12 @@ static _Thread_local char last_message[1024];
 bool allocate(Buffer *buffer, int64_t count, int64_t item_bytes) {
     release(buffer);
     if (count < 0 || count > INT64_MAX / 2 / item_bytes) return false;
-    size_t bytes = count * item_bytes;
-    char *block = malloc(bytes + 2 * CACHE_LINE);
+    size_t bytes = count * item_bytes + 2 * CACHE_LINE;
+    bool is_huge = bytes >= HUGE_PAGE / 2; /* whole huge pages make the first writes several times faster */
+    if (is_huge) bytes += -bytes % HUGE_PAGE;
+    char *block = is_huge ? aligned_alloc(HUGE_PAGE, bytes) : malloc(bytes);
     if (!block) return false;
-    /* As NumPy does: huge pages make the first writes several times faster. */
-    if (bytes >= HUGE_FROM) madvise(block + -(uintptr_t)block % PAGE, bytes - PAGE, MADV_HUGEPAGE);
+    if (is_huge) madvise(block, bytes, MADV_HUGEPAGE);
     buffer->users = (int64_t *)block;
     *buffer->users = 1;
     buffer->data = block + CACHE_LINE - (uintptr_t)block % CACHE_LINE;

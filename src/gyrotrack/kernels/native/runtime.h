@@ -17,6 +17,22 @@ typedef struct {
     char space[4096];
 } Texts;
 
+/* A loop's body for the items from `start` to `stop`, given the addresses of the variables that it reads. */
+typedef int Work(void **captured, int64_t start, int64_t stop);
+
+/* Threads that share the loops of one call. It starts as zeros, but for the number of `threads` with the leader. */
+typedef struct {
+    int64_t threads;
+    _Atomic int64_t is_over, status, left, unfinished;
+    Work *work;
+    void **captured;
+    int64_t items, size, chunks;
+} Team;
+
+void lead(Team *team); /* this thread's loops are shared with the team from now on, or with none */
+void help(Team *team); /* until the leader sets `is_over` */
+int share_out(Work *work, void **captured, int64_t items, int64_t grain, bool even); /* as Python's `parallel` */
+
 extern const char constants[];
 
 bool allocate(Buffer *buffer, int64_t count, int64_t item_bytes);

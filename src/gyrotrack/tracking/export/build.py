@@ -17,10 +17,13 @@ from gyrotrack.tracking.tracker import Tracker
 _HERE = Path(__file__).parent
 
 
-def build(tracker: Tracker, name: str, folder: Path, with_fit: bool = True) -> None:
-    """Write the header and the library of a tracker on the CPU. The header calls it `name`."""
+def build(tracker: Tracker, name: str, folder: Path, is_for_users: bool = True) -> None:
+    """Write the header and the library of a tracker on the CPU. The header calls it `name`.
+
+    Our own compiled pass has no fit, and can share an event among threads.
+    """
     try:
-        program, columns = write_program(tracker, with_fit)
+        program, columns = write_program(tracker, with_fit=is_for_users)
     except NotExportable as error:
         raise GyrotrackError(
             f"this model cannot be exported: {error} ({', '.join(getattr(error, '__notes__', ['in its results']))})"
@@ -41,7 +44,7 @@ def build(tracker: Tracker, name: str, folder: Path, with_fit: bool = True) -> N
         folder / LIBRARY,
         folder / HEADER,
         [_HERE / "interface.c"],
-        {"CPU_SUFFICES": cpu_check(features)},
+        {"CPU_SUFFICES": cpu_check(features)} | ({} if is_for_users else {"WITH_TEAMS": "1"}),
         c_compiler(),
     )
 

@@ -1,7 +1,8 @@
 """A model's whole pass as machine code in the cache, which `Tracker.find` and `tracks find` use by themselves.
 
 It is the library of `tracks export` without its fit. It gives the same tracks as the pass in Python, but spends no
-time between the kernels, which is most of a small event's. And it loads without torch or Numba.
+time between the kernels, which is most of a small event's, and its threads never wait for the interpreter.
+It loads without torch or Numba.
 """
 
 import hashlib
@@ -11,9 +12,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from subprocess import DEVNULL
@@ -24,6 +25,7 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import FoundTracks
+from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.kernels.store import PACKAGE, fetch, store
 from gyrotrack.tracking.export.exported import Library, LibraryFailure
 from gyrotrack.tracking.export.jobs import HEADER, LIBRARY, c_compiler
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from gyrotrack.tracking.tracker import Tracker
 
 SWITCH = "GYROTRACK_COMPILED_PASS"  # a variable of the environment; 0 keeps every pass in Python
+HITS_PER_HELPER = 2000  # fewer are not worth starting a thread for
+LARGEST_TEAM = 8  # a sixth of the work on an event cannot be shared
 
 
 class _Entry(msgspec.Struct):
@@ -61,8 +65,10 @@ class CompiledPass:
         """For each event's positions and extra inputs, its tracks; or None, and then Python's pass says best why."""
 
         def find(event: tuple[np.ndarray, np.ndarray | None]) -> FoundTracks | None:
-            with suppress(LibraryFailure):
-                return self._library.find(*event, field_tesla, force, most_shared=len(event[0]))
+            hits = len(event[0])
+            team = min(threads // len(events), 1 + hits // HITS_PER_HELPER, LARGEST_TEAM)
+            with suppress(LibraryFailure), self._library.team(team) if team > 1 else nullcontext():
+                return self._library.find(*event, field_tesla, force, most_shared=hits)
             return None
 
         if min(threads, len(events)) <= 1:
@@ -71,38 +77,47 @@ class CompiledPass:
             return list(pool.map(find, events))
 
 
-def cached_pass(model_digest: str) -> CompiledPass | None:
-    """The pass of the model whose files have this digest, if it has been compiled."""
-    stored = fetch(_key(model_digest)) if _is_allowed() else None
-    return _opened(msgspec.msgpack.decode(stored, type=_Entry)) if stored else None
+def compiled_pass(
+    folder: Path, digest: str, tracker: Callable[[], "Tracker"], threads: int, progress: Progress = SILENT
+) -> CompiledPass | None:
+    """That of the model in `folder`, from the cache or else compiled now; None where there can be none.
+
+    `tracker` gives the model, whose files had this `digest`.
+    """
+    is_simulated = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
+    if sys.platform != "linux" or os.environ.get(SWITCH) == "0" or is_simulated:
+        return None
+    key = _key(digest)
+    if stored := fetch(key):
+        entry = msgspec.msgpack.decode(stored, type=_Entry)
+    elif shutil.which(c_compiler()[0]):
+        progress.say("compiling this model for this machine, which takes up to half a minute")
+        with _second_process(folder) if threads > 1 else nullcontext():
+            entry = _compile(tracker())
+        store(key, msgspec.msgpack.encode(entry))
+    else:
+        return None
+    with suppress(OSError):  # the system may forbid running code from memory
+        return CompiledPass(entry) if entry.code else None
+    return None
 
 
-def can_compile(model_digest: str) -> bool:
-    """Whether `compile_pass` is worth a try: there is a C compiler, and it has not been tried."""
-    return _is_allowed() and bool(shutil.which(c_compiler()[0])) and not fetch(_key(model_digest))
-
-
-def compile_pass(tracker: "Tracker", model_digest: str) -> CompiledPass | None:
-    """Takes some seconds, beyond those that the kernels need."""
+def _compile(tracker: "Tracker") -> _Entry:
     from gyrotrack.tracking.export.build import build
 
     entry = _Entry(extra_inputs=tracker.extra_inputs)
     with suppress(GyrotrackError):  # a model that cannot fit has learned no field
         entry.field_tesla = tracker.field_tesla
     with suppress(GyrotrackError, OSError), tempfile.TemporaryDirectory() as folder:
-        build(tracker, "", Path(folder), with_fit=False)
+        build(tracker, "", Path(folder), is_for_users=False)
         entry.header = Path(folder, HEADER).read_text("utf-8")
         entry.code = Path(folder, LIBRARY).read_bytes()
-    store(_key(model_digest), msgspec.msgpack.encode(entry))
-    return _opened(entry)
+    return entry
 
 
 @contextmanager
-def second_core(model: Path, threads: int) -> Iterator[None]:
+def _second_process(model: Path) -> Iterator[None]:
     """While the block compiles the pass of the model in this folder, another process does half of its kernels."""
-    if threads < 2:
-        yield
-        return
     command = [sys.executable, "-P", "-m", __name__, str(model)]
     with subprocess.Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL) as other:
         try:
@@ -119,12 +134,6 @@ def _compile_backwards(model: Path) -> None:
     compile_backwards(write_program(Tracker.load(model, "cpu", threads=1), with_fit=False)[0])
 
 
-def _opened(entry: _Entry) -> CompiledPass | None:
-    with suppress(OSError):  # the system may forbid running code from memory
-        return CompiledPass(entry) if entry.code else None
-    return None
-
-
 @cache
 def _loaded(header: str, code: bytes) -> Library:
     """A library is never unloaded, so each is loaded once."""
@@ -132,11 +141,6 @@ def _loaded(header: str, code: bytes) -> Library:
     with open(descriptor, "wb", closefd=False) as file:
         file.write(code)
     return Library(header, descriptor)
-
-
-def _is_allowed() -> bool:
-    is_simulated = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
-    return sys.platform == "linux" and os.environ.get(SWITCH) != "0" and not is_simulated
 
 
 def _key(model_digest: str) -> object:
@@ -158,5 +162,5 @@ def _source_and_machine() -> str:
     return hashlib.sha256(b"\0".join([machine, *map(Path.read_bytes, files)])).hexdigest()
 
 
-if __name__ == "__main__":  # for `second_core`
+if __name__ == "__main__":  # for `_second_process`
     _compile_backwards(Path(sys.argv[1]))

@@ -4,7 +4,10 @@ import ctypes
 import math
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -81,6 +84,19 @@ class Library:
         options = _COptions(None, _option(field_tesla), _option(mass_gev), bool(force))
         count = self._call("fit", xyz, len(xyz), options, narrow, tracks, len(tracks))
         return {name: tracks[name][:count].copy() for name in self._track.names or ()}
+
+    @contextmanager
+    def team(self, threads: int) -> Iterator[None]:
+        """Within the block, so many threads share the work of this one's calls. An exported library has no teams."""
+        team = (ctypes.c_int64 * (self._calls.gyrotrack_team_bytes() // 8))()
+        helpers = [Thread(target=self._calls.gyrotrack_help, args=(team,)) for _ in range(threads - 1)]
+        try:
+            self._calls.gyrotrack_lead(team, ctypes.c_int64(threads))
+            for helper in helpers:
+                helper.start()
+            yield
+        finally:
+            self._calls.gyrotrack_dismiss(team)
 
     def _call(self, name: str, *arguments: Any) -> int:
         status = getattr(self._calls, f"gyrotrack_{name}")(*map(_for_c, arguments))

@@ -11,8 +11,8 @@ from gyrotrack.core.devices import allowed_cores, check_threads
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import FoundTracks
 from gyrotrack.core.model_folders import model_digest, model_folder
-from gyrotrack.core.progress import Progress
-from gyrotrack.tracking.export.compiled import cached_pass, can_compile, compile_pass, second_core
+from gyrotrack.core.progress import SILENT, Progress
+from gyrotrack.tracking.export.compiled import CompiledPass, compiled_pass
 
 if TYPE_CHECKING:
     from gyrotrack.tracking.tracker import Tracker
@@ -29,7 +29,7 @@ class Finder:
         self.threads = threads
         self._folder = model_folder(model, JOB).absolute()
         self._digest = model_digest(self._folder)
-        self.compiled = cached_pass(self._digest)
+        self._progress = SILENT
 
     @classmethod
     def load(cls, model: str | Path, device: str, threads: int | None) -> "Finder":
@@ -42,6 +42,11 @@ class Finder:
 
         return Tracker.load(self.model, "cpu", self.threads)
 
+    @cached_property
+    def compiled(self) -> CompiledPass | None:
+        threads = self.threads or allowed_cores()
+        return compiled_pass(self._folder, self._digest, lambda: self.tracker, threads, self._progress)
+
     @property
     def extra_inputs(self) -> tuple[str, ...]:
         return (self.compiled or self.tracker).extra_inputs
@@ -50,12 +55,9 @@ class Finder:
     def field_tesla(self) -> float | None:
         return (self.compiled or self.tracker).field_tesla
 
-    def compile(self, progress: Progress) -> None:
-        """Unless the cache has the pass, or the machine no C compiler. Either way, a bad model is refused."""
-        if not self.compiled and can_compile(self._digest):
-            progress.say("compiling this model for this machine, which takes up to half a minute")
-            with second_core(self._folder, self.threads or allowed_cores()):
-                self.compiled = compile_pass(self.tracker, self._digest)
+    def prepare(self, progress: Progress) -> None:
+        """Compile the pass if need be, and refuse a bad model."""
+        self._progress = progress
         _ = self.compiled or self.tracker
 
     def find_each(

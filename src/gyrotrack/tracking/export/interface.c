@@ -59,3 +59,25 @@ int gyrotrack_fit(const float *xyz, int64_t hits, const gyrotrack_options *optio
 }
 
 const char *gyrotrack_last_error(void) { return last_failure(); }
+
+#ifdef WITH_TEAMS /* only for gyrotrack's own use: see `Library.team` */
+#pragma GCC visibility push(default)
+
+int64_t gyrotrack_team_bytes(void) { return sizeof(Team); }
+
+void gyrotrack_lead(Team *team, int64_t threads) {
+    team->threads = threads;
+    lead(team);
+}
+
+void gyrotrack_help(Team *team) {
+    fenv_t hosts = own_arithmetic();
+    help(team);
+    fesetenv(&hosts);
+}
+
+void gyrotrack_dismiss(Team *team) {
+    team->is_over = true;
+    lead(0);
+}
+#endif
