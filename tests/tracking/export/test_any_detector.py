@@ -99,14 +99,17 @@ def test_shared_hits_are_handed_over_or_counted(tracker, library):
     (expected,) = tracker.find_each([xyz], [times := times_of(xyz)], force=True)
     count = len(expected.shared.rows)
     assert count
+    listed = library._library.find(xyz, times, None, True, most_shared=len(xyz)).shared
+    for column, wanted in zip(listed, expected.shared, strict=True):
+        np.testing.assert_array_equal(column, wanted)
     columns = [np.empty(count, dtype) for dtype in (np.int64, np.int32, np.float32)]
     shared = Shared(count - 1, 0, *(column.ctypes.data for column in columns))
     options = np.array([times.ctypes.data, 0, 0, 1])  # and force
     arguments = xyz, len(xyz), options, np.empty(len(xyz), np.int32), None, ctypes.addressof(shared)
     with pytest.raises(LibraryFailure, match="room"):
-        library._call("find_with", *arguments)
+        library._library._call("find_with", *arguments)
     shared.capacity = shared.count
-    library._call("find_with", *arguments)
+    library._library._call("find_with", *arguments)
     np.testing.assert_array_equal(columns, expected.shared)
 
 

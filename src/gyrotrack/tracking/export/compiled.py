@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
@@ -25,6 +25,7 @@ import numpy as np
 
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import FoundTracks
+from gyrotrack.core.model_folders import model_digest
 from gyrotrack.core.progress import SILENT, Progress
 from gyrotrack.kernels.store import PACKAGE, fetch, store
 from gyrotrack.tracking.export.exported import Library, LibraryFailure
@@ -78,27 +79,34 @@ class CompiledPass:
 
 
 def compiled_pass(
-    folder: Path, digest: str, tracker: Callable[[], "Tracker"], threads: int, progress: Progress = SILENT
+    folder: Path, digest: str, threads: int, progress: Progress = SILENT
 ) -> CompiledPass | None:
-    """That of the model in `folder`, from the cache or else compiled now; None where there can be none.
-
-    `tracker` gives the model, whose files had this `digest`.
-    """
+    """That of the model in `folder` whose files had this `digest`: from the cache, or compiled now, or else None."""
     is_simulated = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
     if sys.platform != "linux" or os.environ.get(SWITCH) == "0" or is_simulated:
         return None
     key = _key(digest)
     if stored := fetch(key):
         entry = msgspec.msgpack.decode(stored, type=_Entry)
-    elif shutil.which(c_compiler()[0]):
+    elif shutil.which(c_compiler()[0]) and (tracker := _stored_tracker(folder, digest)):
         progress.say("compiling this model for this machine, which takes up to half a minute")
         with _second_process(folder) if threads > 1 else nullcontext():
-            entry = _compile(tracker())
+            entry = _compile(tracker)
         store(key, msgspec.msgpack.encode(entry))
     else:
         return None
     with suppress(OSError):  # the system may forbid running code from memory
         return CompiledPass(entry) if entry.code else None
+    return None
+
+
+def _stored_tracker(folder: Path, digest: str) -> "Tracker | None":
+    """Loaded anew, so that nothing which was done to a tracker in memory can reach the cache."""
+    from gyrotrack.tracking.tracker import Tracker
+
+    with suppress(GyrotrackError):
+        tracker = Tracker.load(folder, "cpu", threads=1)
+        return tracker if model_digest(folder) == digest else None
     return None
 
 

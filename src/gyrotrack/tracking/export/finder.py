@@ -45,7 +45,7 @@ class Finder:
     @cached_property
     def compiled(self) -> CompiledPass | None:
         threads = self.threads or allowed_cores()
-        return compiled_pass(self._folder, self._digest, lambda: self.tracker, threads, self._progress)
+        return compiled_pass(self._folder, self._digest, threads, self._progress)
 
     @property
     def extra_inputs(self) -> tuple[str, ...]:

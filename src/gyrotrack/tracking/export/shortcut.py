@@ -38,7 +38,7 @@ class Shortcut:
         threads = thread_count()
         if not self._has_tried:
             self._has_tried = True  # so other threads use Python meanwhile
-            self._compiled = compiled_pass(self._folder, self._digest, lambda: tracker, threads)
+            self._compiled = compiled_pass(self._folder, self._digest, threads)
         if not self._compiled:
             return events
         found = self._compiled.find_each(events, field_tesla, force, threads)
