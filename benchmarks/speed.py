@@ -4,6 +4,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 
 from benchmarks import jets_speed
@@ -12,8 +13,10 @@ from benchmarks.tracks_bench import REPEATS, Bench, Rows, parser_for, positions
 from gyrotrack import Tracker
 from gyrotrack.core.devices import allowed_cores
 from gyrotrack.io.discovery import find_files
+from gyrotrack.io.hits import read_labelled
 
 TRACKERS = ("fast", "accurate", "thorough")
+SMALL_EVENT_PARTICLES = 31
 GEOMETRIES = ("H4", "H32", "H16xH16")
 
 
@@ -28,27 +31,33 @@ def finding(bench: Bench) -> Rows:
         yield row
 
 
+def small_events(bench: Bench) -> Rows:
+    """A hit of an event of about 300 beside one of a whole event, on one thread."""
+    tracker = Tracker.load("fast", "cpu", threads=1)
+    hits, truth = next(iter(read_labelled(find_files([bench.sample(10)], "hits")[0])))
+    particles = np.random.default_rng(0).permutation(np.unique(truth.particle_id[truth.particle_id > 0]))
+    small = hits.xyz[np.isin(truth.particle_id, particles[:SMALL_EVENT_PARTICLES])]
+    ours, whole = (
+        1e6 * median(seconds(tracker.find, xyz) for _ in range(repeats)) / len(xyz)
+        for xyz, repeats in ((small, 100), (hits.xyz, REPEATS))
+    )
+    work = f"A hit of an event of {len(small)}, with `fast` on one thread"
+    yield [work, f"{ours:.1f} µs", f"Of a whole event: {whole:.1f} µs", f"{ours / whole:.2f}"]
+
+
 def many_events(bench: Bench) -> Rows:
-    """`find_many` beside `find` on small events, and on all cores beside one on whole events."""
-    tracker = bench.tracker("fast")
-    one_thread = Tracker.load("fast", "cpu", threads=1)
-    small = positions(bench.sample(100, pileup=0))
-    whole = positions(bench.sample(10))
-
-    def one_by_one(events: list) -> None:
-        for xyz in events:
-            tracker.find(xyz)
-
-    for work, events, name, peer in (
-        ("100 events without pile-up", small, "`find` on each", one_by_one),
-        ("10 events at pile-up 200", whole, "One thread", one_thread.find_many),
+    """`find_many` on all cores beside one."""
+    trackers = bench.tracker("fast"), Tracker.load("fast", "cpu", threads=1)
+    for work, events in (
+        ("100 events without pile-up", positions(bench.sample(100, pileup=0))),
+        ("10 events at pile-up 200", positions(bench.sample(10))),
     ):
-        turns = [(seconds(tracker.find_many, events), seconds(peer, events)) for _ in range(REPEATS)]
+        turns = [[seconds(tracker.find_many, events) for tracker in trackers] for _ in range(REPEATS)]
         ours, theirs = map(median, zip(*turns, strict=True))
         yield [
             f"`find_many` with `fast`, {work}",
             f"{ours:.2f} s",
-            f"{name}: {theirs:.2f} s",
+            f"One thread: {theirs:.2f} s",
             f"{ours / theirs:.2f}",
         ]
 
@@ -56,11 +65,14 @@ def many_events(bench: Bench) -> Rows:
 def commands(bench: Bench) -> Rows:
     time = median(command_cost("--help").seconds for _ in range(REPEATS))
     yield ["`--help`", f"{time:.2f} s"]
-    file = find_files([bench.sample(10)], "hits")[0]
-    time = median(bench.find_cost("accurate", file).seconds for _ in range(3))
-    yield ["`tracks find` with `accurate`, one event", f"{time:.1f} s"]
-    time = bench.find_cost("accurate", file, NUMBA_CACHE_DIR=str(bench.scratch / "cold")).seconds
-    yield ["The same, first after installing", f"{time:.0f} s"]
+    small, whole = (
+        find_files([folder], "hits")[0] for folder in (bench.sample(100, pileup=0), bench.sample(10))
+    )
+    for work, file in (("without pile-up", small), ("at pile-up 200", whole)):
+        time = median(bench.find_cost("accurate", file).seconds for _ in range(REPEATS))
+        yield [f"`tracks find` with `accurate`, one event {work}", f"{time:.2f} s"]
+    time = bench.find_cost("accurate", small, NUMBA_CACHE_DIR=str(bench.scratch / "cold")).seconds
+    yield ["The first of these after installing", f"{time:.0f} s"]
     _, many, ratio = bench.fifty_files("fast")
     yield [
         "`tracks find` with `fast`, 50 `.csv.gz` events",
@@ -85,10 +97,13 @@ def jets(bench: Bench) -> Rows:
 
 
 def main(argv: list[str]) -> None:
-    options = parser_for("speed", __doc__).parse_args(argv)
+    parts = {part.__name__: part for part in (finding, small_events, many_events, commands, jets)}
+    parser = parser_for("speed", __doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    options = parser.parse_args(argv)
     options.cache.mkdir(parents=True, exist_ok=True)
     print(f"{allowed_cores()} cores, device {options.device}")
     with TemporaryDirectory() as scratch:
         bench = Bench(options, Path(scratch))
-        rows = (row for part in (finding, many_events, commands, jets) for row in part(bench))
+        rows = (row for name in options.only for row in parts[name](bench))
         print_table(["Work", "Time", "Peer", "Ratio"], rows)

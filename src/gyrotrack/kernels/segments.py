@@ -67,7 +67,7 @@ def where(mask: Tensor) -> Tensor:
 
 
 @kernel
-def _list_true(indices: Array, mask: Array) -> int:
+def _list_true(indices: Array, mask: Array) -> np.int64:
     count = np.uint64(0)
     for i in range(len(mask)):
         indices[count] = i  # a false one is overwritten, which spares a branch that cannot be predicted

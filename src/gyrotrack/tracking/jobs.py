@@ -90,9 +90,8 @@ def find_tracks(
     files = find_files(inputs, "hits", outputs)
     with claim_outputs(outputs, files, Execution.of(workers, shard, scheduler), overwrite) as destination:
         only_finds = len(outputs) == 1 and isinstance(model, str | Path) and device in ("auto", "cpu")
-        tracker = JobModel.of(
-            model, Finder if only_finds else _tracker_class(), JOB, device, threads, destination.staging
-        )
+        kind: Any = Finder if only_finds else _tracker_class()
+        tracker = JobModel.of(model, kind, JOB, device, threads, destination.staging)
         schemas = [SUBMISSION if is_csv(outputs[0]) else WITH_PROBABILITY]
         schemas += fit_schemas(tracker.load(), field_tesla, fit, bool(colliderml))
         if only_finds:

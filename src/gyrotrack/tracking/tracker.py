@@ -336,11 +336,11 @@ class Tracker:
         >>> in_mm, in_metres = tracker.find_each([xyz, xyz / 1000])
         >>> in_mm.probability.mean(), str(in_metres)
         """
-        with self._inference():
+        with use_threads(self.threads):
             found: list[Any] = self._checked(events, extras, field_tesla)
             if self._shortcut:
                 found = _answered(found, self._shortcut.find_each, self, field_tesla, force)
-            found = _answered(found, find_in_batches, self, field_tesla, force)
+        found = _answered(found, Tracker._search, self, field_tesla, force)
         return [event.tracks if isinstance(event, SearchedEvent) else event for event in found]
 
     def search_each(
@@ -352,9 +352,13 @@ class Tracker:
         force: bool = False,
     ) -> list[SearchedEvent | GyrotrackError]:
         """`find_each` by the pass in Python, with what the guard saw of each event."""
+        return _answered(
+            self._checked(events, extras, field_tesla), Tracker._search, self, field_tesla, force
+        )
+
+    def _search(self, events: Sequence[CheckedEvent], field_tesla: float | None, force: bool) -> list[Any]:
         with self._inference():
-            checked = self._checked(events, extras, field_tesla)
-            return _answered(checked, find_in_batches, self, field_tesla, force)
+            return find_in_batches(self, events, field_tesla, force)
 
     def _checked(
         self, events: Iterable[Any], extras: Iterable[Any] | None, field_tesla: float | None

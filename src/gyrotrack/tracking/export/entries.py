@@ -100,7 +100,8 @@ def _optional(field: str) -> Scalar:
 
 
 def _find(tracker: Tracker, xyz: Any, extra: Any, options: dict[str, Any]) -> Any:
-    return tracker.search_each([xyz], [extra], **options)[0].tracks
+    searched: Any = tracker.search_each([xyz], [extra], **options)[0]  # an error has ended the call
+    return searched.tracks
 
 
 def _share(found: SharedHits, shared: SharedHits, count: Any) -> None:
