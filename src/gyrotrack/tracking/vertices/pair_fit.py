@@ -38,6 +38,13 @@ class PairFit(NamedTuple):
         value, jacobian = _linearised(function, self.unknowns)
         return value, np.sqrt(np.abs((jacobian @ self.covariance * jacobian).sum(2)))
 
+    def constrained(self, function: Callable[[np.ndarray], np.ndarray], error: float) -> "PairFit":
+        """Given that a function (n, 1) of the unknowns is 0, to within `error`. `chi2` stays that of the meeting."""
+        value, jacobian = _linearised(function, self.unknowns)
+        cross = self.covariance @ jacobian.mT
+        gain = cross / (jacobian @ cross + error**2)
+        return PairFit(self.unknowns - gain[:, :, 0] * value, self.covariance - gain @ cross.mT, self.chi2)
+
 
 def refit_pairs(seed: np.ndarray, measured: np.ndarray, precision: np.ndarray, tesla: float) -> PairFit:
     """One step from the `seed` (n, 9), with each track's perigee in `measured` (n, 2, 5) and its V⁻¹ (n, 2, 5, 5)."""

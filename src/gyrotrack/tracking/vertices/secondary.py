@@ -149,6 +149,8 @@ def _described(fit: PairFit, beam: Beam) -> Columns:
 
     distance, error = fit.derived(flight)
     along, across = (distance / np.hypot(error, beam.width_mm)).T
+    # That the pair comes from the beam fixes the ratio of its momenta, where their curvatures are poorly known.
+    fit = fit.constrained(lambda unknowns: flight(unknowns)[:, 1:], beam.width_mm)
     mass, mass_error = fit.derived(_masses)
     values = [
         fit.unknowns[:, :3],
