@@ -11,6 +11,7 @@ JOBS = [
     "tracks",
     "detectors",
     "fits",
+    "electrons",
     "odd",
     "guard",
     "adapt",

@@ -14,10 +14,11 @@ from benchmarks.tracks_bench import SEED, Rows, simulated_files
 from benchmarks.vertices_baselines import METHODS, TUNED, cluster, tune
 from gyrotrack import Tracker
 from gyrotrack.core.events import NOISE
-from gyrotrack.io.hits import read_particles
-from gyrotrack.io.table.reading import Columns, File
-from gyrotrack.tracking.matching import core_width
+from gyrotrack.io.hits import read_labelled, read_particles
+from gyrotrack.io.table.reading import Columns, File, read_table
+from gyrotrack.tracking.matching import core_width, match_tracks
 from gyrotrack.tracking.simulation.samples import Conditions
+from gyrotrack.tracking.training.variation import with_beam_and_field
 from gyrotrack.tracking.training.vertices import COLLISION_BIT, labelled_tracks
 from gyrotrack.tracking.vertices.assignment import AssignmentFeatures, likeliest_vertices
 from gyrotrack.tracking.vertices.score import CLEAN, KINDS, MERGED, classify, count_kinds
@@ -35,6 +36,9 @@ CALIBRATION_SEED = 7000  # plus the pile-up
 BEAM_SCALES = (1.0, 0.35, 0.1)
 PROBABILITY_EDGES = (0.5, 0.6, 0.8, 0.95, 1.0)
 NEWTON_STEPS = 10
+OFF_AXIS_EVENTS = 10
+BEAM_X_MM = 0.5
+BARREL_VOLUMES = (8, 13, 17)
 
 
 def mean_and_error(values: np.ndarray) -> str:
@@ -76,14 +80,20 @@ def comparison(events: Sequence[Columns], found: Sequence[Vertices], tuned: dict
         yield [name, *(f"{count:.1f}" for count in kinds[name].mean(0)), f"{used:,.0f}", *gains]
 
 
+def true_positions(file: File, numbers: np.ndarray) -> np.ndarray:
+    """(n, 3) of these collisions."""
+    particles = next(read_particles(file)).columns
+    origins = np.column_stack([particles[name] for name in ("vx", "vy", "vz")])
+    collision = particles["particle_id"] >> COLLISION_BIT
+    return np.array([np.median(origins[collision == number], 0) for number in numbers])
+
+
 def quality(files: Sequence[File], events: Sequence[Columns], found: Sequence[Vertices]) -> Rows:
     residuals, errors = [], []
     right_primaries = 0
     for file, tracks, each in zip(files, events, found, strict=True):
         kind, leading = classify(in_fit(each), tracks["collision"], tracks["pt"])
-        particles = next(read_particles(file)).columns
-        collision = particles["particle_id"] >> COLLISION_BIT
-        true_z = [np.median(particles["vz"][collision == number]) for number in leading[kind == CLEAN]]
+        true_z = true_positions(file, leading[kind == CLEAN])[:, 2]
         residuals += list(each.position[kind == CLEAN, 2] - true_z)
         errors += list(np.sqrt(each.covariance[kind == CLEAN, 2, 2]))
         right_primaries += leading[0] == 1
@@ -91,6 +101,31 @@ def quality(files: Sequence[File], events: Sequence[Columns], found: Sequence[Ve
     yield ["Width of their pulls", f"{core_width(np.divide(residuals, errors)):.2f}"]
     yield ["Resolution of the beam's x and y", f"{1000 * np.std([each.beam for each in found]):.1f} µm"]
     yield ["Events whose first vertex is the top-quark pair's", f"{right_primaries} of {len(events)}"]
+
+
+def off_axis(tracker: Tracker, vertexer: Vertexer, files: Sequence[File]) -> Rows:
+    """Each particle's hits are moved as if it had come from a beam at x = `BEAM_X_MM`."""
+    first, beams, pulls = [], [], []
+    for file in files:
+        ((hits, truth),) = read_labelled(file)
+        is_barrel = np.isin(read_table(file, {"volume_id": int})["volume_id"], BARREL_VOLUMES)
+        particle = np.where(truth.particle_id > 0, truth.particle_id, NOISE)
+        xyz = with_beam_and_field(hits.xyz, particle, is_barrel, BEAM_X_MM, 1.0)
+        labels = tracker.find(xyz)
+        fits = tracker.fit(xyz, labels)
+        found = vertexer.find(fits)
+        majority = match_tracks(labels, truth.particle_id).majority
+        collision = np.where(majority > 0, majority >> COLLISION_BIT, NOISE)
+        kind, leading = classify(in_fit(found), collision, fits["pt"])
+        true = true_positions(file, leading[kind == CLEAN]) + np.array([BEAM_X_MM, 0, 0])
+        errors = np.sqrt(found.covariance[kind == CLEAN].diagonal(0, 1, 2))
+        pulls.append((found.position[kind == CLEAN] - true) / errors)
+        first.append(leading[0] == 1)
+        beams.append(found.beam[0])
+    name = f"With the beam at x = {BEAM_X_MM} mm"
+    yield [f"{name}: that first vertex", f"{sum(first)} of {len(files)}"]
+    yield [f"{name}: its x", f"{np.mean(beams):.4f} ± {np.std(beams, ddof=1):.4f} mm"]
+    yield [f"{name}: pull widths", ", ".join(f"{core_width(each):.2f}" for each in np.concatenate(pulls).T)]
 
 
 def calibration(name: str, events: Sequence[Columns], found: Sequence[Vertices]) -> list[str]:
@@ -167,7 +202,10 @@ def main(arguments: list[str]) -> None:
     speed = ["Time for an event on one core", f"{(time.process_time() - start) / len(events):.2f} s"]
     header = ("Method", *map(str.title, KINDS), "Tracks used", "Our gain in clean", "In merged")
     print_table(header, comparison(events, found, tuned))
-    print_table(("Figure", "Value"), [*quality(files, events, found), speed])
+    print_table(
+        ("Figure", "Value"),
+        [*quality(files, events, found), *off_axis(tracker, vertexer, files[:OFF_AXIS_EVENTS]), speed],
+    )
 
     rows = [calibration("Pile-up 200", events, found)]
     for number, (name, sample) in enumerate(OTHER_BEAMS.items()):

@@ -9,10 +9,12 @@ from scipy.integrate import solve_ivp
 from gyrotrack import TrackDetails, Tracker
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.hits import read_hits, read_labelled, read_particles
+from gyrotrack.kernels.launch import for_torch
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.detector.layers import bin_edges
-from gyrotrack.tracking.fit import field_change
-from gyrotrack.tracking.fit.fitter import COLUMNS
+from gyrotrack.tracking.fit import field_change, kalman
+from gyrotrack.tracking.fit.fitter import COLUMNS, SEED_ERROR, START_EASING
+from gyrotrack.tracking.fit.kalman import Surface
 from gyrotrack.tracking.fit.perigee import PARAMETERS, perigee_of
 from gyrotrack.tracking.matching import core_width, match_tracks, residuals
 from gyrotrack.tracking.training.likelihood import PaddedTracks, negative_log_likelihood, usable_tracks
@@ -86,7 +88,7 @@ def test_a_field_across_the_axis_bends_a_track_as_the_lorentz_force_does():
     tracker = Tracker.load("fast", "cpu")
     xyz = fly([0, 0, 0], np.array([1.2, 1.6, 2.0]), 1, barrels(BARRELS_MM), tesla=(0.1, 0.06, 2))[:, :3]
     unaware = tracker.fit(xyz, np.zeros(len(xyz), int))["pt"][0]
-    tracker.fitter.field_change.terms.data[1:, 0] = torch.tensor([0.05, 0.03]) / field_change.FIELD_STEP
+    tracker.fitter.field_change.terms.data[1:, 0] += torch.tensor([0.05, 0.03]) / field_change.FIELD_STEP
     fit = tracker.fit(xyz, np.zeros(len(xyz), int))
     assert unaware > 2.08 and fit["pt"][0] == pytest.approx(2, rel=0.01) and fit["chi2"][0] < 1
 
@@ -99,6 +101,46 @@ def test_a_change_of_the_field_has_no_divergence_and_leaves_the_centre_alone(tra
     r, z = (np.convolve(edges[barrel], [0.5, 0.5], "valid") for edges in bin_edges(tracker.detector.layers))
     np.testing.assert_allclose((2 * radial / r)[1:-1], -np.gradient(along, z)[1:-1], atol=2e-8)
     assert np.interp(0, z, along) == pytest.approx(0, abs=1e-6) and np.ptp(along) > 1e-3
+
+
+def test_a_change_of_the_field_has_no_curl(tracker):
+    change = field_change.FieldChange(tracker.detector.layers).requires_grad_(False)
+    change.terms[1:] = torch.tensor([[1.0, -2, 3, 1, -1], [2, 1, -1, 0, 3]])
+    barrel = int(tracker.detector.layers.barrel.argmax())
+    across, slopes = change()[2:, barrel].view(2, 2, -1).numpy()
+    z = np.convolve(bin_edges(tracker.detector.layers)[1][barrel], [0.5, 0.5], "valid")
+    np.testing.assert_allclose(slopes[:, 1:-1], np.gradient(across, z, axis=1)[:, 1:-1], atol=2e-8)
+
+
+@torch.no_grad()
+def test_counting_another_field_as_the_central_one_changes_no_field():
+    fitter = Tracker.load("fast", "cpu").fitter
+    fitter.field_change.terms.fill_(0.5)
+    fields = slice(Surface._fields.index("field_z"), Surface._fields.index("sigma_u"))
+    before = fitter.field_tesla * fitter.surfaces()[:, fields]
+    fitter.rescale_field(0.9)
+    torch.testing.assert_close(fitter.field_tesla * fitter.surfaces()[:, fields], before)
+
+
+@pytest.mark.parametrize("p_gev", [0.045, 0.06, 1.0])
+def test_a_slow_pion_gets_back_the_energy_that_it_lost_and_its_error_shrinks_with_that(p_gev):
+    """With dE / dx = -loss / β², the sum E + m² / E falls by the loss. Here the bend is 1 / p."""
+    mass2, loss_gev = kalman.PION_MASS_SQUARED, 1.5e-4
+
+    def bend_before(p):
+        total = np.sqrt(p**2 + mass2) + mass2 / np.sqrt(p**2 + mass2) + loss_gev
+        return ((total + np.sqrt(total**2 - 4 * mass2)) ** 2 / 4 - mass2) ** -0.5
+
+    values = {"barrel": 1, "energy_loss": loss_gev, "easing": START_EASING, "seed_error": SEED_ERROR}
+    surface = Surface(**dict.fromkeys(Surface._fields, 0.0) | values)
+    state = kalman.TrackState(*torch.tensor([30, 0, 0, 1, 0, 0, 1 / p_gev], dtype=torch.float64))
+    covariance = 1e-6 * torch.eye(5, dtype=torch.float64)
+    state, crossed = for_torch(kalman.cross_material)(
+        state, covariance, surface, 1.3 / p_gev, 1.0, mass2, 1.0
+    )
+    assert state.bend == pytest.approx(bend_before(p_gev), rel=0.005)
+    derivative = (bend_before(p_gev / 1.001) - bend_before(p_gev)) / (0.001 / p_gev)
+    assert 1e3 * crossed[kalman.BEND][kalman.BEND] ** 0.5 == pytest.approx(derivative, rel=0.05)
 
 
 @pytest.mark.parametrize(("layer", "kept"), [(3, 1.0), (3, 0.5), (4, 0.3), (5, 0.7)])

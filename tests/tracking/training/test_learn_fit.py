@@ -4,17 +4,20 @@ from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from msgspec import structs
+from safetensors.numpy import load_file
 from toy_detector import RADII_MM, toy_event, toy_particles
 
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.core.events import Hits, Truth
 from gyrotrack.core.progress import SILENT
 from gyrotrack.core.settings import Schedule
+from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.layers import learn_layers
-from gyrotrack.tracking.training.context import StageContext
+from gyrotrack.tracking.training.context import StageContext, change_settings
 from gyrotrack.tracking.training.fit import learn_fit
 from gyrotrack.tracking.training.samples import TrainingEvent
 
@@ -94,3 +97,29 @@ def test_a_fit_that_cannot_measure_momenta_gives_none_whatever_field_is_claimed(
     for field_tesla in (None, 2.0):
         with pytest.raises(GyrotrackError, match="cannot fit tracks"):
             tracker.fit(xyz, particle - 1, field_tesla=field_tesla, force=True)
+
+
+def test_the_command_learns_the_fit_alone_and_needs_momenta(command, tmp_path):
+    tracker = Tracker.load("fast", "cpu")
+    brief = Schedule(steps=2, batch=32)
+    change_settings(
+        tracker, training=structs.replace(tracker.card.settings.training, detector=brief, errors=brief)
+    )
+    tracker.save(tmp_path / "old")
+    options = "--model", tmp_path / "old", "-o", tmp_path / "new", "--threads", 1
+    barrel = pq.read_table(
+        EVENT, filters=[("z", ">", -500), ("z", "<", 500)]
+    )  # whose field needs no learning
+    pq.write_table(barrel, tmp_path / "barrel.parquet")
+    pq.write_table(barrel.select(["x", "y", "z", "particle_id"]), tmp_path / "bare.parquet")
+    refused = command("tracks", "train-fit", tmp_path / "bare.parquet", *options)
+    assert refused.status and "particles' momenta" in " ".join(refused.err.split())
+    assert not (tmp_path / "new").exists()
+
+    assert command("tracks", "train-fit", tmp_path / "barrel.parquet", *options).status == 0
+    old, new = (load_file(tmp_path / name / "weights.safetensors") for name in ("old", "new"))
+    changed = {name.split(".")[0] for name in old if not np.array_equal(old[name], new[name])}
+    assert changed == {"fit"} and old.keys() == new.keys()
+    refitted = Tracker.load(tmp_path / "new", "cpu")
+    assert refitted.field_tesla == pytest.approx(2, rel=0.02)
+    assert refitted.card.reference.chi2_per_ndf != tracker.card.reference.chi2_per_ndf

@@ -58,6 +58,15 @@ def test_momenta_are_unbiased_from_the_softest_to_the_hardest(toy, learned, name
     assert np.mean(fits["charge"] == tracks.particles["q"]) > 0.97
 
 
+def test_pions_that_nearly_stop_have_honest_errors(toy, learned):
+    tracks, fitter = toy("five-layers", 1, 20), learned("five-layers")
+    pull = dict(pulls(fitter, tracks))["qop"][
+        np.hypot(tracks.particles["px"], tracks.particles["py"]) < 0.065
+    ]
+    low, high = np.nanquantile(pull, [0.1587, 0.8413])
+    assert len(pull) > 200 and (high - low) / 2 == pytest.approx(1, abs=0.2)
+
+
 def test_each_detector_has_its_usual_parameters(learned):
     assert {"x", "y", "z", "tx", "ty", "cov_x_tx"} <= learned("telescope").columns.keys()
     assert not {"p", "pt", "qop", "charge"} & learned("telescope").columns.keys()

@@ -15,7 +15,7 @@ BEAM = {"beam_mm": (0, 0), "beam_width_mm": 0.015}  # which no prompt track show
 ERRORS = np.array([0.03, 0.05, 3e-4, 3e-4, 3e-3])
 
 
-def decays(name, count, tesla=2.0, beam=(0, 0), seed=0):
+def decays(name, count, tesla=2.0, beam=(0, 0), seed=0, errors=ERRORS):
     """The smeared fits of the daughters, the positive ones first, and the true vertices and positive momenta."""
     rng = np.random.default_rng(seed)
     mass, (first, second) = MASS_GEV[name], HYPOTHESES[name]
@@ -38,8 +38,8 @@ def decays(name, count, tesla=2.0, beam=(0, 0), seed=0):
         axis: np.concatenate([getattr(each, axis) for each in daughters]) for axis in ("px", "py", "pz")
     }
     true = perigee_of(particles | {"q": np.repeat([1, -1], count)}, tesla)
-    fits = {name: rng.normal(true[name], error) for name, error in zip(PARAMETERS, ERRORS, strict=True)}
-    fits |= {name: np.full(2 * count, ERRORS[a] ** 2 * (a == b)) for name, (a, b) in COVARIANCES.items()}
+    fits = {name: rng.normal(true[name], error) for name, error in zip(PARAMETERS, errors, strict=True)}
+    fits |= {name: np.full(2 * count, errors[a] ** 2 * (a == b)) for name, (a, b) in COVARIANCES.items()}
     theta = fits.pop("theta")
     fits |= {"eta": -np.log(np.tan(theta / 2)), "pt": np.sin(theta) / np.abs(fits["qop"])}
     return fits | {"probability": np.ones(2 * count)}, origin.T, daughters[0]
@@ -60,6 +60,17 @@ def test_decays_come_back_with_their_position_momenta_and_mass_and_honest_errors
     pulls = residuals / found[["x_error", "y_error", "z_error", f"mass_{name}_error"]].to_numpy()
     assert pulls.mean(0) == pytest.approx(0, abs=0.2) and pulls.std(0) == pytest.approx(1, abs=0.15)
     assert found["chi2"].mean() == pytest.approx(1, abs=0.25)
+
+
+def test_a_narrow_beam_sharpens_the_mass_of_tracks_whose_curvatures_are_poorly_known():
+    fits, _, _ = decays("k0s", 300, errors=ERRORS * [1, 1, 1, 1, 10])
+    widths = []
+    for width_mm in (0.015, 0.5):
+        found = find_secondary_vertices(fits, 2.0, beam_mm=(0, 0), beam_width_mm=width_mm)
+        widths.append(
+            np.median(found["mass_k0s_error"][found["negative_track"] == found["positive_track"] + 300])
+        )
+    assert widths[0] < 0.9 * widths[1]
 
 
 def test_conversions_are_found_though_their_tracks_only_touch():

@@ -105,6 +105,7 @@ class Fitter(nn.Module):
         """Those of the filter, without the networks'."""
         return [self.profiles, self.energy_loss, self.flat_share, self.easing, self.field_change.terms]
 
+    @torch.no_grad()
     def rescale_field(self, factor: float) -> None:
         """The same field, with `factor` times as much of it counted as the central one."""
         self.tesla *= factor
