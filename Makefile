@@ -108,6 +108,13 @@ general-thorough: $(TUNING)/.done
 		--preset $(TUNING)-thorough.toml -o $(TUNING)-thorough --overwrite
 	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-thorough -o $(TRACKERS)/thorough --overwrite
 
+# Last, each learns its fit again for the tracks that it now finds, with its probabilities and the guard's reference.
+# The search stays as it is. `thorough` also sees the cosmic rays of `general-thorough`.
+fit-%: $(TUNING)/.done
+	$(BIN)/gyrotrack tracks train-fit $(TUNING) $(if $(filter thorough,$*),$(TUNING)-cosmics) --model $* \
+		-o $(TUNING)-fit-$* --overwrite
+	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-fit-$* -o $(TRACKERS)/$* --overwrite
+
 # `odd` needs the Open Data Detector's table of modules, in ACTS's layout: make tracker-odd MODULES=detectors.csv
 ODD = $(SIMULATE) --geometry $(MODULES) --setup odd --field 3
 
