@@ -199,5 +199,6 @@ def _train(
     for name, (task, trainer, edges) in begun.items():
         with error_context(name):
             model = tuned_model(trainer, task.splits, task.scaling, edges, best_step, force)
-            models[name] = completed(model, task, seed, trainer.progress)
+            # A reference for anomalies is several times as large as the rest of a task.
+            models[name] = completed(model, task, seed, trainer.progress, reference=False)
     return models

@@ -128,23 +128,24 @@ def prepare(
     )
 
 
-def completed(model: ClustererParts, task: PreparedTask, seed: int, progress: Progress) -> ClustererParts:
-    """With all that comes after the networks: the targets, the reference for anomalies, and the guard."""
+def completed(
+    model: ClustererParts, task: PreparedTask, seed: int, progress: Progress, reference: bool = True
+) -> ClustererParts:
+    """With all that comes after the networks: the targets, a `reference` for anomalies, and the guard."""
     all_clouds, splits, _, maker, targets = task
     settings = all_clouds.settings
-    rest = [
-        *splits.graph.clouds,
-        *splits.networks.clouds,
-    ]  # those that the networks have not learnt from first
+    # Clouds that the networks have not learnt from come first.
+    rest = [*splits.graph.clouds, *splits.networks.clouds]
     if targets:
         training = _as_found(CloudSplit(rest, settings))
         model = with_targets(model, targets, training, _as_found(splits.validation), seed, progress)
     if not settings.training.guard:
         return model
-    ordinary = _as_found(CloudSplit([*splits.validation.clouds, *rest], settings))
-    graphs = (maker(distinct_rows(settings.inputs, cloud.values)[0]) for cloud in ordinary)
-    found = (FoundCloud.of(model.network, graph, model.card.settings) for graph in graphs)
-    model = model._replace(usual=UsualClouds.learn(settings.inputs, found, ORDINARY_POINTS))
+    if reference:
+        ordinary = _as_found(CloudSplit([*splits.validation.clouds, *rest], settings))
+        graphs = (maker(distinct_rows(settings.inputs, cloud.values)[0]) for cloud in ordinary)
+        found = (FoundCloud.of(model.network, graph, model.card.settings) for graph in graphs)
+        model = model._replace(usual=UsualClouds.learn(settings.inputs, found, ORDINARY_POINTS))
     edges = GUARD_VALIDATIONS * settings.training.validation_edges
     guard = fit_guard(model, list(all_clouds.sample()), list(splits.validation.sample()), edges)
     return model._replace(card=replace(model.card, guard=guard))
