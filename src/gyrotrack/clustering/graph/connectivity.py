@@ -57,6 +57,13 @@ def true_pairs(coordinates: np.ndarray, label: np.ndarray, connectivity: Connect
     return np.stack(sparse.triu(adjacency, 1).nonzero()).astype(int)
 
 
+def successive_edges(tree: np.ndarray) -> np.ndarray:
+    """(3, t) points: where two of the (2, m) edges meet, and their other ends. Three that meet count as two."""
+    order = tree.ravel().argsort(kind="stable")
+    point, tip = tree.ravel()[order], tree[::-1].ravel()[order]
+    return np.stack([point[1:], tip[:-1], tip[1:]]).compress(np.diff(point) == 0, 1)
+
+
 def mark_edges(
     edges: np.ndarray, coordinates: np.ndarray, label: np.ndarray, connectivity: Connectivity
 ) -> tuple[np.ndarray, EdgeCounts]:

@@ -32,12 +32,11 @@ from gyrotrack.kernels.segments import take_columns, where
 from gyrotrack.nn.mlp import MLP
 
 # For each point of a cloud.
-PAIR_BUDGET = 32
-CONTINUATION_BUDGET = 64
-TRIPLET_BUDGET = 16
+PAIR_BUDGET = 24
+TRIPLET_BUDGET = 32
 
-ROUNDS = 4
-LEAST_LOGIT = -6.0  # of a triplet that goes on to the next round
+ROUNDS = 3
+LEAST_LOGIT = -5.0  # of a triplet that goes on to the next round
 LEAST_FINAL_LOGIT = -3.5  # and of one whose edges go on to the GNN
 
 
@@ -55,10 +54,10 @@ class Sieve(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.pair_filter = MLP(STEP_FEATURES, 32, 16, 1)
-        self.tangents = MLP(STEP_FEATURES, 32, 32, TANGENT_OUTPUTS)
-        self.triplet_filter = MLP(TRIPLET_FEATURES, 48, 32, 1)
+        self.tangents = MLP(STEP_FEATURES, 32, 16, TANGENT_OUTPUTS)
+        self.triplet_filter = MLP(TRIPLET_FEATURES, 32, 16, 1)
         self.rounds = nn.ModuleList(
-            MLP(TRIPLET_FEATURES + SURROUNDING_FEATURES, 96, 48, 1) for _ in range(ROUNDS)
+            MLP(TRIPLET_FEATURES + SURROUNDING_FEATURES, 64, 32, 1) for _ in range(ROUNDS)
         )
         self.pair_floor = nn.Buffer(torch.tensor(-math.inf))
         self.continuation_floor = nn.Buffer(torch.tensor(-math.inf))
@@ -89,18 +88,15 @@ class Sieve(nn.Module):
     def continued(self, arms: Arms) -> Tensor:
         """(2, t): the two arms of each triplet that is worth scoring."""
         partner, score = continuations(arms)
-        budget = CONTINUATION_BUDGET * (len(arms.starts) - 1)
-        return chosen_arms(
-            arms, partner, score > cut_for(score.flatten(), float(self.continuation_floor), budget)
-        )
+        budget = TRIPLET_BUDGET * (len(arms.starts) - 1)
+        return chosen_arms(arms, partner, score > cut_for(score.flatten(), float(self.continuation_floor), budget))
 
     def triplets(self, points: SievedPoints, candidates: Iterable[Tensor]) -> Triplets:
         """Those that pass their filter, before the first round."""
         arms = self.arms(points, candidates)
         both = self.continued(arms)
         logits = self.triplet_filter(triplet_features(points, arms, both))[:, 0]
-        cut = cut_for(logits, LEAST_LOGIT, TRIPLET_BUDGET * len(points.x))
-        return triplets_of(points, arms, *_above(both, logits, cut))
+        return triplets_of(points, arms, *_above(both, logits, LEAST_LOGIT))
 
 
 def next_round(network: nn.Module, triplets: Triplets) -> Triplets:

@@ -14,6 +14,7 @@ from gyrotrack.clustering.graph.connectivity import edge_table, mark_edges, true
 from gyrotrack.clustering.graph.graphs import GraphMaker, GraphSettings, VoxelLevel
 from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes
 from gyrotrack.clustering.settings import ClustererSettings
+from gyrotrack.clustering.training.batches import in_canonical_order
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import Progress
@@ -21,6 +22,8 @@ from gyrotrack.hypertrack.link_learning import TruePairs, choose_links, count_li
 
 WINDOWS_RAD = np.geomspace(0.005, 3.1, 63)  # nearly a whole turn, in steps of 11%
 NEURAL_SLACK = 3  # how much looser the targets are when a two-point network follows
+PART_POINTS = 3000  # beside which the pairs within clusters are few
+SIEVE_MARGIN = 3  # steps by which windows are widened, since the best ends at a pair that happened to be seen
 POOL_PAIRS = 2_000_000  # true pairs that are sorted at once
 
 # Prices are in units of the share of pairs that are true. These ends link all cells that ever met, and none.
@@ -46,13 +49,43 @@ def fit_voxels(
     seed: int,
     progress: Progress,
 ) -> GraphMaker:
-    """Cells and C-matrices from `clouds`, at the one price that meets the settings' targets on `held_out`."""
-    roles = settings.inputs
+    """Cells and C-matrices from `clouds`, at the one price that meets the settings' targets on `held_out`.
+
+    Fine cells miss the rare pairs that `clouds` happen to lack. A sieve does the fine work anyway, so its cells are
+    halved until the targets can be met.
+    """
     rng = np.random.default_rng(seed)
+    graph = settings.graph
+    if graph.sieve:  # whose candidates are too many to hold
+        parts = (part for cloud in held_out for part in _parts(cloud, rng))
+        held_out = [in_canonical_order(settings.inputs, part) for part in parts]
+    cells = graph.cells
+    maker_at = _count_pairs(settings, cells, clouds, rng, progress)
+    while graph.sieve and min(cells) > 1 and _falls_short(measure(maker_at(LOWEST_LOG_PRICE), held_out), graph):
+        cells = tuple(count // 2 for count in cells)
+        maker_at = _count_pairs(settings, cells, clouds, rng, progress)
+    return maker_at(_choose_log_price(lambda at: measure(maker_at(at), held_out), graph, progress))
+
+
+def _falls_short(table: dict[str, float | int], targets: GraphSettings) -> bool:
+    """Whether a graph has neither the efficiency that is wanted, nor all the density that is allowed."""
+    return table["efficiency"] < targets.efficiency and table["false_positive_rate"] < targets.false_positive_rate
+
+
+def _count_pairs(
+    settings: ClustererSettings,
+    cell_counts: tuple[int, ...],
+    clouds: Sequence[LabelledCloud],
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Callable[[float], GraphMaker]:
+    """Returns the function that gives the graph at the logarithm of a price."""
+    roles = settings.inputs
+    margin = SIEVE_MARGIN if settings.graph.sieve else 0
     clustered = np.concatenate([cloud.values[cloud.label != NOISE] for cloud in clouds])
     folded = fold(roles, clustered).position
     pyramid = [
-        Cells(roles, k_means(folded, count, rng)) for count in progress.track(settings.graph.cells, "cells")
+        Cells(roles, k_means(folded, count, rng)) for count in progress.track(cell_counts, "cells")
     ]
     link_counts = [
         count_links(progress.track(_examples(settings, cells, clouds), "C-matrix"), cells.count, WINDOWS_RAD)
@@ -63,10 +96,17 @@ def fit_voxels(
 
     def maker_at(log_price: float) -> GraphMaker:
         price = true_share * math.exp(log_price)
-        links = [choose_links(counts, price, margin=0) for counts in link_counts]
+        links = [choose_links(counts, price, margin) for counts in link_counts]
         return GraphMaker(roles, settings.graph, list(map(VoxelLevel, pyramid, links)))
 
-    return maker_at(_choose_log_price(lambda at: measure(maker_at(at), held_out), settings.graph, progress))
+    return maker_at
+
+
+def _parts(cloud: LabelledCloud, rng: np.random.Generator) -> list[LabelledCloud]:
+    """Its clusters and its noise dealt at random into small clouds, on which a graph has the same rates."""
+    count = min(1 + len(cloud.label) // PART_POINTS, cloud.clusters)
+    dealt = (np.array_split(rng.permutation(each), count) for each in (cloud.clusters, cloud.noise_rows))
+    return list(map(cloud.subset, *dealt))
 
 
 def _choose_log_price(

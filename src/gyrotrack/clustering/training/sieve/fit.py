@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from gyrotrack.clustering.graph.connectivity import true_pairs
+from gyrotrack.clustering.graph.connectivity import successive_edges, true_pairs
 from gyrotrack.clustering.graph.graphs import GraphMaker
 from gyrotrack.clustering.labelled import LabelledCloud, first_clouds
 from gyrotrack.clustering.sieve.arms import chords, mismatch_with_gradients, tangents
@@ -75,13 +75,6 @@ def _in_one_cluster(label: np.ndarray, points: Tensor) -> Tensor:
     return torch.from_numpy((labels == labels[0]).all(0) & (labels[0] != NOISE))
 
 
-def _successive(tree: Tensor) -> Tensor:
-    """(3, t) points: for each two edges of the `tree` that meet, their shared point and then their other two."""
-    point, order = tree.flatten().sort(stable=True)
-    tip = tree.flip(0).flatten()[order]
-    return torch.stack([point[1:], tip[:-1], tip[1:]])[:, point.diff() == 0].contiguous()
-
-
 class _SieveTrainer:
     def __init__(self, maker: GraphMaker, seed: int, progress: Progress) -> None:
         self.maker = maker
@@ -144,7 +137,7 @@ class _SieveTrainer:
     def _arm_rows(self, example: _Example) -> tuple[Tensor, Tensor, Tensor]:
         """For t true triplets: both arms' features (2, k, t) and chords (2, 4, t), and their summed logits (t,)."""
         points = example.points
-        middle, *tips = _successive(example.tree)
+        middle, *tips = torch.from_numpy(successive_edges(example.tree.numpy()))
         pairs = (step_features(points, middle.minimum(tip), middle.maximum(tip)) for tip in tips)
         return (
             torch.stack([step_features(points, middle, tip).table().T for tip in tips]),
