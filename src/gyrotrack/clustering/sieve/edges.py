@@ -50,6 +50,11 @@ def edges_of(triplets: Triplets, points: int) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(edges), torch.from_numpy(evidence)
 
 
+def own_logit(evidence: Tensor) -> Tensor:
+    """(m,): that of the best triplet that has both of an edge's points."""
+    return evidence[:, :3].amax(1)
+
+
 def _maxima(slot: np.ndarray, logits: np.ndarray, slots: int) -> np.ndarray:
     best = np.full(slots, ABSENT)
     np.maximum.at(best, slot, logits)

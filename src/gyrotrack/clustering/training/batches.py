@@ -78,12 +78,16 @@ def in_canonical_order(roles: ColumnRoles, scaled: LabelledCloud) -> LabelledClo
 
 def gather(clouds: Iterable[LabelledCloud], maker: GraphMaker, edges: int) -> CloudBatch:
     """As many of `clouds` as it takes to have that many `edges`."""
+    return batch_of(((cloud, maker(cloud.values)) for cloud in clouds), edges)
+
+
+def batch_of(examples: Iterable[tuple[LabelledCloud, CloudGraph]], edges: int) -> CloudBatch:
+    """`gather`, for clouds that have their graphs."""
     taken = []
     graphs = []
     labels = []
     clusters = 0
-    for cloud in clouds:
-        graph = maker(cloud.values)
+    for cloud, graph in examples:
         taken.append(cloud)
         graphs.append(graph)
         labels.append(np.where(cloud.label == NOISE, NOISE, cloud.label + clusters))
