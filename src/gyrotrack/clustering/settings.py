@@ -85,8 +85,14 @@ class TrainingSettings(Settings, frozen=True):
     tune_cuts: bool = True
     guard: bool = True
     find_symmetries: bool = False
+    shrink_gnn: bool = False
     target_steps: Count = 3000
     reduction: Reduction | None = None
+
+    @property
+    def thinning(self) -> Reduction | None:
+        """The `reduction`, unless it keeps events at their own pile-up and so only serves `--pileup`."""
+        return self.reduction if self.reduction and self.reduction.low < self.reduction.source else None
 
     def rate(self, done: float) -> float:
         """The learning rate once the share `done` of training is over.

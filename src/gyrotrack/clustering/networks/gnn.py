@@ -12,6 +12,7 @@ from gyrotrack.clustering.graph.graphs import CloudGraph
 from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.networks.edge_conv import Aggregation, SuperEdgeConv, over_edges
 from gyrotrack.clustering.networks.pooling import Incidence
+from gyrotrack.clustering.sieve.edges import own_logit
 from gyrotrack.core.settings import Count, Settings
 from gyrotrack.geometry import Product, Signature
 from gyrotrack.nn.mlp import MLP
@@ -136,7 +137,10 @@ class EdgeGNN(nn.Module):
             if torch.is_grad_enabled() and self.settings.aggregation == "attention":
                 attention.append(e[:, 0])
         latent = self.fusion(torch.cat(states, 1)).float()
-        return EncodedGraph(frames, latent, self.score(latent, graph.edges, e), attention)
+        logits = self.score(latent, graph.edges, e)
+        if graph.evidence.shape[1]:  # the GNN corrects the sieve, and so is as good from its first step
+            logits = logits + own_logit(graph.evidence)
+        return EncodedGraph(frames, latent, logits, attention)
 
     def _encode_edges(
         self, frames: Frames, graph: CloudGraph, i: Tensor, j: Tensor, evidence: Tensor

@@ -13,7 +13,8 @@ from torch import Tensor
 from gyrotrack.clustering.sieve.triplets import ABSENT, Triplets
 
 EDGE_EVIDENCE = 8
-LIKELY_LOGIT = -1.5
+LIKELY_LOGIT = -1.5  # of a triplet whose edges make their points likely neighbours
+DOUBTFUL_LOGIT = -2.0
 
 
 def edges_of(triplets: Triplets, points: int) -> tuple[Tensor, Tensor]:
@@ -51,8 +52,8 @@ def edges_of(triplets: Triplets, points: int) -> tuple[Tensor, Tensor]:
 
 
 def own_logit(evidence: Tensor) -> Tensor:
-    """(m,): that of the best triplet that has both of an edge's points."""
-    return evidence[:, :3].amax(1)
+    """(m,): that of the best triplet that has both of an edge's points. Without one, an edge is merely doubtful."""
+    return evidence[:, :3].amax(1).clamp(min=DOUBTFUL_LOGIT)
 
 
 def _maxima(slot: np.ndarray, logits: np.ndarray, slots: int) -> np.ndarray:

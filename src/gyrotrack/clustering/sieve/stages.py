@@ -2,7 +2,7 @@
 
 1. Candidate pairs stream through a filter, so that they are never all in memory.
 2. Each remaining pair chooses its best continuations at either end (`arms`), which makes triplets.
-3. A filter scores each triplet alone, and then in rounds among its surroundings (`triplets`).
+3. A filter scores each triplet alone (`triplets`), and then in rounds among its `surroundings`.
 4. The likely triplets' edges are the starting graph (`edges`).
 
 A cut drops what lies below nearly all true examples. In a crowded cloud it rises further, until the stage is within
@@ -19,12 +19,11 @@ from torch import Tensor, nn
 from gyrotrack.clustering.sieve.arms import TANGENT_OUTPUTS, Arms, arms_of, chosen_arms, continuations
 from gyrotrack.clustering.sieve.edges import edges_of
 from gyrotrack.clustering.sieve.steps import STEP_FEATURES, SievedPoints, step_features
+from gyrotrack.clustering.sieve.surroundings import SURROUNDING_FEATURES, surroundings
 from gyrotrack.clustering.sieve.triplets import (
-    SURROUNDING_FEATURES,
     TRIPLET_FEATURES,
     Triplets,
     likelier_than,
-    surroundings,
     triplet_features,
     triplets_of,
 )
@@ -89,7 +88,9 @@ class Sieve(nn.Module):
         """(2, t): the two arms of each triplet that is worth scoring."""
         partner, score = continuations(arms)
         budget = TRIPLET_BUDGET * (len(arms.starts) - 1)
-        return chosen_arms(arms, partner, score > cut_for(score.flatten(), float(self.continuation_floor), budget))
+        return chosen_arms(
+            arms, partner, score > cut_for(score.flatten(), float(self.continuation_floor), budget)
+        )
 
     def triplets(self, points: SievedPoints, candidates: Iterable[Tensor]) -> Triplets:
         """Those that pass their filter, before the first round."""

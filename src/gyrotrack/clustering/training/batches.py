@@ -44,7 +44,7 @@ class CloudSplit:
         """Random clouds or patches of them without end, for when the share `done` of training is over."""
         plan = self.settings.training
         while True:
-            pileup = plan.reduction.draw_pileup(done, rng.random()) if plan.reduction else None
+            pileup = plan.thinning.draw_pileup(done, rng.random()) if plan.thinning else None
             cloud = self._prepared(int(rng.integers(len(self.clouds))), pileup, rng)
             if plan.patch_clusters:
                 cloud = cloud.patch(plan.patch_clusters, len(self.settings.inputs.coordinates), rng)
@@ -55,7 +55,7 @@ class CloudSplit:
     def sample(self, pileup: float | None = None) -> Iterator[LabelledCloud]:
         """The same whole clouds on each call, by default at the highest pile-up."""
         draws = len(self.clouds)
-        if reduction := self.settings.training.reduction:
+        if reduction := self.settings.training.thinning:
             pileup = pileup or reduction.high
             draws = max(draws, RESAMPLES)
         rng = np.random.default_rng(0)
@@ -65,7 +65,7 @@ class CloudSplit:
         """One cloud at `pileup`, in a random mirror image and in canonical order."""
         cloud = self.clouds[index]
         roles = self.settings.inputs
-        reduction = self.settings.training.reduction
+        reduction = self.settings.training.thinning
         if reduction and pileup:
             cloud = cloud.reduced(pileup / reduction.source, reduction.noise_share, rng)
         mirrored = cloud._replace(values=cloud.values * rng.choice(roles.reflections()))

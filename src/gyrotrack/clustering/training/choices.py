@@ -14,6 +14,7 @@ from gyrotrack.clustering.graph.connectivity import successive_edges, true_pairs
 from gyrotrack.clustering.graph.graphs import GraphMaker, GraphSettings
 from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes, first_clouds
+from gyrotrack.clustering.networks.gnn import EdgeGNNSettings
 from gyrotrack.clustering.search.trials import SearchSettings
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.clustering.training.voxels import measure
@@ -35,6 +36,8 @@ THIN_SHARE = 0.4  # of `_straight_share`
 SIEVE_EFFICIENCY = 0.997  # of its candidates; a missed edge can cut a cluster in two
 SIEVE_CANDIDATES = 500  # for each point of the largest cloud, which take as long as all the later stages
 SIEVE_NEIGHBOURS = 12
+SIEVED_BATCH_EDGES = 4000  # as many true ones as a usual batch has
+SMALL_GNN = EdgeGNNSettings(layers=2, width=16, latent=16)
 NEIGHBOURS_SUFFICE = 0.99  # voxels would be coarse beside neighbours that are as efficient as this
 
 MEMBER_ROOM = 2  # a micro-graph holds this many times the largest cluster
@@ -47,6 +50,8 @@ def resolved(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> Cl
         settings = replace(settings, graph=_suitable_graph(settings, clouds))
     if settings.graph.estimator == "neighbours":
         settings = _for_neighbours(settings, clouds)
+    if settings.graph.sieve:
+        settings = _after_sieve(settings)
     if settings.graph.sieve or settings.graph.estimator == "neighbours":
         # No micro-graph of such edges holds a cluster, so joining takes the place of the trials.
         settings = replace(settings, search=replace(settings.search, trials=0, join_from=1))
@@ -60,7 +65,7 @@ def _suitable_graph(settings: ClustererSettings, clouds: Sequence[LabelledCloud]
         return replace(graph, estimator="full")
 
     sample = first_clouds(clouds, SAMPLE_POINTS)
-    may_sieve = not (graph.neural or settings.training.reduction)
+    may_sieve = not (graph.neural or settings.training.thinning)
     if graph.sieve or (may_sieve and _straight_share(settings.inputs, sample) >= THIN_SHARE):
         return _with_sieve(settings, sample, most_points)
 
@@ -74,7 +79,9 @@ def _suitable_graph(settings: ClustererSettings, clouds: Sequence[LabelledCloud]
 def _voxels(graph: GraphSettings, edges: float, points: int) -> GraphSettings:
     """So sparse that a cloud of that many `points` has that many `edges` at most."""
     affordable_rate = edges / (points**2 / 2)
-    return replace(graph, estimator="voxels", false_positive_rate=min(graph.false_positive_rate, affordable_rate))
+    return replace(
+        graph, estimator="voxels", false_positive_rate=min(graph.false_positive_rate, affordable_rate)
+    )
 
 
 def _straight_share(roles: ColumnRoles, clouds: Sequence[LabelledCloud]) -> float:
@@ -90,15 +97,32 @@ def _straight_share(roles: ColumnRoles, clouds: Sequence[LabelledCloud]) -> floa
     return straight / sum(np.sum(cloud.label != NOISE) for cloud in clouds)
 
 
-def _with_sieve(settings: ClustererSettings, sample: Sequence[LabelledCloud], most_points: int) -> GraphSettings:
+def _with_sieve(
+    settings: ClustererSettings, sample: Sequence[LabelledCloud], most_points: int
+) -> GraphSettings:
     """Its candidates are neighbours where a few of those hold the clusters together, and else come from voxels."""
     graph = replace(
-        settings.graph, sieve=True, connectivity="eom", efficiency=max(settings.graph.efficiency, SIEVE_EFFICIENCY)
+        settings.graph,
+        sieve=True,
+        connectivity="eom",
+        efficiency=max(settings.graph.efficiency, SIEVE_EFFICIENCY),
     )
     near = replace(graph, estimator="neighbours", neighbours=graph.neighbours or SIEVE_NEIGHBOURS)
     if measure(GraphMaker(settings.inputs, near), sample)["efficiency"] >= NEIGHBOURS_SUFFICE:
         return near
     return _voxels(graph, SIEVE_CANDIDATES * most_points, most_points)
+
+
+def _after_sieve(settings: ClustererSettings) -> ClustererSettings:
+    """Where the sieve has seen every column, it leaves the GNN little to add."""
+    plan = settings.training
+    if plan.shrink_gnn and len(settings.inputs.columns) == len(settings.inputs.coordinates[:3]):
+        settings = replace(settings, gnn=SMALL_GNN)
+    return replace(
+        settings,
+        search=replace(settings.search, smallest=max(settings.search.smallest, 3)),
+        training=replace(plan, batch_edges=min(plan.batch_edges, SIEVED_BATCH_EDGES)),
+    )
 
 
 def _for_neighbours(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> ClustererSettings:

@@ -29,7 +29,8 @@ def starting_point(settings: ClustererSettings, model: str | Path) -> tuple[Clus
     for parent in tasks or [model]:
         own = load_parts(parent).card.settings
         if not _differences(roles, own.inputs):
-            plan = replace(settings.training, learning_rate=RATE_SHARE * settings.training.learning_rate)
+            rate = RATE_SHARE * settings.training.learning_rate
+            plan = replace(settings.training, learning_rate=rate, shrink_gnn=False)
             return replace(own, training=plan, loss=settings.loss, targets=settings.targets), parent
     if not roles.coordinates:
         raise GyrotrackError(
@@ -52,7 +53,8 @@ def with_shared_sizes(settings: ClustererSettings, other: ClustererSettings) -> 
     """With all of `other` that decides the shapes of the shared layers."""
     with error_context("settings", ValueError):
         search = replace(settings.search, pivots=other.search.pivots)
-    return replace(settings, gnn=other.gnn, transformer=other.transformer, search=search)
+    plan = replace(settings.training, shrink_gnn=False)
+    return replace(settings, gnn=other.gnn, transformer=other.transformer, search=search, training=plan)
 
 
 def graph_still_holds(parent: ClustererParts, clouds: Sequence[LabelledCloud]) -> bool:

@@ -13,7 +13,7 @@ from gyrotrack.clustering.describing.found import FoundCloud
 from gyrotrack.clustering.describing.targets import ClusterTarget
 from gyrotrack.clustering.graph.graphs import GraphMaker
 from gyrotrack.clustering.graph.inputs import ColumnScaling, distinct_rows
-from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes
+from gyrotrack.clustering.labelled import LabelledCloud, cluster_sizes, first_clouds
 from gyrotrack.clustering.model import ClustererCard, ClustererParts
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.settings import ClustererSettings
@@ -21,6 +21,7 @@ from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
 from gyrotrack.clustering.training.choices import resolved
 from gyrotrack.clustering.training.fine_tuning import graph_still_holds
 from gyrotrack.clustering.training.guard import fit_guard
+from gyrotrack.clustering.training.sieve.fit import fit_sieve
 from gyrotrack.clustering.training.symmetries import with_symmetries
 from gyrotrack.clustering.training.targets import choose_targets, with_targets
 from gyrotrack.clustering.training.trainer import ClustererTrainer, run_trainers
@@ -40,7 +41,10 @@ DENSITY_SHARE = 0.2  # of the graph's split, kept from its fit to choose its den
 
 
 class CloudSplits(NamedTuple):
-    """The networks never train on clouds that the graph was fitted to, whose edges it knows by heart."""
+    """The networks never train on clouds that the graph was fitted to, whose edges it knows by heart.
+
+    A sieve is too small for that, so it learns from the networks' clouds, and the graph has none of its own.
+    """
 
     graph: CloudSplit
     networks: CloudSplit
@@ -119,13 +123,13 @@ def prepare(
     maker = None
     if parent and graph_still_holds(parent, _enough_to_measure(all_clouds)):
         maker = parent.maker
-    learns_graph = maker is None and (settings.graph.estimator == "voxels" or settings.graph.neural)
-    splits = _split(clouds, settings, learns_graph)
-    sizes = [len(split.clouds) for split in splits]
+    graph = settings.graph
+    needs_own_clouds = maker is None and not graph.sieve and (graph.estimator == "voxels" or graph.neural)
+    splits = _split(clouds, settings, needs_own_clouds)
+    for_graph = splits.networks if graph.sieve and maker is None else splits.graph
+    sizes = [len(split.clouds) for split in (for_graph, splits.networks, splits.validation)]
     progress.say("{} clouds for the graph, {} for the networks, {} held out".format(*sizes))
-    return PreparedTask(
-        all_clouds, splits, scaling, maker or fit_graph(splits.graph, seed, progress), targets
-    )
+    return PreparedTask(all_clouds, splits, scaling, maker or fit_graph(for_graph, seed, progress), targets)
 
 
 def completed(
@@ -163,14 +167,16 @@ def _learn_scaling(settings: ClustererSettings, clouds: Sequence[LabelledCloud])
     return ColumnScaling.learn(settings.inputs, sample)
 
 
-def _split(clouds: Sequence[LabelledCloud], settings: ClustererSettings, learns_graph: bool) -> CloudSplits:
+def _split(
+    clouds: Sequence[LabelledCloud], settings: ClustererSettings, has_graph_split: bool
+) -> CloudSplits:
     """Each split that is needed gets at least one cloud."""
     shares = settings.training
     for_validation = int(np.clip(round(shares.validation_share * len(clouds)), 1, len(clouds) - 2))
     validation = clouds[:for_validation]
     rest = clouds[for_validation:]
     for_graph = 0
-    if learns_graph:
+    if has_graph_split:
         for_graph = int(np.clip(round(shares.graph_share * len(clouds)), 1, len(rest) - 1))
     return CloudSplits(
         graph=CloudSplit(rest[:for_graph], settings),
@@ -180,18 +186,11 @@ def _split(clouds: Sequence[LabelledCloud], settings: ClustererSettings, learns_
 
 
 def _enough_to_measure(split: CloudSplit) -> list[LabelledCloud]:
-    taken = []
-    points = 0
-    for cloud in split.sample():
-        taken.append(cloud)
-        points += len(cloud.label)
-        if points >= SAMPLE_POINTS:
-            break
-    return taken
+    return first_clouds(split.sample(), SAMPLE_POINTS)
 
 
 def fit_graph(split: CloudSplit, seed: int, progress: Progress = SILENT) -> GraphMaker:
-    """The voxels and the two-point network, as far as the settings ask for them."""
+    """The voxels, and the two-point network or the sieve, as far as the settings ask for them."""
     settings = split.settings
     for_density = max(int(DENSITY_SHARE * len(split.clouds)), 1)
     fitted = CloudSplit(split.clouds[for_density:] or split.clouds, settings)
@@ -201,6 +200,8 @@ def fit_graph(split: CloudSplit, seed: int, progress: Progress = SILENT) -> Grap
         maker = fit_voxels(settings, fitted.clouds, _enough_to_measure(held_out), seed, progress)
     if settings.graph.neural:
         maker = fit_two_point(maker, fitted.sample(), _enough_to_measure(held_out), seed, progress)
+    if settings.graph.sieve:
+        maker = fit_sieve(maker, list(split.sample()), seed, progress)
     return maker
 
 
@@ -276,9 +277,9 @@ def tuned_model(
 def _validation_batches(split: CloudSplit, maker: GraphMaker) -> dict[str, CloudBatch]:
     """By what their figures' names end in: one batch, or one at each end of the reduction's pile-ups."""
     plan = split.settings.training
-    if not plan.reduction:
+    if not plan.thinning:
         return {"": gather(split.sample(), maker, plan.validation_edges)}
     return {
         f" at pile-up {pileup:g}": gather(split.sample(pileup), maker, plan.validation_edges)
-        for pileup in (plan.reduction.low, plan.reduction.high)
+        for pileup in (plan.thinning.low, plan.thinning.high)
     }

@@ -15,9 +15,10 @@ from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.roc import auc, logit_histograms, true_edges
 from gyrotrack.clustering.search.trials import cut_edges, propose
 from gyrotrack.clustering.settings import ENDLESS, ClustererSettings
-from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
+from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, batch_of, gather
 from gyrotrack.clustering.training.history import LearningCurve, TrainingClock
 from gyrotrack.clustering.training.losses import LOSSES, edge_losses, set_losses
+from gyrotrack.clustering.training.sieve.patches import GraphPatches
 from gyrotrack.clustering.training.validation import validate
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.processes import world_size
@@ -109,6 +110,7 @@ class ClustererTrainer:
         self.curve = LearningCurve(network, self._rows_at_start + self.plan.records, self._figures)
         loss_weights = [getattr(self.settings.loss, name) for name in LOSSES]
         self._loss_weights = torch.tensor(loss_weights, device=network.device)
+        self._patches = GraphPatches(training.sample(), maker) if maker.sieve else None
         self.builders = ThreadPoolExecutor(BATCHES_AHEAD)
         self._coming_batches: dict[int, Future[CloudBatch]] = {}
 
@@ -140,8 +142,10 @@ class ClustererTrainer:
         return coming.pop(step).result().to(self.network.device)
 
     def _build_batch(self, step: int, done: float) -> CloudBatch:
-        clouds = self.training.stream(done, np.random.default_rng([self.seed, step]))
-        return gather(clouds, self.maker, self.plan.batch_edges)
+        rng = np.random.default_rng([self.seed, step])
+        if self._patches:
+            return batch_of(self._patches.stream(rng), self.plan.batch_edges)
+        return gather(self.training.stream(done, rng), self.maker, self.plan.batch_edges)
 
     def is_validation_due(self, step: int) -> bool:
         recorded = int(self.curve.recorded) - self._rows_at_start

@@ -20,7 +20,9 @@ CUTS_TRIED = {
     "real_cut": (0.05, 0.2, 0.5),
     "join_from": (1,),
 }
-JOIN_CUTS_TRIED = {"join_cut": (0.3, 0.5, 0.7, 0.85)}  # with no trials, the others have no effect
+JOIN_CUTS_TRIED = {
+    "join_cut": (0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.85)
+}  # with no trials, the others have no effect
 MIN_CUT_GAIN = 5e-4  # a smaller gain in score is taken for a fluctuation
 
 # A model is useless if its score is low, or no better than that of calling each cloud one cluster.

@@ -61,7 +61,9 @@ def fit_voxels(
         held_out = [in_canonical_order(settings.inputs, part) for part in parts]
     cells = graph.cells
     maker_at = _count_pairs(settings, cells, clouds, rng, progress)
-    while graph.sieve and min(cells) > 1 and _falls_short(measure(maker_at(LOWEST_LOG_PRICE), held_out), graph):
+    while (
+        graph.sieve and min(cells) > 1 and _falls_short(measure(maker_at(LOWEST_LOG_PRICE), held_out), graph)
+    ):
         cells = tuple(count // 2 for count in cells)
         maker_at = _count_pairs(settings, cells, clouds, rng, progress)
     return maker_at(_choose_log_price(lambda at: measure(maker_at(at), held_out), graph, progress))
@@ -69,7 +71,10 @@ def fit_voxels(
 
 def _falls_short(table: dict[str, float | int], targets: GraphSettings) -> bool:
     """Whether a graph has neither the efficiency that is wanted, nor all the density that is allowed."""
-    return table["efficiency"] < targets.efficiency and table["false_positive_rate"] < targets.false_positive_rate
+    return (
+        table["efficiency"] < targets.efficiency
+        and table["false_positive_rate"] < targets.false_positive_rate
+    )
 
 
 def _count_pairs(
@@ -84,9 +89,7 @@ def _count_pairs(
     margin = SIEVE_MARGIN if settings.graph.sieve else 0
     clustered = np.concatenate([cloud.values[cloud.label != NOISE] for cloud in clouds])
     folded = fold(roles, clustered).position
-    pyramid = [
-        Cells(roles, k_means(folded, count, rng)) for count in progress.track(cell_counts, "cells")
-    ]
+    pyramid = [Cells(roles, k_means(folded, count, rng)) for count in progress.track(cell_counts, "cells")]
     link_counts = [
         count_links(progress.track(_examples(settings, cells, clouds), "C-matrix"), cells.count, WINDOWS_RAD)
         for cells in pyramid

@@ -16,7 +16,8 @@ from gyrotrack.clustering.labelled import LabelledCloud, first_clouds
 from gyrotrack.clustering.sieve.arms import chords, mismatch_with_gradients, tangents
 from gyrotrack.clustering.sieve.stages import Sieve, next_round
 from gyrotrack.clustering.sieve.steps import SievedPoints, step_features
-from gyrotrack.clustering.sieve.triplets import Triplets, points_of, surroundings, triplet_features
+from gyrotrack.clustering.sieve.surroundings import surroundings
+from gyrotrack.clustering.sieve.triplets import Triplets, points_of, triplet_features
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import Progress
@@ -27,7 +28,7 @@ from gyrotrack.training.loop import fit
 
 # These bound time and memory.
 FILTER_POINTS = 500_000  # from which the two filters and the tangents learn
-MOST_TRIPLETS = 8_000_000  # from which the rounds do: 1.5 GB
+MOST_TRIPLETS = 6_000_000  # from which the rounds do: 1.2 GB
 ROWS = 1_500_000  # for each network
 STANDARD_ROWS = 100_000  # which give each feature's mean and standard deviation
 

@@ -52,14 +52,18 @@ class _Chained(NamedTuple):
         edges = torch.from_numpy(np.searchsorted(points, self.graph.edges[:, rows].numpy()))
         cloud = self.cloud.take(points)
         cloud = cloud.subset(np.unique(cloud.label[cloud.label != NOISE]), cloud.noise_rows)
-        return cloud, CloudGraph(self.graph.scaled[points], edges, self.graph.degree[points], self.graph.evidence[rows])
+        return cloud, CloudGraph(
+            self.graph.scaled[points], edges, self.graph.degree[points], self.graph.evidence[rows]
+        )
 
 
 class GraphPatches:
     """Of scaled `clouds` in canonical order."""
 
     def __init__(self, clouds: Iterable[LabelledCloud], maker: GraphMaker) -> None:
-        self._chained = [_Chained.of(cloud, maker(cloud.values)) for cloud in first_clouds(clouds, MOST_POINTS)]
+        self._chained = [
+            _Chained.of(cloud, maker(cloud.values)) for cloud in first_clouds(clouds, MOST_POINTS)
+        ]
         self._reflections = maker.roles.reflections()
         # Between drawing every cloud alike and every point alike.
         weights = np.sqrt([len(each.chain) for each in self._chained])
