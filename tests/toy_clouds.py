@@ -3,6 +3,7 @@
 import msgspec
 import numpy as np
 
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
 
 TINY = """
@@ -33,6 +34,14 @@ def rays(rng, count=5, size=6):
     place = rng.uniform(1, 10, len(label)) * np.exp(1j * turn)
     order = rng.permutation(len(label))
     return np.c_[place.real, place.imag][order], label[order]
+
+
+def strings(rng, count, size):
+    """Straight lines of evenly spaced points, anywhere in a cube."""
+    direction = rng.normal(size=(count, 1, 3))
+    direction /= np.linalg.norm(direction, axis=2, keepdims=True)
+    points = rng.uniform(-1, 1, (count, 1, 3)) + direction * np.linspace(-1, 1, size)[:, None]
+    return LabelledCloud.of(points.reshape(-1, 3).astype(np.float32), np.repeat(np.arange(count), size))
 
 
 def same_partition(a, b):

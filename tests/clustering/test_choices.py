@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from toy_clouds import CLOUDS, LABELS, ROUND, SETTINGS
+from toy_clouds import CLOUDS, LABELS, ROUND, SETTINGS, strings
 
 from gyrotrack import Clusterer
 from gyrotrack.clustering.graph.inputs import ColumnRoles
-from gyrotrack.clustering.graph.neighbours import SMALLEST_KINK, kinks, nearest, nearest_pairs
+from gyrotrack.clustering.graph.neighbours import nearest_pairs
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.clustering.training import trainer
@@ -19,46 +19,39 @@ from gyrotrack.clustering.training.validation import ValidationFigures
 OPEN = ClustererSettings(ColumnRoles(("x", "y", "z")))
 
 
-def strings(rng, count, size):
-    """Straight lines of evenly spaced points, anywhere in a cube."""
-    direction = rng.normal(size=(count, 1, 3))
-    direction /= np.linalg.norm(direction, axis=2, keepdims=True)
-    points = rng.uniform(-1, 1, (count, 1, 3)) + direction * np.linspace(-1, 1, size)[:, None]
+def blobs(rng, count, size):
+    points = rng.uniform(-1, 1, (count, 1, 3)) + rng.normal(0, 0.03, (count, size, 3))
     return LabelledCloud.of(points.reshape(-1, 3).astype(np.float32), np.repeat(np.arange(count), size))
 
 
 @given(st.integers(0, 12), st.integers(1, 5))
-def test_neighbours_and_their_kinks_are_those_of_a_loop_over_all_points(points, neighbours):
+def test_neighbours_are_those_of_a_loop_over_all_points(points, neighbours):
     position = np.random.default_rng(points).normal(size=(points, 3)).astype(np.float32)
     by_distance = np.linalg.norm(position[:, None] - position, axis=2).argsort(1)[:, 1 : neighbours + 1]
-    near = nearest(position, neighbours)
-    edges = nearest_pairs(near)
-    assert edges.T.tolist() == sorted(
+    assert nearest_pairs(position, neighbours).T.tolist() == sorted(
         map(list, {(min(a, b), max(a, b)) for a in range(points) for b in by_distance[a]})
     )
 
-    def at_end(end, other):
-        steps = position[[other, *(point for point in by_distance[end] if point != other)]] - position[end]
-        steps /= np.linalg.norm(steps, axis=1, keepdims=True)
-        cosines = np.r_[steps[1:] @ steps[0], 0]
-        return [1 - cosines.max(), 1 + cosines.min()]
-
-    expected = np.reshape([at_end(a, b) + at_end(b, a) for a, b in edges.T.tolist()], (-1, 4))
-    assert kinks(position, near, edges).exp().numpy() == pytest.approx(expected, abs=2 * SMALLEST_KINK)
-
 
 @pytest.mark.parametrize(
-    ("count", "size", "estimator"), [(5, 60, "full"), (90, 10, "voxels"), (70, 60, "neighbours")]
+    ("shape", "count", "size", "estimator", "sieve"),
+    [
+        (strings, 5, 60, "full", False),
+        (strings, 300, 5, "voxels", True),
+        (strings, 20, 60, "neighbours", True),
+        (blobs, 90, 10, "voxels", False),
+        (blobs, 70, 60, "neighbours", False),
+    ],
 )
-def test_the_graph_suits_the_sizes_of_clouds_and_clusters(count, size, estimator):
-    settings = resolved(OPEN, [strings(np.random.default_rng(0), count, size)])
-    assert settings.graph.estimator == estimator
-    assert (settings.search.trials == 0) == (estimator == "neighbours")
+def test_the_graph_suits_the_sizes_and_the_shape_of_clusters(shape, count, size, estimator, sieve):
+    settings = resolved(OPEN, [shape(np.random.default_rng(0), count, size)])
+    assert (settings.graph.estimator, settings.graph.sieve) == (estimator, sieve)
+    assert (settings.search.trials == 0) == (sieve or estimator == "neighbours")
 
 
 def test_voxels_are_kept_so_sparse_that_the_largest_cloud_is_well_within_the_limit():
     limited = replace(OPEN, graph=replace(OPEN.graph, max_edges=40_000))
-    rate = resolved(limited, [strings(np.random.default_rng(0), 100, 10)]).graph.false_positive_rate
+    rate = resolved(limited, [blobs(np.random.default_rng(0), 100, 10)]).graph.false_positive_rate
     assert rate * 1000**2 / 2 == pytest.approx(10_000)
 
 

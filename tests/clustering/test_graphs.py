@@ -58,7 +58,7 @@ def test_linked_pairs_are_those_of_an_exhaustive_search(seed, turns):
     links = Links(torch.tensor(starts).int(), torch.tensor(target).int(), widths, widths)
     cell, phi = cells.locate(points)
     near = np.abs(np.angle(np.exp(1j * (phi[:, None] - phi)))) < np.maximum(window, window.T)[cell][:, cell]
-    found = cells.linked_pairs(links, points, 10_000)
+    found = torch.cat(list(cells.linked_pairs(links, points, 10_000, 7)), 1)
     assert pairs(found) == pairs(np.triu(near, 1).nonzero())
     assert len(pairs(found)) == found.shape[1]
     assert np.array_equal(cells.locate(points * np.float32([1, 1, -1]))[0], (cell + 3) % 6)

@@ -296,7 +296,7 @@ class Clusterer:
         with use_threads(self.threads, torch_count=1):  # torch's idle threads would spin on the cores
             graph, node = self.graph(points, force=force)
             found = FoundCloud.of(self.network, graph, self.card.settings)
-        if not force and graph.edges.numel():
+        if not force:
             self.card.check_answer(found.labels.numpy(), found.probability.numpy())
         return found, node
 

@@ -1,8 +1,8 @@
 """Refusing a cloud that the model does not suit, by figures that need no labels.
 
 Networks answer confidently about anything. So a model remembers what its training clouds looked like: the range,
-mean and standard deviation of each column, where the points lay, their spacing, how many there were, and how
-confident it was about them. A small cloud's figures scatter widely, so there are bounds for each *size class*:
+mean and standard deviation of each column, where the points lay, their spacing, how many there were, how many
+it clustered, and how confidently. A small cloud's figures scatter widely, so there are bounds for each *size class*:
 class k holds the clouds of 2^k to 2^(k+1) - 1 points. `training/guard.py` chooses the bounds.
 
 Columns are first *compressed* as asinh(value / knee), which is linear below the knee and a logarithm above it.
@@ -34,6 +34,7 @@ FEW_POINTS = 20  # up to here only ranges are checked: any few rows of an ordina
 STRAY_SHARE = 0.25  # of a cloud's points may lie outside a range
 STRAY_POINTS = 2  # and this many in any case
 UNLUCKY_CLUSTERS = 2  # in any cloud, this many may get no confidence at all
+SPARE_NOISE = 50  # points: a quiet event may keep this much noise beyond its share
 HOPELESS_CROWDING = 2  # times `crowded_points`, from which the networks are not even asked
 
 _REMEDY = "or train a model on such clouds; --force, or force=True, answers anyway"
@@ -113,17 +114,18 @@ def cloud_figures(
 
 
 class Confidence(NamedTuple):
-    """The `mean` probability of the `clustered` points, which make that many `clusters`."""
+    """The `mean` probability of the `clustered` points, which make that many `clusters`, among all `points`."""
 
     mean: float
     clustered: int
     clusters: int
+    points: int
 
     @classmethod
     def of(cls, labels: np.ndarray, probability: np.ndarray) -> "Confidence":
         rows = np.flatnonzero(labels != NOISE)
         mean = float(probability[rows].sum()) / max(len(rows), 1)
-        return cls(mean, len(rows), len(np.unique(labels[rows])))
+        return cls(mean, len(rows), len(np.unique(labels[rows])), len(labels))
 
     def is_clearly_below(self, bound: float) -> bool:
         """By more than a few hard clusters could explain."""
@@ -147,6 +149,7 @@ class CloudGuard(msgspec.Struct, frozen=True):
     least_confidence: tuple[float, ...]  # by the size class of the clustered points
     crowded_points: int  # more than any cloud had in training
     usual_confidence: float  # about the largest clouds
+    least_clustered: tuple[float, ...] = (0.0,)  # the share of the points, by their size class
 
     def check_input(self, roles: ColumnRoles, scaling: ColumnScaling, scaled: np.ndarray) -> None:
         """Refuse the distinct `scaled` (n, columns) points if they are unlike those of training."""
@@ -178,6 +181,13 @@ class CloudGuard(msgspec.Struct, frozen=True):
                 f"is unlike the model's training clouds: its clusters have a mean probability of "
                 f"{confidence.mean:.2f}, and theirs about {least:.2f} or more. "
                 f"Check its units, origin, resolution and density, {_REMEDY}"
+            )
+        least = _for_size(self.least_clustered, len(labels))
+        if confidence.clustered + SPARE_NOISE < least * len(labels):
+            raise GyrotrackError(
+                f"is unlike the model's training clouds: only {confidence.clustered / len(labels):.0%} of its points "
+                f"are in clusters, and of theirs about {least:.0%} or more. "
+                f"Check its units, origin, resolution and noise, {_REMEDY}"
             )
 
     def _too_dense(self, points: int) -> GyrotrackError:

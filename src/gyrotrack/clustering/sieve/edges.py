@@ -10,14 +10,14 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 from torch import Tensor
 
-from gyrotrack.clustering.sieve.triplets import ABSENT, Triplets
+from gyrotrack.clustering.sieve.triplets import ABSENT, SievedTriplets
 
 EDGE_EVIDENCE = 8
 LIKELY_LOGIT = -1.5  # of a triplet whose edges make their points likely neighbours
 DOUBTFUL_LOGIT = -2.0
 
 
-def edges_of(triplets: Triplets, points: int) -> tuple[Tensor, Tensor]:
+def edges_of(triplets: SievedTriplets, points: int) -> tuple[Tensor, Tensor]:
     """The (2, m) edges, lower point first, and their (m, `EDGE_EVIDENCE`) evidence.
 
     That is the best logit and the summed probability of the triplets in which an edge has its lower point in the

@@ -22,7 +22,7 @@ from gyrotrack.clustering.sieve.steps import STEP_FEATURES, SievedPoints, step_f
 from gyrotrack.clustering.sieve.surroundings import SURROUNDING_FEATURES, surroundings
 from gyrotrack.clustering.sieve.triplets import (
     TRIPLET_FEATURES,
-    Triplets,
+    SievedTriplets,
     likelier_than,
     triplet_features,
     triplets_of,
@@ -92,7 +92,7 @@ class Sieve(nn.Module):
             arms, partner, score > cut_for(score.flatten(), float(self.continuation_floor), budget)
         )
 
-    def triplets(self, points: SievedPoints, candidates: Iterable[Tensor]) -> Triplets:
+    def triplets(self, points: SievedPoints, candidates: Iterable[Tensor]) -> SievedTriplets:
         """Those that pass their filter, before the first round."""
         arms = self.arms(points, candidates)
         both = self.continued(arms)
@@ -100,7 +100,7 @@ class Sieve(nn.Module):
         return triplets_of(points, arms, *_above(both, logits, LEAST_LOGIT))
 
 
-def next_round(network: nn.Module, triplets: Triplets) -> Triplets:
+def next_round(network: nn.Module, triplets: SievedTriplets) -> SievedTriplets:
     """The network's answer is added to each logit."""
     logit = triplets.logit + network(triplets.features, surroundings(triplets))[:, 0]
     return likelier_than(triplets._replace(logit=logit), LEAST_LOGIT)

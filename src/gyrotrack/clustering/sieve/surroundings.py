@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.clustering.sieve.triplets import ABSENT, Triplets, bend
+from gyrotrack.clustering.sieve.triplets import ABSENT, SievedTriplets, bend
 from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.launch import Array, empty, float32, kernel, run
 from gyrotrack.kernels.rough import rough_atan2, rough_log, squash
@@ -60,7 +60,7 @@ def _best_but(best: Array, key: int, own: int) -> int:
 
 
 @kernel
-def _compared(triplets: Triplets, own: int, other: int) -> tuple:
+def _compared(triplets: SievedTriplets, own: int, other: int) -> tuple:
     """The other's logit, and how its elevation, its curvature and its azimuth differ from those of one arc."""
     if other < 0:
         return ABSENT, 0.0, 0.0, 0.0
@@ -86,14 +86,14 @@ def _six(table: Array, row: int) -> tuple:
 
 
 @kernel
-def _along_edge(triplets: Triplets, at_end: Array, own: int, end: int) -> tuple:
+def _along_edge(triplets: SievedTriplets, at_end: Array, own: int, end: int) -> tuple:
     """The best continuation beyond one edge, and the best rival for that edge."""
     rival = _best_but(at_end, end, own)
     return _compared(triplets, own, at_end[end ^ 1, 0]) + (triplets.logit[rival] if rival >= 0 else ABSENT,)
 
 
 @kernel
-def _follow(triplets: Triplets, at_end: Array, end: int, tip: int) -> _Trail:
+def _follow(triplets: SievedTriplets, at_end: Array, end: int, tip: int) -> _Trail:
     """From one edge, which leads to `tip`, along the best continuations."""
     passed = stack_ints(TRAIL_STEPS_AND_START)
     passed[0] = tip
@@ -112,7 +112,7 @@ def _follow(triplets: Triplets, at_end: Array, end: int, tip: int) -> _Trail:
 
 
 @kernel
-def _at_large(triplets: Triplets, at_end: Array, own: int) -> tuple:
+def _at_large(triplets: SievedTriplets, at_end: Array, own: int) -> tuple:
     """Whether the two trails make one smooth line. Over their length, the points' own scatter matters less."""
     middle = triplets.points[1, own]
     back = _follow(triplets, at_end, triplets.ends[0, own], triplets.points[0, own])
@@ -140,7 +140,7 @@ def _at_large(triplets: Triplets, at_end: Array, own: int) -> tuple:
 
 
 @kernel
-def _at_point(triplets: Triplets, at_point: Array, own: int, point: int) -> tuple:
+def _at_point(triplets: SievedTriplets, at_point: Array, own: int, point: int) -> tuple:
     """The best other triplet there, how many points it shares, and whether this point is its middle."""
     other = _best_but(at_point, point, own)
     shared = 0.0
@@ -154,7 +154,7 @@ def _at_point(triplets: Triplets, at_point: Array, own: int, point: int) -> tupl
 
 
 @kernel
-def _surroundings(i: int, logit: Array, triplets: Triplets, at_end: Array, at_point: Array) -> tuple:
+def _surroundings(i: int, logit: Array, triplets: SievedTriplets, at_end: Array, at_point: Array) -> tuple:
     own = np.int64(i)
     return (
         (logit[own], rough_log(triplets.shape[own, 6]), squash(abs(triplets.shape[own, 3]), 0.005))
@@ -167,7 +167,7 @@ def _surroundings(i: int, logit: Array, triplets: Triplets, at_end: Array, at_po
     )
 
 
-def surroundings(triplets: Triplets) -> Tensor:
+def surroundings(triplets: SievedTriplets) -> Tensor:
     """(t, `SURROUNDING_FEATURES`)."""
     likeliest = (_likeliest(keys, triplets.logit) for keys in (triplets.ends, triplets.points))
     made = tabulate(

@@ -27,7 +27,7 @@ ABSENT = float32(-10)  # the logit of a triplet that is not there
 LARGE_CLOUD = 10_000  # points; the unit in which the networks are told a cloud's size
 
 
-class Triplets(NamedTuple):
+class SievedTriplets(NamedTuple):
     """Each one's three `points` (3, t) in order, the `ends` (2, t) of its edges at the middle one, and its `logit`.
 
     Edge e has the ends 2 e and 2 e + 1. `shape` (t, 7) is as from `_shape`, and `features` is (t, features).
@@ -40,10 +40,10 @@ class Triplets(NamedTuple):
     features: Array
     cloud: SievedPoints
 
-    def take(self, rows: Tensor) -> "Triplets":
+    def take(self, rows: Tensor) -> "SievedTriplets":
         points, ends = (take_columns(table, rows) for table in self[:2])
         logit, shape, features = (table.index_select(0, rows) for table in self[2:5])
-        return Triplets(points, ends, logit, shape, features, self.cloud)
+        return SievedTriplets(points, ends, logit, shape, features, self.cloud)
 
 
 @kernel
@@ -130,7 +130,7 @@ def _shape(i: int, first: Array, middle: Array, last: Array, points: SievedPoint
     )
 
 
-def triplets_of(points: SievedPoints, arms: Arms, both: Tensor, logit: Tensor) -> Triplets:
+def triplets_of(points: SievedPoints, arms: Arms, both: Tensor, logit: Tensor) -> SievedTriplets:
     """Those that have `both` (2, t) arms. Their edges are numbered afresh."""
     three = points_of(arms, both)
     ends = arms.end.index_select(0, both.flatten())
@@ -138,8 +138,8 @@ def triplets_of(points: SievedPoints, arms: Arms, both: Tensor, logit: Tensor) -
     edge = is_used.cumsum(0, dtype=torch.int32).index_select(0, ends >> 1) - 1
     shape = tabulate(_shape, len(logit), 7, *three, points).T.contiguous()
     features = triplet_features(points, arms, both).table().contiguous()
-    return Triplets(three, (2 * edge + (ends & 1)).view(2, -1), logit, shape, features, points)
+    return SievedTriplets(three, (2 * edge + (ends & 1)).view(2, -1), logit, shape, features, points)
 
 
-def likelier_than(triplets: Triplets, logit: float) -> Triplets:
+def likelier_than(triplets: SievedTriplets, logit: float) -> SievedTriplets:
     return triplets.take(where(triplets.logit > logit))

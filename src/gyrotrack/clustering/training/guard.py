@@ -15,6 +15,7 @@ from gyrotrack.clustering.graph.cells import POINTS_PER_CELL, k_means
 from gyrotrack.clustering.graph.inputs import ColumnRoles, distinct_rows
 from gyrotrack.clustering.guard import (
     FEW_POINTS,
+    SPARE_NOISE,
     CloudGuard,
     Confidence,
     Interval,
@@ -39,13 +40,13 @@ PARTS_OF_EACH = 3  # for the figures of small clouds, which have the longest tai
 MIN_PARTS = 300
 KNEE_QUANTILE = 0.02  # of a quantity that is never negative, so that nearly all of it is above
 LANDMARK_DECIMALS = 4  # of scaled coordinates, which keeps model.json short
-SPARE_NOISE = 50  # points: a quiet event may keep this much noise beyond its share
 
 # Chosen on simulated clouds of the shipped models' four tasks, as docs/clusters-benchmarks.md describes.
 WIDENING = 1.5  # of each figure's range
 FIGURE_MARGIN = 0.15  # beyond that: 15% in a unit, which costs little score
 RANGE_MARGIN = 0.05  # the same for single points, of which some may stray in any case
 CONFIDENCE_MARGIN = 0.04  # below the lowest that was seen
+CLUSTERED_MARGIN = 0.06  # the same, for the share of the points that are clustered
 CROWDING = 1.2  # times the largest cloud, or as far again beyond it as it is beyond the median
 FEW_CLOUDS = 10  # so few say little about the next, so the allowances are doubled
 HARDER_CLASSES = 2  # a cloud with a dense core can be as hard as one of four times its size
@@ -64,15 +65,20 @@ def fit_guard(
     knees = _knees(roles, clouds[:KNEE_CLOUDS])
     landmarks = _landmarks(roles, clouds[::2], rng)  # so that the other half shows how far new clouds lie
     figures = _figure_bounds(roles, largest, clouds, knees, landmarks, rng)
-    least_confidence, usual_confidence = _confidence_bounds(model, largest, held_out, edges, rng)
+    answers = _confidences(model, chain([largest], _with_parts(held_out, PARTS_OF_EACH, rng)), edges)
+    mean, clustered, _, points = np.transpose(answers)
+    caution = _caution(len(held_out))
     return CloudGuard(
         knees=knees,
         landmarks=landmarks,
         ranges=_point_ranges(roles, clouds, knees),
         figures=figures,
-        least_confidence=least_confidence,
+        least_confidence=_lower_bounds(mean, clustered, largest, CONFIDENCE_MARGIN * caution),
         crowded_points=_crowded_points(largest, clouds),
-        usual_confidence=usual_confidence,
+        usual_confidence=round(float(np.median(mean[clustered >= clustered.max() / 2])), 3),
+        least_clustered=_lower_bounds(
+            (clustered + SPARE_NOISE) / points, points, largest, CLUSTERED_MARGIN * caution
+        ),
     )
 
 
@@ -113,23 +119,16 @@ def _figure_bounds(
     )
 
 
-def _confidence_bounds(
-    model: ClustererParts,
-    largest: LabelledCloud,
-    held_out: Sequence[LabelledCloud],
-    edges: int,
-    rng: np.random.Generator,
-) -> tuple[tuple[float, ...], float]:
-    """The least confidence for each size class, and the usual one about the largest clouds."""
-    answers = _confidences(model, chain([largest], _with_parts(held_out, PARTS_OF_EACH, rng)), edges)
-    mean, clustered, _ = np.transpose(answers)
+def _lower_bounds(
+    seen: np.ndarray, sizes: np.ndarray, largest: LabelledCloud, margin: float
+) -> tuple[float, ...]:
+    """For each size class, from the shares `seen` in clouds of these `sizes`."""
     least = [
-        mean[_near(size_class, clustered.clip(min=1), CONFIDENCE_NEIGHBOURS)].min()
+        seen[_near(size_class, sizes.clip(min=1), CONFIDENCE_NEIGHBOURS)].min(initial=1)
         for size_class in _size_classes(largest)
     ]
     least = [min(least[size_class : size_class + 1 + HARDER_CLASSES]) for size_class in range(len(least))]
-    usual = np.median(mean[clustered >= clustered.max() / 2])
-    return _rounded(np.array(least) - CONFIDENCE_MARGIN * _caution(len(held_out))), round(float(usual), 3)
+    return _rounded(np.array(least) - margin)
 
 
 def _crowded_points(largest: LabelledCloud, clouds: Sequence[LabelledCloud]) -> int:

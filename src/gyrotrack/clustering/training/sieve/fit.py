@@ -17,7 +17,7 @@ from gyrotrack.clustering.sieve.arms import chords, mismatch_with_gradients, tan
 from gyrotrack.clustering.sieve.stages import Sieve, next_round
 from gyrotrack.clustering.sieve.steps import SievedPoints, step_features
 from gyrotrack.clustering.sieve.surroundings import surroundings
-from gyrotrack.clustering.sieve.triplets import Triplets, points_of, triplet_features
+from gyrotrack.clustering.sieve.triplets import SievedTriplets, points_of, triplet_features
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import Progress
@@ -36,11 +36,11 @@ BATCH_ROWS = 1024
 FALSE_PER_TRUE = 3  # pairs; most false ones are easy, and would only crowd out the true ones
 EASY_SHARE = 0.05  # how often a triplet whose answer is known is drawn, against one that was got wrong
 # The shares of the true examples that lie below the floors.
-LOST_PAIRS = 0.001
+LOST_PAIRS = 0.002
 LOST_CONTINUATIONS = 0.002
 
 
-class _Rows(NamedTuple):
+class _LabelledRows(NamedTuple):
     """A network learns the logit of `is_true` (m,), less the `offset` (m,), from `features` (m, k)."""
 
     features: Tensor
@@ -48,7 +48,7 @@ class _Rows(NamedTuple):
     offset: Tensor
 
 
-class _Example(NamedTuple):
+class _CloudWithTree(NamedTuple):
     """A cloud, and the (2, m) int32 edges of its clusters' minimum spanning trees."""
 
     cloud: LabelledCloud
@@ -84,17 +84,19 @@ class _SieveTrainer:
         self.sieve = Sieve()
         self.generator = torch.Generator().manual_seed(seed)
 
-    def example(self, cloud: LabelledCloud) -> _Example:
+    def example(self, cloud: LabelledCloud) -> _CloudWithTree:
         tree = true_pairs(self.maker.roles.coordinates_of(cloud.values), cloud.label, "eom")
-        return _Example(cloud, SievedPoints.of(self.maker.roles, cloud.values), torch.from_numpy(tree).int())
+        return _CloudWithTree(
+            cloud, SievedPoints.of(self.maker.roles, cloud.values), torch.from_numpy(tree).int()
+        )
 
-    def fit_pair_filter(self, examples: Sequence[_Example]) -> None:
+    def fit_pair_filter(self, examples: Sequence[_CloudWithTree]) -> None:
         """The trees' edges against false candidates. Other pairs of one cluster may pass or not."""
         rows = self._learn(self.sieve.pair_filter, map(self._pair_rows, examples), "pair filter")
         logits = self.sieve.pair_filter(rows.features[rows.is_true])
         self.sieve.pair_floor.fill_(float(np.quantile(logits, LOST_PAIRS)))
 
-    def _pair_rows(self, example: _Example) -> _Rows:
+    def _pair_rows(self, example: _CloudWithTree) -> _LabelledRows:
         cloud, points, tree = example
         candidates = sum(block.shape[1] for block in self.maker.candidate_blocks(cloud.values))
         share = FALSE_PER_TRUE * tree.shape[1] / max(candidates, 1)
@@ -112,9 +114,9 @@ class _SieveTrainer:
         )
         pairs = torch.cat([tree, drawn[:, ~_in_one_cluster(cloud.label, drawn)]], 1)
         is_true = torch.arange(pairs.shape[1]) < tree.shape[1]
-        return _Rows(step_features(points, *pairs).table(), is_true, torch.zeros(len(is_true)))
+        return _LabelledRows(step_features(points, *pairs).table(), is_true, torch.zeros(len(is_true)))
 
-    def fit_tangents(self, examples: Sequence[_Example]) -> None:
+    def fit_tangents(self, examples: Sequence[_CloudWithTree]) -> None:
         """By the likelihood of the kinks between the trees' successive edges."""
         features, chord, pair_logits = (
             torch.cat(parts, -1) for parts in zip(*map(self._arm_rows, examples), strict=True)
@@ -135,7 +137,7 @@ class _SieveTrainer:
         scores = (pair_logits - log_mismatch(torch.arange(len(features)))) / math.log(2)
         self.sieve.continuation_floor.fill_(float(np.quantile(scores, LOST_CONTINUATIONS)))
 
-    def _arm_rows(self, example: _Example) -> tuple[Tensor, Tensor, Tensor]:
+    def _arm_rows(self, example: _CloudWithTree) -> tuple[Tensor, Tensor, Tensor]:
         """For t true triplets: both arms' features (2, k, t) and chords (2, 4, t), and their summed logits (t,)."""
         points = example.points
         middle, *tips = torch.from_numpy(successive_edges(example.tree.numpy()))
@@ -146,17 +148,17 @@ class _SieveTrainer:
             torch.cat([self.sieve.pair_filter(pair) for pair in pairs], 1).sum(1),
         )
 
-    def fit_triplet_filter(self, examples: Sequence[_Example]) -> None:
+    def fit_triplet_filter(self, examples: Sequence[_CloudWithTree]) -> None:
         rows_of_point = ROWS / sum(len(example.cloud.label) for example in examples)
 
-        def rows() -> Iterator[_Rows]:
+        def rows() -> Iterator[_LabelledRows]:
             for cloud, points, _ in self.progress.track(examples, "continuations"):
                 arms = self.sieve.arms(points, self.maker.candidate_blocks(cloud.values))
                 both = self.sieve.continued(arms)
                 is_true = _in_one_cluster(cloud.label, points_of(arms, both))
                 guess = is_true.float().mean().expand(len(is_true))
                 drawn, offset = self._draw(is_true, guess, rows_of_point * len(cloud.label))
-                yield _Rows(
+                yield _LabelledRows(
                     triplet_features(points, arms, take_columns(both, drawn)).table(), is_true[drawn], offset
                 )
 
@@ -174,11 +176,11 @@ class _SieveTrainer:
         clouds = clouds[: len(held)]
         rows_of_point = ROWS / sum(len(cloud.label) for cloud in clouds)
 
-        def rows(cloud: LabelledCloud, triplets: Triplets) -> _Rows:
+        def rows(cloud: LabelledCloud, triplets: SievedTriplets) -> _LabelledRows:
             is_true = _in_one_cluster(cloud.label, triplets.points)
             drawn, offset = self._draw(is_true, triplets.logit.sigmoid(), rows_of_point * len(cloud.label))
             features = torch.cat([triplets.features[drawn], surroundings(triplets)[drawn]], 1)
-            return _Rows(features, is_true[drawn], offset + triplets.logit[drawn])
+            return _LabelledRows(features, is_true[drawn], offset + triplets.logit[drawn])
 
         for number, network in enumerate(self.sieve.rounds, 1):
             self._learn(network, map(rows, clouds, held), f"round {number}")
@@ -199,9 +201,9 @@ class _SieveTrainer:
         drawn = where(torch.rand(len(guess), generator=self.generator) < if_true.where(is_true, if_false))
         return drawn, (if_true[drawn] / if_false[drawn]).log()
 
-    def _learn(self, network: MLP, parts: Iterable[_Rows], label: str) -> _Rows:
+    def _learn(self, network: MLP, parts: Iterable[_LabelledRows], label: str) -> _LabelledRows:
         """Returns all the rows."""
-        features, is_true, offset = all_rows = _Rows(*map(torch.cat, zip(*parts, strict=True)))
+        features, is_true, offset = all_rows = _LabelledRows(*map(torch.cat, zip(*parts, strict=True)))
         if not is_true.any():
             raise GyrotrackError(f"the sieve's {label} has no true example; training needs more clouds")
         network.standardise(features[:: 1 + len(features) // STANDARD_ROWS])
