@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from benchmarks import clusters_anomalies, clusters_properties, clusters_speed
+from benchmarks import clusters_anomalies, clusters_detectors, clusters_properties, clusters_speed
 from benchmarks.measure import print_table
 from gyrotrack import Clusterer, train_clusterer
 from gyrotrack.applications.catalogue import APPLICATIONS, application, tune_baseline
@@ -25,17 +25,20 @@ from gyrotrack.clustering.training.trainer import run_trainers
 from gyrotrack.clustering.training.voxels import measure
 from gyrotrack.core.progress import SILENT
 from gyrotrack.core.settings import load_preset
+from gyrotrack.hypertrack.score import summarise
 from gyrotrack.io.clouds import Layout
 from gyrotrack.tracking.simulation.jobs import simulate_events
 from gyrotrack.tracking.simulation.samples import Conditions
 
 SEED = 2027  # kept for this report: no model was trained or tuned on its events
+SLIDES = Path(__file__).with_name("clusters_slides.toml")
 SAMPLES = {
+    "training-slides": (80, Conditions(dead_modules=0.01, seed=102)),
     "training-55": (40, Conditions(dead_modules=0.01, seed=102)),
     "training-5.5": (40, Conditions(beam_length_mm=5.5, seed=108)),
     "test-55": (10, Conditions(seed=SEED)),
     "test-5.5": (10, Conditions(beam_length_mm=5.5, seed=SEED)),
-    "pileup-2": (10, Conditions(pileup=2, seed=SEED)),
+    "pileup-2": (40, Conditions(pileup=2, seed=SEED)),
     "pileup-20": (10, Conditions(pileup=20, seed=SEED)),
 }
 TEST_EVENTS = {"calorimeter": 1000, "particle-flow": 600, "vertices": 400, "decays": 1000}
@@ -48,7 +51,7 @@ GEOMETRIES, GEOMETRY_STEPS, GEOMETRY_SEEDS = ("", "R16", "H16", "H8xS8"), 400, 2
 Rows = Iterator[list[str]]
 
 
-def preset(name: str) -> ClustererSettings:
+def preset(name: str | Path) -> ClustererSettings:
     return load_preset(JOB, name, ClustererSettings)
 
 
@@ -82,7 +85,7 @@ class Bench:
 
     def edges(self) -> Rows:
         for beam in ("5.5", "55"):
-            settings, events = preset("tracks"), self.hits(f"training-{beam}")
+            settings, events = preset(SLIDES), self.hits(f"training-{beam}")
             scaling = ColumnScaling.learn(settings.inputs, events[0].values.astype(float))
             tests = [scaled(self.thinned(f"test-{beam}", pileup), scaling) for pileup in DRAWS]
             tests = [[c.take(canonical_order(settings.inputs, c.values)) for c in each] for each in tests]
@@ -95,21 +98,29 @@ class Bench:
 
     def tracks(self) -> Rows:
         model = Clusterer.load("tracks", "cpu")
-        for name, samples in (
-            ("Thinned from pile-up 200", [self.thinned("test-55", pileup) for pileup in (2, 20)]),
-            ("Simulated at that pile-up", [self.hits(f"pileup-{pileup}") for pileup in (2, 20)]),
-        ):
+        for pileup, sample in ((2, "pileup-2"), (20, "pileup-20"), (200, "test-55")):
+            clouds = self.hits(sample)
+            tallies = [cloud.tally(model.find(cloud.values)) for cloud in clouds]
+            figures = summarise(tallies)
             yield [
-                name,
-                *(
-                    mean_and_error([c.tally(model.find(c.values, force=True)).score for c in each])
-                    for each in samples
-                ),
+                f"{pileup}",
+                f"{len(clouds)}",
+                f"{np.mean([len(cloud.label) for cloud in clouds]):,.0f}",
+                mean_and_error([tally.score for tally in tallies]),
+                *(f"{figures[name]:.3f}" for name in ("efficiency", "fake_rate")),
             ]
+
+    def detectors(self) -> Rows:
+        return clusters_detectors.rows(self.options.data, self.options.cache)
+
+    def slides_model(self) -> Path:
+        if not (folder := self.options.cache / "slides").exists():
+            train_clusterer(self.folder("training-slides"), folder, preset=SLIDES)
+        return folder
 
     def speed(self) -> Rows:
         usual, dense = (self.thinned("test-55", pileup)[0] for pileup in (20, 100))
-        return clusters_speed.rows("tracks", usual, dense, self.options.peer)
+        return clusters_speed.rows(str(self.slides_model()), usual, dense, self.options.peer)
 
     def applications(self) -> Rows:
         for chosen in APPLICATIONS:
@@ -151,7 +162,7 @@ class Bench:
         return clusters_anomalies.rows(self.options.cache, SEED)
 
     def geometry(self) -> Rows:
-        tracker, small = Clusterer.load("tracks", "cpu"), preset("default")
+        tracker, small = Clusterer.load(self.slides_model(), "cpu"), preset("default")
         settings, scaling = tracker.card.settings, tracker.card.scaling
         events, test = scaled(self.hits("training-55"), scaling), self.thinned("test-55", 2)[:40]
         plan = replace(
@@ -180,7 +191,8 @@ def scaled(clouds: list[LabelledCloud], scaling: ColumnScaling) -> list[Labelled
 
 TABLES = {
     "edges": ("σz", "Estimator", *(f"Pile-up {pileup}" for pileup in DRAWS)),
-    "tracks": ("Events", "Pile-up 2", "Pile-up 20"),
+    "tracks": ("Pile-up", "Events", "Hits", "Score", "Efficiency", "Fake rate"),
+    "detectors": clusters_detectors.COLUMNS,
     "speed": ("Figure", "Value"),
     "applications": ("Application", "gyrotrack", "Baseline", "Difference", "Baseline's parameters"),
     "showers": ("Energy", "Showers found", "Photons", "Hadrons"),
@@ -200,6 +212,7 @@ def main(arguments: list[str]) -> None:
         "--peer",
         help="a command that clusters {event}, an .npz of points, edges and label, and prints 'seconds: S'",
     )
+    parser.add_argument("--data", type=Path, help="as for the benchmark `detectors`")
     bench = Bench(parser.parse_args(arguments))
     for name in bench.options.only:
         print_table(TABLES[name], getattr(bench, name)())

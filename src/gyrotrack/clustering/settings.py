@@ -66,6 +66,7 @@ class TrainingSettings(Settings, frozen=True):
 
     steps: Count = 4000
     minutes: Positive | None = None
+    steps_after_sieve: Count | None = None
     batch_edges: Count = 20_000
     patch_clusters: Count | None = None
     patch_points: Count | None = None
@@ -144,6 +145,7 @@ class ClustererSettings(Settings, frozen=True):
                 raise GyrotrackError(f"a target is a number, a class or a sum, and no {wrong.pop()}")
         if steps is not None or minutes is not None:
             tables["training"] |= {"steps": ENDLESS if steps is None else steps, "minutes": minutes}
+            tables["training"]["steps_after_sieve"] = None
         with error_context("settings", msgspec.ValidationError):
             return msgspec.convert(tables, cls)
 

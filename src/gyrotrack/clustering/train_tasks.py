@@ -40,6 +40,7 @@ T = TypeVar("T")
 SCHEDULE = (
     "steps",
     "minutes",
+    "steps_after_sieve",
     "optimiser",
     "learning_rate",
     "final_learning_rate",

@@ -102,7 +102,8 @@ class Sieve(nn.Module):
 
 def next_round(network: nn.Module, triplets: SievedTriplets) -> SievedTriplets:
     """The network's answer is added to each logit."""
-    logit = triplets.logit + network(triplets.features, surroundings(triplets))[:, 0]
+    every_row = torch.arange(len(triplets.logit), dtype=torch.int32)
+    logit = triplets.logit + network(triplets.features, surroundings(triplets, every_row))[:, 0]
     return likelier_than(triplets._replace(logit=logit), LEAST_LOGIT)
 
 

@@ -9,13 +9,11 @@ one at each of its points. This is message passing with fixed messages, so a net
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gyrotrack.clustering.sieve.triplets import ABSENT, SievedTriplets, bend
-from gyrotrack.kernels.blocks import tabulate
-from gyrotrack.kernels.launch import Array, empty, float32, kernel, run
+from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch, run
 from gyrotrack.kernels.rough import rough_atan2, rough_log, squash
 from gyrotrack.kernels.simd import stack_ints
 
@@ -154,10 +152,12 @@ def _at_point(triplets: SievedTriplets, at_point: Array, own: int, point: int) -
 
 
 @kernel
-def _surroundings(i: int, logit: Array, triplets: SievedTriplets, at_end: Array, at_point: Array) -> tuple:
-    own = np.int64(i)
-    return (
-        (logit[own], rough_log(triplets.shape[own, 6]), squash(abs(triplets.shape[own, 3]), 0.005))
+def _surroundings(
+    i: int, out: Array, rows: Array, triplets: SievedTriplets, at_end: Array, at_point: Array
+) -> None:
+    own = rows[i]
+    values = (
+        (triplets.logit[own], rough_log(triplets.shape[own, 6]), squash(abs(triplets.shape[own, 3]), 0.005))
         + _along_edge(triplets, at_end, own, triplets.ends[0, own])
         + _along_edge(triplets, at_end, own, triplets.ends[1, own])
         + _at_large(triplets, at_end, own)
@@ -165,12 +165,13 @@ def _surroundings(i: int, logit: Array, triplets: SievedTriplets, at_end: Array,
         + _at_point(triplets, at_point, own, triplets.points[1, own])
         + _at_point(triplets, at_point, own, triplets.points[2, own])
     )
+    for k in range(SURROUNDING_FEATURES):
+        out[i, k] = values[k]
 
 
-def surroundings(triplets: SievedTriplets) -> Tensor:
-    """(t, `SURROUNDING_FEATURES`)."""
+def surroundings(triplets: SievedTriplets, rows: Tensor) -> Tensor:
+    """(k, `SURROUNDING_FEATURES`) for the (k,) int32 `rows` of the triplets."""
     likeliest = (_likeliest(keys, triplets.logit) for keys in (triplets.ends, triplets.points))
-    made = tabulate(
-        _surroundings, len(triplets.logit), SURROUNDING_FEATURES, triplets.logit, triplets, *likeliest
-    )
-    return made.T.contiguous()
+    out = empty((len(rows), SURROUNDING_FEATURES), torch.float32)
+    launch(_surroundings, len(rows), out, rows, triplets, *likeliest)
+    return out

@@ -121,7 +121,11 @@ def _after_sieve(settings: ClustererSettings) -> ClustererSettings:
     return replace(
         settings,
         search=replace(settings.search, smallest=max(settings.search.smallest, 3)),
-        training=replace(plan, batch_edges=min(plan.batch_edges, SIEVED_BATCH_EDGES)),
+        training=replace(
+            plan,
+            steps=plan.steps_after_sieve or plan.steps,
+            batch_edges=min(plan.batch_edges, SIEVED_BATCH_EDGES),
+        ),
     )
 
 

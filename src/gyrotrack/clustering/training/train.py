@@ -230,8 +230,11 @@ def new_trainer(
         if trunk:
             network.share_layers_of(trunk)
     validation = _validation_batches(splits.validation, maker)
+    is_trained = (
+        trained is not None or maker.sieve is not None
+    )  # a new GNN leaves the sieve's answer as it is
     trainer = ClustererTrainer(
-        network.to(device), maker, splits.networks, validation, seed, progress, is_trained=trained is not None
+        network.to(device), maker, splits.networks, validation, seed, progress, is_trained
     )
     return trainer, edges
 

@@ -28,7 +28,7 @@ from gyrotrack.training.loop import fit
 
 # These bound time and memory.
 FILTER_POINTS = 500_000  # from which the two filters and the tangents learn
-MOST_TRIPLETS = 6_000_000  # from which the rounds do: 1.2 GB
+MOST_TRIPLETS = 5_000_000  # from which the rounds do: 1 GB
 ROWS = 1_500_000  # for each network
 STANDARD_ROWS = 100_000  # which give each feature's mean and standard deviation
 
@@ -179,7 +179,7 @@ class _SieveTrainer:
         def rows(cloud: LabelledCloud, triplets: SievedTriplets) -> _LabelledRows:
             is_true = _in_one_cluster(cloud.label, triplets.points)
             drawn, offset = self._draw(is_true, triplets.logit.sigmoid(), rows_of_point * len(cloud.label))
-            features = torch.cat([triplets.features[drawn], surroundings(triplets)[drawn]], 1)
+            features = torch.cat([triplets.features.index_select(0, drawn), surroundings(triplets, drawn)], 1)
             return _LabelledRows(features, is_true[drawn], offset + triplets.logit[drawn])
 
         for number, network in enumerate(self.sieve.rounds, 1):

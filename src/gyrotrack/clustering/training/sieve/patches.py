@@ -14,12 +14,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from gyrotrack.clustering.graph.graphs import CloudGraph, GraphMaker
-from gyrotrack.clustering.labelled import LabelledCloud, first_clouds
+from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.sieve.edges import own_logit
 from gyrotrack.core.events import NOISE
 
-MOST_POINTS = 3_000_000  # whose graphs are held, in about 0.5 GB
+MOST_EDGES = 1_500_000  # that are held; a usual training sees each of them a few times
 SEED_POINTS = 400  # in the chains that a patch starts from
+PATCH_EDGES = 4000  # about the most; a larger patch is cut to a ball
 HOPS = 2  # from those to further chains
 
 
@@ -39,12 +40,17 @@ class _Chained(NamedTuple):
         chain = connected_components(matrix, directed=False)[1]
         return cls(cloud, graph, chain, chain[edges[:, chain[edges[0]] != chain[edges[1]]]])
 
-    def patch(self, rng: np.random.Generator) -> tuple[LabelledCloud, CloudGraph]:
+    def patch(self, dimensions: int, rng: np.random.Generator) -> tuple[LabelledCloud, CloudGraph]:
         is_taken = rng.random(self.chain.max() + 1) * len(self.chain) < SEED_POINTS
         is_taken[rng.choice(self.chain)] = True
         for _ in range(HOPS):
             is_taken[self.ties[:, is_taken[self.ties].any(0)]] = True
         has_point = is_taken[self.chain]
+        most = PATCH_EDGES * len(self.chain) // max(len(self.graph.evidence), 1)
+        if has_point.sum() > most:  # a dense core can tie most chains together
+            position = self.cloud.values[has_point, :dimensions]
+            distance = np.linalg.norm(position - rng.choice(position), axis=1)
+            has_point[has_point] = distance <= np.partition(distance, most)[most]
         points = np.flatnonzero(has_point)
         lower, higher = self.graph.edges.numpy()
         rows = np.flatnonzero(has_point[lower])
@@ -61,9 +67,14 @@ class GraphPatches:
     """Of scaled `clouds` in canonical order."""
 
     def __init__(self, clouds: Iterable[LabelledCloud], maker: GraphMaker) -> None:
-        self._chained = [
-            _Chained.of(cloud, maker(cloud.values)) for cloud in first_clouds(clouds, MOST_POINTS)
-        ]
+        self._chained = []
+        room = MOST_EDGES
+        for cloud in clouds:
+            self._chained.append(_Chained.of(cloud, maker(cloud.values)))
+            room -= len(self._chained[-1].graph.evidence)
+            if room <= 0:
+                break
+        self._dimensions = len(maker.roles.coordinates)
         self._reflections = maker.roles.reflections()
         # Between drawing every cloud alike and every point alike.
         weights = np.sqrt([len(each.chain) for each in self._chained])
@@ -72,5 +83,7 @@ class GraphPatches:
     def stream(self, rng: np.random.Generator) -> Iterator[tuple[LabelledCloud, CloudGraph]]:
         """Without end, each in a random mirror image, to which the sieve is blind."""
         while True:
-            cloud, graph = self._chained[rng.choice(len(self._shares), p=self._shares)].patch(rng)
+            cloud, graph = self._chained[rng.choice(len(self._shares), p=self._shares)].patch(
+                self._dimensions, rng
+            )
             yield cloud, graph._replace(scaled=graph.scaled * torch.from_numpy(rng.choice(self._reflections)))
