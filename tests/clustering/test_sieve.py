@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from scipy.stats import multivariate_t
 from toy_clouds import SETTINGS, same_partition, strings
 
-from gyrotrack import Clusterer
+from gyrotrack import Clusterer, GyrotrackError
 from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.sieve import stages
 from gyrotrack.clustering.sieve.arms import CONTINUATIONS, chords, continuations
@@ -38,7 +38,7 @@ def sieved():
     settings = replace(
         SETTINGS,
         graph=replace(SETTINGS.graph, estimator="auto", sieve_steps=80),
-        training=replace(SETTINGS.training, steps=20, records=1, guard=False),
+        training=replace(SETTINGS.training, steps=20, records=1),
     )
     return Clusterer.fit(clouds, labels, preset=settings, device="cpu")
 
@@ -140,3 +140,9 @@ def test_a_patch_is_its_clouds_graph_on_some_of_the_points(sieved):
     assert torch.equal(rows[patch.edges], whole.edges[:, is_inside])
     assert torch.equal(patch.evidence, whole.evidence[is_inside])
     assert same_partition(part.label, cloud.label[rows])
+
+
+def test_a_cloud_whose_points_no_longer_line_up_is_refused(sieved):
+    rng = np.random.default_rng(3)
+    with pytest.raises(GyrotrackError, match=r"unlike.*Check.*resolution"):
+        sieved.find(rng.normal(strings(rng, 50, 10).values, 0.08))
