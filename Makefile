@@ -10,7 +10,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 -
 KERNEL_TESTS := tests/test_kernel_modes.py tests/kernels tests/nn tests/hypertrack tests/tracking/finding \
 	tests/release/test_answers.py
 
-.PHONY: demo test gpu-check examples test-bounds test-8-lanes lint benchmark docs
+.PHONY: demo test gpu-check examples test-bounds test-8-lanes lint benchmark docs clusterer-tracks
 
 demo: $(VENV)/.base
 	$(BIN)/gyrotrack demo
@@ -128,3 +128,14 @@ $(EVENTS)-odd/.done: | $(VENV)/.dev
 
 tracker-odd: $(EVENTS)-odd/.done
 	$(BIN)/gyrotrack tracks train $(EVENTS)-odd --preset odd -o $(TRACKERS)/odd --overwrite
+
+# The clusterer `tracks`, from nothing.
+CLOUDS ?= .benchmarks/clouds
+
+clusterer-tracks: | $(VENV)/.dev
+	$(SIMULATE) -o $(CLOUDS)/a --seed 301 --events 3 --dead-modules 0.01
+	$(SIMULATE) -o $(CLOUDS)/b --seed 302 --events 2 --beam-length 5.5 --inefficiency 0.02
+	$(SIMULATE) -o $(CLOUDS)/c --seed 303 --events 3 --pileup 60 --dead-modules 0.02
+	$(SIMULATE) -o $(CLOUDS)/d --seed 304 --events 14 --pileup 20 --dead-modules 0.01
+	$(SIMULATE) -o $(CLOUDS)/e --seed 305 --events 70 --pileup 2 --dead-modules 0.01
+	$(BIN)/gyrotrack clusters train $(CLOUDS) --preset tracks -o src/gyrotrack/presets/clusters/tracks --overwrite

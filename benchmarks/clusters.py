@@ -39,6 +39,7 @@ SAMPLES = {
     "test-55": (10, Conditions(seed=SEED)),
     "test-5.5": (10, Conditions(beam_length_mm=5.5, seed=SEED)),
     "pileup-2": (40, Conditions(pileup=2, seed=SEED)),
+    "pileup-200": (4, Conditions(seed=SEED)),
     "pileup-20": (10, Conditions(pileup=20, seed=SEED)),
 }
 TEST_EVENTS = {"calorimeter": 1000, "particle-flow": 600, "vertices": 400, "decays": 1000}
@@ -98,7 +99,7 @@ class Bench:
 
     def tracks(self) -> Rows:
         model = Clusterer.load("tracks", "cpu")
-        for pileup, sample in ((2, "pileup-2"), (20, "pileup-20"), (200, "test-55")):
+        for pileup, sample in ((2, "pileup-2"), (20, "pileup-20"), (200, "pileup-200")):
             clouds = self.hits(sample)
             tallies = [cloud.tally(model.find(cloud.values)) for cloud in clouds]
             figures = summarise(tallies)

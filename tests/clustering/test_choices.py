@@ -24,6 +24,12 @@ def blobs(rng, count, size):
     return LabelledCloud.of(points.reshape(-1, 3).astype(np.float32), np.repeat(np.arange(count), size))
 
 
+def blobs_of_flat_cells(rng, count, size):
+    cloud = blobs(rng, count, size)
+    cells, rows = np.unique((cloud.values / (0.06, 0.06, 0.01)).round(), axis=0, return_index=True)
+    return LabelledCloud.of(np.float32(cells * (0.06, 0.06, 0.01)), cloud.label[rows])
+
+
 @given(st.integers(0, 12), st.integers(1, 5))
 def test_neighbours_are_those_of_a_loop_over_all_points(points, neighbours):
     position = np.random.default_rng(points).normal(size=(points, 3)).astype(np.float32)
@@ -40,6 +46,7 @@ def test_neighbours_are_those_of_a_loop_over_all_points(points, neighbours):
         (strings, 300, 5, "voxels", True),
         (strings, 20, 60, "neighbours", True),
         (blobs, 90, 10, "voxels", False),
+        (blobs_of_flat_cells, 10, 150, "voxels", False),
         (blobs, 70, 60, "neighbours", False),
     ],
 )
