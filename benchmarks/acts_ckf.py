@@ -38,6 +38,12 @@ class Tuning(NamedTuple):
     error_factor: float = 1.0
     seeds_per_hit: int = 1
     holes: int = 2
+    branches: int = 1
+    shared_hits: int = 3
+    seed_sigmas: float = 3.0
+    seed_steps_mm: tuple[float, float] = (4, 100)
+    middle_radii_mm: tuple[float, float] = (36, 170)
+    seed_volumes: Sequence[int] = (7, 8, 9)
 
 
 class Step(acts.examples.IAlgorithm):
@@ -136,7 +142,7 @@ def _pass(fatras: Fatras, tuning: Tuning, number: int) -> list[Any]:
             inputMeasurements=left,
             outputSpacePoints=points,
             trackingGeometry=geometry,
-            geometrySelection=[acts.GeometryIdentifier(volume=volume) for volume in (7, 8, 9)],
+            geometrySelection=[acts.GeometryIdentifier(volume=volume) for volume in tuning.seed_volumes],
         ),
         examples.GridTripletSeedingAlgorithm(
             level=QUIET,
@@ -147,12 +153,14 @@ def _pass(fatras: Fatras, tuning: Tuning, number: int) -> list[Any]:
             impactMax=cuts.max_d0_mm,
             maxSeedsPerSpM=tuning.seeds_per_hit,
             cotThetaMax=np.sinh(4),
-            sigmaScattering=3,
+            sigmaScattering=tuning.seed_sigmas,
             radLengthPerSeed=0.05,
-            **{"rMin": 0, "rMinMiddle": 36, "rMaxMiddle": 170, "rMax": 200, "zMin": -2000, "zMax": 2000},
+            **{"rMin": 0, "rMax": 400, "zMin": -2000, "zMax": 2000},
+            rMinMiddle=tuning.middle_radii_mm[0],
+            rMaxMiddle=tuning.middle_radii_mm[1],
             **{"collisionRegionMin": -200, "collisionRegionMax": 200},
-            **dict.fromkeys(("deltaRMin", "deltaRMinTop", "deltaRMinBottom"), 4),
-            **dict.fromkeys(("deltaRMax", "deltaRMaxTop", "deltaRMaxBottom"), 100),
+            **dict.fromkeys(("deltaRMin", "deltaRMinTop", "deltaRMinBottom"), tuning.seed_steps_mm[0]),
+            **dict.fromkeys(("deltaRMax", "deltaRMaxTop", "deltaRMaxBottom"), tuning.seed_steps_mm[1]),
         ),
         examples.TrackParamsEstimationAlgorithm(
             level=QUIET,
@@ -171,7 +179,7 @@ def _pass(fatras: Fatras, tuning: Tuning, number: int) -> list[Any]:
             inputInitialTrackParameters=starts,
             outputTracks=candidates,
             measurementSelectorCfg=acts.MeasurementSelector.Config(
-                [(acts.GeometryIdentifier(), ([], [tuning.chi2], [tuning.chi2 + 10], [1]))]
+                [(acts.GeometryIdentifier(), ([], [tuning.chi2], [tuning.chi2 + 10], [tuning.branches]))]
             ),
             trackSelectorCfg=acts.TrackSelector.Config(
                 minMeasurements=cuts.min_hits, maxHoles=tuning.holes, maxHolesAndOutliers=tuning.holes + 1
@@ -187,7 +195,7 @@ def _pass(fatras: Fatras, tuning: Tuning, number: int) -> list[Any]:
             level=QUIET,
             inputTracks=candidates,
             outputTracks=tracks,
-            maximumSharedHits=3,
+            maximumSharedHits=tuning.shared_hits,
             nMeasurementsMin=cuts.min_hits,
             maximumIterations=10**6,
         ),

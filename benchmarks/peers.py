@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,14 +23,29 @@ MIN_PT_GEV = 0.9
 MIN_HITS = 3  # of a track, and the layers of a particle
 MAX_ETA = 4.0
 TUNING_SEED = 3027
-# One change at a time from `Tuning`'s defaults.
-TRIALS = {
-    "defaults": Tuning(),
-    "χ² 30": Tuning(chi2=30),
-    "errors × 2": Tuning(error_factor=2),
-    "3 seeds a hit": Tuning(seeds_per_hit=3),
-    "a last pass from 4 hits": Tuning((*Tuning().passes, Pass(0.15, 10, 4))),
-}
+TUNING_WEDGE_RAD = 1.6  # a quarter of the event, as dense as the whole
+LEAST_GAIN = 0.001  # in score, for which a change is kept
+PASSES = Tuning().passes
+# Tried in this order, each on top of the changes that were kept.
+TRIALS: list[dict[str, Any]] = [
+    {"chi2": 30},
+    {"chi2": 8},
+    {"error_factor": 2},
+    {"seeds_per_hit": 3},
+    {"seed_sigmas": 6},
+    {"seed_steps_mm": (4, 160)},
+    {"seed_steps_mm": (1.5, 160)},
+    {"middle_radii_mm": (25, 180)},
+    {"holes": 1},
+    {"holes": 4},
+    {"shared_hits": 1},
+    {"branches": 2},
+    {"passes": (*PASSES, Pass(0.15, 5, 4))},
+    {"passes": (Pass(0.6, 1, 9), Pass(0.25, 1, 9), Pass(0.12, 3, 7), Pass(0.12, 3, 4))},
+    {"passes": (Pass(0.9, 1, 10), Pass(0.4, 1, 9), Pass(0.2, 2, 8), Pass(0.1, 4, 6), Pass(0.1, 4, 4))},
+    {"seed_volumes": (7, 8, 9, 13), "middle_radii_mm": (25, 280)},
+]
+TUNED = Tuning()  # what `--tune` ends with
 
 
 def stiff_particle_figures(hits: pd.DataFrame, particles: pd.DataFrame, labels: np.ndarray) -> list[float]:
@@ -58,13 +74,24 @@ def timed(function, *arguments) -> tuple[np.ndarray, float]:
 
 
 def tuning(bench: Bench, fatras: Fatras) -> Rows:
+    """On the particles that set out into a wedge of a simulated event, and the noise there."""
     (file,) = simulated_files(bench.options.cache / "ckf-tuning", range(1), Conditions(seed=TUNING_SEED))
-    table = acts_ckf.measurements(fatras, pd.read_csv(file), None)
-    truth = pd.read_csv(str(file).replace("-hits", "-truth"))
-    for name, trial in TRIALS.items():
+    hits, truth, particles = (
+        pd.read_csv(str(file).replace("-hits", part)) for part in ("-hits", "-truth", "-particles")
+    )
+    event = hits.merge(truth, on="hit_id").merge(particles, on="particle_id", how="left")
+    azimuth = np.arctan2(event["py"].fillna(event["y"]), event["px"].fillna(event["x"]))
+    event = event[azimuth.abs() < TUNING_WEDGE_RAD / 2].reset_index(drop=True)
+    table = acts_ckf.measurements(fatras, event, None)
+    best, best_score = Tuning(), 0.0
+    for change in ({}, *TRIALS):
+        trial = best._replace(**change)
         labels, cpu = timed(acts_ckf.find, fatras, table, trial)
-        score = tally(truth["particle_id"].to_numpy(), truth["weight"].to_numpy(), labels).score
-        yield [name, f"{score:.4f}", f"{cpu:.1f} s"]
+        score = tally(event["particle_id"].to_numpy(), event["weight"].to_numpy(), labels).score
+        if is_kept := score > best_score + LEAST_GAIN:
+            best, best_score = trial, score
+        yield [str(change), f"{score:.4f}", f"{cpu:.1f} s", "kept" * is_kept]
+    yield [str(best), f"{best_score:.4f}", "", ""]
 
 
 def public(bench: Bench, fatras: Fatras) -> Rows:
@@ -88,7 +115,7 @@ def public(bench: Bench, fatras: Fatras) -> Rows:
         labels, cpu = timed(tracker.find, xyz)
         yield row(f"`{model}`, all hits", labels[pixels], cpu)
     table = acts_ckf.measurements(fatras, hits, data / "detectors.csv.gz")
-    labels, cpu = timed(acts_ckf.find, fatras, table, Tuning())
+    labels, cpu = timed(acts_ckf.find, fatras, table, TUNED)
     yield row("ACTS's CKF, all hits", labels[pixels], cpu)
 
 
@@ -101,7 +128,7 @@ def main(argv: list[str]) -> None:
         bench = Bench(options, Path(scratch))
         fatras = Fatras()
         if options.tune:
-            print_table(["CKF", "Score", "CPU time"], tuning(bench, fatras))
+            print_table(["CKF", "Score", "CPU time", ""], tuning(bench, fatras))
         if options.data:
             print_table(
                 ["Finder", "Pixel score", "Efficiency", "Fake rate", "CPU time"], public(bench, fatras)

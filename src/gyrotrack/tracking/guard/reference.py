@@ -34,6 +34,7 @@ def measure_reference(tracker: "Tracker", events: Iterable[Any]) -> EventFigures
     return structs.replace(
         usual,
         yield_scatter=0.0 if tracker.rounds else yield_scatter(sums, usual),
+        from_beam=0.0 if tracker.follower else usual.from_beam,
         chi2_per_ndf=float(np.median(chi2_per_ndf)) if chi2_per_ndf else None,
         beam_range_mm=tracker.card.training.get("beam_mm", 0.0),
     )

@@ -55,6 +55,9 @@ LOWER_PROBABILITY_IF_CROWDED = Limit(0.08, 0.5)  # pile-up 800 gives 0.035, and 
 STRONG_BENDING = 1.3  # in curvature: three times the field gives 2, since the slowest tracks are lost
 WEAK_BENDING = 0.4  # a quarter of the field gives 0.3
 CROWDED = 1.5  # in hits: pile-up 300 against 200
+FEW_FROM_BEAM = 0.4  # cosmic rays give 0 to 0.3, and a single collision 0.7 or more
+INNER_DETECTOR = 0.5  # in the hits on a track: the first round then finds few, wherever they come from
+LEFT_OVER = 0.1  # share of the hits that must be on no track, for the event to have lost any
 
 # A track fits badly if its χ² / ndf is this many times the reference's median. With modules off by 70 µm, three
 # quarters do.
@@ -69,7 +72,7 @@ def refused(cause: str) -> GyrotrackError:
 def refusal(sums: EventSums, usual: EventFigures) -> str | None:
     """Why a tracker with the reference `usual` does not suit an event, and what would; None if it does."""
     event = EventFigures.of(sums)
-    for rule in (_beam_offset, _off_layers, _wide_residuals, _strong_field, _holes, _improbable_tracks):
+    for rule in (_beam_offset, _off_layers, _wide_residuals, _strong_field, _holes, _improbable_tracks, _no_collision):
         if cause := rule(sums, event, usual):
             return cause
     return None
@@ -184,3 +187,16 @@ def _improbable_tracks(sums: EventSums, event: EventFigures, usual: EventFigures
             "event, or train a model at this pile-up"
         )
     return f"{finding}. Check that these are one event's hits, or train a model on such events"
+
+
+def _no_collision(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    """The first round finds only tracks from the beam, and later ones a part of the others. What is left may be noise."""
+    left_over = sums.hits - sums.on_tracks
+    if left_over < max(FEWEST, LEFT_OVER * sums.hits) or event.from_beam >= FEW_FROM_BEAM * usual.from_beam:
+        return None
+    if 0 < event.track_length < INNER_DETECTOR * usual.track_length:
+        return None
+    return (
+        f"few tracks or none come from the beam, and {left_over:,.0f} hits are on no track. This model cannot tell "
+        "cosmic rays or far decays from noise; use one with a general pass, such as thorough"
+    )
