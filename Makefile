@@ -98,15 +98,14 @@ tuned-%: $(TUNING)/.done
 	$(BIN)/gyrotrack tracks train $(TUNING) --from $(TUNING)-start/$* --preset $(TUNING)-$*.toml -o $(TUNING)-$* --overwrite
 	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-$* -o $(TRACKERS)/$* --overwrite
 
-# `thorough` keeps that release's rounds and fit, and gains a general pass for tracks that do not come from the beam.
-general-thorough: $(TUNING)/.done
+# `thorough` then gains a general pass, for tracks that do not come from the beam.
+general-thorough: tuned-thorough
 	$(SIMULATE) -o $(TUNING)-cosmics --seed 311 --events 24 --pileup 10 --hard-particles decays,cosmics
-	git archive --prefix=$(TUNING)-start/thorough/ da4d58b:$(TRACKERS)/thorough | tar x
-	sed '/^\[general\]$$/d; s/^\[training\]$$/&\nkeep_rounds = true/' $(TRACKERS)/thorough.toml \
-		| cat - benchmarks/thorough_general.toml > $(TUNING)-thorough.toml
-	$(BIN)/gyrotrack tracks train $(TUNING)/b $(TUNING)-cosmics --from $(TUNING)-start/thorough \
-		--preset $(TUNING)-thorough.toml -o $(TUNING)-thorough --overwrite
-	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-thorough -o $(TRACKERS)/thorough --overwrite
+	sed 's/^\[training\]$$/&\nkeep_rounds = true/' $(TUNING)-thorough.toml \
+		| cat - benchmarks/thorough_general.toml > $(TUNING)-general.toml
+	$(BIN)/gyrotrack tracks train $(TUNING)/b $(TUNING)-cosmics --from $(TUNING)-thorough \
+		--preset $(TUNING)-general.toml -o $(TUNING)-general --overwrite
+	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-general -o $(TRACKERS)/thorough --overwrite
 
 # Last, each learns its fit again for the tracks that it now finds, with its probabilities and the guard's reference.
 # The search stays as it is. `thorough` also sees the cosmic rays of `general-thorough`.

@@ -155,7 +155,7 @@ def _pass(fatras: Fatras, tuning: Tuning, number: int) -> list[Any]:
             cotThetaMax=np.sinh(4),
             sigmaScattering=tuning.seed_sigmas,
             radLengthPerSeed=0.05,
-            **{"rMin": 0, "rMax": 400, "zMin": -2000, "zMax": 2000},
+            **{"rMin": 0, "rMax": tuning.middle_radii_mm[1] + 30, "zMin": -2000, "zMax": 2000},
             rMinMiddle=tuning.middle_radii_mm[0],
             rMaxMiddle=tuning.middle_radii_mm[1],
             **{"collisionRegionMin": -200, "collisionRegionMax": 200},

@@ -43,7 +43,23 @@ TRIALS: list[dict[str, Any]] = [
     {"passes": (*PASSES, Pass(0.15, 5, 4))},
     {"passes": (Pass(0.6, 1, 9), Pass(0.25, 1, 9), Pass(0.12, 3, 7), Pass(0.12, 3, 4))},
     {"passes": (Pass(0.9, 1, 10), Pass(0.4, 1, 9), Pass(0.2, 2, 8), Pass(0.1, 4, 6), Pass(0.1, 4, 4))},
-    {"seed_volumes": (7, 8, 9, 13), "middle_radii_mm": (25, 280)},
+    {"passes": (Pass(0.6, 1, 6), Pass(0.25, 2, 6), Pass(0.12, 5, 5), Pass(0.1, 5, 4))},
+    {
+        "passes": (
+            Pass(0.9, 0.5, 7),
+            Pass(0.4, 1, 7),
+            Pass(0.2, 2, 6),
+            Pass(0.1, 4, 5),
+            Pass(0.1, 10, 4),
+            Pass(0.2, 1, 3),
+        )
+    },
+    {"seed_volumes": (7, 8, 9, 12, 13, 14), "middle_radii_mm": (36, 270)},
+    {"seeds_per_hit": 8},
+    {"seed_sigmas": 2},
+    {"error_factor": 4},
+    {"chi2": 22},
+    {"shared_hits": 2},
 ]
 TUNED = Tuning()  # what `--tune` ends with
 

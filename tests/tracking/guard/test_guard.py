@@ -96,6 +96,28 @@ def test_no_event_is_refused_for_being_small():
     assert tracks > 400
 
 
+def cosmic_rays(count):
+    """Straight lines from above that pass 15 to 25 cm from the beam, where they cross the barrel's strips."""
+    rng = np.random.default_rng(count)
+    layers = shipped().detector.layers
+    radii = layers.place[(layers.barrel != 0) & (layers.place > 250)].numpy()
+    d0, z0, tilt, slope = rng.uniform([150, -200, -0.3, -0.3], [250, 200, 0.3, 0.3], (count, 4)).T[:, :, None]
+    along = np.sqrt(radii**2 - d0**2)
+    along = np.concatenate([along, -along], 1)
+    transverse = (d0 + 1j * along) * np.exp(1j * tilt)
+    return np.stack([transverse.real, transverse.imag, z0 + slope * along], 2).reshape(-1, 3)
+
+
+@pytest.mark.parametrize("count", [1, 10])
+def test_cosmic_rays_are_found_or_refused_unless_they_are_a_small_part_of_the_event(count):
+    xyz = cosmic_rays(count)
+    assert np.mean(shipped("thorough").find(xyz) >= 0) > 0.8
+    for model in ("fast", "accurate"):
+        with pytest.raises(GyrotrackError, match=r"cosmic rays.*thorough"):
+            shipped(model).find(xyz)
+        assert shipped(model).find(np.r_[XYZ, xyz]).max() > 100
+
+
 def sums_like(usual, hits, **changes):
     """The sums of a large event whose figures are the reference's, but for `changes`."""
     figure = {name: getattr(usual, name) for name in usual.__struct_fields__} | changes

@@ -29,7 +29,9 @@ class EventFigures(msgspec.Struct, frozen=True):
     chi2_per_ndf: float | None = None  # median, in a reference of a tracker that can fit
     beam_range_mm: float = 0.0  # how far training moved the beam about
     yield_scatter: float = 0.0  # of a tracker without layers: see `guard/general.py`
-    from_beam: float = 0.0  # hits on those tracks, over the hits on all. It is 0 in a reference with a general pass
+    from_beam: float = (
+        0.0  # hits on those tracks, over the hits on all. It is 0 in a reference with a general pass
+    )
 
     @classmethod
     def of(cls, sums: EventSums, events: int = 1) -> "EventFigures":

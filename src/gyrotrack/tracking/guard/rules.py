@@ -72,7 +72,15 @@ def refused(cause: str) -> GyrotrackError:
 def refusal(sums: EventSums, usual: EventFigures) -> str | None:
     """Why a tracker with the reference `usual` does not suit an event, and what would; None if it does."""
     event = EventFigures.of(sums)
-    for rule in (_beam_offset, _off_layers, _wide_residuals, _strong_field, _holes, _improbable_tracks, _no_collision):
+    for rule in (
+        _beam_offset,
+        _off_layers,
+        _wide_residuals,
+        _strong_field,
+        _holes,
+        _improbable_tracks,
+        _no_collision,
+    ):
         if cause := rule(sums, event, usual):
             return cause
     return None
@@ -190,7 +198,7 @@ def _improbable_tracks(sums: EventSums, event: EventFigures, usual: EventFigures
 
 
 def _no_collision(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
-    """The first round finds only tracks from the beam, and later ones a part of the others. What is left may be noise."""
+    """The first round finds only tracks from the beam, and later ones only some of the others."""
     left_over = sums.hits - sums.on_tracks
     if left_over < max(FEWEST, LEFT_OVER * sums.hits) or event.from_beam >= FEW_FROM_BEAM * usual.from_beam:
         return None
