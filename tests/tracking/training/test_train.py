@@ -323,6 +323,11 @@ def test_fine_tuning_keeps_the_voxels_and_goes_on_from_the_weights(folder, comma
     assert 0 < (after - before).norm() < 0.5 * before.norm()
     assert new.card.training["started_from"] == old.card.training
 
+    (folder / "keep.toml").write_text("[training]\nkeep_rounds = true")
+    kept = train_tracker(folder / "events.parquet", folder / "kept", folder / "keep.toml", start_from=start)
+    assert kept.card.settings.rounds == old.card.settings.rounds
+    assert torch.equal(parameters_to_vector(kept.rounds[0].parameters()), before)
+
 
 @pytest.mark.parametrize(
     ("preset", "inputs", "message"), [("accurate", "", "differ in size"), (None, "particle_weight", "alone")]

@@ -65,8 +65,6 @@ def rounds_to_tune(
         )[1]
     for round_, wanted in zip(rounds, settings.rounds, strict=False):
         if round_.settings != wanted:
-            if settings.training.keep_rounds:
-                raise GyrotrackError("with keep_rounds, the preset's Set Transformers must be the model's")
             round_.settings = wanted
             with seeded(seed):
                 round_.scorers = round_.new_scorers().to(start.device)

@@ -59,6 +59,8 @@ def train(
         raise GyrotrackError(
             f"{len(events)} events have weighted particles; training needs {MIN_EVENTS} or more"
         )
+    if start and settings.training.keep_rounds:
+        settings = structs.replace(settings, rounds=start.card.settings.rounds)
     trained = rounds_to_tune(start, settings, inputs, seed) if start else []
     events[:] = [events[i] for i in np.random.default_rng(seed).permutation(len(events))]
     if len(events) >= settings.training.max_events:
