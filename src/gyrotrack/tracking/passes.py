@@ -94,10 +94,13 @@ def _rounds(
     labels, probability, track_sums, is_open = search(
         tracker.rounds, cuts, hit_table, len(distance_mm), mark_open
     )
-    sums = torch.cat([hit_sums(distance_mm, probability, points.event, points.events), track_sums], 1)
+    sums = torch.cat([hit_sums(points, distance_mm, probability), track_sums], 1)
     was_found = labels != NOISE
     if cuts.fitted_real and tracker.fitter is not None:
-        labels = without_fakes(labels, hit_table, detector, tracker.fitter, cuts.fitted_real, field_tesla)
+        knows_cropped = not tracker.rounds[0].settings.outer_holes
+        labels = without_fakes(
+            labels, hit_table, detector, tracker.fitter, cuts.fitted_real, field_tesla, knows_cropped
+        )
         probability = probability.masked_fill(labels == NOISE, 0)
     xyz = points.xyz
     if mark_open:

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from gyrotrack.core.events import NOISE
 from gyrotrack.hypertrack.assignment import Candidates, assign, keep_clusters, merge
-from gyrotrack.kernels.segments import group, where
+from gyrotrack.kernels.segments import group, sums_by_key, where
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import EVENT, POINT, HitTable
+from gyrotrack.tracking.detector.layers import Layers
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.micrographs import Micrographs
 from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
@@ -18,6 +19,7 @@ from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.fit.ordering import order_hits
 from gyrotrack.tracking.fit.sliding import slid_along_strips
 from gyrotrack.tracking.guard.sums import TRACK_COLUMNS, track_sums
+from gyrotrack.tracking.helix import R
 from gyrotrack.tracking.settings import AssignmentSettings
 
 MIN_TRACK_HITS = 3
@@ -100,15 +102,31 @@ def without_fakes(
     fitter: Fitter,
     least: float,
     field_tesla: float | None,
+    spare_cropped: bool,
 ) -> Tensor:
-    """The points' (n,) labels, renumbered, of the tracks that the fit finds more probable than `least`."""
+    """The points' (n,) labels, renumbered, of the tracks that the fit finds more probable than `least`.
+
+    The fit has learned from whole events, where a short track is suspect. So rounds that have also learned from
+    cropped ones know better there, and with `spare_cropped` such an event keeps all its tracks.
+    """
     tracks = int(labels.max()) + 1 if len(labels) else 0
     if not tracks:
         return labels
     track = labels.int().index_select(0, hit_table.tags[POINT])
     hit_table = slid_along_strips(hit_table, track, tracks, detector)
     ordered_hits = order_hits(hit_table, track, tracks)
-    return keep_clusters(labels, fitter.probability(hit_table, ordered_hits, field_tesla) > least)
+    is_kept = fitter.probability(hit_table, ordered_hits, field_tesla) > least
+    if spare_cropped:
+        first_hits = ordered_hits.rows.index_select(0, ordered_hits.starts[:-1])
+        event = hit_table.tags[EVENT].index_select(0, first_hits)
+        is_kept = is_kept | _is_cropped(hit_table, detector.layers).index_select(0, event)
+    return keep_clusters(labels, is_kept)
+
+
+def _is_cropped(hit_table: HitTable, layers: Layers) -> Tensor:
+    """(events,) whether each has no hit beyond half of the outermost cylinder's radius."""
+    is_outer = hit_table.hits[R] > float((layers.place * layers.barrel).max()) / 2
+    return sums_by_key(is_outer[None].float(), hit_table.tags[EVENT], hit_table.events)[:, 0] == 0
 
 
 def number_within_events(labels: Tensor, points: BatchPoints) -> Tensor:

@@ -7,6 +7,7 @@ import pytest
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.hypertrack.score import tally
 from gyrotrack.io.hits import read_hits, read_labelled
+from gyrotrack.tracking.adaptation.self_training import with_cuts
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.guard.rules import refusal
 from gyrotrack.tracking.guard.sums import EventSums
@@ -86,6 +87,15 @@ def test_a_part_of_an_event_is_answered(is_kept):
     assert score(XYZ, EVERY[is_kept]) == score(XYZ, EVERY[is_kept], force=True) > 0.8
 
 
+def test_the_fits_cut_on_fakes_spares_the_pixels_alone_and_not_the_whole_event():
+    uncut = with_cuts(shipped("accurate"), fitted_real=0.0)
+    events = [XYZ, XYZ[RADIUS < 200]]
+    strict = with_cuts(uncut, fitted_real=0.99).find_many(events, force=True)
+    whole, pixels = uncut.find_many(events)
+    assert strict[0].max() < whole.max()
+    np.testing.assert_array_equal(strict[1], pixels)
+
+
 def test_no_event_is_refused_for_being_small():
     rng = np.random.default_rng(0)
     particles = np.setdiff1d(TRUTH.particle_id, 0)
@@ -128,6 +138,7 @@ def sums_like(usual, hits, **changes):
         off_layers=0,
         on_tracks=on_tracks,
         probability=on_tracks * figure["probability"],
+        left_above=(hits - on_tracks) / 2,
         tracks=tracks,
         members=on_tracks,
         predicted=on_tracks,

@@ -80,7 +80,15 @@ def general_sums(flags: Tensor, labels: Tensor, probability: Tensor, event: Tens
     on_track = (labels >= 0).float()
     sizes = torch.zeros(len(labels) + 1).scatter_add_(0, labels + 1, on_track)
     track_share = on_track / sizes.index_select(0, labels + 1).clamp(min=1)
-    columns = torch.ones_like(flags), flags, on_track, probability, track_share, on_track
+    columns = (
+        torch.ones_like(flags),
+        flags,
+        on_track,
+        probability,
+        torch.zeros_like(flags),
+        track_share,
+        on_track,
+    )
     return torch.nn.functional.pad(sums_by_key(torch.stack(columns), event, events), (0, TRACK_COLUMNS - 2))
 
 

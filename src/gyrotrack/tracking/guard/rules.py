@@ -33,8 +33,8 @@ class Limit(NamedTuple):
         return max(self.large, self.scatter / math.sqrt(n)) if n >= FEWEST else math.inf
 
 
-# Effects, as ratios to the reference. Either goes with a loss of about 6% of the score.
-FEW_ON_TRACKS = 0.94  # in the share of the hits that are on tracks
+# Effects, as ratios to the reference. Each goes with a loss of about 6% of the score.
+FEW_ON_TRACKS = 0.94  # in the share of the hits that are on tracks, and in their probability
 SHORT_TRACKS = 0.92  # in the hits on a track
 
 # Causes, as shares by which a figure differs from the reference's ...
@@ -58,6 +58,9 @@ CROWDED = 1.5  # in hits: pile-up 300 against 200
 FEW_FROM_BEAM = 0.4  # cosmic rays give 0 to 0.3, and a single collision 0.7 or more
 INNER_DETECTOR = 0.5  # in the hits on a track: the first round then finds few, wherever they come from
 LEFT_OVER = 0.1  # share of the hits that must be on no track, for the event to have lost any
+LEG_HITS = (
+    4  # of those, both above the beam and below: a cosmic ray has two legs, and a lone lost particle one
+)
 
 # A track fits badly if its χ² / ndf is this many times the reference's median. With modules off by 70 µm, three
 # quarters do.
@@ -113,6 +116,7 @@ def fit_refusal(quality: np.ndarray, usual: EventFigures) -> str | None:
 def _loses_tracks(event: EventFigures, usual: EventFigures) -> bool:
     return (
         event.on_tracks < FEW_ON_TRACKS * usual.on_tracks
+        or event.probability < FEW_ON_TRACKS * usual.probability
         or event.track_length < SHORT_TRACKS * usual.track_length
     )
 
@@ -200,7 +204,9 @@ def _improbable_tracks(sums: EventSums, event: EventFigures, usual: EventFigures
 def _no_collision(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
     """The first round finds only tracks from the beam, and later ones only some of the others."""
     left_over = sums.hits - sums.on_tracks
-    if left_over < max(FEWEST, LEFT_OVER * sums.hits) or event.from_beam >= FEW_FROM_BEAM * usual.from_beam:
+    if left_over < LEFT_OVER * sums.hits or event.from_beam >= FEW_FROM_BEAM * usual.from_beam:
+        return None
+    if min(sums.left_above, left_over - sums.left_above) < LEG_HITS:
         return None
     if 0 < event.track_length < INNER_DETECTOR * usual.track_length:
         return None

@@ -14,6 +14,7 @@ from gyrotrack.kernels.launch import Array, kernel, launch
 from gyrotrack.kernels.segments import sums_by_key
 from gyrotrack.tracking.detector.hit_table import EVENT, HitTable
 from gyrotrack.tracking.detector.layers import Layers
+from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.extrapolation import ANCHOR, LAYER, PARTNER, THIRD, state_of
 from gyrotrack.tracking.finding.micrographs import CROSSING, HIT, MEAN_CURVATURE, Micrographs
 from gyrotrack.tracking.finding.roads import U_GAIN, U_SHIFT, V_GAIN, V_SHIFT, pull, residuals
@@ -34,6 +35,7 @@ class EventSums(NamedTuple):
     off_layers: float  # hits
     on_tracks: float  # hits
     probability: float  # of the hits on tracks
+    left_above: float  # hits on no track, with y > 0
     tracks: float
     members: float  # hits of these tracks
     predicted: float  # members that played no part in the helix that they are compared with
@@ -50,10 +52,17 @@ class EventSums(NamedTuple):
 TRACK_COLUMNS = len(EventSums._fields) - EventSums._fields.index("tracks")
 
 
-def hit_sums(distance_mm: Tensor, probability: Tensor, event: Tensor, events: int) -> Tensor:
-    """(events, 4) from each point's (n,) distance to the layers, final probability (0 if on no track) and event."""
-    columns = torch.ones_like(probability), distance_mm > OFF_LAYER_MM, probability > 0, probability
-    return sums_by_key(torch.stack(columns), event, events)
+def hit_sums(points: BatchPoints, distance_mm: Tensor, probability: Tensor) -> Tensor:
+    """(events, 5) from each point's (n,) distance to the layers and final probability (0 if on no track)."""
+    is_left_above = (probability == 0) & (points.xyz[:, 1] > 0)
+    columns = (
+        torch.ones_like(probability),
+        distance_mm > OFF_LAYER_MM,
+        probability > 0,
+        probability,
+        is_left_above,
+    )
+    return sums_by_key(torch.stack(columns), points.event, points.events)
 
 
 def track_sums(hit_table: HitTable, graphs: Micrographs, found: Candidates, layers: Layers) -> Tensor:
