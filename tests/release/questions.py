@@ -18,6 +18,7 @@ RELEASE = "da4d58b"
 TRACKERS = ("fast", "accurate", "thorough", "own-tracker")
 TAGGERS = ("top", "top-kin", "h4q", "h4q-kin", "jetclass", "jetclass-kin", "own-mlp", "own-transformer")
 CLUSTERERS = ("tracks", "calorimeter", "vertices", "decays", "collisions", "own-clusterer")
+RETRAINED_CLUSTERERS = ("tracks", "calorimeter", "decays")
 FITTED_TRACKS = 100  # whose columns are kept
 EMBEDDED_JETS = 8
 _SCRATCH = TemporaryDirectory()
@@ -27,16 +28,18 @@ def model(name):
     """A folder that the release trained or shipped, or else the name of a model that is still shipped as it was."""
     if (STORED / "models" / name).is_dir():
         return STORED / "models" / name
+    if name in RETRAINED_CLUSTERERS:
+        return released(name, "clusters")
     return released(name) if name in TRACKERS else name
 
 
 @cache
-def released(tracker_name):
-    """The larger of the release's trackers are not stored here, since the repository's history has them."""
-    folder = Path(_SCRATCH.name, tracker_name)
-    folder.mkdir(exist_ok=True)
+def released(name, job="tracks"):
+    """Most of the release's models are not stored here, since the repository's history has them."""
+    folder = Path(_SCRATCH.name, job, name)
+    folder.mkdir(parents=True, exist_ok=True)
     for file in ("model.json", "weights.safetensors"):
-        path = f"{RELEASE}:src/gyrotrack/presets/tracks/{tracker_name}/{file}"
+        path = f"{RELEASE}:src/gyrotrack/presets/{job}/{name}/{file}"
         shown = subprocess.run(["git", "show", path], cwd=STORED, capture_output=True, check=False)
         if shown.returncode:
             pytest.skip("needs the repository's history")
