@@ -1,15 +1,17 @@
-"""The default tracker, trained on detectors unlike TrackML's, by LHCb's metric and beside LHCb's own algorithm.
+"""A tracker trained on detectors unlike TrackML's, by LHCb's metric and beside LHCb's own algorithm.
 
 `--data` is a folder with velo/, velo-upgrade/ and mpd-tpc/, each with train-hits.parquet and test-hits.parquet.
-Without it, only the toys are run. Models are kept in `--cache` under each detector's name, and trained if they are not.
+Without it, only the toys are run. Models are kept in `--cache` by detector and preset, and trained if they are not.
 """
 
 import argparse
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +43,8 @@ TOY_EVENTS = {
 }  # to train on; a third as many test
 TRAINING_SEED, TEST_SEED = 1, 2027
 TIMED_EVENTS = 20
+TIMED_RUNS = 5
+PEER = "Search by triplet"
 COLUMNS = ["Detector", "Finder", "Score", "Efficiency", "Ghosts", "Clones", "Hit efficiency", "One core"]
 
 
@@ -54,6 +58,11 @@ class DataSet:
     inputs: tuple[str, ...] = ()
     clones_of: str | None = None
     has_peer: bool = False
+
+
+class TimedFinder(NamedTuple):
+    find: Callable[..., object]
+    events: Sequence[tuple]
 
 
 def experiments(folder: Path) -> dict[str, DataSet]:
@@ -85,24 +94,26 @@ def toys(cache: Path, wanted: Sequence[str]) -> dict[str, DataSet]:
     return pairs_in(cache)
 
 
-def milliseconds(find: Callable[..., object], events: Sequence[tuple]) -> float:
-    """CPU time for an event, once all is compiled."""
-    find(*events[0])
-    start = time.process_time()
-    for event in events[:TIMED_EVENTS]:
-        find(*event)
-    return 1e3 * (time.process_time() - start) / len(events[:TIMED_EVENTS])
+def milliseconds(finders: Sequence[TimedFinder]) -> list[float]:
+    """Each one's CPU time for an event, once all is compiled: the least of a few runs, in which they take turns."""
+    least = np.full((len(finders), min(len(finders[0].events), TIMED_EVENTS)), np.inf)
+    for _, (row, (find, events)) in product(range(TIMED_RUNS), enumerate(finders)):
+        for column in range(least.shape[1]):
+            start = time.thread_time()
+            find(*events[column])
+            least[row, column] = min(least[row, column], time.thread_time() - start)
+    return list(1e3 * least.mean(1))
 
 
-def run_ours(data: DataSet, model: Path, result: Path) -> float:
+def run_ours(data: DataSet, preset: str | None, model: Path, result: Path) -> TimedFinder:
     if not model.exists():
-        train_tracker(data.train, model, inputs=data.inputs, progress=Bars())
+        train_tracker(data.train, model, preset, inputs=data.inputs, progress=Bars())
     tracker = Tracker.load(model, "cpu", threads=1)
     find_tracks(tracker, data.test, result, shared_hits=True, threads=1, overwrite=True)
-    return milliseconds(tracker.find, [(hits.xyz, hits.extra) for hits in read_hits(data.test, data.inputs)])
+    return TimedFinder(tracker.find, [(hits.xyz, hits.extra) for hits in read_hits(data.test, data.inputs)])
 
 
-def run_peer(data: DataSet, result: Path) -> float:
+def run_peer(data: DataSet, result: Path) -> TimedFinder:
     """It is told each hit's module, but not its time."""
     events = list(read_hits(data.test, ["module"]))
     modules = [hits.extra[:, 0].astype(int) for hits in events]
@@ -115,7 +126,7 @@ def run_peer(data: DataSet, result: Path) -> float:
         hit_id = np.r_[hits.hit_id[rows], unused]
         parts.append([np.full(len(hit_id), hits.event_id), hit_id, np.r_[track + 1, 0 * unused]])
     write_table(result, dict(zip(("event_id", "hit_id", "track_id"), np.hstack(parts), strict=True)))
-    return milliseconds(search_by_triplet, arguments)
+    return TimedFinder(search_by_triplet, arguments)
 
 
 def cells(data: DataSet, result: Path, time_ms: float) -> list[str]:
@@ -131,18 +142,22 @@ def cells(data: DataSet, result: Path, time_ms: float) -> list[str]:
         f"{figures['ghost_rate']:.4f}",
         f"{clones} ({data.clones_of})" if data.clones_of else clones,
         f"{figures['hit_efficiency']:.3f}",
-        f"{time_ms:.1f} ms",
+        f"{time_ms:.3g} ms",
     ]
 
 
 def rows(sets: dict[str, DataSet], options: argparse.Namespace, scratch: Path) -> Iterator[list[str]]:
     for name, data in sets.items():
+        finders = {}
         if not options.peer_only:
-            result = scratch / f"{name}.parquet"
-            yield [name, "gyrotrack", *cells(data, result, run_ours(data, options.cache / name, result))]
+            model = options.cache / (f"{name}-{options.preset}" if options.preset else name)
+            finders["gyrotrack"] = run_ours(data, options.preset, model, scratch / "gyrotrack.parquet")
         if data.has_peer:
-            result = scratch / f"{name}-peer.parquet"
-            yield [name, "Search by triplet", *cells(data, result, run_peer(data, result))]
+            finders[PEER] = run_peer(data, scratch / f"{PEER}.parquet")
+        for finder, time_ms in zip(
+            finders, milliseconds(list(finders.values())) if finders else [], strict=True
+        ):
+            yield [name, finder, *cells(data, scratch / f"{finder}.parquet", time_ms)]
 
 
 def main(argv: list[str]) -> None:
@@ -154,6 +169,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--cache", type=Path, default=Path(".benchmarks/detectors"), help="for models and toy events"
     )
+    parser.add_argument("--preset", help="to train with, in place of the default")
     parser.add_argument("--only", nargs="+", default=[], help="these detectors")
     parser.add_argument("--peer-only", action="store_true", help="run only Search by triplet")
     options = parser.parse_args(argv)

@@ -28,7 +28,7 @@ from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.fit.fitter import COLUMNS, Fitter, check_field
 from gyrotrack.tracking.fit.ordering import OrderedHits
 from gyrotrack.tracking.fitting import fit_event, hits_along_tracks
-from gyrotrack.tracking.following.follower import Follower
+from gyrotrack.tracking.following.general import GeneralPass
 from gyrotrack.tracking.following.storage import follower_from, follower_tensors
 from gyrotrack.tracking.guard.figures import EventFigures
 from gyrotrack.tracking.guard.reference import measure_reference
@@ -81,7 +81,7 @@ class Tracker:
     rounds: list[Round]
     fitter: Fitter | None = None
     threads: int | None = None
-    follower: Follower | None = None
+    follower: GeneralPass | None = None
     trajectories: TrajectoryFitter | None = None
     origin: str | None = field(default=None, init=False)  # where `load` found it, which results record
     _shortcut: Shortcut | None = field(default=None, init=False, compare=False)

@@ -20,6 +20,7 @@ BRIEFLY = """
 filters = { steps = 60, batch = 512 }
 gnn = { steps = 30, batch = 512 }
 scorers = { steps = 60, batch = 256 }
+forwarding.tried = false
 """
 
 

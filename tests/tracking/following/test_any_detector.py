@@ -9,6 +9,8 @@ from scipy.spatial.transform import Rotation
 import gyrotrack
 from gyrotrack import GyrotrackError, Tracker
 from gyrotrack.hypertrack.score import summarise, tally
+from gyrotrack.tracking.following.follower import Follower
+from gyrotrack.tracking.following.forwarding.forwarder import Forwarder
 from gyrotrack.tracking.following.settings import DetectorSettings
 from gyrotrack.tracking.toys.events import toy_events
 from gyrotrack.tracking.training.following.events import survey_events
@@ -20,6 +22,10 @@ filters = { steps = 150, batch = 512 }
 gnn = { steps = 120, batch = 512 }
 scorers = { steps = 200, batch = 256 }
 """
+SEARCHES = {Forwarder: "forwarding.enough = 0", Follower: "forwarding.tried = false"}
+one_search_unless_slow = pytest.mark.parametrize(
+    "search", [pytest.param(Forwarder, marks=pytest.mark.slow), Follower], indirect=True
+)
 
 
 def toy(name, events, seed=0):
@@ -42,10 +48,15 @@ def surveyed(events, ids, **given):
     ).found
 
 
+@pytest.fixture(scope="module", params=SEARCHES)
+def search(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def preset(tmp_path_factory):
+def preset(tmp_path_factory, search):
     file = tmp_path_factory.mktemp("general") / "brief.toml"
-    file.write_text(BRIEF)
+    file.write_text(BRIEF + SEARCHES[search])
     return file
 
 
@@ -89,7 +100,8 @@ def test_the_survey_moves_with_the_detector_and_settings_overrule_it():
     )
 
 
-def test_a_dipole_is_tracked_from_its_hits_alone(dipole):
+def test_a_dipole_is_tracked_from_its_hits_alone(dipole, search):
+    assert type(dipole.follower) is search
     assert not dipole.rounds
     assert "a field along y" in dipole.card.training["detector"][0]
     assert score(dipole, *toy("dipole", 20, seed=1)) > 0.95
@@ -97,7 +109,10 @@ def test_a_dipole_is_tracked_from_its_hits_alone(dipole):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "events"), [("telescope", 100), ("tpc", 20), ("five-layers", 200)])
-def test_every_toy_is_tracked_on_any_axis_and_at_any_size(preset, name, events):
+def test_every_toy_is_tracked_on_any_axis_and_at_any_size(tmp_path, name, events):
+    preset = tmp_path / "both.toml"
+    preset.write_text(BRIEF)
+
     def moved(events, ids):
         return [0.1 * xyz[:, [2, 0, 1]] + [5, 0, -30] for xyz in events], ids
 
@@ -117,6 +132,7 @@ def test_tracks_depend_on_neither_the_rows_order_nor_the_batch_nor_saving(dipole
         assert np.bincount(labels[labels >= 0]).min() >= 3
 
 
+@one_search_unless_slow
 def test_tracks_that_start_in_one_hit_both_list_it(preset):
     """Pairs of lines through a telescope, which part after their first plane."""
 
@@ -173,6 +189,7 @@ def test_events_that_would_lose_their_tracks_are_refused(dipole):
         ("tree_cut", lambda tensor: tensor[:-1]),
         ("traits", lambda tensor: tensor[:-1]),
         ("axes", lambda tensor: tensor * torch.nan),
+        ("cuts", lambda tensor: tensor[:-1]),
     ],
 )
 def test_a_damaged_model_is_refused(dipole, tmp_path, name, damage):
@@ -184,7 +201,39 @@ def test_a_damaged_model_is_refused(dipole, tmp_path, name, damage):
         Tracker.load(tmp_path)
 
 
-def test_drift_wires_are_refused_with_the_reason(preset):
+@pytest.mark.parametrize("search", [Forwarder], indirect=True)
+@pytest.mark.parametrize("name", ["link_runs", "voxel_order"])
+def test_lists_that_repeat_a_voxel_are_refused(dipole, tmp_path, name):
+    """The search's tables have room for each hit once."""
+    dipole.save(tmp_path)
+    tensors = {key: value.clone() for key, value in load_file(tmp_path / "weights.safetensors").items()}
+    tensors[f"general.{name}"][1:] = tensors[f"general.{name}"][0]
+    save_file(tensors, tmp_path / "weights.safetensors")
+    with pytest.raises(GyrotrackError, match="damaged"):
+        Tracker.load(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("search", [Forwarder], indirect=True)
+def test_a_heap_of_hits_is_refused_by_the_quick_search(dipole):
+    (xyz,), _ = toy("dipole", 1, seed=3)
+    heap = np.repeat(xyz, 2000, axis=0)
+    with pytest.raises(GyrotrackError, match="too dense"):
+        dipole.find(heap + np.random.default_rng(0).normal(0, [0.1, 0.1, 0], heap.shape), force=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("search", [Forwarder], indirect=True)
+def test_the_exported_quick_search_finds_the_same_tracks(dipole, tmp_path):
+    gyrotrack.export_tracker(dipole, tmp_path / "library")
+    library = gyrotrack.ExportedTracker(tmp_path / "library")
+    events, _ = toy("dipole", 4, seed=5)
+    for xyz in (*events, np.vstack(events), events[0][:2], events[0][:0], events[0] * 1e30):
+        expected = dipole.find_with_probability(xyz, force=True)
+        np.testing.assert_array_equal(library.find_with_probability(xyz, force=True), expected)
+
+
+def test_drift_wires_are_refused_with_the_reason():
     """Each hit is given at the middle of its wire, in rings of staggered cells."""
     events, ids = toy("tpc", 12)
     wires = []
@@ -194,9 +243,10 @@ def test_drift_wires_are_refused_with_the_reason(preset):
         phi = (np.round(np.arctan2(xyz[:, 1], xyz[:, 0]) / pitch + ring / 2) - ring / 2) * pitch
         wires.append(np.c_[10.213 * ring * np.cos(phi), 10.213 * ring * np.sin(phi), 0 * phi])
     with pytest.raises(GyrotrackError, match="seem to be wires"):
-        Tracker.train(wires, ids, preset=preset)
+        Tracker.train(wires, ids)
 
 
+@one_search_unless_slow
 def test_a_model_without_layers_is_fine_tuned_but_not_adapted(dipole, preset, tmp_path):
     dipole.save(tmp_path / "model")
     gyrotrack.simulate_toy("dipole", tmp_path / "events.parquet", 30, seed=4)

@@ -20,6 +20,7 @@ PRESET = """
 filters = { steps = 120, batch = 512, learning_rate = 0.02 }
 gnn = { steps = 80, batch = 512, learning_rate = 0.01 }
 scorers = { steps = 100, batch = 256, learning_rate = 0.01 }
+forwarding.tried = false
 """
 
 

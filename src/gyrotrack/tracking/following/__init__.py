@@ -1,1 +1,1 @@
-"""The general pass, which follows tracks through any detector. `follower.py` runs its stages in order."""
+"""The general pass, which follows tracks through any detector. Its searches are `forwarding/` and `follower.py`."""

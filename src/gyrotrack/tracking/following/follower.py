@@ -1,19 +1,17 @@
-"""The general pass: pairs, doublets, triplets, the GNN, pieces, joins, members and tracks.
+"""The general pass's graph search: pairs, doublets, triplets, the GNN, pieces, joins, members and tracks.
 
 It is HyperTrack's chain with nothing assumed of the detector. The voxels say which hits may follow one another, a
 GNN finds the triplets that are real, and those chain into pieces. Pieces are joined across gaps, and each then
 chooses its members from a micro-graph. Training calls the same stages, one more at a time.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gyrotrack.hypertrack.assignment import Candidates
-from gyrotrack.kernels.launch import Array
-from gyrotrack.kernels.segments import group, starts_of_keys, where
+from gyrotrack.kernels.segments import starts_of_keys, where
 from gyrotrack.nn.mlp import MLP, sigmoid
 from gyrotrack.tracking.following.building.ends import JOIN_FEATURES, PieceEnds, join_features, piece_ends
 from gyrotrack.tracking.following.building.joins import far_joins, join_order, near_joins
@@ -35,7 +33,8 @@ from gyrotrack.tracking.following.building.pieces import (
 from gyrotrack.tracking.following.building.splits import inner_ends, split
 from gyrotrack.tracking.following.building.tracks import TRACK_FEATURES, track_features
 from gyrotrack.tracking.following.frame import Frame
-from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree, linked_pairs, voxels_of
+from gyrotrack.tracking.following.general import GeneralPass, VoxelledHits, above, logit_of
+from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree, linked_pairs
 from gyrotrack.tracking.following.seeding.features import (
     PAIR_FEATURES,
     SEED_FEATURES,
@@ -60,21 +59,6 @@ LONG_TRACK = 24
 LONG_TRACK_LENIENCE = 2.0
 
 
-class VoxelledHits(NamedTuple):
-    """A batch's table of `hits`, sorted by event and voxel. `point` (n,) is where each stood before."""
-
-    hits: Array
-    point: Array
-    voxel: Array
-    event: Array
-    events: int
-    key_starts: Array
-
-    @property
-    def size(self) -> int:
-        return len(self.point)
-
-
 class LearnedCuts(NamedTuple):
     """The least logit of a doublet, a triplet, a second branch, a join and a member.
 
@@ -94,19 +78,14 @@ class LearnedCuts(NamedTuple):
     real: float  # the least probability of a track
 
 
-class Follower(nn.Module):
-    """The networks, with the frame and the voxels that they were trained in."""
-
+class Follower(GeneralPass):
     def __init__(
         self, settings: FollowerSettings, frame: Frame, tree: VoxelTree, links: VoxelRuns, cuts: LearnedCuts
     ) -> None:
-        super().__init__()
+        super().__init__(frame, tree)
         self.settings = settings
-        self.frame = frame
-        self.tree = tree
         self.links = links
         self.cuts = cuts
-        self.boxes = nn.Buffer(torch.zeros(2, 3, len(tree.cut)))  # around each voxel's training hits
         self.doublet_filter = MLP(PAIR_FEATURES, *settings.doublet_hidden, 1)
         self.gates = MLP(PAIR_FEATURES, *settings.doublet_hidden, 2)
         self.triplet_filter = MLP(SEED_FEATURES, *settings.triplet_hidden, 1)
@@ -117,22 +96,12 @@ class Follower(nn.Module):
         self.track_scorer = MLP(TRACK_FEATURES, *settings.scorer_hidden, 1)
 
     def forward(self, batch: VoxelledHits) -> Candidates:
-        """Possible tracks, as lists of the batch's hits."""
         pairs = self.pairs(batch)
         doublets = self.doublets(batch, pairs)
         pieces = self.chains(batch, doublets, self.triplets(batch, doublets))
         pieces = self.remerged(batch, self.all_joined(batch, pieces, pairs), pairs)
-        return self.scored(batch, pieces, doublets, self.with_members(batch, pieces, doublets))
-
-    def voxelise(self, xyz: Tensor, extra: Tensor, event: Tensor, events: int) -> VoxelledHits:
-        """From (n, 3) positions in mm, their (n, k) extra inputs, and each one's event, which rises."""
-        hits = self.frame.place(xyz, extra)
-        voxel = voxels_of(hits, self.tree)
-        voxels = len(self.tree.cut)
-        point, key_starts = group(event * voxels + voxel, events * voxels)
-        return VoxelledHits(
-            hits.index_select(1, point), point, voxel.index_select(0, point), event, events, key_starts
-        )
+        found = self.scored(batch, pieces, doublets, self.with_members(batch, pieces, doublets))
+        return above(found, self.cuts.real)
 
     def pairs(self, batch: VoxelledHits) -> Tensor:
         key = batch.event * len(self.tree.cut) + batch.voxel
@@ -241,10 +210,5 @@ class Follower(nn.Module):
     def scored(
         self, batch: VoxelledHits, pieces: Pieces, doublets: DoubletEnds, found: Candidates
     ) -> Candidates:
-        features = track_features(batch.hits, pieces, doublets, found, self.frame.traits)
+        features = track_features(batch.hits, pieces, doublets.starts, found, self.frame.traits)
         return found._replace(real=sigmoid(self.track_scorer(features)[:, 0]))
-
-
-def logit_of(probability: float) -> float:
-    bounded = min(max(probability, 1e-9), 1 - 1e-9)
-    return math.log(bounded / (1 - bounded))

@@ -8,16 +8,16 @@ from gyrotrack.hypertrack.assignment import Candidates, merge
 from gyrotrack.kernels.segments import group, where
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.following.building.tracks import Memberships, resolve
-from gyrotrack.tracking.following.follower import Follower, VoxelledHits
+from gyrotrack.tracking.following.general import GeneralPass, VoxelledHits
 
 
-def follow(follower: Follower, batch: VoxelledHits) -> Memberships:
+def follow(follower: GeneralPass, batch: VoxelledHits) -> Memberships:
     """The tracks of the points that the batch was made from, in their own order."""
-    return resolve(batch.size, _likely(follower, batch, batch.point))
+    return resolve(batch.size, _over_points(follower, batch, batch.point))
 
 
 def follow_the_rest(
-    follower: Follower,
+    follower: GeneralPass,
     points: BatchPoints,
     extra: Tensor,
     labels: Tensor,
@@ -28,7 +28,7 @@ def follow_the_rest(
     rest = where(is_open)
     xyz, extra, event = (column.index_select(0, rest) for column in (points.xyz, extra, points.event))
     batch = follower.voxelise(xyz, extra, event, points.events)
-    found = _likely(follower, batch, rest.index_select(0, batch.point))
+    found = _over_points(follower, batch, rest.index_select(0, batch.point))
 
     on_tracks = where(labels != NOISE)
     tracks = int(labels.max()) + 1 if len(labels) else 0
@@ -38,8 +38,6 @@ def follow_the_rest(
     return resolve(len(labels), merge([known, found]), exclusive=True)
 
 
-def _likely(follower: Follower, batch: VoxelledHits, point_of_hit: Tensor) -> Candidates:
-    """Over the batch's points, with the probability 0 for each that is below the cut."""
+def _over_points(follower: GeneralPass, batch: VoxelledHits, point_of_hit: Tensor) -> Candidates:
     found = follower(batch)
-    real = found.real.masked_fill(found.real <= follower.cuts.real, 0)
-    return found._replace(point=point_of_hit.index_select(0, found.point), real=real)
+    return found._replace(point=point_of_hit.index_select(0, found.point))

@@ -25,10 +25,39 @@ class DetectorSettings(Settings, frozen=True):
     voxels: Annotated[int, msgspec.Meta(ge=2, le=1 << 15)] | None = None
 
 
+class SweepSettings(Settings, frozen=True):
+    """`pointing` and `timing` are the shares of the true steps that the window for a seed's partners lets through."""
+
+    pointing: Share = 1.0
+    timing: Share = 0.999
+    link_price: Positive = 3e-4
+    link_budget: Positive = 300.0
+    partners: Count = 5
+    partner_price: Share = 0.002
+    sure: Share = 0.88
+
+
+class ForwardingSettings(Settings, frozen=True):
+    """The quick search. A graph search is trained too, unless this one's merit for each particle is `enough`."""
+
+    tried: bool = True
+    enough: Share = 0.995
+    link_price: Positive = 3e-4
+    link_budget: Positive = 300.0
+    window_efficiency: Share = 0.997
+    step: Share | None = None
+    real: Share | None = None
+    sweeps: Annotated[tuple[SweepSettings, ...], msgspec.Meta(min_length=1)] = (
+        SweepSettings(pointing=0.9, timing=0.95, link_price=5e-3, partners=2, partner_price=0.05, sure=0.97),
+        SweepSettings(),
+    )
+
+
 class FollowerSettings(Settings, frozen=True):
     """A price is the least probability for which a stage keeps a candidate. A budget counts them for each hit."""
 
     after_rounds: bool = True  # if not, it serves only a detector that has no layers
+    forwarding: ForwardingSettings = ForwardingSettings()
     voxel_price: Positive = 1e-4
     doublet_price: Positive = 3e-4
     triplet_price: Positive = 3e-3

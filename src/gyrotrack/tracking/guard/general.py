@@ -15,8 +15,8 @@ from torch import Tensor
 from gyrotrack.kernels.launch import HOST, Array, empty, float32, kernel, launch
 from gyrotrack.kernels.segments import sums_by_key
 from gyrotrack.tracking.detector.points import BatchPoints
-from gyrotrack.tracking.following.follower import Follower, VoxelledHits
 from gyrotrack.tracking.following.frame import STEP
+from gyrotrack.tracking.following.general import GeneralPass, VoxelledHits
 from gyrotrack.tracking.guard.figures import EventFigures
 from gyrotrack.tracking.guard.inputs import TRIED_HITS, in_other_units
 from gyrotrack.tracking.guard.rules import CROWDED, Limit, refused
@@ -31,7 +31,7 @@ LEAST_SCATTER = 1.0
 SCATTER_MARGIN = 1.3  # over the worst of the reference's events
 
 
-def outliers(follower: Follower, batch: VoxelledHits) -> Tensor:
+def outliers(follower: GeneralPass, batch: VoxelledHits) -> Tensor:
     """(n,) 1 for each of the batch's hits that lies where training had none, else 0."""
     flags = empty(batch.size, torch.float32)
     launch(_is_outlier, batch.size, flags, batch.hits, batch.voxel, follower.boxes)
@@ -49,7 +49,7 @@ def _is_outlier(i: int, flags: Array, hits: Array, voxel: Array, boxes: Array) -
             flags[i] = 1.0
 
 
-def check_places(follower: Follower, batch: VoxelledHits, flags: Tensor, xyz: Tensor) -> None:
+def check_places(follower: GeneralPass, batch: VoxelledHits, flags: Tensor, xyz: Tensor) -> None:
     """Refuse an event most of whose hits are `outliers`. `xyz` (n, 3) are the points that the batch was made from."""
     counted = torch.stack([torch.ones_like(flags), flags])
     for event, (size, far) in enumerate(sums_by_key(counted, batch.event, batch.events).tolist()):
@@ -58,14 +58,14 @@ def check_places(follower: Follower, batch: VoxelledHits, flags: Tensor, xyz: Te
             raise refused(f"{far / size:.0%} of the hits lie where the model has seen none: {remedy}")
 
 
-def check_event_places(follower: Follower, points: np.ndarray) -> None:
+def check_event_places(follower: GeneralPass, points: np.ndarray) -> None:
     """`check_places` for the (n, 3) hits of one event that is not searched."""
     given = BatchPoints.of([points], HOST)
     batch = follower.voxelise(given.xyz, torch.zeros(len(points), len(follower.frame.centre)), given.event, 1)
     check_places(follower, batch, outliers(follower, batch), given.xyz)
 
 
-def _misreading(follower: Follower, points: np.ndarray) -> str:
+def _misreading(follower: GeneralPass, points: np.ndarray) -> str:
     some = points[:: 1 + len(points) // TRIED_HITS]
     extra = torch.zeros(len(some), len(follower.frame.centre))
     event = torch.zeros(len(some), dtype=torch.int32)

@@ -41,10 +41,17 @@ class Miss(NamedTuple):
 @kernel
 def curve_through(hits: Array, tip: int, behind: int, third: int, traits: Traits) -> Curve:
     """The curve that comes from hit `behind` and goes on from hit `tip`. The `third` lies before or after both."""
+    i = np.uint32(third)
+    return curve_through_point(hits, tip, behind, hits[U, i], hits[V, i], traits.has_field)
+
+
+@kernel
+def curve_through_point(hits: Array, tip: int, behind: int, u: float, v: float, bends: float) -> Curve:
+    """The same with any third point. `bends` is 1, or 0 for a line."""
     step = step_uvw(hits, behind, tip)
-    other = step_uvw(hits, behind, third)
     chord = length(step.x, step.y)
-    k = curvature(step.x, step.y, other.x, other.y) * traits.has_field
+    j = np.uint32(behind)
+    k = curvature(step.x, step.y, u - hits[U, j], v - hits[V, j]) * bends
     # The tangent is the chord, rotated on by half the turn between its ends.
     sine = min(max(0.5 * k * chord, -MAX_SINE), MAX_SINE)
     cosine = math.sqrt(1.0 - sine * sine)

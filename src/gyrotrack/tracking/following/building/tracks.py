@@ -24,7 +24,6 @@ from gyrotrack.tracking.following.frame import (
     whereabouts,
 )
 from gyrotrack.tracking.following.seeding.features import circle_impact, pointing
-from gyrotrack.tracking.following.seeding.seeds import DoubletEnds
 from gyrotrack.tracking.following.tables import add_row, collect
 from gyrotrack.tracking.helix import rough_log, squash
 
@@ -181,11 +180,11 @@ def _track(
 
 
 def track_features(
-    hits: Tensor, pieces: Pieces, doublets: DoubletEnds, found: Candidates, traits: Traits
+    hits: Tensor, pieces: Pieces, doublet_starts: Tensor, found: Candidates, traits: Traits
 ) -> Features:
     """The input of the network that scores the candidates, one for each piece."""
     claims = first_claims(hits.shape[1], found)
-    arguments = hits, pieces, doublets.starts, found, claims, traits
+    arguments = hits, pieces, doublet_starts, found, claims, traits
     return Features(_track, len(found.starts) - 1, TRACK_FEATURES, arguments)
 
 

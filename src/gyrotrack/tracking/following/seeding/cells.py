@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.kernels.launch import Array, empty, kernel, launch
+from gyrotrack.kernels.launch import GRAIN, Array, empty, kernel, launch
 from gyrotrack.tracking.following.frame import Traits, comes_first, step_xyz
 from gyrotrack.tracking.following.tables import MAX_ROWS, add_row, collect
 
+TOGETHER = 64  # hits
 PAIRS_PER_HIT = 64  # a first guess
 
 
@@ -37,16 +38,23 @@ class VoxelRuns(NamedTuple):
 def voxels_of(hits: Tensor, tree: VoxelTree) -> Tensor:
     """(n,) for a table whose first rows are x, y and z."""
     voxel = empty(hits.shape[1], torch.int32)
-    launch(_descend, len(voxel), voxel, hits, tree)
+    launch(_descend, (len(voxel) + TOGETHER - 1) // TOGETHER, voxel, hits, tree, grain=GRAIN // TOGETHER)
     return voxel
 
 
 @kernel
-def _descend(i: int, voxel: Array, hits: Array, tree: VoxelTree) -> None:
-    node = 1
-    while node < len(tree.cut):
-        node = 2 * node + (hits[tree.axis[node], i] > tree.cut[node])
-    voxel[i] = node - len(tree.cut)
+def _descend(group: int, voxel: Array, hits: Array, tree: VoxelTree) -> None:
+    """A group of hits goes down a level at a time, so that no step waits for the one before."""
+    first = np.uint32(group * TOGETHER)
+    stop = np.uint32(min((group + 1) * TOGETHER, len(voxel)))
+    for i in range(first, stop):
+        voxel[i] = 1
+    while voxel[first] < len(tree.cut):
+        for i in range(first, stop):
+            node = np.uint32(voxel[i])
+            voxel[i] = 2 * node + (hits[np.uint32(tree.axis[node]), i] > tree.cut[node])
+    for i in range(first, stop):
+        voxel[i] -= len(tree.cut)
 
 
 def linked_pairs(hits: Tensor, key: Tensor, key_starts: Tensor, links: VoxelRuns, traits: Traits) -> Tensor:

@@ -18,13 +18,17 @@ from gyrotrack.tracking.following.building.members import HIT, OWN, PIECE, VIA, 
 from gyrotrack.tracking.following.building.pieces import Pieces, with_lone_hits
 from gyrotrack.tracking.following.building.splits import inner_ends
 from gyrotrack.tracking.following.building.tracks import MIN_HITS, first_claims, track_features
-from gyrotrack.tracking.following.follower import Follower, VoxelledHits
-from gyrotrack.tracking.training.following.cuts import MIN_PURITY, choose_cuts
+from gyrotrack.tracking.following.follower import Follower
+from gyrotrack.tracking.following.general import VoxelledHits
+from gyrotrack.tracking.training.following.cuts import (
+    BATCHES_FOR_CUTS,
+    MAX_REPEATED_SHARE,
+    MIN_PURITY,
+    choose_cuts,
+)
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import LabelledBatch, StageBatches, train_classifier
 
-BATCHES_FOR_CUTS = 12  # the held-out ones, made up with others: four numbers cannot overfit those
-MAX_REPEATED_SHARE = 0.25
 END_HITS = 12  # that say whose an end is
 WHOLE_SHARE = 0.25
 MAX_SAMPLES = 1_500_000
@@ -235,7 +239,7 @@ def _train_tracks(
         repeats = (rival != candidate) & (particle[rival] == particle[candidate])
         hits = torch.bincount(candidate, minlength=len(particle))
         is_clone = torch.bincount(candidate[repeats], minlength=len(particle)) > MAX_REPEATED_SHARE * hits
-        features = track_features(batch.hits, pieces, doublets, found, follower.frame.traits)
+        features = track_features(batch.hits, pieces, doublets.starts, found, follower.frame.traits)
         return [features.table()[hits >= MIN_HITS], ((particle >= 0) & ~is_clone)[hits >= MIN_HITS]]
 
     # There are few fakes to learn from, and a longer training would get them by heart.

@@ -12,14 +12,20 @@ from typing import TypeVar
 import torch
 
 from gyrotrack.core.events import NOISE
+from gyrotrack.hypertrack.assignment import Candidates
 from gyrotrack.kernels.segments import group
 from gyrotrack.tracking.following.building.pieces import Pieces
-from gyrotrack.tracking.following.building.tracks import Memberships, resolve
-from gyrotrack.tracking.following.follower import Follower, LearnedCuts, logit_of
+from gyrotrack.tracking.following.building.tracks import resolve
+from gyrotrack.tracking.following.follower import Follower, LearnedCuts
+from gyrotrack.tracking.following.general import GeneralPass, above, logit_of
 from gyrotrack.tracking.training.following.paths import TruePaths
-from gyrotrack.tracking.training.following.samples import LabelledBatch
+from gyrotrack.tracking.training.following.samples import LabelledBatch, StageBatches
 
 MIN_PURITY = 0.7  # of a real track, as LHCb has it
+MAX_REPEATED_SHARE = (
+    0.25  # of a candidate's hits that a larger one of its particle may have, before it is a clone
+)
+BATCHES_FOR_CUTS = 12  # the held-out ones, made up with others: four numbers cannot overfit those
 TRIED_JOINS = (0.7, 0.85, 0.5)
 TRIED = (0.7, 0.55, 0.8, 0.4, 0.9, 0.25)  # of equally good cuts, the first is taken
 SHORTEST_QUANTILE = 0.01  # tracks that are shorter than nearly all labelled particles do not count
@@ -34,8 +40,7 @@ Choice = TypeVar("Choice", int, float)
 def choose_cuts(follower: Follower, some: Sequence[tuple[LabelledBatch, Pieces]]) -> None:
     """From batches with their chains: the merging first, and then the rest. Whatever the settings give is kept."""
     settings = follower.settings
-    sizes = torch.cat([_sizes(paths) for (_, paths), _ in some])
-    shortest = int(sizes[sizes > 0].float().quantile(SHORTEST_QUANTILE))
+    shortest = shortest_counted([labelled for labelled, _ in some])
     pairs = [follower.pairs(batch) for (batch, _), _ in some]
     doublets = [follower.doublets(batch, own) for ((batch, _), _), own in zip(some, pairs, strict=True)]
 
@@ -53,18 +58,17 @@ def choose_cuts(follower: Follower, some: Sequence[tuple[LabelledBatch, Pieces]]
                 found = follower.with_members(batch, pieces, doublets[number])
                 found = follower.scored(batch, pieces, doublets[number], found)
                 for real in reals:
-                    tracks = resolve(batch.size, found._replace(real=found.real * (found.real > real)))
-                    merits[follower.cuts._replace(real=real)] += _merit(tracks, paths, shortest)
+                    merits[follower.cuts._replace(real=real)] += merit(above(found, real), paths, shortest)
         follower.cuts = max(merits, key=merits.__getitem__)
 
-    members = _either(settings.member, TRIED)
-    reals = _either(settings.real, TRIED)
-    joins = [logit_of(join) for join in _either(settings.join, TRIED_JOINS)]
-    keep_best(product(joins, _either(settings.remerges, (0, 1))), members[:1], reals[:1])
+    members = either(settings.member, TRIED)
+    reals = either(settings.real, TRIED)
+    joins = [logit_of(join) for join in either(settings.join, TRIED_JOINS)]
+    keep_best(product(joins, either(settings.remerges, (0, 1))), members[:1], reals[:1])
     keep_best([(follower.cuts.join, int(follower.cuts.remerges))], members, reals)
 
 
-def _either(given: Choice | None, tried: Sequence[Choice]) -> Sequence[Choice]:
+def either(given: Choice | None, tried: Sequence[Choice]) -> Sequence[Choice]:
     return tried if given is None else [given]
 
 
@@ -72,8 +76,21 @@ def _sizes(paths: TruePaths) -> torch.Tensor:
     return torch.bincount(paths.owners[paths.owners != NOISE], minlength=1)
 
 
-def _merit(tracks: Memberships, paths: TruePaths, shortest: int) -> float:
+def shortest_counted(some: Sequence[LabelledBatch]) -> int:
+    sizes = torch.cat([_sizes(paths) for _, paths in some])
+    return int(sizes[sizes > 0].float().quantile(SHORTEST_QUANTILE))
+
+
+def merit_per_particle(search: GeneralPass, batches: StageBatches) -> float:
+    """On the held-out events. A perfect search has 1."""
+    shortest = shortest_counted([*batches.training, *batches.held_out][-BATCHES_FOR_CUTS:])
+    particles = sum(int((_sizes(paths) >= shortest).sum()) for _, paths in batches.held_out)
+    return sum(merit(search(batch), paths, shortest) for batch, paths in batches.held_out) / max(particles, 1)
+
+
+def merit(candidates: Candidates, paths: TruePaths, shortest: int) -> float:
     """The particles found, less the costs."""
+    tracks = resolve(len(paths.xyz), candidates)
     on_track = (tracks.labels != NOISE).nonzero()[:, 0]
     hit = torch.cat([on_track, tracks.shared_hit]).int()
     label = torch.cat([tracks.labels[on_track], tracks.shared_label]).int()

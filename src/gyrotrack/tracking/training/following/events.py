@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from gyrotrack.core.events import NOISE, FurtherOwners, Hits, Truth
-from gyrotrack.tracking.following.follower import Follower
-from gyrotrack.tracking.following.settings import DetectorSettings
+from gyrotrack.tracking.following.general import GeneralPass
+from gyrotrack.tracking.following.settings import DetectorSettings, ForwardingSettings
 from gyrotrack.tracking.passes import open_rows
 from gyrotrack.tracking.tracker import Tracker
 from gyrotrack.tracking.training.context import StageContext
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.survey import DetectorSurvey, survey
-from gyrotrack.tracking.training.following.train import train_follower
+from gyrotrack.tracking.training.following.train import train_general_pass
 from gyrotrack.tracking.training.samples import TrainingEvent, first_events
 
 SURVEY_HITS = 400_000  # enough for the symmetries to a few percent
@@ -32,7 +33,7 @@ def add_general_pass(
     events: Sequence[TrainingEvent],
     held_out: Sequence[TrainingEvent],
     surveyed: DetectorSurvey,
-    earlier: Follower | None,
+    earlier: GeneralPass | None,
     context: StageContext,
 ) -> dict[str, float]:
     """Returns the share of the true steps that each of its filters keeps. It goes on from an `earlier` pass."""
@@ -50,8 +51,10 @@ def add_general_pass(
         return found
 
     training = paths_of(events, settings.max_hits)
+    if tracker.rounds:  # what they leave is too hard for the quick search
+        settings = structs.replace(settings, forwarding=ForwardingSettings(tried=False))
     voxels = tracker.card.settings.detector.voxels
-    tracker.follower, ceilings = train_follower(
+    tracker.follower, ceilings = train_general_pass(
         training, paths_of(held_out, HELD_OUT_HITS), surveyed.frame, settings, voxels, earlier, context
     )
     return ceilings

@@ -102,12 +102,16 @@ class TruePaths(NamedTuple):
             is_common &= (first[:, :, None] == owners[:, None]).any(2)
         return is_common.any(1)
 
+    def usual_size(self) -> float:
+        """The median particle's hits, or 1 if there is none."""
+        sizes = torch.bincount(self.owners[:, 0] + 1)[1:].float()
+        return float(sizes[sizes > 0].median().nan_to_num(1.0))
+
     def weights(self) -> Tensor:
         """(n,) what finding a hit is worth: 1, but less on a particle that is much longer than most."""
         sizes = torch.bincount(self.owners[:, 0] + 1).float()
-        usual = sizes[1:][sizes[1:] > 0].median().nan_to_num(1.0)
         sizes[0] = 1
-        return (LONG_PARTICLE * usual / sizes).clamp(max=1)[self.owners[:, 0] + 1]
+        return (LONG_PARTICLE * self.usual_size() / sizes).clamp(max=1)[self.owners[:, 0] + 1]
 
     def majority(self, starts: Tensor, hit: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
         """For each list of hits, the particle with most of those that `counts` marks, and its share of them."""

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from gyrotrack.core.settings import Schedule
 from gyrotrack.nn.mlp import MLP
-from gyrotrack.tracking.following.follower import VoxelledHits
+from gyrotrack.tracking.following.general import VoxelledHits
 from gyrotrack.tracking.training.context import StageContext, draw
 from gyrotrack.tracking.training.following.paths import TruePaths
 

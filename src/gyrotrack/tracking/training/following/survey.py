@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from gyrotrack.core.angles import axes_about, unit
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.tracking.following.frame import STEP, Frame, Traits
 from gyrotrack.tracking.following.seeding.cells import voxels_of
@@ -78,13 +79,13 @@ def survey(paths: TruePaths, given: DetectorSettings, inputs: tuple[str, ...]) -
     field_axis, axial_share = _quietest_direction(stubs)
     has_field = _either(given.has_field, given.field_axis is not None or axial_share < MAX_AXIAL_SHARE)
     if given.field_axis is not None:
-        field_axis = _unit(np.array(given.field_axis))
+        field_axis = unit(np.array(given.field_axis))
     if not has_field:
-        field_axis = _axes_around(flight)[1]
+        field_axis = axes_about(flight)[1]
 
     axes = [*([field_axis] if has_field else []), flight, *np.eye(3)]
     if given.axis is not None:
-        axes = [_unit(np.array(given.axis))]
+        axes = [unit(np.array(given.axis))]
     beams = [_beam(stubs, axis, has_field and abs(axis @ field_axis) > np.cos(SNAP_RAD)) for axis in axes]
     # A line through a point target may have any direction, so the likeliest axis that serves is taken.
     best = next((i for i, (_, missed) in enumerate(beams) if missed < MAX_BEAM_MISS), 0)
@@ -94,7 +95,7 @@ def survey(paths: TruePaths, given: DetectorSettings, inputs: tuple[str, ...]) -
     if given.origin_mm is not None:
         origin = np.array(given.origin_mm)
 
-    local = (xyz - origin) @ _axes_around(axis).T
+    local = (xyz - origin) @ axes_about(axis).T
     is_odd = paths.event.numpy() % 2 == 1
     angle = np.random.default_rng(0).uniform(0, 2 * np.pi, len(local))
     rotated = (local[:, 0] + 1j * local[:, 1]) * np.exp(1j * angle)
@@ -122,7 +123,7 @@ def survey(paths: TruePaths, given: DetectorSettings, inputs: tuple[str, ...]) -
         longest_step=1.05 * float(np.quantile(lengths_mm, STEP_QUANTILE)) * scale,
         drift=drift,
     )
-    both_axes = scale * np.r_[_axes_around(axis), _axes_around(field_axis)]
+    both_axes = scale * np.r_[axes_about(axis), axes_about(field_axis)]
     tensors = (
         torch.tensor(part, dtype=torch.float32) for part in (both_axes, origin, centre, spread, leading)
     )
@@ -130,7 +131,7 @@ def survey(paths: TruePaths, given: DetectorSettings, inputs: tuple[str, ...]) -
     if inputs:
         lines.append(f"of the inputs, {inputs[int(leading.argmax())]} best tells which hits go together")
     places = np.round((local[:, 0] + 1j * local[:, 1]) * scale, PLACE_DECIMALS)
-    kinks = np.linalg.norm(_unit(stubs.third - stubs.second) - _unit(stubs.second - stubs.tip), axis=1)
+    kinks = np.linalg.norm(unit(stubs.third - stubs.second) - unit(stubs.second - stubs.tip), axis=1)
     return DetectorSurvey(
         Frame._make([*tensors, traits]),
         found,
@@ -145,10 +146,6 @@ def _either(given: bool | None, learned: object) -> bool:
     return bool(learned) if given is None else given
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
-
-
 def _direction(vector: np.ndarray) -> Direction:
     x, y, z = vector.tolist()
     return x + 0.0, y + 0.0, z + 0.0  # which makes -0 into 0
@@ -156,15 +153,8 @@ def _direction(vector: np.ndarray) -> Direction:
 
 def _snapped(direction: np.ndarray) -> np.ndarray:
     nearest = np.abs(direction).argmax()
-    direction = _unit(direction) * np.sign(direction[nearest])
+    direction = unit(direction) * np.sign(direction[nearest])
     return np.eye(3)[nearest] if direction[nearest] > np.cos(SNAP_RAD) else direction
-
-
-def _axes_around(axis: np.ndarray) -> np.ndarray:
-    """Three right-handed unit vectors as rows, the last being `axis`. For z they are x, y and z."""
-    start = np.eye(3)[(np.abs(axis).argmax() + 1) % 3]
-    first = _unit(start - (start @ axis) * axis)
-    return np.array([first, np.cross(axis, first), axis])
 
 
 def _stubs(paths: TruePaths, xyz: np.ndarray) -> Stubs:
@@ -177,8 +167,8 @@ def _stubs(paths: TruePaths, xyz: np.ndarray) -> Stubs:
         onwards = np.where(one == walk[-2], other, one)
         is_over = (onwards == NO_HIT) | (walk[-1] == walk[-2])
         if len(walk) > 2:
-            start = _unit(xyz[walk[2]] - xyz[tips])
-            is_over |= (start * _unit(xyz[onwards] - xyz[tips])).sum(1) < np.cos(MAX_STUB_TURN_RAD)
+            start = unit(xyz[walk[2]] - xyz[tips])
+            is_over |= (start * unit(xyz[onwards] - xyz[tips])).sum(1) < np.cos(MAX_STUB_TURN_RAD)
         walk.append(np.where(is_over, walk[-1], onwards))
     hits = np.stack(walk, 1)
     steps = np.count_nonzero(np.diff(hits), axis=1)
@@ -196,7 +186,7 @@ def _stubs(paths: TruePaths, xyz: np.ndarray) -> Stubs:
 
 
 def _principal_direction(stubs: Stubs) -> np.ndarray:
-    flight = _unit(stubs.far - stubs.tip)
+    flight = unit(stubs.far - stubs.tip)
     return _snapped(np.linalg.eigh(flight.T @ flight)[1][:, -1])
 
 
@@ -205,10 +195,10 @@ def _quietest_direction(stubs: Stubs) -> tuple[np.ndarray, float]:
 
     A kink is across the flight. Forward tracks therefore have none along the beam either, which tells nothing.
     """
-    before = _unit(stubs.middle - stubs.tip)
-    after = _unit(stubs.far - stubs.middle)
-    kink = _unit(after - before) * (np.linalg.norm(after - before, axis=1, keepdims=True) > ROUNDING_RAD)
-    flight = _unit(after + before)
+    before = unit(stubs.middle - stubs.tip)
+    after = unit(stubs.far - stubs.middle)
+    kink = unit(after - before) * (np.linalg.norm(after - before, axis=1, keepdims=True) > ROUNDING_RAD)
+    flight = unit(after + before)
     possible = len(flight) * np.eye(3) * (1 + 1e-9) - flight.T @ flight
     whitening = np.linalg.inv(np.linalg.cholesky(possible))
     shares, directions = np.linalg.eigh(whitening @ kink.T @ kink @ whitening.T)
@@ -223,7 +213,7 @@ def _beam(stubs: Stubs, axis: np.ndarray, circles: bool) -> tuple[np.ndarray, fl
     Seen along the axis, a stub is the circle k |d|² / 2 = d · left, with d counted from its tip. The line is fitted
     to those by least squares, with less and less weight for stubs that miss it.
     """
-    axes = _axes_around(axis)
+    axes = axes_about(axis)
     across = axes[0] + 1j * axes[1]
     behind = stubs.middle if circles else stubs.second
     tip = stubs.tip @ across
@@ -279,8 +269,8 @@ def _resolution(stubs: Stubs, field_axis: np.ndarray) -> float:
     """In mm: the second hit's offset from the chord, in the direction in which the field does not move it."""
     before = stubs.second - stubs.tip
     chord = stubs.third - stubs.tip
-    bending = _unit(np.cross(chord, field_axis))
-    offset = abs((before * _unit(np.cross(bending, chord))).sum(1))
+    bending = unit(np.cross(chord, field_axis))
+    offset = abs((before * unit(np.cross(bending, chord))).sum(1))
     return float(np.quantile(offset, RESOLUTION_QUANTILE))
 
 

@@ -2,18 +2,24 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from typing import cast
 
 import torch
 from msgspec import structs
 
 from gyrotrack.core.errors import error_context
 from gyrotrack.tracking.following.follower import Follower, LearnedCuts
+from gyrotrack.tracking.following.forwarding.forwarder import Forwarder
 from gyrotrack.tracking.following.frame import Frame
+from gyrotrack.tracking.following.general import GeneralPass
 from gyrotrack.tracking.following.seeding.seeds import FIRST_END
 from gyrotrack.tracking.following.settings import FollowerSettings
 from gyrotrack.tracking.following.storage import follower_from, follower_tensors
 from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.following.building import train_builders
+from gyrotrack.tracking.training.following.cuts import merit_per_particle
+from gyrotrack.tracking.training.following.forwarding import new_forwarder, train_forwarder
 from gyrotrack.tracking.training.following.paths import TruePaths
 from gyrotrack.tracking.training.following.samples import LabelledBatch, StageBatches
 from gyrotrack.tracking.training.following.seeding import (
@@ -25,6 +31,7 @@ from gyrotrack.tracking.training.following.seeding import (
 from gyrotrack.tracking.training.following.voxels import grow_tree, learn_links, voxel_boxes, voxel_count
 from gyrotrack.training.loop import seeded
 
+LEAST_GAIN = 0.002  # in merit for each particle, that is worth the graph search's tenfold time
 SOME_EVENTS = 20
 FEW_HITS = 6  # of a usual particle in a pixel detector, for which the presets' prices were chosen
 MOST_SPARE = 10.0
@@ -46,31 +53,79 @@ WIDEST = LearnedCuts(
 )
 
 
-def train_follower(
+def train_general_pass(
     training: Sequence[TruePaths],
     held_out: Sequence[TruePaths],
     frame: Frame,
     settings: FollowerSettings,
     voxels: int | None,
-    earlier: Follower | None,
+    earlier: GeneralPass | None,
     context: StageContext,
-) -> tuple[Follower, dict[str, float]]:
-    """The trained pass, and the share of the held-out events' true steps that each of its filters keeps."""
+) -> tuple[GeneralPass, dict[str, float]]:
+    """The trained pass, and the share of the held-out events' true steps that each of its filters keeps, if it has any.
+
+    The quick search is tried first, and the graph search must beat it. An `earlier` pass keeps its kind.
+    """
+    if not any(len(event.steps()) for event in training):
+        raise NothingToLearn("the general pass")
+
+    def batches_for(search: GeneralPass, name: str) -> StageBatches:
+        own = context.named(name) if name else context
+        return StageBatches(list(_batches(search, training)), list(_batches(search, held_out)), own)
+
+    def judged(search: GeneralPass, batches: StageBatches, name: str) -> float:
+        merit = merit_per_particle(search, batches)
+        context.progress.say(
+            f"  the {name} search finds {merit:.2%} of the particles, net of its ghosts and clones"
+        )
+        return merit
+
+    quick = None
+    if isinstance(earlier, Forwarder):
+        quick = deepcopy(earlier)
+    elif earlier is None and settings.forwarding.tried:
+        quick = new_forwarder(training, frame, settings.forwarding, voxels, context.seed)
+    if quick is not None:
+        batches = batches_for(quick, "forwarding")
+        train_forwarder(quick, batches, settings)
+        quick_merit = judged(quick, batches, "quick")
+        if earlier is not None or quick_merit >= settings.forwarding.enough:
+            return quick, {}
+
+    follower = _start_follower(training, frame, settings, voxels, earlier, context.seed)
+    batches = batches_for(follower, "")
+    ceilings = _train_follower(follower, batches)
+    if quick is not None and judged(follower, batches, "graph") < quick_merit + LEAST_GAIN:
+        context.progress.say("  the quick search is kept")
+        return quick, {}
+    return follower, ceilings
+
+
+def _start_follower(
+    training: Sequence[TruePaths],
+    frame: Frame,
+    settings: FollowerSettings,
+    voxels: int | None,
+    earlier: GeneralPass | None,
+    seed: int,
+) -> Follower:
     spare = _spare(training)
     settings = _with_higher_prices(settings, spare)
     if earlier is None:
-        follower = _new_follower(training, frame, settings, voxels, context.seed)
+        follower = _new_follower(training, frame, settings, voxels, seed)
     else:
         with error_context(
             "the preset's networks differ in size from the model's to start from", RuntimeError
         ):
-            follower = follower_from(follower_tensors(earlier), settings, len(frame.centre))
+            follower = cast(Follower, follower_from(follower_tensors(earlier), settings, len(frame.centre)))
     # A long track has a doubtful twig at every crossing, so its branches must be surer.
     follower.cuts = WIDEST._replace(branch=math.log(2 * spare - 1))
+    return follower
 
-    batches = StageBatches(list(_batches(follower, training)), list(_batches(follower, held_out)), context)
+
+def _train_follower(follower: Follower, batches: StageBatches) -> dict[str, float]:
     train_doublets(follower, batches.named("doublets"))
-    some = StageBatches(batches.training[:FIRST_BATCHES], batches.held_out[:1], context)
+    some = StageBatches(batches.training[:FIRST_BATCHES], batches.held_out[:1], batches.context)
     train_gates(follower, some.named("first gates"), is_first=True)
     train_triplets(follower, some.named("first triplets"), is_first=True)
     train_gates(follower, batches.named("gates"), is_first=False)
@@ -78,14 +133,12 @@ def train_follower(
     ceilings = _ceilings(follower, batches)
     train_gnn(follower, batches.named("GNN"))
     train_builders(follower, batches)
-    return follower, ceilings
+    return ceilings
 
 
 def _spare(events: Sequence[TruePaths]) -> float:
     """How many times as long a usual particle is as the presets' prices assume, or 1."""
-    owners = TruePaths.joined(events[:SOME_EVENTS]).owners[:, 0]
-    sizes = owners[owners >= 0].unique(return_counts=True)[1]
-    return min(max(float(sizes.median()) / FEW_HITS, 1.0), MOST_SPARE) if len(sizes) else 1.0
+    return min(max(TruePaths.joined(events[:SOME_EVENTS]).usual_size() / FEW_HITS, 1.0), MOST_SPARE)
 
 
 def _with_higher_prices(settings: FollowerSettings, spare: float) -> FollowerSettings:
@@ -106,8 +159,6 @@ def _new_follower(
     paths = TruePaths.joined(events)
     hits = frame.place(paths.xyz, paths.extra)
     steps = paths.steps()
-    if not len(steps):
-        raise NothingToLearn("the general pass")
     tree = grow_tree(hits[:3].T.numpy(), voxels or voxel_count(hits.shape[1], len(events)))
     links = learn_links(hits, steps, len(events), tree, frame.traits, settings)
     with seeded(seed):
@@ -116,7 +167,7 @@ def _new_follower(
     return follower
 
 
-def _batches(follower: Follower, events: Sequence[TruePaths]) -> Iterator[LabelledBatch]:
+def _batches(search: GeneralPass, events: Sequence[TruePaths]) -> Iterator[LabelledBatch]:
     waiting: list[TruePaths] = []
     for number, event in enumerate(events, 1):
         waiting.append(event)
@@ -125,7 +176,7 @@ def _batches(follower: Follower, events: Sequence[TruePaths]) -> Iterator[Labell
         )
         if is_full or number == len(events):
             paths = TruePaths.joined(waiting)
-            batch = follower.voxelise(paths.xyz, paths.extra, paths.event, len(waiting))
+            batch = search.voxelise(paths.xyz, paths.extra, paths.event, len(waiting))
             yield LabelledBatch(batch, paths.reordered(batch.point))
             waiting = []
 

@@ -77,7 +77,7 @@ def learn_links(
     keys = [_link_keys(voxel[steps[:, 0]], voxel[steps[:, 1]], voxels)]
     for _ in range(-(-COPIES_PER_VOXEL * voxels // COPIES_AT_ONCE)):
         chosen = steps[torch.randint(len(steps), (COPIES_AT_ONCE,), generator=generator)].T
-        ends = _varied(hits[:3, chosen], sides[:, voxel[chosen[0]]], traits, generator)
+        ends = varied(hits[:3, chosen], sides[:, voxel[chosen[0]]], traits, generator, DEFLECTED_SHARE)
         first, second = (voxels_of(end.contiguous(), tree) for end in ends.unbind(1))
         keys.append(_link_keys(first, second, voxels))
     key, count = np.unique(np.concatenate(keys), return_counts=True)
@@ -97,15 +97,17 @@ def _link_keys(a: Tensor, b: Tensor, voxels: int) -> np.ndarray:
     return (a.minimum(b) * voxels + a.maximum(b)).numpy()
 
 
-def _varied(ends: Tensor, sides: Tensor, traits: Traits, generator: torch.Generator) -> Tensor:
-    """The (3, 2, m) ends of steps, each step moved as a whole by a share of its voxel's (3, m) `sides`."""
+def varied(
+    ends: Tensor, sides: Tensor, traits: Traits, generator: torch.Generator, deflected: float
+) -> Tensor:
+    """Stretches of k hits (3, k, m), each moved as a whole by a share of its voxel's (3, m) `sides`."""
     count = ends.shape[2]
     ends = ends + (SHIFT_SHARE * sides * torch.randn(3, count, generator=generator))[:, None]
-    # Secondaries go in any direction, and are too few to show them all. So some steps are also deflected.
-    step = ends[:, 1] - ends[:, 0]
+    # Secondaries go in any direction, and are too few to show them all. So a share is also turned about its first hit.
+    arms = ends - ends[:, :1]
     angle = DEFLECTION_RAD * torch.randn(3, count, generator=generator)
-    angle *= torch.rand(count, generator=generator) < DEFLECTED_SHARE
-    ends[:, 1] += torch.linalg.cross(angle, step, dim=0)
+    angle *= torch.rand(count, generator=generator) < deflected
+    ends += torch.linalg.cross(angle[:, None], arms, dim=0)
     x, y, z = ends
     if traits.has_beam or traits.rotation_symmetry:
         # Around a beam even a square detector is nearly round, so half of its copies are rotated all the same.
