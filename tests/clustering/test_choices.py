@@ -46,7 +46,7 @@ def test_neighbours_are_those_of_a_loop_over_all_points(points, neighbours):
         (strings, 300, 5, "voxels", True),
         (strings, 20, 60, "neighbours", True),
         (blobs, 90, 10, "voxels", False),
-        (blobs_of_flat_cells, 10, 150, "neighbours", False),
+        (blobs_of_flat_cells, 10, 150, "voxels", False),
         (blobs, 70, 60, "neighbours", False),
     ],
 )

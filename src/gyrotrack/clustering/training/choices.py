@@ -32,9 +32,8 @@ PATCHES_IN_BATCH = 4  # from different places, which steadies the gradient
 
 SIEVE_DIMENSIONS = (2, 3)
 STRAIGHT_COSINE = 0.9
-THIN_SHARE = (
-    0.4  # of `_straight_share`, which is 0.6 to 0.8 for three tracking detectors and below 0.2 for showers
-)
+THIN_SHARE = 0.4  # of `_straight_share`, which is 0.5 to 0.8 for three tracking detectors
+BRANCH_WEIGHT = 3  # keeps blobs below that, even of cells that are six times as wide as deep
 SIEVE_EFFICIENCY = 0.997  # of its candidates; a missed edge can cut a cluster in two
 SIEVE_CANDIDATES = 500  # for each point of the largest cloud, which take as long as all the later stages
 SIEVE_NEIGHBOURS = 12
@@ -89,7 +88,7 @@ def _voxels(graph: GraphSettings, edges: float, points: int) -> GraphSettings:
 def _straight_share(roles: ColumnRoles, clouds: Sequence[LabelledCloud]) -> float:
     """Of the clustered points, those at which their cluster's minimum spanning tree goes nearly straight on.
 
-    Each branching counts against one, since the tree of a blob of cells runs straight along their rows.
+    Branchings count against that, since the tree of a blob of cells runs straight along their rows.
     """
     if len(roles.coordinates) not in SIEVE_DIMENSIONS:
         return 0.0
@@ -97,7 +96,7 @@ def _straight_share(roles: ColumnRoles, clouds: Sequence[LabelledCloud]) -> floa
     for cloud in clouds:
         position = roles.coordinates_of(cloud.values)
         triplets = successive_edges(true_pairs(position, cloud.label, "eom"))
-        straight -= np.sum(np.diff(triplets[0]) == 0)
+        straight -= BRANCH_WEIGHT * np.sum(np.diff(triplets[0]) == 0)
         middle, *tips = position[triplets]
         u, v = tips - middle
         straight += np.sum(-np.vecdot(u, v) > STRAIGHT_COSINE * np.sqrt(np.vecdot(u, u) * np.vecdot(v, v)))
