@@ -17,8 +17,8 @@ def chains(first, last):
     return product(*(range(layer * EACH, (layer + 1) * EACH) for layer in range(first, last)))
 
 
-@given(st.integers(0, 999))
-def test_pivots_are_the_best_paths_by_exhaustive_search(seed):
+@given(st.integers(0, 999), st.sampled_from([0.0, 0.7, 1.0]))
+def test_pivots_are_the_best_paths_by_exhaustive_search(seed, own_share):
     torch.manual_seed(seed)
     hit = torch.arange(LAYERS * EACH, dtype=torch.int32)
     hit_table = HitTable(
@@ -29,7 +29,10 @@ def test_pivots_are_the_best_paths_by_exhaustive_search(seed):
     gain = dict(zip(triplets, (torch.nn.functional.logsigmoid(logit) + 1).tolist(), strict=True))
     members = [(a, b, c, a * len(hit) + b, b * len(hit) + c) for a, b, c in triplets]
     found = find_pivots(
-        hit_table, Triplets(torch.tensor(members, dtype=torch.int32).T.contiguous(), logit), len(hit) ** 2
+        hit_table,
+        Triplets(torch.tensor(members, dtype=torch.int32).T.contiguous(), logit),
+        len(hit) ** 2,
+        own_share,
     )
 
     paths = [
@@ -42,4 +45,4 @@ def test_pivots_are_the_best_paths_by_exhaustive_search(seed):
     best = [max((path for path in paths if h in path), key=total.get) for h in hit.tolist()]
     assert found.claim.tolist() == pytest.approx([total[path] for path in best], abs=2e-3)
     listed = sorted(tuple(h for h in row if h >= 0) for row in found.paths.tolist())
-    assert listed == sorted({path for path in best if best.count(path) >= 2})
+    assert listed == sorted({path for path in best if best.count(path) >= max(2, own_share * len(path))})
