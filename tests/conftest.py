@@ -40,6 +40,12 @@ class Outcome:
     err: str
 
 
+@pytest.fixture(scope="session")
+def simulated_event():
+    """Event 0 of `tracks simulate --pileup 8 --seed 4242`. The demo's has a centred coil and other material."""
+    return Path(__file__).parent / "tracking/simulated.parquet"
+
+
 @pytest.fixture
 def command(capsys):
     """Run `gyrotrack ...` through its real entry point."""

@@ -4,7 +4,6 @@ import pytest
 
 from gyrotrack import GyrotrackError, TrackDetails, Tracker, find_tracks, read_provenance
 from gyrotrack.io.hits import read_hits
-from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.matching import core_width
 
 BARRELS_MM = np.array([32, 72, 116, 172, 260, 360, 500, 660.0])
@@ -27,8 +26,8 @@ def tracker():
 
 
 @pytest.fixture(scope="module")
-def simulated(tracker):
-    (hits,) = read_hits(EVENT)
+def simulated(tracker, simulated_event):
+    (hits,) = read_hits(simulated_event)
     labels = tracker.find(hits.xyz)
     return hits.xyz, labels, TrackDetails(tracker, hits.xyz, labels)
 
@@ -83,9 +82,14 @@ def test_carried_to_the_axis_a_track_has_its_fitted_perigee(simulated):
     assert np.nanmedian(np.abs(np.hypot(*state["momentum"].T[:2]) / fits["pt"] - 1)) < 0.003
 
 
-def test_the_command_writes_the_same_details_under_the_files_ids(command, simulated, tmp_path):
-    find_tracks("fast", EVENT, result := tmp_path / "t.parquet")
-    assert command("tracks", "fit", EVENT, result, "-o", tmp_path / "f.parquet", "--details").status == 0
+def test_the_command_writes_the_same_details_under_the_files_ids(
+    simulated_event, command, simulated, tmp_path
+):
+    find_tracks("fast", simulated_event, result := tmp_path / "t.parquet")
+    assert (
+        command("tracks", "fit", simulated_event, result, "-o", tmp_path / "f.parquet", "--details").status
+        == 0
+    )
     details = simulated[2]
     assert pd.read_parquet(tmp_path / "f.parquet")["holes"].tolist() == details.tracks["holes"].tolist()
     rows = pd.read_parquet(tmp_path / "f-residuals.parquet").merge(pd.read_parquet(result), on="hit_id")
@@ -93,11 +97,11 @@ def test_the_command_writes_the_same_details_under_the_files_ids(command, simula
 
 
 def test_the_command_fits_with_the_mass_that_it_is_given_and_records_it(
-    command, tracker, simulated, tmp_path
+    simulated_event, command, tracker, simulated, tmp_path
 ):
-    find_tracks("fast", EVENT, result := tmp_path / "t.parquet")
+    find_tracks("fast", simulated_event, result := tmp_path / "t.parquet")
     fits = tmp_path / "f.parquet"
-    assert command("tracks", "fit", EVENT, result, "-o", fits, "--mass", 0.938).status == 0
+    assert command("tracks", "fit", simulated_event, result, "-o", fits, "--mass", 0.938).status == 0
     np.testing.assert_array_equal(
         pd.read_parquet(fits)["pt"], tracker.fit(*simulated[:2], mass_gev=0.938)["pt"]
     )

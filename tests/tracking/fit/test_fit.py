@@ -10,7 +10,6 @@ from gyrotrack import TrackDetails, Tracker
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.io.hits import read_hits, read_labelled, read_particles
 from gyrotrack.kernels.launch import for_torch
-from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.detector.layers import bin_edges
 from gyrotrack.tracking.fit import field_change, kalman
 from gyrotrack.tracking.fit.fitter import COLUMNS, SEED_ERROR, START_EASING
@@ -28,8 +27,8 @@ def tracker():
 
 
 @pytest.fixture(scope="module")
-def event(tracker):
-    (hits,) = read_hits(EVENT)
+def event(tracker, simulated_event):
+    (hits,) = read_hits(simulated_event)
     return hits.xyz, tracker.find(hits.xyz)
 
 
@@ -87,8 +86,10 @@ def barrels(radii_mm):
 def test_a_field_across_the_axis_bends_a_track_as_the_lorentz_force_does():
     tracker = Tracker.load("fast", "cpu")
     xyz = fly([0, 0, 0], np.array([1.2, 1.6, 2.0]), 1, barrels(BARRELS_MM), tesla=(0.1, 0.06, 2))[:, :3]
+    tracker.fitter.profiles.data[:, :, :2] = 0  # a uniform field
+    tracker.fitter.field_change.terms.data[:] = 0
     unaware = tracker.fit(xyz, np.zeros(len(xyz), int))["pt"][0]
-    tracker.fitter.field_change.terms.data[1:, 0] += torch.tensor([0.05, 0.03]) / field_change.FIELD_STEP
+    tracker.fitter.field_change.terms.data[1:, 0] = torch.tensor([0.05, 0.03]) / field_change.FIELD_STEP
     fit = tracker.fit(xyz, np.zeros(len(xyz), int))
     assert unaware > 2.08 and fit["pt"][0] == pytest.approx(2, rel=0.01) and fit["chi2"][0] < 1
 
@@ -179,8 +180,10 @@ def test_a_heavier_particle_scatters_and_loses_more_only_while_it_is_slow(tracke
     heavy, light = (
         tracker.fitter.filter(hit_table, ordered, None, m).covariance[:, 1, 1] for m in (0.938, None)
     )
-    beta_ratio2 = (p**2 + 0.938**2) / (p**2 + 0.1396**2)  # Highland's angle goes as 1 / βp
-    assert np.median(((heavy / light).numpy() / beta_ratio2)[slow]) == pytest.approx(1, abs=0.15)
+    # Highland's angle goes as 1 / βp = E / p², and the proton began with more momentum, since it lost more.
+    began = 1 / np.abs(proton["qop"])
+    expected = (began**2 + 0.938**2) / began**4 / ((p**2 + 0.1396**2) / p**4)
+    assert np.median(((heavy / light).numpy() / expected)[slow]) == pytest.approx(1, abs=0.15)
     assert np.median((proton["pt"] / pion["pt"])[slow]) > 1.005
     assert np.median((proton["pt"] / pion["pt"])[p > 10]) == pytest.approx(1, abs=1e-3)
     with pytest.raises(GyrotrackError, match="mass must be from 0 to 10 GeV"):
