@@ -61,7 +61,8 @@ TRIALS: list[dict[str, Any]] = [
     {"chi2": 22},
     {"shared_hits": 2},
 ]
-TUNED = Tuning()  # what `--tune` ends with
+# What `--tune` ends with.
+TUNED = Tuning((*PASSES, Pass(0.15, 5, 4)), error_factor=2, seeds_per_hit=3, shared_hits=2)
 
 
 def stiff_particle_figures(hits: pd.DataFrame, particles: pd.DataFrame, labels: np.ndarray) -> list[float]:
