@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 from torch.nn.utils import parameters_to_vector
 from toy_detector import helix_points, toy_event, toy_particles
 
@@ -19,6 +20,7 @@ from gyrotrack.tracking.matching import core_width, match_tracks, residuals
 from gyrotrack.tracking.settings import TrackerTrainingSettings
 from gyrotrack.tracking.training.checks import check_validation, circle_to_origin
 from gyrotrack.tracking.training.context import StageContext
+from gyrotrack.tracking.training.fine_tuning import rounds_to_tune
 from gyrotrack.training import loop
 
 PRESET = """
@@ -327,6 +329,17 @@ def test_fine_tuning_keeps_the_voxels_and_goes_on_from_the_weights(folder, comma
     kept = train_tracker(folder / "events.parquet", folder / "kept", folder / "keep.toml", start_from=start)
     assert kept.card.settings.rounds == old.card.settings.rounds
     assert torch.equal(parameters_to_vector(kept.rounds[0].parameters()), before)
+
+
+def test_fine_tuning_makes_set_transformers_of_another_size_anew():
+    old = Tracker.load("fast")
+    first, second = old.card.settings.rounds
+    wider = structs.replace(first, transformer=structs.replace(first.transformer, width=48), trials=1)
+    tuned = rounds_to_tune(old, structs.replace(old.card.settings, rounds=(wider, second)), (), seed=0)
+    (scorer,) = tuned[0].scorers
+    assert scorer.embed.outputs == 48 and not scorer.embed.is_standardised
+    for new, kept in ((tuned[0].gnn, old.rounds[0].gnn), (tuned[1], old.rounds[1])):
+        assert torch.equal(parameters_to_vector(new.parameters()), parameters_to_vector(kept.parameters()))
 
 
 @pytest.mark.parametrize(
