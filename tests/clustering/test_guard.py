@@ -28,7 +28,7 @@ ORDINARY = dict(np.load(questions.STORED / "inputs/clouds.npz"))
         ("tracks", lambda xyz: xyz / 2, "unlike the model's training clouds"),
         ("calorimeter", lambda cells: cells / [2, 2, 2, 1], "unlike the model's training clouds"),
         ("calorimeter", lambda cells: cells * [2, 2, 2, 1], "unlike the model's training clouds"),
-        ("tracks", lambda xyz: np.random.default_rng(0).normal(xyz, 3), "mean probability"),
+        ("tracks", lambda xyz: np.random.default_rng(0).normal(xyz, 3), "of its points are in clusters"),
         ("calorimeter", lambda cells: cells / [1, 1, 1, 1000], "energy_gev is outside 0.0"),
         ("calorimeter", lambda cells: cells / [10, 10, 1, 1], "radius in x_cm, y_cm is"),
         ("calorimeter", lambda cells: cells + np.array([0, 0, 300, 0]), "depth_cm is outside"),
@@ -44,6 +44,14 @@ def test_a_shipped_model_names_what_is_wrong_with_a_cloud_and_answers_if_forced(
     with pytest.raises(GyrotrackError, match=f"{cause}.*Check.*force=True"):
         model.find(points)
     assert model.find(points, force=True).shape == (len(points),)
+
+
+def test_clusters_that_the_model_doubts_are_refused():
+    card = Clusterer.load("tracks", "cpu").card
+    labels = np.arange(2000) // 10
+    card.check_answer(labels, np.full(2000, 0.99))
+    with pytest.raises(GyrotrackError, match=r"mean probability of 0\.50"):
+        card.check_answer(labels, np.full(2000, 0.5))
 
 
 def test_many_events_in_one_are_too_dense():
