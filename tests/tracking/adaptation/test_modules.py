@@ -24,7 +24,8 @@ from gyrotrack.tracking.training.context import StageContext
 RADII_MM = np.array([32.0, 72, 116, 172, 260, 360, 500, 660])
 STAVES = 12
 PARTICLES = 500
-SHIFTS_MM = np.random.default_rng(0).normal(0, 0.2, (len(RADII_MM), STAVES, 3))
+SIGMA_MM = 0.25
+SHIFTS_MM = np.random.default_rng(0).normal(0, SIGMA_MM, (len(RADII_MM), STAVES, 3))
 TURNS_RAD = np.random.default_rng(1).normal(0, 0.2, (len(RADII_MM), STAVES, 1)) / RADII_MM[:, None, None] / 2
 
 
@@ -101,7 +102,7 @@ def test_no_layer_is_turned_or_moved_along_z_further_than_its_modules_were(align
     centre, shift = aligned.detector.modules.centre.numpy(), aligned.detector.modules.shift.numpy()
     around = np.cross(centre, shift)[:, 2] / np.hypot(*centre.T[:2])
     for moves in (around, shift[:, 2]):
-        assert abs(moves.reshape(len(RADII_MM), STAVES).mean(1)).max() < 3 * 0.2 / np.sqrt(STAVES)
+        assert abs(moves.reshape(len(RADII_MM), STAVES).mean(1)).max() < 3 * SIGMA_MM / np.sqrt(STAVES)
 
 
 def test_an_aligned_model_is_stored_whole_and_damaged_modules_are_refused(aligned, tmp_path):
