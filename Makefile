@@ -108,10 +108,12 @@ general-thorough: tuned-thorough
 	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-general -o $(TRACKERS)/thorough --overwrite
 
 # Last, each learns its fit again for the tracks that it now finds, with its probabilities and the guard's reference.
-# The search stays as it is. `thorough` also sees the cosmic rays of `general-thorough`.
+# The search stays as it is. `thorough` takes the events of its general pass, which have cosmic rays.
+FIT_EVENTS = $(TUNING)
+fit-thorough: FIT_EVENTS = $(TUNING)/b $(TUNING)-cosmics
+
 fit-%: $(TUNING)/.done
-	$(BIN)/gyrotrack tracks train-fit $(TUNING) $(if $(filter thorough,$*),$(TUNING)-cosmics) --model $* \
-		-o $(TUNING)-fit-$* --overwrite
+	$(BIN)/gyrotrack tracks train-fit $(FIT_EVENTS) --model $* -o $(TUNING)-fit-$* --overwrite
 	$(BIN)/gyrotrack tracks reference $(TUNING)-reference --model $(TUNING)-fit-$* -o $(TRACKERS)/$* --overwrite
 
 # `odd` needs the Open Data Detector's table of modules, in ACTS's layout: make tracker-odd MODULES=detectors.csv
