@@ -2,14 +2,22 @@
 
 import argparse
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 
-from benchmarks import clusters_anomalies, clusters_detectors, clusters_properties, clusters_speed
+from benchmarks import (
+    clusters_anomalies,
+    clusters_clue,
+    clusters_detectors,
+    clusters_properties,
+    clusters_speed,
+    clusters_tasks,
+)
+from benchmarks.clusters_tasks import mean_and_error
 from benchmarks.measure import print_table
 from gyrotrack import Clusterer, train_clusterer
 from gyrotrack.applications.catalogue import APPLICATIONS, application, tune_baseline
@@ -42,10 +50,13 @@ SAMPLES = {
     "pileup-200": (4, Conditions(seed=SEED)),
     "pileup-20": (10, Conditions(pileup=20, seed=SEED)),
 }
-TEST_EVENTS = {"calorimeter": 1000, "particle-flow": 600, "vertices": 400, "decays": 1000}
+TEST_EVENTS = {"calorimeter": 400, "particle-flow": 600, "vertices": 400, "decays": 1000}
 TUNING_EVENTS = 200
 FLOW_TUNING_EVENTS = 300
-SHOWER_EVENTS = 400
+TASK_EVENTS = {"calorimeter": 400, "vertices": 100}  # `decays` is made from `shared`
+SHOWER_TRAINING_EVENTS = 600
+SHOWER_STEPS = 1000
+TRANSFER_EVENTS = 100
 DRAWS = {2: 100, 20: 10, 100: 1}  # thinned events at each pile-up
 ESTIMATORS = {"voxels": {}, "voxels, then neural": {"cells": (512,), "neural": True, "neural_steps": 3000}}
 GEOMETRIES, GEOMETRY_STEPS, GEOMETRY_SEEDS = ("", "R16", "H16", "H8xS8"), 400, 2
@@ -56,15 +67,14 @@ def preset(name: str | Path) -> ClustererSettings:
     return load_preset(JOB, name, ClustererSettings)
 
 
-def mean_and_error(values: list[float]) -> str:
-    return f"{np.mean(values):.3f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.3f}"
-
-
 class Bench:
     """Events are made on first use, and kept in the cache folder."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.hits = options, cache(self._hits)
+        self.scores = cache(self._scores)
+        self.tuned = cache(self._tuned)
+        self.baselines = {each.name: each for each in APPLICATIONS} | clusters_clue.peers()
 
     def folder(self, name: str) -> Path:
         (events, conditions), folder = SAMPLES[name], self.options.cache / name
@@ -123,24 +133,40 @@ class Bench:
         usual, dense = (self.thinned("test-55", pileup)[0] for pileup in (20, 100))
         return clusters_speed.rows(str(self.slides_model()), usual, dense, self.options.peer)
 
+    def test_events(self, name: str) -> list[LabelledCloud]:
+        return self.with_targets(name, TEST_EVENTS[name], SEED)
+
+    def _scores(self, model: str, name: str, events: int) -> np.ndarray:
+        return clusters_tasks.scores(Clusterer.load(model, "cpu"), self.with_targets(name, events, SEED))
+
+    def _tuned(self, baseline: str) -> dict[str, float]:
+        chosen = self.baselines[baseline]
+        return tune_baseline(chosen, self.with_targets(chosen.name, TUNING_EVENTS, 2))
+
     def applications(self) -> Rows:
-        for chosen in APPLICATIONS:
-            files = (
-                self.table(chosen.name, TUNING_EVENTS, 2),
-                self.table(chosen.name, TEST_EVENTS[chosen.name], SEED),
-            )
-            tuning, test = (read_examples([file], chosen.columns, chosen.layout) for file in files)
-            model, best = Clusterer.load(chosen.name, "cpu"), tune_baseline(chosen, tuning)
-            ours = np.array([c.tally(model.find(c.values, force=True)).score for c in test])
+        for baseline, chosen in self.baselines.items():
+            ours, best = self.scores(chosen.name, chosen.name, TEST_EVENTS[chosen.name]), self.tuned(baseline)
+            test = self.test_events(chosen.name)
             theirs = np.array([c.tally(chosen.baseline(c.values.astype(float), **best)).score for c in test])
             tuned = ", ".join(f"{name} {value}" for name, value in best.items())
             yield [
-                chosen.name,
+                baseline,
                 f"{ours.mean():.3f}",
                 f"{theirs.mean():.3f}",
-                mean_and_error(list(ours - theirs)),
+                mean_and_error(ours - theirs),
                 tuned,
             ]
+
+    def tasks(self) -> Rows:
+        for name, events in TASK_EVENTS.items():
+            own, shared = self.scores(name, name, events), self.scores(f"shared:{name}", name, events)
+            yield [name, f"{own.mean():.3f}", f"{shared.mean():.3f}", mean_and_error(shared - own)]
+
+    def transfer(self) -> Rows:
+        training = self.with_targets(clusters_tasks.NEW_TASK, max(clusters_tasks.CLOUDS), 1)
+        return clusters_tasks.new_task_rows(
+            training, self.test_events(clusters_tasks.NEW_TASK)[:TRANSFER_EVENTS]
+        )
 
     def with_targets(self, name: str, events: int, seed: int) -> list[LabelledCloud]:
         chosen = application(name)
@@ -149,14 +175,24 @@ class Bench:
 
     def showers(self) -> Rows:
         if not (folder := self.options.cache / "shower-energies").exists():
-            data = self.table("calorimeter", 3000, 1)
-            train_clusterer(data, folder, start_from="calorimeter", steps=1, targets="shower_gev,is_hadron")
-        test = self.with_targets("calorimeter", SHOWER_EVENTS, SEED)
-        return clusters_properties.shower_rows(Clusterer.load(folder, "cpu"), test)
+            data = self.table("calorimeter", SHOWER_TRAINING_EVENTS, 1)
+            settings = preset("default")
+            plan = replace(
+                settings.training, steps=1, target_steps=SHOWER_STEPS, guard=False, tune_cuts=False
+            )
+            settings = replace(settings, training=plan)
+            train_clusterer(data, folder, settings, start_from="calorimeter", targets="shower_gev,is_hadron")
+        baselines = {
+            name: partial(chosen.baseline, **self.tuned(name))
+            for name, chosen in self.baselines.items()
+            if chosen.name == "calorimeter"
+        }
+        test = self.test_events("calorimeter")
+        return clusters_properties.shower_rows(Clusterer.load(folder, "cpu"), baselines, test)
 
     def flow(self) -> Rows:
         tuning = self.with_targets("particle-flow", FLOW_TUNING_EVENTS, 2)
-        test = self.with_targets("particle-flow", TEST_EVENTS["particle-flow"], SEED)
+        test = self.test_events("particle-flow")
         return clusters_properties.flow_rows(Clusterer.load("particle-flow", "cpu"), tuning, test)
 
     def anomalies(self) -> Rows:
@@ -196,6 +232,8 @@ TABLES = {
     "detectors": clusters_detectors.COLUMNS,
     "speed": ("Figure", "Value"),
     "applications": ("Application", "gyrotrack", "Baseline", "Difference", "Baseline's parameters"),
+    "tasks": ("Task", "Its own model", "`shared`", "Difference"),
+    "transfer": ("Clouds", "New weights", "From `shared`", "Difference"),
     "showers": ("Energy", "Showers found", "Photons", "Hadrons"),
     "flow": ("Jet energy", "Median over the truth", "Core width", "Standard deviation"),
     "anomalies": ("Exotic events", "Events' AUC", "AUC of the number of hits", "Clusters' AUC"),

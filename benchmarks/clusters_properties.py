@@ -1,7 +1,7 @@
 """Shower energies and particle flow, beside the usual rules. Those are tuned and calibrated on other events."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.training.targets import matches
 from gyrotrack.core.events import NOISE
 
-# CLUE's parameters as `clusters baseline calorimeter` tunes them.
-CLUE = {"radius_cm": 2.6, "seed_gev": 0.2, "seed_cm": 5.1, "outlier_cm": 7.6, "depth_scale": 0.2}
 RESAMPLES = 1000
 
 _Finder = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # labels from 0, and each cluster's energy
@@ -34,7 +32,11 @@ def summed(cells: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return labels, np.bincount(labels - NOISE, cells[:, 3])[1:]
 
 
-def shower_rows(model: Clusterer, clouds: Sequence[LabelledCloud]) -> Iterator[list[str]]:
+def shower_rows(
+    model: Clusterer,
+    baselines: dict[str, Callable[[np.ndarray], np.ndarray]],
+    clouds: Sequence[LabelledCloud],
+) -> Iterator[list[str]]:
     """Photons and hadrons are measured apart, so the sums lose nothing by their different responses."""
     described = {id(cloud.values): model.describe(cloud.values, force=True) for cloud in clouds}
     finders: dict[str, _Finder] = {
@@ -43,8 +45,11 @@ def shower_rows(model: Clusterer, clouds: Sequence[LabelledCloud]) -> Iterator[l
             described[id(cells)].clusters["shower_gev"],
         ),
         "Sums over the same clusters": lambda cells: summed(cells, described[id(cells)].labels),
-        "Sums over CLUE's clusters": lambda cells: summed(cells, calorimeter.clue(cells, **CLUE)),
     }
+    for name, baseline in baselines.items():
+        finders[f"Sums over the baseline {name}"] = partial(
+            lambda own, cells: summed(cells, own(cells)), baseline
+        )
     showers = sum(cloud.clusters for cloud in clouds)
     for name, finder in finders.items():
         ratios = []

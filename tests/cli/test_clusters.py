@@ -89,7 +89,10 @@ def test_each_applications_baseline_and_shipped_model_cluster_its_events(
     data, result = tmp_path / "events.parquet", tmp_path / "found.parquet"
     assert command("clusters", "simulate", name, "-o", data, "--events", events).status == 0
     assert read_table(data, {"label": int})["label"].max() >= 1
-    for method in (("baseline", name, data, "--tune", data), ("find", data, "--model", name)):
+    methods = [("baseline", name, data, "--tune", data), ("find", data, "--model", name)]
+    if name != "particle-flow":
+        methods.append(("find", data, "--model", f"shared:{name}"))
+    for method in methods:
         assert command("clusters", *method, "-o", result, "--overwrite").status == 0
         figures = json.loads(command("clusters", "score", data, result, "--json").out)
         assert figures["events"] == events

@@ -9,6 +9,9 @@ from msgspec.structs import replace
 from toy_clouds import CLOUDS, ROUND, SETTINGS, UNSEEN, rays
 
 from gyrotrack import Clusterer, GyrotrackError, find_clusters, train_clusterer
+from gyrotrack.applications import particle_flow
+from gyrotrack.clustering.describing.found import FoundCloud
+from gyrotrack.clustering.describing.groups import GroupedPoints
 from gyrotrack.clustering.graph.frames import Frames
 from gyrotrack.clustering.graph.inputs import ColumnRoles, ColumnScaling
 from gyrotrack.clustering.labelled import LabelledCloud
@@ -63,6 +66,27 @@ def test_properties_are_estimated_with_honest_errors(folder, command):
     assert 0.5 < ((found.energy - found.true).abs() < found.energy_error).mean() < 0.85
     assert ((found.colour_blue > 0.5) == (found.colour == "blue")).mean() > 0.9
     assert pd.read_parquet(folder / "f-events.parquet").clusters.sum() == len(found)
+
+
+def test_groups_are_linked_by_the_mean_probability_between_their_points():
+    edges = torch.tensor([[0, 0, 1, 1, 2], [1, 2, 2, 3, 4]])
+    probability = torch.tensor([0.9, 0.2, 0.4, 0.6, 0.1])
+    labels = torch.tensor([0, 0, 1, 1, -1])
+    found = FoundCloud(torch.rand(5, 2), torch.rand(5, 3), labels, torch.ones(5), edges, probability.logit())
+    one = GroupedPoints.of(found, ColumnRoles(("x", "y")))
+    two = GroupedPoints.join([one, one])
+    strength = torch.zeros(6, 6).index_put(tuple(two.links), two.strength[:, 0])
+    expected = torch.tensor([[0, 1.2 / 4, 0], [1.2 / 4, 0, 0.1 / 2], [0, 0.1 / 2, 0]])
+    torch.testing.assert_close(strength, torch.block_diag(expected, expected))
+
+
+def test_the_shipped_particle_flow_adds_up_to_the_jets_momentum():
+    model = Clusterer.load("particle-flow", "cpu")
+    jets = particle_flow.simulate(12, np.random.default_rng(5))
+    ratios = [
+        model.describe(jet.values).clusters["pz_gev"].sum() / jet.targets["pz_gev"].sum() for jet in jets
+    ]
+    assert np.median(np.abs(np.array(ratios) - 1)) < 0.06
 
 
 def test_a_description_ignores_the_order_of_rows_and_needs_no_truth(folder):

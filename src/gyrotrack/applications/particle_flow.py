@@ -31,6 +31,7 @@ TRACK_DEPTH_CM = -2.0  # where a track stands as a point: half a cell before the
 # The values among which the parameters of `rule_based` are tuned. The first decide the labels, and all the energy.
 GRID = calorimeter.GRID | {"link_cm": (2.5, 3.5, 5.0, 7.0, 10.0, 14.0, 20.0)}
 ENERGY_GRID = GRID | {
+    "link_cm": (*GRID["link_cm"], 28.0, 40.0),
     "response": (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8),
     "excess_sigmas": (-10.0, -1.0, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0),
     "photon_factor": (0.8, 0.9, 1.0, 1.1, 1.2, 1.3),

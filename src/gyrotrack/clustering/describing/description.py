@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from gyrotrack.clustering.describing.found import FoundCloud
-from gyrotrack.clustering.describing.targets import GroupedPoints
+from gyrotrack.clustering.describing.groups import GroupedPoints
 from gyrotrack.clustering.model import ClustererParts
 from gyrotrack.core.events import NOISE
 from gyrotrack.io.table.reading import Columns

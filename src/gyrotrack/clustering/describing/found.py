@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.clustering.graph.frames import Frames, feature_counts
+from gyrotrack.clustering.graph.frames import Frames
 from gyrotrack.clustering.graph.graphs import CloudGraph
 from gyrotrack.clustering.graph.inputs import ColumnRoles
 from gyrotrack.clustering.networks.network import HyperTrack
@@ -19,6 +19,7 @@ TIE = 1e-4  # in scaled units
 class FoundCloud(NamedTuple):
     """For each distinct point: its `scaled` columns, its `latent` vector, its label and the probability of that.
 
+    It keeps the (2, m) `edges` with their `logits`.
     Its *groups* are its clusters, and last the points that are left as noise.
     """
 
@@ -26,15 +27,19 @@ class FoundCloud(NamedTuple):
     latent: Tensor
     labels: Tensor
     probability: Tensor
+    edges: Tensor
+    logits: Tensor
 
     @classmethod
     def of(cls, network: HyperTrack, graph: CloudGraph, settings: ClustererSettings) -> "FoundCloud":
         points = len(graph.scaled)
         if not graph.edges.numel():
             latent = torch.zeros(points, settings.gnn.latent_width)
-            return cls(graph.scaled, latent, torch.full((points,), NOISE), torch.zeros(points))
+            labels = torch.full((points,), NOISE)
+            return cls(graph.scaled, latent, labels, torch.zeros(points), graph.edges, torch.empty(0))
         encoded = network.encode(graph)
-        return cls(graph.scaled, encoded.latent.cpu(), *network.cluster(graph, encoded, settings.search))
+        labels, probability = network.cluster(graph, encoded, settings.search)
+        return cls(graph.scaled, encoded.latent.cpu(), labels, probability, graph.edges, encoded.logits.cpu())
 
     @property
     def clusters(self) -> int:
@@ -62,14 +67,6 @@ class FoundCloud(NamedTuple):
         order = np.lexsort([(distance / TIE).round().numpy(), group.numpy()])
         central = torch.from_numpy(order[np.searchsorted(group.numpy()[order], group.numpy())])
         return Frames(roles, self.scaled).pairs(central, torch.arange(len(group)))
-
-    def member_features(self, roles: ColumnRoles) -> Tensor:
-        """(n, `member_width`)."""
-        return torch.cat([self.seen_from_centres(roles), self.latent, self.probability[:, None]], 1)
-
-
-def member_width(settings: ClustererSettings) -> int:
-    return feature_counts(settings.inputs).pair + settings.gnn.latent_width + 1
 
 
 def group_sums(values: Tensor, group: Tensor, groups: int) -> Tensor:

@@ -3,6 +3,7 @@
 The examples are the clusters that it *finds*, so estimates and errors allow for the points that it loses or mistakes.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from msgspec.structs import replace
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from gyrotrack.clustering.describing.found import FoundCloud
-from gyrotrack.clustering.describing.targets import ClusterTarget, GroupedPoints, TargetNetwork
+from gyrotrack.clustering.describing.found import FoundCloud, group_sums
+from gyrotrack.clustering.describing.groups import GroupedPoints
+from gyrotrack.clustering.describing.targets import ClusterTarget, TargetNetwork
 from gyrotrack.clustering.graph.inputs import distinct_rows
 from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.model import ClustererParts
@@ -23,17 +25,21 @@ from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.training.hooks import KeepBest
 from gyrotrack.training.loop import fit
+from gyrotrack.training.muon import Muon
 
 MAX_CLASSES = 64
 FEW_VALUES = 12  # whole numbers with no more values than this are classes, as PDG ids are
 WIDE_RANGE = (
     3  # positive values whose deciles span this factor are learnt as logarithms, with relative errors
 )
-TRAINING_POINTS = 1_000_000  # about 400 MB of features
+TRAINING_POINTS = 1_000_000  # about 300 MB of features
 VALIDATION_POINTS = 100_000
 BATCH_POINTS = 2000
+FEWEST_STEPS = 0.2  # of `target_steps`; a step takes whole clouds, so large ones get fewer steps
+LEAST_MISS = 1e-3  # in a sum's unit; one that is known exactly must not draw all the learning to itself
 VALIDATIONS = 10
 LEARNING_RATE = 3e-3
+WEIGHT_DECAY = 0.1
 ONE_SIGMA = 0.683
 RESERVED = ("event_id", "cluster_id", "points", "probability", "anomaly")
 
@@ -95,53 +101,51 @@ def _of_clusters(cloud: LabelledCloud, name: str) -> np.ndarray:
 
 
 class _Examples(NamedTuple):
-    """Groups, whose points lie together from their `starts`, and their `truth` (groups, targets), or NaN."""
+    """Clouds' `points`, with their groups' `truth` (groups, targets), or NaN, and their own (n, sums) `shares`.
+
+    `cloud` (groups,) counts the clouds.
+    """
 
     points: GroupedPoints
-    starts: Tensor
     truth: Tensor
+    shares: Tensor
+    cloud: Tensor
 
-    def draw(self, generator: torch.Generator) -> "_Examples":
-        """Random groups, with about `BATCH_POINTS` in all."""
-        count = max(BATCH_POINTS * self.points.groups // len(self.points.group), 2)
-        chosen = torch.randint(self.points.groups, (count,), generator=generator)
-        sizes = self.starts[chosen + 1] - self.starts[chosen]
-        starts = torch.cat([torch.zeros(1, dtype=torch.int64), sizes.cumsum(0)])
-        group = torch.repeat_interleave(sizes)
-        rows = torch.arange(len(group)) + (self.starts[chosen] - starts[:-1])[group]
-        points = GroupedPoints(self.points.features[rows], self.points.scaled[rows], group, count)
-        return _Examples(points, starts, self.truth[chosen])
+    @classmethod
+    def join(cls, clouds: Sequence["_Examples"]) -> "_Examples":
+        points, truths, shares, _ = zip(*clouds, strict=True)
+        cloud = torch.repeat_interleave(torch.tensor([each.groups for each in points]))
+        return cls(GroupedPoints.join(points), torch.cat(truths), torch.cat(shares), cloud)
 
 
 def _examples(
     model: ClustererParts, targets: Sequence[ClusterTarget], clouds: Iterable[LabelledCloud], most: int
-) -> _Examples:
-    """Those groups of the scaled `clouds` for which some target is known, until they have the `most` points."""
+) -> list[_Examples]:
+    """One for each of the scaled `clouds`, until they have the `most` points."""
     settings = model.card.settings
-    parts = []
+    sums = [target for target in targets if target.kind == "sum"]
+    examples = []
     for cloud in clouds:
         scaled, node = distinct_rows(settings.inputs, cloud.values)
-        found = FoundCloud.of(model.network, model.maker(scaled), settings)
-        points = GroupedPoints.of(found, settings.inputs)
-        truth = _truth(targets, cloud, points.group.numpy()[node], points.groups)
-        known = torch.from_numpy(np.isfinite(truth).any(1)) & (found.sizes() > 0)
-        order = points.group.argsort(stable=True)
-        rows = order[known[points.group[order]]]
-        parts.append(
-            (points.features[rows], points.scaled[rows], found.sizes()[known], torch.from_numpy(truth)[known])
+        points = GroupedPoints.of(
+            FoundCloud.of(model.network, model.maker(scaled), settings), settings.inputs
         )
-        if (most := most - len(rows)) <= 0:
+        truth = torch.from_numpy(_truth(targets, cloud, points.group.numpy()[node], points.groups))
+        truth[torch.bincount(points.group, minlength=points.groups) == 0] = torch.nan
+        shares = torch.zeros(len(scaled), len(sums))
+        for column, target in zip(shares.T, sums, strict=True):
+            column[:] = torch.from_numpy(
+                np.bincount(node, np.nan_to_num(cloud.targets[target.name])) / target.unit
+            )
+        examples.append(_Examples(points, truth, shares, torch.zeros(points.groups, dtype=torch.int64)))
+        if (most := most - len(scaled)) <= 0:
             break
-    features, scaled_points, sizes, truths = map(torch.cat, zip(*parts, strict=True))
-    for target, column in zip(targets, truths.T, strict=True):
+    for target, column in zip(targets, torch.cat([each.truth for each in examples]).T, strict=True):
         if column.isnan().all():
             raise GyrotrackError(
                 f"no found cluster matches a true one that has {target.name}; train longer, on more clouds"
             )
-    starts = torch.cat([torch.zeros(1, dtype=torch.int64), sizes.cumsum(0)])
-    return _Examples(
-        GroupedPoints(features, scaled_points, torch.repeat_interleave(sizes), len(sizes)), starts, truths
-    )
+    return examples
 
 
 def _truth(
@@ -182,10 +186,9 @@ def matches(cloud: LabelledCloud, group: np.ndarray, groups: int) -> tuple[np.nd
 def _loss(network: TargetNetwork, examples: _Examples) -> Tensor:
     """Negative log-likelihoods. A sum's is weighted by its variance's root (Seitzer et al. 2022), or else the large
     and uncertain clusters would be neglected, which make up most of any total."""
-    total = torch.zeros(())
-    for target, output, truth in zip(
-        network.targets, network(examples.points), examples.truth.T, strict=True
-    ):
+    outputs, shares = network(examples.points)
+    total = _sum_losses(shares - examples.shares, examples)
+    for target, output, truth in zip(network.targets, outputs, examples.truth.T, strict=True):
         output, truth = output[truth.isfinite()], truth[truth.isfinite()]
         if target.kind == "class":
             losses = cross_entropy(output, truth.long(), reduction="none")
@@ -199,6 +202,16 @@ def _loss(network: TargetNetwork, examples: _Examples) -> Tensor:
     return total
 
 
+def _sum_losses(misses: Tensor, examples: _Examples) -> Tensor:
+    """From the (n, sums) `misses` of the points' shares, and from their totals in each cloud.
+
+    The first teaches far more than a group's sum alone does. The second rewards errors that cancel.
+    """
+    in_clouds = group_sums(misses, examples.cloud[examples.points.group], int(examples.cloud[-1]) + 1)
+    typical = torch.cat([misses.square().mean(0), in_clouds.abs().mean(0)])
+    return (typical + LEAST_MISS).log().sum()
+
+
 def with_targets(
     model: ClustererParts,
     targets: Sequence[ClusterTarget],
@@ -209,22 +222,36 @@ def with_targets(
 ) -> ClustererParts:
     """`model` with a network for the `targets`, and with its figures on the `held_out` clouds."""
     examples = _examples(model, targets, training, TRAINING_POINTS)
-    validation = _examples(model, targets, held_out, VALIDATION_POINTS)
+    validation = _Examples.join(_examples(model, targets, held_out, VALIDATION_POINTS))
+    mean_points = np.mean([len(each.shares) for each in examples])
+    typical = _Examples.join(examples[: math.ceil(VALIDATION_POINTS / mean_points)])
     network = TargetNetwork(model.card.settings, targets)
-    network.standardise(examples.points)
+    network.standardise(typical.points, typical.shares)
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        return _loss(network, examples.draw(generator))
+        drawn = torch.randint(len(examples), (math.ceil(BATCH_POINTS / mean_points),), generator=generator)
+        return _loss(network, _Examples.join([examples[index] for index in drawn.tolist()]))
 
     @torch.no_grad()
     def validate(step: int) -> float:
         return -float(_loss(network, validation))
 
-    schedule = Schedule(model.card.settings.training.target_steps, learning_rate=LEARNING_RATE)
+    steps = model.card.settings.training.target_steps * np.clip(BATCH_POINTS / mean_points, FEWEST_STEPS, 1)
+    schedule = Schedule(math.ceil(steps), learning_rate=LEARNING_RATE, weight_decay=WEIGHT_DECAY)
+    optimizer = Muon(network.parameters(), schedule.weight_decay)
     best = KeepBest(network, validate, max(schedule.steps // VALIDATIONS, 1))
-    fit(network, loss, schedule, seed=seed, label="targets", hooks=[best], progress=progress)
+    fit(
+        network,
+        loss,
+        schedule,
+        seed=seed,
+        label="targets",
+        hooks=[best],
+        progress=progress,
+        optimizer=optimizer,
+    )
     with torch.no_grad():
-        checked = list(map(_validated, targets, network(validation.points), validation.truth.T))
+        checked = list(map(_validated, targets, network(validation.points)[0], validation.truth.T))
     figures = {target.name: own for target, own in checked}
     for name, own in figures.items():
         progress.say(f"{name}: validation {', '.join(f'{key} {value:.4g}' for key, value in own.items())}")
