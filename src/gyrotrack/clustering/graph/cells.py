@@ -109,4 +109,4 @@ def _keep_inside(found: Array, first: int, order: Array, phi: Array, window_rad:
         found[0, kept] = min(a, b)
         found[1, kept] = max(a, b)
         kept += np.uint64(is_inside & (source < target))
-    return kept
+    return int(kept)

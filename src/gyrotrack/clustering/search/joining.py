@@ -45,7 +45,8 @@ def join_pieces(
     piece = np.where(labels == NOISE, points + np.arange(points), labels)
     piece = np.unique(piece, return_inverse=True)[1]
     evidence = (logits - logit(join_cut)).clip(-MAX_EVIDENCE, MAX_EVIDENCE).astype(np.float64)
-    between = _Between(*np.ascontiguousarray(piece[edges], np.int32), evidence)
+    first, second = np.ascontiguousarray(piece[edges], np.int32)
+    between = _Between(first, second, evidence)
     joined = np.arange(points, dtype=np.int32)
     scratch = (np.empty(size, np.int32) for size in (len(evidence), points, points))
     run(_contract, between, joined, np.bincount(piece, minlength=points), join_from, *scratch)

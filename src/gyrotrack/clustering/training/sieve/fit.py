@@ -183,6 +183,7 @@ class _SieveTrainer:
             return _LabelledRows(features, is_true[drawn], offset + triplets.logit[drawn])
 
         for number, network in enumerate(self.sieve.rounds, 1):
+            assert isinstance(network, MLP)
             self._learn(network, map(rows, clouds, held), f"round {number}")
             for index, triplets in enumerate(held):  # in place, so that they are never held twice
                 held[index] = next_round(network, triplets)
