@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from msgspec import structs
@@ -71,7 +71,7 @@ class _TaskProgress(Progress):
 
 
 def train_cluster_tasks(
-    tasks: Mapping[str, Paths] | Mapping[Path, Paths],
+    tasks: Mapping[Any, Paths],
     folder: str | Path,
     *,
     event: str = EVENT,
@@ -124,9 +124,7 @@ def train_cluster_tasks(
     return {name: Clusterer(model, threads) for name, model in models.items()}
 
 
-def _chosen(
-    tasks: Mapping[str, Paths] | Mapping[Path, Paths], steps: int | None, minutes: float | None
-) -> dict[str, _TaskFiles]:
+def _chosen(tasks: Mapping[Any, Paths], steps: int | None, minutes: float | None) -> dict[str, _TaskFiles]:
     """By name, each with the sizes and the schedule of the first."""
     if not isinstance(tasks, Mapping) or len(tasks) < 2:
         raise GyrotrackError("needs two or more tasks, each a preset with its files")
