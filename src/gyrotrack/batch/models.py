@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from gyrotrack.core.digests import file_digest
 from gyrotrack.core.errors import GyrotrackError, error_context
-from gyrotrack.core.model_folders import WEIGHTS, model_digest, model_folder, model_origin
+from gyrotrack.core.model_folders import WEIGHTS, model_digest, model_folder, model_origin, split_task
 from gyrotrack.io.table.provenance import ModelRecord
 
 M = TypeVar("M")

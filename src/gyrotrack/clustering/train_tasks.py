@@ -128,7 +128,8 @@ def _chosen(tasks: Mapping[Any, Paths], steps: int | None, minutes: float | None
     """By name, each with the sizes and the schedule of the first."""
     if not isinstance(tasks, Mapping) or len(tasks) < 2:
         raise GyrotrackError("needs two or more tasks, each a preset with its files")
-    first = ClustererSettings.choose(next(iter(tasks)), None, steps, minutes)
+    first_preset, *_ = tasks.keys()
+    first = ClustererSettings.choose(first_preset, None, steps, minutes)
     schedule = {key: getattr(first.training, key) for key in SCHEDULE}
     chosen = {}
     for preset, data in tasks.items():
