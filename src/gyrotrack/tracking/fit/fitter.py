@@ -108,10 +108,10 @@ class Fitter(nn.Module):
     @torch.no_grad()
     def rescale_field(self, factor: float) -> None:
         """The same field, with `factor` times as much of it counted as the central one."""
-        self.tesla *= factor
+        self.tesla.mul_(factor)
         self.profiles[:, :, :2] /= factor
         self.profiles[:, 0, 0] += (1 / factor - 1) / FIELD_STEP
-        self.field_change.terms /= factor
+        self.field_change.terms.div_(factor)
 
     def forget_field(self) -> None:
         """From now on, the fit's momenta are not to be written."""

@@ -211,7 +211,9 @@ def _train_detector(fitter: Fitter, events: Sequence[MatchedTracks], context: St
         distance_mm.argsort()[: math.ceil(CENTRAL_SHARE * len(distance_mm))]
     ]
     if with_momenta:
-        fitter.rescale_field(float(Surface(*fitter.surfaces().detach()[central].T).field_z.mean()))
+        fitter.rescale_field(
+            float(fitter.surfaces().detach()[central, Surface._fields.index("field_z")].mean())
+        )
 
 
 def _train_networks(fitter: Fitter, events: Sequence[MatchedTracks], context: StageContext) -> None:
