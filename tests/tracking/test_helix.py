@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from toy_detector import helix_points
 
 from gyrotrack.kernels.launch import kernel, run
-from gyrotrack.tracking.helix import cross_layer, from_beam, impact, position, squash, through
+from gyrotrack.kernels.rough import squash
+from gyrotrack.tracking.helix import cross_layer, from_beam, impact, position, through
 
 helices = st.tuples(
     st.floats(1e-5, 3e-3).flatmap(lambda k: st.sampled_from([k, -k])),

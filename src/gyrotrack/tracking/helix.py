@@ -22,8 +22,6 @@ BEAM_LINE = -1  # in place of a hit, for `through`
 TINY = float32(1e-3)  # keeps coincident hits from dividing by zero
 MAX_SINE = float32(0.999)  # of half the turn between two hits
 MAX_HALF_TURN_SQUARED = float32(1.44)  # in rad²: the approximation of the tangent holds up to 1.2 rad
-MANTISSA_UNIT = float32(2.0**-23)  # of a float32
-EXPONENT_BIAS = float32(127)
 
 
 class Point(NamedTuple):
@@ -93,12 +91,6 @@ def length(x: float, y: float) -> float:
 
 
 @kernel
-def rough_log(x: float) -> float:
-    """log2 of x > 0, linear between powers of two: the float's bits read as an integer. Enough for a feature."""
-    return float32(float32(x).view(np.int32)) * MANTISSA_UNIT - EXPONENT_BIAS
-
-
-@kernel
 def rough_exp(x: float) -> float:
     """(1 + x / 16) ** 16, which lets a network's output span decades."""
     y = 1.0 + 0.0625 * x
@@ -106,12 +98,6 @@ def rough_exp(x: float) -> float:
     y = y * y
     y = y * y
     return y * y
-
-
-@kernel
-def squash(x: float, knee: float) -> float:
-    """Linear below `knee` and logarithmic above, keeping the sign. A feature's knee is about its resolution."""
-    return math.copysign(rough_log(1.0 + abs(x) * (1.0 / knee)), x)
 
 
 @kernel

@@ -123,7 +123,9 @@ def test_bad_input_gets_a_code_and_leaves_the_arrays_alone(library):
     assert failure_of(library.find, SMALL, SMALL)[0] == "BAD_INPUT"
     assert failure_of(library.fit, SMALL, labels, mass_gev=938)[0] == "BAD_INPUT"
     found = library.find(SMALL).astype(np.int32)
-    assert failure_of(library._library._call, "fit", SMALL, len(SMALL), None, found, labels, 1)[0] == "NO_ROOM"
+    assert (
+        failure_of(library._library._call, "fit", SMALL, len(SMALL), None, found, labels, 1)[0] == "NO_ROOM"
+    )
     assert set(labels) == {7}
     assert library._library._call("find", None, 0, None) == 0
 

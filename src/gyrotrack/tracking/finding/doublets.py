@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.kernels.launch import Array, kernel
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.detector.hit_table import extra_features
-from gyrotrack.tracking.helix import from_beam, position, rough_log, sign, squash
+from gyrotrack.tracking.helix import from_beam, position, sign
 
 
 class Doublets(NamedTuple):

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.detector.hit_table import extra_features, has_extra_inputs
 from gyrotrack.tracking.detector.layers import Layers, depth_and_along
 from gyrotrack.tracking.finding.extrapolation import ANCHOR, LAYER, PARTNER, PATH, PIVOT, Crossings, state_of
 from gyrotrack.tracking.finding.pivots import NO_HIT, Pivots
 from gyrotrack.tracking.finding.roads import U_GAIN, U_SHIFT, V_GAIN, V_SHIFT, Gathered, pull, residuals
-from gyrotrack.tracking.helix import rough_log, sign, squash, value_if
+from gyrotrack.tracking.helix import sign, value_if
 
 # The rows of `Micrographs.tokens`.
 CROSSING = 0

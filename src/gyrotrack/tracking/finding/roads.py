@@ -19,6 +19,7 @@ from torch import Tensor
 from gyrotrack.hypertrack.rings import RingIndex, index_rings, point_in, window
 from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.kernels.segments import starts_of, take_columns
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.detector.hit_table import EVENT, LAYER_BIN, HitTable
@@ -33,7 +34,7 @@ from gyrotrack.tracking.finding.extrapolation import (
     state_of,
 )
 from gyrotrack.tracking.finding.pivots import NO_HIT
-from gyrotrack.tracking.helix import PHI, R, Z, position, rough_exp, rough_log, sign, squash
+from gyrotrack.tracking.helix import PHI, R, Z, position, rough_exp, sign
 
 # The columns of the network's output.
 U_SHIFT = 0

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gyrotrack.kernels.launch import Array, kernel
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.detector.hit_table import extra_features
 from gyrotrack.tracking.finding.doublets import dip
-from gyrotrack.tracking.helix import arc, curvature, from_beam, length, position, rough_log, sign, squash
+from gyrotrack.tracking.helix import arc, curvature, from_beam, length, position, sign
 
 # The rows of `Triplets.members`: three hits, and then two doublets.
 INNER = 0

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, kernel, launch
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, HitTable, layer_of
 from gyrotrack.tracking.fit import kalman
 from gyrotrack.tracking.fit.kalman import BEND, OFFSET, Surface
 from gyrotrack.tracking.fit.ordering import TRACKS_PER_THREAD, OrderedHits
-from gyrotrack.tracking.helix import position, rough_log, sign, squash
+from gyrotrack.tracking.helix import position, sign
 
 DIVERGED = 1e5  # a filter that ends with a larger parameter was thrown off by hits that are no track
 

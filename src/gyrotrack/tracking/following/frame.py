@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
-from gyrotrack.tracking.helix import TINY, R, X, Y, Z, sign, squash
+from gyrotrack.kernels.rough import squash
+from gyrotrack.tracking.helix import TINY, R, X, Y, Z, sign
 
 STEP = float32(50.0)  # as the millimetres of a silicon tracker, for which `helix` has its constants
 MAX_COORDINATE = float32(1e6)  # keeps the products of four lengths finite

@@ -12,12 +12,13 @@ from torch import Tensor
 
 from gyrotrack.kernels.blocks import tabulate
 from gyrotrack.kernels.launch import Array, float32, kernel
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.following.building.curves import Curve, Miss, curve_through, miss
 from gyrotrack.tracking.following.building.pieces import Pieces
 from gyrotrack.tracking.following.frame import STEP, Traits, lag, norm, side_of, step_xyz, whereabouts
 from gyrotrack.tracking.following.seeding.features import pointing
-from gyrotrack.tracking.helix import length, rough_log, squash
+from gyrotrack.tracking.helix import length
 
 LONG_REACH = (
     10  # hits that the long curve of an end spans: enough to average a gas's errors, and seldom half a turn

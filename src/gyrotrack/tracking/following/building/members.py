@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, float32, kernel, run
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.following.building.curves import Miss, curve_through, miss, relative
 from gyrotrack.tracking.following.building.pieces import OPEN, Pieces, size_of
@@ -18,7 +19,6 @@ from gyrotrack.tracking.following.frame import STEP, Traits, lag, norm, side_of,
 from gyrotrack.tracking.following.seeding.features import pointing
 from gyrotrack.tracking.following.seeding.seeds import DoubletEnds
 from gyrotrack.tracking.following.tables import add_row, collect
-from gyrotrack.tracking.helix import rough_log, squash
 
 # The columns of a table of members. The anchor is the hit's own place in the piece, or that of a hit beside it.
 PIECE = 0

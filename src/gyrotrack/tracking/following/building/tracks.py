@@ -9,6 +9,7 @@ from torch import Tensor
 from gyrotrack.core.events import NOISE
 from gyrotrack.hypertrack.assignment import Candidates, expected_sizes
 from gyrotrack.kernels.launch import Array, float32, kernel, run
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.following.building.curves import curve_through, miss
 from gyrotrack.tracking.following.building.pieces import CERTAIN, Pieces, size_of
@@ -25,7 +26,6 @@ from gyrotrack.tracking.following.frame import (
 )
 from gyrotrack.tracking.following.seeding.features import circle_impact, pointing
 from gyrotrack.tracking.following.tables import add_row, collect
-from gyrotrack.tracking.helix import rough_log, squash
 
 MIN_HITS = 3
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gyrotrack.kernels.launch import Array, float32, kernel
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.kernels.simd import stack_floats
 from gyrotrack.tracking.following.building.curves import Curve, curve_through_point
 from gyrotrack.tracking.following.forwarding.perceptron import (
@@ -31,7 +32,7 @@ from gyrotrack.tracking.following.frame import (
     whereabouts,
 )
 from gyrotrack.tracking.following.seeding.features import pointing
-from gyrotrack.tracking.helix import TINY, R, position, rough_log, squash
+from gyrotrack.tracking.helix import TINY, R, position
 
 NO_HIT = -1
 SHORTEST_LEVER = float32(0.3 * STEP)  # two hits in overlapping sensors give no direction

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gyrotrack.kernels.launch import Array, kernel
+from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.nn.mlp import Features
 from gyrotrack.tracking.following.frame import (
     ROWS,
@@ -33,7 +34,7 @@ from gyrotrack.tracking.following.seeding.seeds import (
     MIDDLE,
     DoubletEnds,
 )
-from gyrotrack.tracking.helix import TINY, arc, curvature, length, position, rough_log, sign, squash
+from gyrotrack.tracking.helix import TINY, arc, curvature, length, position, sign
 
 
 class Pointing(NamedTuple):

@@ -9,6 +9,7 @@ import torch
 from msgspec import structs
 
 from gyrotrack.core.errors import error_context
+from gyrotrack.kernels.segments import TooDense
 from gyrotrack.tracking.following.follower import Follower, LearnedCuts
 from gyrotrack.tracking.following.forwarding.forwarder import Forwarder
 from gyrotrack.tracking.following.frame import Frame
@@ -87,9 +88,15 @@ def train_general_pass(
         quick = new_forwarder(training, frame, settings.forwarding, voxels, context.seed)
     if quick is not None:
         batches = batches_for(quick, "forwarding")
-        train_forwarder(quick, batches, settings)
-        quick_merit = judged(quick, batches, "quick")
-        if earlier is not None or quick_merit >= settings.forwarding.enough:
+        try:
+            train_forwarder(quick, batches, settings)
+            quick_merit = judged(quick, batches, "quick")
+        except (TooDense, NothingToLearn):
+            if earlier is not None:
+                raise
+            context.progress.say("  the quick search does not suit these events")
+            quick = None
+        if quick is not None and (earlier is not None or quick_merit >= settings.forwarding.enough):
             return quick, {}
 
     follower = _start_follower(training, frame, settings, voxels, earlier, context.seed)
