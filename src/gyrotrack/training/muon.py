@@ -37,7 +37,7 @@ class Muon(torch.optim.AdamW):
         super().__init__(parameters, weight_decay=weight_decay, fused=True)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
         parameters = group["params"]
         matrices = defaultdict(list)

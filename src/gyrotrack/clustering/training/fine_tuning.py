@@ -25,7 +25,7 @@ EFFICIENCY_TOLERANCE = 0.03  # about how much a graph's efficiency varies betwee
 def starting_point(settings: ClustererSettings, model: str | Path) -> tuple[ClustererSettings, str | Path]:
     """The settings by which to train, and the parent's name: of a model's several tasks, one with the same columns."""
     roles = settings.inputs
-    tasks = task_models(model, JOB) if roles.coordinates else []
+    tasks: list[str | Path] = [*task_models(model, JOB)] if roles.coordinates else []
     for parent in tasks or [model]:
         own = load_parts(parent).card.settings
         if not _differences(roles, own.inputs):

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gyrotrack.kernels.launch import Array, empty, kernel, launch
+from gyrotrack.kernels.launch import Array, empty, float32, kernel, launch
 from gyrotrack.kernels.ordered import evenly, keep_max, launch_in_order, launch_scatter
 from gyrotrack.kernels.segments import COPIES_PER_THREAD, group, starts_of, take_columns, where
 from gyrotrack.kernels.series import log_logistic, map_values
@@ -233,7 +233,7 @@ def _take_path(hit: int, fate: Array, best: BestPaths, tags: Array, own_share: f
             takers += 1
             if fate[chain[i]] == _WAITING:
                 fate[chain[i]] = _DROPPED
-    if takers >= max(2.0, own_share * np.float32(stop - start)) and has_two_layers:
+    if takers >= max(2.0, own_share * float32(stop - start)) and has_two_layers:
         fate[hit] = _KEPT
 
 
