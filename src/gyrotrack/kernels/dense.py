@@ -22,14 +22,17 @@ from gyrotrack.kernels.simd import (
     broadcast,
     load,
     maximum,
+    prefetch,
     splat,
     stack_floats,
+    stack_offsets,
     store,
+    transpose,
 )
 from gyrotrack.kernels.threads import parallel
 
 NO_FLOOR = np.float32(-3e38)  # makes the last layer's ReLU do nothing
-ROWS_AT_ONCE = 8  # so many independent sums keep both multiply-add units of a core busy
+_TILE_FLOATS = LANES * LANES
 _EVERY_ROW = np.empty(0, np.int32)
 
 item: Kernel = None  # the kernel that makes the features; see `bind`
@@ -69,7 +72,7 @@ def apply_to_features(net: PackedLayers, features: Kernel, arguments: tuple, out
 def apply_in_columns(
     net: PackedLayers, features: Kernel, arguments: tuple, last: Kernel, out: Tensor
 ) -> None:
-    """Fill column i of `out` with `last(features, outputs)` of row i. This suits a network with few outputs."""
+    """Fill column i of `out` with `last(features, outputs)` of row i."""
     loop = compiled(_into_columns, features, last)
     arrays = on_host(arguments)
     result = out.numpy()
@@ -109,52 +112,10 @@ def _scratch_of_thread(thread: int, width: int) -> np.ndarray:
 
 
 @numba.njit(**OPTIONS)  # not a kernel: inlining it into each caller would only slow compilation
-def _layers(x: Array, row_step: int, column_step: int, net: PackedLayers, scratch: Array) -> tuple[int, int]:
-    """y = max(W x + b, 0) for each layer, on a block whose input k of row i is at i × row_step + k × column_step.
+def _layers(x: Array, net: PackedLayers, scratch: Array) -> int:
+    """y = max(W x + b, 0) for each layer, on a (width, BLOCK) block. Returns the offset of the result in `scratch`.
 
-    The lanes hold outputs. Returns the offset and row length of the result in `scratch`.
-    """
-    weights, widths = net
-    half = len(scratch) // 2
-    source = 0
-    target = half
-    at = 0  # in the weights
-    for layer in range(len(widths) - 1):
-        inputs = widths[layer]
-        padded = (widths[layer + 1] + LANES - 1) // LANES * LANES
-        floor = splat(0.0 if layer < len(widths) - 2 else NO_FLOOR)
-        for column in range(0, padded, LANES):
-            for row in range(0, BLOCK, ROWS_AT_ONCE):
-                a = b = c = d = e = f = g = h = load(weights, at, LANES)  # the bias, for each of eight rows
-                i = source + row * row_step
-                for k in range(1, inputs + 1):
-                    w = load(weights, at + k * LANES, LANES)
-                    a = a + w * broadcast(x, i)
-                    b = b + w * broadcast(x, i + row_step)
-                    c = c + w * broadcast(x, i + 2 * row_step)
-                    d = d + w * broadcast(x, i + 3 * row_step)
-                    e = e + w * broadcast(x, i + 4 * row_step)
-                    f = f + w * broadcast(x, i + 5 * row_step)
-                    g = g + w * broadcast(x, i + 6 * row_step)
-                    h = h + w * broadcast(x, i + 7 * row_step)
-                    i += column_step
-                sums = (a, b, c, d, e, f, g, h)
-                for j in range(ROWS_AT_ONCE):
-                    store(scratch, target + (row + j) * padded + column, LANES, maximum(sums[j], floor))
-            at += (inputs + 1) * LANES
-        x = scratch
-        row_step = padded
-        column_step = 1
-        source = target
-        target = half - target
-    return source, row_step
-
-
-@numba.njit(**OPTIONS)
-def _layers_in_columns(x: Array, net: PackedLayers, scratch: Array) -> int:
-    """`_layers` on a (width, BLOCK) block, with rows in the lanes, so that a narrow layer leaves none of them idle.
-
-    Returns the offset of the (outputs, BLOCK) result in `scratch`.
+    The lanes hold rows, so that a narrow layer leaves none of them idle.
     """
     weights, widths = net
     half = len(scratch) // 2
@@ -167,9 +128,8 @@ def _layers_in_columns(x: Array, net: PackedLayers, scratch: Array) -> int:
         for output in range(0, widths[layer + 1], 2):
             at = start + output // LANES * register_floats + output % LANES
             for row in range(0, BLOCK, 4 * LANES):
-                a = b = c = d = broadcast(
-                    weights, at
-                )  # the biases of two outputs, for four registers of rows
+                # Two outputs for four registers of rows: so many sums keep both multiply-add units of a core busy.
+                a = b = c = d = broadcast(weights, at)  # the bias
                 e = f = g = h = broadcast(weights, at + 1)
                 i = source + row
                 for k in range(at + LANES, at + register_floats, LANES):
@@ -212,7 +172,7 @@ def _into_columns(
         rows = min(BLOCK, stop - first)
         for row in range(rows):
             put_in_block(x, row, item(numba.uint64(first + row), *arguments))
-        at = _layers_in_columns(x, net, scratch)
+        at = _layers(x, net, scratch)
         for row in range(rows):
             put_in_block(y, row, then(column_of(x, row), column_of(scratch, at + row)))
         for k in range(len(out)):
@@ -224,38 +184,51 @@ def _from_features(
 ) -> None:
     x = stack_floats(BLOCK_FLOATS)
     _clear(x)
-    width = out.shape[1]
     for first in range(start, stop, BLOCK):
         rows = min(BLOCK, stop - first)
         for row in range(rows):
             put_in_block(x, row, item(numba.uint64(first + row), *arguments))
-        at, step = _layers(x, 1, BLOCK, net, scratch)
-        for row in range(rows):
-            copy_floats(scratch, at + row * step, out, (first + row) * width, width)
+        _write_rows(scratch, _layers(x, net, scratch), out, first, rows, out, False)
 
 
 @kernel
 def _from_rows(
     start: int, stop: int, net: PackedLayers, scratch: Array, out: Array, parts: tuple, residual: bool
 ) -> None:
-    inputs = net.widths[0]
-    width = out.shape[1]
-    first_table = parts[0][0]
+    starts = stack_offsets(LANES)
     for first in range(start, stop, BLOCK):
         rows = min(BLOCK, stop - first)
         column = 0
         for table, index in parts:
-            for row in range(BLOCK):
-                i = first + min(row, rows - 1)  # a short block repeats its last row
-                if len(index):
-                    i = index[i]
-                copy_floats(table, i * table.shape[1], scratch, row * inputs + column, table.shape[1])
-            column += table.shape[1]
-        at, step = _layers(scratch, inputs, 1, net, scratch)
-        for row in range(rows):
-            for k in range(0, width, LANES):
-                to = (first + row) * width + k
-                value = load(scratch, at + row * step + k, LANES)
-                if residual:
-                    value = value + load(first_table, to, width - k)
+            width = table.shape[1]
+            for row in range(0, BLOCK, LANES):
+                for j in range(LANES):
+                    i = first + min(row + j, rows - 1)  # a short block repeats its last row
+                    starts[j] = width * (index[i] if len(index) else i)
+                    if i + BLOCK < len(index):  # the next block's rows may be anywhere
+                        ahead = width * index[i + BLOCK]
+                        prefetch(table, ahead)
+                        prefetch(table, ahead + width - 1)
+                for k in range(0, width, LANES):  # the next part overwrites what is too much
+                    transpose(table, starts, k, width - k, scratch, (column + k) * BLOCK + row, BLOCK)
+            column += width
+        _write_rows(scratch, _layers(scratch, net, scratch), out, first, rows, parts[0][0], residual)
+
+
+@numba.njit(**OPTIONS)
+def _write_rows(scratch: Array, at: int, out: Array, first: int, rows: int, added: Array, adds: bool) -> None:
+    """The block at `at` becomes so many `rows` of `out` from `first` on. If it `adds`, those of `added` are added."""
+    width = out.shape[1]
+    starts = stack_offsets(LANES)
+    for j in range(LANES):
+        starts[j] = at + j * BLOCK
+    tile = stack_floats(_TILE_FLOATS)
+    for row in range(0, rows, LANES):
+        for k in range(0, width, LANES):
+            transpose(scratch, starts, k * BLOCK + row, LANES, tile, 0, LANES)
+            for j in range(min(LANES, rows - row)):
+                to = (first + row + j) * width + k
+                value = load(tile, j * LANES, LANES)
+                if adds:
+                    value = value + load(added, to, width - k)
                 store(out, to, width - k, value)

@@ -5,11 +5,13 @@ import torch
 from torch import Tensor
 
 from gyrotrack.core.errors import GyrotrackError
-from gyrotrack.kernels.launch import Array, empty, is_fused, kernel, launch, on_gpu, run
+from gyrotrack.kernels.launch import GRAIN, Array, empty, is_fused, kernel, launch, on_gpu, run
 from gyrotrack.kernels.ordered import keep_max, launch_scatter
 from gyrotrack.kernels.simd import LANES, load, maximum, store
+from gyrotrack.kernels.threads import parallel
 
 COPIES_PER_THREAD = 1 << 16  # a copy takes nanoseconds, so fewer are not worth waking a thread for
+THREADS_PER_SCATTER = 2  # each reads all the keys, so more would gain little
 
 
 class TooDense(GyrotrackError):
@@ -148,7 +150,9 @@ def segment_max(values: Tensor, columns: range, keys: Tensor, segments: int, flo
     if on_gpu(values.device):
         launch_scatter(_max_of_one_value, len(values) * len(columns), out, values, columns.start, keys)
     else:
-        run(_max_by_registers, out, values.contiguous(), columns.start, keys)
+        arguments = out, values.contiguous(), columns.start, keys
+        share = max(segments // THREADS_PER_SCATTER + 1, GRAIN)
+        parallel(lambda start, stop: run(_max_by_registers, start, stop, *arguments), segments, share)
     return out
 
 
@@ -162,14 +166,18 @@ def _max_of_one_value(n: int, out: Array, values: Array, first_column: int, keys
 
 
 @kernel
-def _max_by_registers(out: Array, values: Array, first_column: int, keys: Array) -> None:
+def _max_by_registers(
+    start: int, stop: int, out: Array, values: Array, first_column: int, keys: Array
+) -> None:
+    """For the segments from `start` to `stop`, so that threads need not wait for each other."""
     width = out.shape[1]
     for k in range(0, width, LANES):
         for i in range(len(values)):
-            value = load(values, i * values.shape[1] + first_column + k, width - k)
             for row in range(len(keys)):
-                at = keys[row, i] * width + k
-                store(out, at, width - k, maximum(value, load(out, at, width - k)))
+                if start <= keys[row, i] < stop:
+                    value = load(values, i * values.shape[1] + first_column + k, width - k)
+                    at = keys[row, i] * width + k
+                    store(out, at, width - k, maximum(value, load(out, at, width - k)))
 
 
 def segment_mean(values: Tensor, starts: Tensor) -> Tensor:

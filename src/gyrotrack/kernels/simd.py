@@ -116,6 +116,63 @@ def store(typing: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Have the second-level cache fetch the line at `offset`, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = address(context, builder, array, values[0], values[1], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [place.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [place, _INT32(0), _INT32(2), _INT32(1)])  # to read, at that level, as data
+
+    return types.void(array, types.intp), emit
+
+
+def transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Of a square of LLVM's vectors.
+
+    Interleaving its first half with its second rotates the bits of each value's (row, column) by one. After as many
+    rounds as a row's number has bits, row and column have changed places.
+    """
+    size = len(rows)
+    half = size // 2
+    interleavings = [
+        ir.VectorType(_INT32, size)([lane for i in range(start, start + half) for lane in (i, i + size)])
+        for start in (0, half)
+    ]
+    for _ in range(size.bit_length() - 1):
+        rows = [
+            builder.shuffle_vector(rows[i], rows[i + half], lanes)
+            for i in range(half)
+            for lanes in interleavings
+        ]
+    return rows
+
+
+@intrinsic
+def transpose(
+    typing: Any, source: Any, starts: Any, offset: Any, count: Any, target: Any, to: Any, step: Any
+) -> Any:
+    """target[to + k × step + j] = source[starts[j] + offset + k] for j and k below `LANES`, or 0 from k = `count` on.
+
+    `starts` are int64.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        offset, count, _, to, step = values[2:]
+        runs = []
+        for j in range(LANES):
+            start = builder.load(address(context, builder, starts, values[1], to.type(j), to.type))
+            run = address(context, builder, source, values[0], builder.add(start, offset))
+            runs.append(_masked(builder, "load", _FLOATS, [run], count, [_FLOATS(None)]))
+        for k, row in enumerate(transposed(builder, runs)):
+            place = builder.add(to, builder.mul(step, to.type(k)))
+            builder.store(row, address(context, builder, target, values[4], place), align=4)
+
+    return types.void(source, starts, types.intp, types.intp, target, types.intp, types.intp), emit
+
+
+@intrinsic
 def lanes_below(typing: Any, value: Any, limit: Any, count: Any) -> Any:
     """An integer whose bit k says whether lane k of `value` is below `limit`, for the first `count` lanes."""
 
@@ -159,6 +216,7 @@ def _on_the_stack(element: Any) -> Any:
 # Scratch arrays of a constant size, on either device. The compiler knows that they overlap no argument.
 stack_floats = _on_the_stack(types.float32)
 stack_ints = _on_the_stack(types.int32)
+stack_offsets = _on_the_stack(types.int64)
 
 
 def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:

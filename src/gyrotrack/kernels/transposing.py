@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils
 
 from gyrotrack.kernels.lanes import FLOAT_BYTES, intrinsic
+from gyrotrack.kernels.simd import transposed
 from gyrotrack.kernels.tracing import BLOCK_LANES
 
 TILE = 16  # jets, and values of each
@@ -40,7 +41,7 @@ def transpose_tile(typing: Any, source: Any, starts: Any, counts: Any, slot: Any
             count = builder.load(builder.gep(counts, [_INT64(jet)]))
             remaining = builder.sub(count, builder.trunc(slot, _INT32))
             runs.append(_load_first(builder, builder.gep(source, [builder.add(start, slot)]), remaining))
-        for offset, row in enumerate(_transposed(builder, runs)):
+        for offset, row in enumerate(transposed(builder, runs)):
             place = builder.gep(out, [builder.mul(builder.add(slot, _INT64(offset)), _INT64(BLOCK_LANES))])
             builder.store(row, builder.bitcast(place, _FLOATS.as_pointer()), align=FLOAT_BYTES)
 
@@ -56,21 +57,3 @@ def _load_first(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value) -> ir
     masked_load = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{TILE}f32.p0")
     address = builder.bitcast(pointer, _FLOATS.as_pointer())
     return builder.call(masked_load, [address, _INT32(FLOAT_BYTES), wanted, _FLOATS(None)])
-
-
-def _transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
-    """Interleaving the first half of a tile with the second rotates the bits of each value's (row, column) by one.
-
-    After as many rounds as a row's number has bits, row and column have changed places.
-    """
-    half = TILE // 2
-    interleavings = [
-        _INTEGERS([lane for i in range(start, start + half) for lane in (i, i + TILE)]) for start in (0, half)
-    ]
-    for _ in range(TILE.bit_length() - 1):
-        rows = [
-            builder.shuffle_vector(rows[i], rows[i + half], lanes)
-            for i in range(half)
-            for lanes in interleavings
-        ]
-    return rows

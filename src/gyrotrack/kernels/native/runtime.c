@@ -1,6 +1,7 @@
 /* See runtime.h, which the compiler is told to include. */
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,24 +14,67 @@ __asm__(".pushsection .rodata\n.balign 64\n.globl constants\n.hidden constants\n
 
 static _Thread_local char last_message[1024];
 
+/* The system clears each page that it hands out, which would be a tenth of an event's time. So large tables take runs of
+ * huge pages from an arena while it has room. A bit marks each page in use. Those never used take no memory. */
+enum { ARENA_WORDS = 2, WORD_PAGES = 64, ARENA_PAGES = ARENA_WORDS * WORD_PAGES };
+static char arena_space[(ARENA_PAGES + 1L) * HUGE_PAGE];
+static char *arena;
+static _Atomic uint64_t pages_in_use[ARENA_WORDS];
+
+/* The start of a block of memory. `run` has its bits in that `word` of `pages_in_use`, or is 0 outside the arena. */
+typedef struct {
+    int64_t users;
+    uint64_t run;
+    int word;
+} Header;
+
+__attribute__((constructor)) static void place_arena(void) {
+    arena = arena_space + -(uintptr_t)arena_space % HUGE_PAGE;
+    madvise(arena, (size_t)ARENA_PAGES * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+static Header *from_arena(int64_t pages) {
+    if (pages >= WORD_PAGES) return NULL;
+    for (int word = 0; word < ARENA_WORDS; word++)
+        for (int first = 0; first + pages <= WORD_PAGES; first++) {
+            uint64_t run = ((1ULL << pages) - 1) << first;
+            for (uint64_t used = pages_in_use[word]; !(used & run);) {
+                if (!atomic_compare_exchange_weak(&pages_in_use[word], &used, used | run)) continue;
+                Header *block = (Header *)(arena + (size_t)(word * WORD_PAGES + first) * HUGE_PAGE);
+                *block = (Header){1, run, word};
+                return block;
+            }
+        }
+    return NULL;
+}
+
+/* With `pages`, it is of so many huge pages, which make the first writes several times faster. */
+static Header *from_system(size_t bytes, size_t pages) {
+    Header *block = pages ? aligned_alloc(HUGE_PAGE, pages * HUGE_PAGE) : malloc(bytes);
+    if (!block) return NULL;
+    if (pages) madvise(block, pages * HUGE_PAGE, MADV_HUGEPAGE);
+    *block = (Header){.users = 1};
+    return block;
+}
+
 bool allocate(Buffer *buffer, int64_t count, int64_t item_bytes) {
     release(buffer);
     if (count < 0 || count > INT64_MAX / 2 / item_bytes) return false;
-    size_t bytes = count * item_bytes + 2 * CACHE_LINE;
-    bool is_huge = bytes >= HUGE_PAGE / 2; /* whole huge pages make the first writes several times faster */
-    if (is_huge) bytes += -bytes % HUGE_PAGE;
-    char *block = is_huge ? aligned_alloc(HUGE_PAGE, bytes) : malloc(bytes);
-    if (!block) return false;
-    if (is_huge) madvise(block, bytes, MADV_HUGEPAGE);
-    buffer->users = (int64_t *)block;
-    *buffer->users = 1;
-    buffer->data = block + CACHE_LINE - (uintptr_t)block % CACHE_LINE;
+    size_t bytes = count * item_bytes + 3 * CACHE_LINE;
+    size_t pages = bytes < HUGE_PAGE / 2 ? 0 : (bytes - 1) / HUGE_PAGE + 1;
+    Header *block = pages ? from_arena(pages) : NULL;
+    if (!block && !(block = from_system(bytes, pages))) return false;
+    buffer->users = &block->users;
+    buffer->data = (char *)(block + 1) + -(uintptr_t)(block + 1) % CACHE_LINE;
     return true;
 }
 
 void release(Buffer *buffer) {
-    if (buffer->users && !--*buffer->users) free(buffer->users);
+    Header *block = (Header *)buffer->users;
     *buffer = borrow(NULL);
+    if (!block || --block->users) return;
+    if (block->run) pages_in_use[block->word] &= ~block->run;
+    else free(block);
 }
 
 Buffer share(Buffer buffer) {

@@ -63,12 +63,12 @@ def join(pairs: Tensor, ends: Tensor, hits: int) -> Tensor:
     if doublets**2 > MAX_COMPARISONS and doublets * int(leaving.diff().max()) > MAX_COMPARISONS:
         checked_starts(leaving.diff().index_select(0, pairs[1]), MAX_COMPARISONS, "pairs of doublets")
     inner, outer = ends
-    counts = empty(doublets, torch.int32, pairs.device)
-    launch(_count, doublets, counts, inner, outer, pairs, leaving)
+    counts, earliest = empty((2, doublets), torch.int32, pairs.device)
+    launch(_count, doublets, counts, earliest, inner, outer, pairs, leaving)
     continued = where(counts > 0)  # one in ten
     starts, total = checked_starts(counts.index_select(0, continued), MAX_TRIPLETS, "triplets")
     members = empty((5, total), torch.int32, pairs.device)
-    launch(_fill, len(continued), members, starts, continued, inner, outer, pairs, leaving)
+    launch(_fill, len(continued), members, starts, continued, earliest, inner, outer, pairs, leaving)
     return members
 
 
@@ -160,15 +160,27 @@ def _passing(outer: Array, first: int, inner: Array, second: int, count: int) ->
 
 
 @kernel
-def _count(first: int, counts: Array, inner: Array, outer: Array, pairs: Array, leaving: Array) -> None:
+def _lowest_bit(bits: int) -> int:
+    return count_bits(~bits & (bits - 1))
+
+
+@kernel
+def _count(
+    first: int, counts: Array, earliest: Array, inner: Array, outer: Array, pairs: Array, leaving: Array
+) -> None:
+    """How many doublets continue this one, and the earliest of them, which is often the only one."""
     middle = np.uint64(pairs[1, first])
     second = np.int64(leaving[middle])
     stop = leaving[middle + np.uint64(1)]
     total = 0
+    found = second
     while second < stop:
-        total += count_bits(_passing(outer, first, inner, second, stop - second))
+        passing = _passing(outer, first, inner, second, stop - second)
+        found = found if total else second + _lowest_bit(passing)
+        total += count_bits(passing)
         second += LANES
     counts[first] = total
+    earliest[first] = found
 
 
 @kernel
@@ -177,6 +189,7 @@ def _fill(
     members: Array,
     starts: Array,
     continued: Array,
+    earliest: Array,
     inner: Array,
     outer: Array,
     pairs: Array,
@@ -185,14 +198,14 @@ def _fill(
     first = np.uint32(continued[i])
     middle = pairs[1, first]
     stop = leaving[middle + 1]
-    block = np.int64(leaving[middle]) - LANES
-    passing = 0
+    block = np.int64(earliest[first]) + 1 - LANES  # as if a register had just ended with the earliest
+    passing = 1 << LANES - 1
     for triplet in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
         while passing == 0 and block + LANES < stop:
             block += LANES
             passing = _passing(outer, first, inner, block, stop - block)
-        # The lowest bit that is set. Should rounding differ from the count's, the last doublet fills what is left.
-        second = min(block + count_bits(~passing & (passing - 1)), stop - 1)
+        # Should rounding differ from the count's, the last doublet fills what is left.
+        second = min(block + _lowest_bit(passing), stop - 1)
         passing &= passing - 1
         members[INNER, triplet] = pairs[0, first]
         members[MIDDLE, triplet] = middle
