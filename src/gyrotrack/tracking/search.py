@@ -18,7 +18,7 @@ from gyrotrack.tracking.finding.rounds import Round, ScoredCandidates
 from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.fit.ordering import order_hits
 from gyrotrack.tracking.fit.sliding import slid_along_strips
-from gyrotrack.tracking.guard.sums import TRACK_COLUMNS, track_sums
+from gyrotrack.tracking.guard.sums import BEAM_COLUMNS, TRACK_COLUMNS, beam_sums, track_sums
 from gyrotrack.tracking.helix import R
 from gyrotrack.tracking.settings import AssignmentSettings
 
@@ -54,9 +54,13 @@ def search(
         )
 
     def observe(hit_table: HitTable, graphs: Micrographs, scored: ScoredCandidates) -> None:
-        sums.copy_(track_sums(hit_table, graphs, scored.candidates, rounds[0].layers))
+        sums[:, -BEAM_COLUMNS:].add_(beam_sums(hit_table, graphs, scored.candidates))
 
-    hit_table, scored = rounds[0](hit_table, observe)
+    def observe_first(hit_table: HitTable, graphs: Micrographs, scored: ScoredCandidates) -> None:
+        sums[:, :-BEAM_COLUMNS].copy_(track_sums(hit_table, graphs, scored.candidates, rounds[0].layers))
+        observe(hit_table, graphs, scored)
+
+    hit_table, scored = rounds[0](hit_table, observe_first)
     found = _over_points(scored.candidates, hit_table)
     if len(rounds) > 1 or mark_open:
         hit_table = unsettled(hit_table, scored, cuts)
@@ -65,7 +69,7 @@ def search(
             hit_table = _of_sparse_events(hit_table, round_.settings.max_hits)
         if hit_table.size < MIN_TRACK_HITS:
             break
-        hit_table, scored = round_(hit_table)
+        hit_table, scored = round_(hit_table, observe)
         found = merge([found, _over_points(scored.candidates, hit_table)])
         if number < len(rounds) or mark_open:
             hit_table = unsettled(hit_table, scored, cuts)

@@ -11,6 +11,7 @@ from gyrotrack.tracking.adaptation.self_training import with_cuts
 from gyrotrack.tracking.demo import EVENT
 from gyrotrack.tracking.guard.rules import refusal
 from gyrotrack.tracking.guard.sums import EventSums
+from gyrotrack.tracking.simulation.samples import Conditions, simulate_event
 
 ((HITS, TRUTH),) = read_labelled(EVENT)
 XYZ = HITS.xyz
@@ -128,6 +129,23 @@ def test_cosmic_rays_are_found_or_refused_unless_they_are_a_small_part_of_the_ev
         assert shipped(model).find(np.r_[XYZ, xyz]).max() > 100
 
 
+@pytest.mark.parametrize("number", [59, 23, 83])
+def test_a_collision_far_along_the_beam_is_refused_only_if_it_loses_much(number):
+    """The first round leaves most of its tracks to the later ones, which reach further in a slower model."""
+    pytest.importorskip("acts")
+    event = simulate_event(Conditions(pileup=0, seed=9006, beam_length=200), number)
+    assert abs(np.median(event["particles"]["vz"])) > 150
+    xyz = np.stack([event["hits"][axis] for axis in "xyz"], 1)
+    for model in MODELS:
+        labels = shipped(model).find(xyz, force=True)
+        forced = tally(event["truth"]["particle_id"], event["truth"]["weight"], labels).score
+        if forced > 0.94:
+            assert np.array_equal(shipped(model).find(xyz), labels)
+        elif forced < 0.87:
+            with pytest.raises(GyrotrackError, match="along the beam"):
+                shipped(model).find(xyz)
+
+
 def sums_like(usual, hits, **changes):
     """The sums of a large event whose figures are the reference's, but for `changes`."""
     figure = {name: getattr(usual, name) for name in usual.__struct_fields__} | changes
@@ -150,6 +168,8 @@ def sums_like(usual, hits, **changes):
         beam_x=0,
         beam_y=0,
         inverse_radius=tracks / figure["first_radius_mm"],
+        from_beam=on_tracks * figure["from_beam"],
+        along_beam=on_tracks * figure["from_beam"] * figure["along_beam_mm"],
     )
 
 

@@ -10,8 +10,10 @@ from torch import Tensor
 from gyrotrack.kernels.launch import Array, kernel, launch
 from gyrotrack.kernels.rough import rough_log, squash
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, HitTable, layer_of
+from gyrotrack.tracking.detector.layers import BINS_PER_LAYER
 from gyrotrack.tracking.fit import kalman
 from gyrotrack.tracking.fit.kalman import BEND, OFFSET, Surface
+from gyrotrack.tracking.fit.leftovers import Occupancy, leftovers, occupancy_of
 from gyrotrack.tracking.fit.ordering import TRACKS_PER_THREAD, OrderedHits
 from gyrotrack.tracking.helix import position, sign
 
@@ -41,6 +43,8 @@ class FitFeatures(NamedTuple):
     log_d0: float
     log_d0_significance: float
     z0: np.float32
+    log_left_over: float
+    left_over_ratio: float
 
 
 FEATURES = len(FitFeatures._fields)
@@ -87,6 +91,7 @@ def filter_tracks(
         bend_at_1_gev,
         mass2,
         losses,
+        occupancy_of(hit_table, ordered, len(surfaces) // BINS_PER_LAYER),
         grain=TRACKS_PER_THREAD,
     )
     bounded = out.parameters.abs().amax(1) < DIVERGED
@@ -146,6 +151,7 @@ def _filter_track(
     bend_at_1_gev: float,
     mass2: float,
     losses: Array,
+    occupancy: Occupancy,
 ) -> None:
     size = ordered.sizes[track]
     if size == 0:
@@ -191,6 +197,7 @@ def _filter_track(
     side = sign(slope)
     _, _, inner_z, inner_r = position(hit_table.hits, innermost)
     _, _, outer_z, outer_r = position(hit_table.hits, outermost)
+    log_left_over, left_over_ratio = leftovers(track, ordered, occupancy)
     features = FitFeatures(
         log_inverse_p=rough_log(abs(bend) / bend_at_1_gev + 0.01),
         log_seed_inverse_p=rough_log(seed_bend / bend_at_1_gev + 0.01),
@@ -212,6 +219,8 @@ def _filter_track(
         log_d0=rough_log(abs(d0) + 0.1),
         log_d0_significance=rough_log(d0 * d0 / abs(covariance[OFFSET][OFFSET]) + 1.0),
         z0=np.float32(squash(z0 * side, 20.0)),
+        log_left_over=log_left_over,
+        left_over_ratio=left_over_ratio,
     )
     for column in range(FEATURES):
         out.features[track, column] = features[column]

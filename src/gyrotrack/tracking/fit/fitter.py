@@ -223,7 +223,7 @@ class Fitter(nn.Module):
 
 
 def _from_format_1(_: nn.Module, tensors: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    """Model folders of format 1 store the scorer's weights under another name, and have a simpler filter."""
+    """Model folders of format 1 have a simpler filter, and a scorer with another name and fewer inputs."""
     for name, value in (
         ("field_change.terms", torch.zeros(3, TERMS)),
         ("flat_share", torch.ones(1)),
@@ -233,4 +233,7 @@ def _from_format_1(_: nn.Module, tensors: dict[str, Tensor], prefix: str, *rest:
         tensors.setdefault(prefix + name, value)
     old = f"{prefix}verdict."
     for name in [name for name in tensors if name.startswith(old)]:
-        tensors[f"{prefix}scorer.{name.removeprefix(old)}"] = tensors.pop(name)
+        tensor = tensors.pop(name)
+        if name.removeprefix(old) in ("shift", "scale", "layers.0.weight"):
+            tensor = nn.functional.pad(tensor, (0, FEATURES - tensor.shape[-1]))
+        tensors[f"{prefix}scorer.{name.removeprefix(old)}"] = tensor

@@ -29,9 +29,8 @@ class EventFigures(msgspec.Struct, frozen=True):
     chi2_per_ndf: float | None = None  # median, in a reference of a tracker that can fit
     beam_range_mm: float = 0.0  # how far training moved the beam about
     yield_scatter: float = 0.0  # of a tracker without layers: see `guard/general.py`
-    from_beam: float = (
-        0.0  # hits on those tracks, over the hits on all. It is 0 in a reference with a general pass
-    )
+    from_beam: float = 0.0  # over the hits on tracks; 0 in a reference with a general pass
+    along_beam_mm: float = 0.0  # mean distance from the centre at which tracks leave the beam line
 
     @classmethod
     def of(cls, sums: EventSums, events: int = 1) -> "EventFigures":
@@ -48,7 +47,8 @@ class EventFigures(msgspec.Struct, frozen=True):
             beam_x_mm=_ratio(sums.beam_x, sums.inverse_radius),
             beam_y_mm=_ratio(sums.beam_y, sums.inverse_radius),
             first_radius_mm=_ratio(sums.tracks, sums.inverse_radius),
-            from_beam=_ratio(sums.members, sums.on_tracks),
+            from_beam=_ratio(sums.from_beam, sums.on_tracks),
+            along_beam_mm=_ratio(sums.along_beam, sums.from_beam),
         )
 
     @classmethod

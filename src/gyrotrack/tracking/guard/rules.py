@@ -36,6 +36,7 @@ class Limit(NamedTuple):
 # Effects, as ratios to the reference. Each goes with a loss of about 6% of the score.
 FEW_ON_TRACKS = 0.94  # in the share of the hits that are on tracks, and in their probability
 SHORT_TRACKS = 0.92  # in the hits on a track
+FAR_FEWER_ON_TRACKS = 0.9  # goes with a loss of 8%, for a cause that a few ordinary events show
 
 # Causes, as shares by which a figure differs from the reference's ...
 WIDER_PULLS = Limit(0.35, 3.0)  # modules that are off by 50 µm give 0.25, and by 100 µm 0.55
@@ -55,12 +56,11 @@ LOWER_PROBABILITY_IF_CROWDED = Limit(0.08, 0.5)  # pile-up 800 gives 0.035, and 
 STRONG_BENDING = 1.3  # in curvature: three times the field gives 2, since the slowest tracks are lost
 WEAK_BENDING = 0.4  # a quarter of the field gives 0.3
 CROWDED = 1.5  # in hits: pile-up 300 against 200
-FEW_FROM_BEAM = 0.4  # cosmic rays give 0 to 0.3, and a single collision 0.7 or more
+FAR_ALONG_BEAM = 3.0  # in the mean |z| of the tracks' origins: 2.4 σ of a Gaussian beam spot
+FEW_FROM_BEAM = 0.4  # cosmic rays and far decays give about 0.15, and a single collision 0.65 or more
 INNER_DETECTOR = 0.5  # in the hits on a track: the first round then finds few, wherever they come from
 LEFT_OVER = 0.1  # share of the hits that must be on no track, for the event to have lost any
-LEG_HITS = (
-    4  # of those, both above the beam and below: a cosmic ray has two legs, and a lone lost particle one
-)
+LEG_HITS = 4  # of those, on each side of y = 0: a cosmic ray has two legs, and a lone lost particle one
 
 # A track fits badly if its χ² / ndf is this many times the reference's median. With modules off by 70 µm, three
 # quarters do.
@@ -82,6 +82,7 @@ def refusal(sums: EventSums, usual: EventFigures) -> str | None:
         _strong_field,
         _holes,
         _improbable_tracks,
+        _far_along_beam,
         _no_collision,
     ):
         if cause := rule(sums, event, usual):
@@ -201,8 +202,20 @@ def _improbable_tracks(sums: EventSums, event: EventFigures, usual: EventFigures
     return f"{finding}. Check that these are one event's hits, or train a model on such events"
 
 
+def _far_along_beam(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
+    """Training keeps only the pairs of hits that are worth their price, and few collisions lie so far out."""
+    is_far = sums.from_beam >= FEWEST and event.along_beam_mm > FAR_ALONG_BEAM * usual.along_beam_mm > 0
+    if not (is_far and event.on_tracks < FAR_FEWER_ON_TRACKS * usual.on_tracks):
+        return None
+    return (
+        f"the tracks start about {event.along_beam_mm:.0f} mm along the beam from the detector's centre, against "
+        f"{usual.along_beam_mm:.0f} in training, and many are being lost. A slower model reaches further, or train "
+        "one on such events"
+    )
+
+
 def _no_collision(sums: EventSums, event: EventFigures, usual: EventFigures) -> str | None:
-    """The first round finds only tracks from the beam, and later ones only some of the others."""
+    """The rounds find only some of the tracks that do not come from the beam."""
     left_over = sums.hits - sums.on_tracks
     if left_over < LEFT_OVER * sums.hits or event.from_beam >= FEW_FROM_BEAM * usual.from_beam:
         return None

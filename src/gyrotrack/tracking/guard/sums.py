@@ -16,7 +16,14 @@ from gyrotrack.tracking.detector.hit_table import EVENT, HitTable
 from gyrotrack.tracking.detector.layers import Layers
 from gyrotrack.tracking.detector.points import BatchPoints
 from gyrotrack.tracking.finding.extrapolation import ANCHOR, LAYER, PARTNER, THIRD, state_of
-from gyrotrack.tracking.finding.micrographs import CROSSING, HIT, MEAN_CURVATURE, Micrographs
+from gyrotrack.tracking.finding.micrographs import (
+    CROSSING,
+    HIT,
+    MEAN_CURVATURE,
+    ORIGIN_Z,
+    PIVOTS,
+    Micrographs,
+)
 from gyrotrack.tracking.finding.roads import U_GAIN, U_SHIFT, V_GAIN, V_SHIFT, pull, residuals
 from gyrotrack.tracking.helix import position
 
@@ -25,11 +32,13 @@ LIKELY = 0.5  # the sums are over candidates and hits that are more probable tha
 MIN_MEMBERS = 3
 MAX_SQUARED_PULL = 4.0  # so that the tails of scattering do not swamp a small event's mean
 MAX_IMPACT_SHARE = 0.5  # of the first hit's radius, so that secondaries do not swamp the beam's position
+NEAR_BEAM_MM = 2.0  # in impact parameter
+MAX_ORIGIN_MM = 1000.0  # so that one wild candidate does not swamp the mean
 STRAIGHT = 5e-5  # in 1 / mm: keeps the logarithm of a straight track's curvature finite
 
 
 class EventSums(NamedTuple):
-    """A row of `hit_sums` followed by a row of `track_sums`."""
+    """A row of `hit_sums`, a row of `track_sums`, and last the sum of each round's `beam_sums`."""
 
     hits: float
     off_layers: float  # hits
@@ -47,9 +56,12 @@ class EventSums(NamedTuple):
     beam_x: float  # each track's estimate of the beam's position, over the radius of its first hit
     beam_y: float
     inverse_radius: float  # of that hit, in 1 / mm
+    from_beam: float  # pivots of the candidates that point back to the beam line
+    along_beam: float  # for each of them, how far from the centre its candidate starts, in mm
 
 
 TRACK_COLUMNS = len(EventSums._fields) - EventSums._fields.index("tracks")
+BEAM_COLUMNS = 2  # the last of those
 
 
 def hit_sums(points: BatchPoints, distance_mm: Tensor, probability: Tensor) -> Tensor:
@@ -66,14 +78,36 @@ def hit_sums(points: BatchPoints, distance_mm: Tensor, probability: Tensor) -> T
 
 
 def track_sums(hit_table: HitTable, graphs: Micrographs, found: Candidates, layers: Layers) -> Tensor:
-    """(events, TRACK_COLUMNS) from scored micro-graphs.
+    """(events, TRACK_COLUMNS - BEAM_COLUMNS) from scored micro-graphs.
 
     Take those of the first round's first trial. Later ones hold what is left, which no two events have alike.
     """
-    table = found.real.new_zeros(TRACK_COLUMNS, len(found.real))
+    table = found.real.new_zeros(TRACK_COLUMNS - BEAM_COLUMNS, len(found.real))
     launch(_describe_track, len(found.real), table, hit_table.hits, graphs, found, layers)
+    return _sums_by_event(table, hit_table, graphs)
+
+
+def beam_sums(hit_table: HitTable, graphs: Micrographs, found: Candidates) -> Tensor:
+    """(events, BEAM_COLUMNS) from scored micro-graphs.
+
+    Every round counts, since the first leaves a collision at the far end of the beam spot to the others.
+    """
+    table = found.real.new_zeros(BEAM_COLUMNS, len(found.real))
+    launch(_count_if_from_beam, len(found.real), table, graphs, found.real)
+    return _sums_by_event(table, hit_table, graphs)
+
+
+def _sums_by_event(table: Tensor, hit_table: HitTable, graphs: Micrographs) -> Tensor:
     event = hit_table.tags[EVENT].index_select(0, graphs.pivots.paths[:, 0])
     return sums_by_key(table, event, hit_table.events)
+
+
+@kernel
+def _count_if_from_beam(c: int, table: Array, graphs: Micrographs, real: Array) -> None:
+    innermost = state_of(graphs.crossings, graphs.crossings.starts[c])
+    if real[c] > LIKELY and abs(innermost.impact) < NEAR_BEAM_MM:
+        table[0, c] = graphs.summary[c, PIVOTS]
+        table[1, c] = graphs.summary[c, PIVOTS] * min(abs(graphs.summary[c, ORIGIN_Z]), MAX_ORIGIN_MM)
 
 
 @kernel

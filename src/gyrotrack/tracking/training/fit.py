@@ -7,6 +7,7 @@ gives χ² and probabilities, but no momenta.
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ from gyrotrack.tracking.training.likelihood import (
     usable_tracks,
 )
 from gyrotrack.tracking.training.samples import PARTICLE_COLUMNS, TrainingEvent
-from gyrotrack.tracking.training.variation import varied
+from gyrotrack.tracking.training.variation import varied, with_more_noise
 from gyrotrack.training.loop import seeded
 
 PHI = PARAMETERS.index("phi")
@@ -43,6 +44,7 @@ SCORER_WEIGHT = 4.0  # of the scorer's loss beside the errors'
 # The networks also see one event with these shares of its labels shuffled: other finders' fakes are worse than ours.
 SHUFFLED_SHARES = (0.7, 1.0)
 VARIED_SHARE = 1 / 3  # of the events are seen again with misaligned hits, lest a high χ² alone make a fake
+MOST_NOISE = 0.25  # as many are seen again with up to this share of their hits added as noise
 # A typical track's curvature must be this close to what its momentum gives. In a solenoid it is within a few
 # percent. In a dipole or in no field, half of the tracks even bend the wrong way.
 MAX_TYPICAL_RESIDUAL = 1 / 3
@@ -105,8 +107,12 @@ def learn_fit(tracker: Tracker, events: Sequence[TrainingEvent], context: StageC
         rows = np.flatnonzero(rng.random(len(shuffled)) < share)
         shuffled[rows] = rng.permutation(shuffled[rows])
         matched.append(MatchedTracks.of(tracker, events[0], shuffled))
-    for event in events[: math.ceil(VARIED_SHARE * len(events))]:
-        event = varied(event, tracker.detector, context.settings.variation, rng)
+    again = math.ceil(VARIED_SHARE * len(events))
+    misaligned = (
+        varied(event, tracker.detector, context.settings.variation, rng) for event in events[:again]
+    )
+    noisy = (with_more_noise(event, rng.uniform(0, MOST_NOISE), rng) for event in events[-again:])
+    for event in chain(misaligned, noisy):
         matched.append(MatchedTracks.of(tracker, event, tracker.find(event.hits.xyz, event.hits.extra)))
     _train_networks(fitter, matched, context.named("errors"))
 

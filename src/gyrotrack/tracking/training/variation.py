@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gyrotrack.core.events import NOISE
+from gyrotrack.core.events import NOISE, Truth
 from gyrotrack.kernels.segments import where
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.hit_table import LAYER_BIN, POINT
@@ -81,6 +81,25 @@ def varied(
     sigma_mm = settings.misalignment_mm * rng.uniform(size=len(ids)) ** 2
     xyz = xyz + sigma_mm[own, None] * rng.normal(size=xyz.shape)
     return TrainingEvent(replace(event.hits, xyz=xyz), event.truth, {})
+
+
+def with_more_noise(event: TrainingEvent, share: float, rng: np.random.Generator) -> TrainingEvent:
+    """With this share of the hits once more, as noise, each turned about the beam by an angle of its own.
+
+    Such noise follows the occupancy, as a machine's background does, and is densest where fakes are made most easily.
+    """
+    hits, truth, _ = event
+    copied = rng.choice(len(hits.xyz), round(share * len(hits.xyz)))
+    turned = _transverse(hits.xyz[copied]) * np.exp(2j * np.pi * rng.uniform(size=len(copied)))
+    xyz = np.concatenate([hits.xyz, np.stack([turned.real, turned.imag, hits.xyz[copied, 2]], 1)])
+    hit_id = np.arange(len(xyz))
+    extra = None if hits.extra is None else np.concatenate([hits.extra, hits.extra[copied]])
+    particle_id, weight = (np.pad(column, (0, len(copied))) for column in (truth.particle_id, truth.weight))
+    return TrainingEvent(
+        replace(hits, hit_id=hit_id, xyz=xyz, extra=extra),
+        Truth(truth.source, truth.event_id, hit_id, particle_id, weight),
+        {},
+    )
 
 
 def with_cropped(
