@@ -27,7 +27,7 @@ def row(name: str, data: detectors.DataSet, cache: Path) -> list[str]:
     ]
     result = cache / f"{name}.parquet"
     write_table(result, dict(zip(("event_id", "hit_id", "track_id"), np.hstack(found), strict=True)))
-    time_ms = detectors.milliseconds(model.find, [(hits.xyz,) for hits in events])
+    (time_ms,) = detectors.milliseconds([detectors.TimedFinder(model.find, [(hits.xyz,) for hits in events])])
     return [name, *detectors.cells(data, result, time_ms)]
 
 

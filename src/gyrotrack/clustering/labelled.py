@@ -65,10 +65,10 @@ class LabelledCloud(NamedTuple):
         targets = {name: column[rows] for name, column in self.targets.items()}
         return LabelledCloud(self.values[rows], self.label[rows], self.weight[rows], targets)
 
-    def tally(self, found: np.ndarray) -> Tally:
+    def tally(self, found: np.ndarray, purity: float = 0.5) -> Tally:
         """The double majority score of `found` (n,). Points left as noise earn nothing."""
         particle_id = self.label - NOISE  # the score counts particles from 1, and noise as 0
-        return tally(particle_id, self.weight.astype(np.float64), found, strict=True)
+        return tally(particle_id, self.weight.astype(np.float64), found, strict=True, purity=purity)
 
     def subset(self, clusters: np.ndarray, noise_rows: np.ndarray) -> "LabelledCloud":
         """These `clusters`, numbered afresh, and these rows of noise."""

@@ -26,12 +26,14 @@ def tally(
     track: np.ndarray,
     unassigned: int = NOISE,
     strict: bool = False,
+    purity: float = 0.5,
 ) -> Tally:
     """Compare two labellings of the same n points. A `particle_id` of 0 or less is noise.
 
     A track and a particle match if the points that they share are most of each one's. The score is the share of the
     `weight` on those points. As in the official library, it treats the label `unassigned` as one more track, and
-    noise as one more particle. The counts do neither, nor does a `strict` score.
+    noise as one more particle. The counts do neither, nor does a `strict` score. A higher `purity` asks for more than
+    most of the track's points.
     """
     particle_ids, particle, particle_size = np.unique(particle_id, return_inverse=True, return_counts=True)
     track_ids, track, track_size = np.unique(track, return_inverse=True, return_counts=True)
@@ -41,7 +43,7 @@ def tally(
     keys = track * len(particle_ids) + particle
     keys, overlap_of_point, shared = np.unique(keys, return_inverse=True, return_counts=True)
     its_track, its_particle = np.divmod(keys, max(len(particle_ids), 1))
-    is_pure = 2 * shared > track_size[its_track]
+    is_pure = shared > purity * track_size[its_track]
     is_match = is_pure & (2 * shared > particle_size[its_particle])
     is_real = is_pure & (particle_ids[its_particle] > 0) & (track_ids[its_track] != unassigned)
 

@@ -9,6 +9,7 @@ from gyrotrack.clustering.graph.frames import feature_counts
 from gyrotrack.clustering.graph.graphs import CloudGraph
 from gyrotrack.clustering.networks.gnn import EdgeGNN, EncodedGraph
 from gyrotrack.clustering.networks.pivoted import PivotedTransformer
+from gyrotrack.clustering.search.merging import ScoredGraph, merge_network, merge_pieces
 from gyrotrack.clustering.search.micrographs import PivotedMicrographs
 from gyrotrack.clustering.search.trials import SearchSettings, search
 from gyrotrack.clustering.settings import ClustererSettings
@@ -28,6 +29,7 @@ class HyperTrack(nn.Module):
         for_each_pivot = self.seen.out_features + 1
         member_features = 2 * settings.gnn.latent_width + settings.search.pivots * for_each_pivot
         self.transformer = PivotedTransformer(member_features, settings.transformer)
+        self.merger = merge_network() if settings.search.merges else None
 
     @property
     def device(self) -> torch.device:
@@ -68,5 +70,9 @@ class HyperTrack(nn.Module):
         self, graph: CloudGraph, encoded: EncodedGraph, settings: SearchSettings
     ) -> tuple[Tensor, Tensor]:
         """Each point's label (n,) and its probability (n,), on the CPU."""
+        if settings.merges and self.merger:
+            scored = ScoredGraph.of(self.gnn.roles, graph, encoded.logits)
+            labels, probability = merge_pieces(self.merger, scored, settings.join_cut, settings.smallest)
+            return torch.from_numpy(labels), torch.from_numpy(probability)
         scorer = partial(self.score_micrographs, encoded)
         return search(len(graph.scaled), graph.edges.to(self.device), encoded.logits, scorer, settings)

@@ -50,11 +50,14 @@ def join_pieces(
     joined = np.arange(points, dtype=np.int32)
     scratch = (np.empty(size, np.int32) for size in (len(evidence), points, points))
     run(_contract, between, joined, np.bincount(piece, minlength=points), join_from, *scratch)
-    piece = joined[piece]
+    new_labels = without_small(joined[piece], smallest)
+    return new_labels, np.where(labels == NOISE, best_edge_within(new_labels, edges, logits), probability)
 
+
+def without_small(piece: np.ndarray, smallest: int) -> np.ndarray:
+    """The points' (n,) labels: their pieces numbered without gaps, or noise for one of under `smallest` points."""
     is_cluster = np.bincount(piece) >= smallest
-    new_labels = np.where(is_cluster, is_cluster.cumsum() - 1, NOISE)[piece]
-    return new_labels, np.where(labels == NOISE, _best_edge_within(new_labels, edges, logits), probability)
+    return np.where(is_cluster, is_cluster.cumsum() - 1, NOISE)[piece]
 
 
 @kernel
@@ -129,7 +132,7 @@ def _join_mutual_best(
     return has_joined
 
 
-def _best_edge_within(labels: np.ndarray, edges: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def best_edge_within(labels: np.ndarray, edges: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """(n,) the probability of each point's likeliest edge into its own cluster, or 0."""
     is_within = (labels[edges[0]] == labels[edges[1]]) & (labels[edges[0]] != NOISE)
     best = np.zeros(len(labels), np.float32)

@@ -29,6 +29,7 @@ class SearchSettings(Settings, frozen=True):
 
     Clusters of `join_from` points or more may be pieces, and are joined at the end. In a model, 0 joins none.
     With no `trials`, single points are joined, and the Transformer has no part.
+    A model that `merges` has a network for that, whose cut `join_cut` then is. Training decides on it.
     """
 
     edge_cut: Share = 0.2
@@ -44,6 +45,7 @@ class SearchSettings(Settings, frozen=True):
     max_failures: Count = 2
     join_from: Annotated[int, msgspec.Meta(ge=0)] = 0
     join_cut: Annotated[float, msgspec.Meta(gt=0, lt=1)] = 0.5
+    merges: bool = False
 
     def __post_init__(self) -> None:
         if 0 < self.max_members < self.pivots:

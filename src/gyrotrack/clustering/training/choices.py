@@ -47,6 +47,7 @@ FULL_SHARE = 0.6  # a cluster that fills this much of a micro-graph may have bee
 
 def resolved(settings: ClustererSettings, clouds: Sequence[LabelledCloud]) -> ClustererSettings:
     """`settings` with nothing left open, for these scaled `clouds`."""
+    settings = replace(settings, search=replace(settings.search, merges=False))  # that comes after the GNN
     if settings.graph.estimator == "auto":
         settings = replace(settings, graph=_suitable_graph(settings, clouds))
     if settings.graph.estimator == "neighbours":

@@ -21,6 +21,7 @@ from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
 from gyrotrack.clustering.training.choices import resolved
 from gyrotrack.clustering.training.fine_tuning import graph_still_holds
 from gyrotrack.clustering.training.guard import fit_guard
+from gyrotrack.clustering.training.merging import fit_merger
 from gyrotrack.clustering.training.sieve.fit import fit_sieve
 from gyrotrack.clustering.training.symmetries import with_symmetries
 from gyrotrack.clustering.training.targets import choose_targets, with_targets
@@ -229,6 +230,7 @@ def new_trainer(
         network.gnn.standardise(typical)
         if trunk:
             network.share_layers_of(trunk)
+    network.merger = None  # a parent's knows only the edges of its GNN as it was
     validation = _validation_batches(splits.validation, maker)
     is_trained = (
         trained is not None or maker.sieve is not None
@@ -253,7 +255,13 @@ def tuned_model(
     validation = trainer.validation
     batches = list(validation.values())
     if settings.training.tune_cuts:
-        settings = replace(settings, search=tune_cuts(network, batches, settings.search))
+        if settings.graph.sieve:
+            merger = fit_merger(
+                network, trainer.maker, splits.networks.sample(), trainer.seed, trainer.progress
+            )
+            network.merger = merger.to(network.device) if merger else None
+        settings = replace(settings, search=tune_cuts(network, batches, settings))
+        network.merger = network.merger if settings.search.merges else None
     figures = [validate(network, batch, settings.search) for batch in batches]
     scores = {f"score{suffix}": each.score for suffix, each in zip(validation, figures, strict=True)}
     shown = (f"{name} {score:.4f}" for name, score in scores.items())

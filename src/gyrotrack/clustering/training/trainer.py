@@ -152,7 +152,11 @@ class ClustererTrainer:
         return self.clock.share_done(step) * self.plan.records >= recorded + 1
 
     def record(self, step: int) -> float:
-        """Add a row to the learning curve, and return the mean score."""
+        """Add a row to the learning curve, and return the mean score.
+
+        After a sieve it returns the edges' AUC. One wrong join can then halve a cloud's score, and the cuts that
+        prevent that are chosen later.
+        """
         if not all(parameter.isfinite().all() for parameter in self.network.parameters()):
             raise GyrotrackError("the networks' weights are no longer finite; lower the learning rate")
         results = [validate(self.network, batch, self.settings.search) for batch in self.validation.values()]
@@ -160,7 +164,7 @@ class ClustererTrainer:
         row = self.curve.record(step, float(self.clock.minutes), figures)
         shown = ", ".join(f"{name} {row[name]:.4f}" for name in ("loss edge", *self._figures))
         self.progress.say(f"step {step}, {row['minutes']:.1f} min: {shown}")
-        return float(np.mean([result.score for result in results]))
+        return float(np.mean([result.edge_auc if self.maker.sieve else result.score for result in results]))
 
 
 def run_trainers(

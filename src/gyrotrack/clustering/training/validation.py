@@ -10,6 +10,7 @@ from gyrotrack.clustering.networks.gnn import EncodedGraph
 from gyrotrack.clustering.networks.network import HyperTrack
 from gyrotrack.clustering.roc import auc, logit_histograms, true_edges
 from gyrotrack.clustering.search.trials import SearchSettings
+from gyrotrack.clustering.settings import ClustererSettings
 from gyrotrack.clustering.training.batches import CloudBatch
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.hypertrack.score import summarise
@@ -21,8 +22,11 @@ CUTS_TRIED = {
     "join_from": (1,),
 }
 JOIN_CUTS_TRIED = {
-    "join_cut": (0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.85)
-}  # with no trials, the others have no effect
+    "join_cut": (0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+}  # with no trials, no other has an effect
+PURE = 0.7  # LHCb's rule for a track
+SCORE_WEIGHT = 0.5
+MIN_MERGING_GAIN = 0.01  # it takes time, so it must earn more than a cut
 MIN_CUT_GAIN = 5e-4  # a smaller gain in score is taken for a fluctuation
 
 # A model is useless if its score is low, or no better than that of calling each cloud one cluster.
@@ -57,22 +61,47 @@ def validate(network: HyperTrack, batch: CloudBatch, settings: SearchSettings) -
     return ValidationFigures(auc(histograms), _search_score(network, batch, encoded, settings))
 
 
-def tune_cuts(network: HyperTrack, batches: Sequence[CloudBatch], settings: SearchSettings) -> SearchSettings:
-    """`settings` with each cut in turn moved to where the mean score is highest."""
+def _merit_of_thin_clusters(batch: CloudBatch, found: np.ndarray) -> float:
+    """The share of true clusters that have a pure one, less that of found ones that are not, plus some of the score.
+
+    The score alone forgives a cluster that is nearly half wrong, and a track like that is useless. Purity alone
+    would leave every cluster in pieces.
+    """
+    pure = [
+        cloud.tally(labels, PURE) for cloud, labels in zip(batch.clouds, batch.by_cloud(found), strict=True)
+    ]
+    figures = summarise(pure)
+    matched = figures["tracks"] * (1 - figures["fake_rate"] - figures["duplicate_rate"])
+    efficiency = matched / max(sum(cloud.clusters for cloud in batch.clouds), 1)
+    return SCORE_WEIGHT * _mean_score(batch, found) + efficiency - figures["fake_rate"]
+
+
+def tune_cuts(
+    network: HyperTrack, batches: Sequence[CloudBatch], settings: ClustererSettings
+) -> SearchSettings:
+    """The search with each cut in turn moved to where it does best, and with the network's merger if that helps."""
     encoded = [(batch, network.encode(batch.graph)) for batch in batches]
+    merit_of = _merit_of_thin_clusters if settings.graph.sieve else _mean_score
 
-    def mean_score(tried: SearchSettings) -> float:
-        return float(np.mean([_search_score(network, batch, graph, tried) for batch, graph in encoded]))
+    def merit(tried: SearchSettings) -> float:
+        found = ((batch, network.cluster(batch.graph, graph, tried)[0]) for batch, graph in encoded)
+        return float(np.mean([merit_of(batch, labels.numpy()) for batch, labels in found]))
 
-    best_score = mean_score(settings)
-    for cut, values in (CUTS_TRIED if settings.trials else JOIN_CUTS_TRIED).items():
-        for value in [value for value in values if value != getattr(settings, cut)]:
-            tried = replace(settings, **{cut: value})
-            score = mean_score(tried)
-            if score > best_score + MIN_CUT_GAIN:
-                best_score = score
-                settings = tried
-    return settings
+    def tuned(search: SearchSettings) -> tuple[SearchSettings, float]:
+        best = merit(search)
+        for cut, values in (CUTS_TRIED if search.trials else JOIN_CUTS_TRIED).items():
+            for value in [value for value in values if value != getattr(search, cut)]:
+                tried = replace(search, **{cut: value})
+                if (reached := merit(tried)) > best + MIN_CUT_GAIN:
+                    best = reached
+                    search = tried
+        return search, best
+
+    plain, plain_merit = tuned(settings.search)
+    if network.merger is None:
+        return plain
+    merging, merging_merit = tuned(replace(plain, merges=True))
+    return merging if merging_merit > plain_merit + MIN_MERGING_GAIN else plain
 
 
 def refuse_useless(

@@ -36,8 +36,9 @@ BATCH_ROWS = 1024
 FALSE_PER_TRUE = 3  # pairs; most false ones are easy, and would only crowd out the true ones
 EASY_SHARE = 0.05  # how often a triplet whose answer is known is drawn, against one that was got wrong
 # The shares of the true examples that lie below the floors.
-LOST_PAIRS = 0.002
+LOST_PAIRS = (0.002, 0.015)  # the least and the most; between those, the price decides
 LOST_CONTINUATIONS = 0.002
+PAIR_PRICE = 1e-3  # a pair that is less likely to be true is not worth its time
 
 
 class _LabelledRows(NamedTuple):
@@ -83,6 +84,7 @@ class _SieveTrainer:
         self.progress = progress
         self.sieve = Sieve()
         self.generator = torch.Generator().manual_seed(seed)
+        self.drawn_shares: list[float] = []  # of each cloud's candidates, for the pair filter
 
     def example(self, cloud: LabelledCloud) -> _CloudWithTree:
         tree = true_pairs(self.maker.roles.coordinates_of(cloud.values), cloud.label, "eom")
@@ -94,12 +96,15 @@ class _SieveTrainer:
         """The trees' edges against false candidates. Other pairs of one cluster may pass or not."""
         rows = self._learn(self.sieve.pair_filter, map(self._pair_rows, examples), "pair filter")
         logits = self.sieve.pair_filter(rows.features[rows.is_true])
-        self.sieve.pair_floor.fill_(float(np.quantile(logits, LOST_PAIRS)))
+        # The filter has seen only a share of a usual cloud's false pairs, so its odds are too high by as much.
+        worthwhile = math.log(PAIR_PRICE / np.clip(np.median(self.drawn_shares), PAIR_PRICE, 1))
+        self.sieve.pair_floor.fill_(float(np.clip(worthwhile, *np.quantile(logits, LOST_PAIRS))))
 
     def _pair_rows(self, example: _CloudWithTree) -> _LabelledRows:
         cloud, points, tree = example
         candidates = sum(block.shape[1] for block in self.maker.candidate_blocks(cloud.values))
         share = FALSE_PER_TRUE * tree.shape[1] / max(candidates, 1)
+        self.drawn_shares.append(share)
         drawn = torch.cat(
             [
                 block[
