@@ -79,6 +79,7 @@ def stand_ins(example_files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that scans stay in this process
     monkeypatch.setattr(loop, "range", few_steps, raising=False)
+    monkeypatch.setattr("gyrotrack.tracking.training.fit.MAX_BIAS", 0.2)
     for name in TRAINERS:
         trainer = inspect.unwrap(pkgutil.resolve_name(f"gyrotrack.{name}"))
         monkeypatch.setitem(trainer.__kwdefaults__, "force", True)

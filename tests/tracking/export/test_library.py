@@ -82,8 +82,11 @@ def test_it_finds_and_fits_as_the_tracker_does(tracker, library, xyz):
 
 
 def test_options_reach_the_search_and_the_fit(tracker, library):
-    labels = assert_finds_alike(tracker, library, XYZ, field_tesla=8.0)
-    assert (labels != library.find(XYZ)).any()
+    noise = XYZ[:, :2] @ [1, 1j] * np.exp(2j * np.pi * np.random.default_rng(0).random(len(XYZ)))
+    noisy = np.vstack([XYZ, np.c_[noise.real, noise.imag, XYZ[:, 2]]], dtype=np.float32)
+    labels = assert_finds_alike(tracker, library, noisy, field_tesla=8.0, force=True)
+    assert labels.max() < library.find(noisy, force=True).max()  # more of the fakes now scatter too much
+    labels = library.find(XYZ)
     assert_fits_alike(tracker, library, XYZ, labels, field_tesla=-2.1, mass_gev=0.938, force=True)
     assert_fits_alike(tracker, library, XYZ, labels, mass_gev=0.0)
     assert_fits_alike(tracker, library, XYZ, np.where(labels % 3, labels * 100_003, -labels - 1))

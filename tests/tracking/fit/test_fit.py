@@ -195,7 +195,7 @@ def test_neither_row_order_nor_repeated_hits_change_a_fit(tracker, event):
     rows = np.random.default_rng(0).permutation(np.r_[: len(xyz), :100])
     first, second = tracker.fit(xyz, labels), tracker.fit(xyz[rows], labels[rows])
     assert list(first) == list(COLUMNS)
-    for name in COLUMNS.keys() - {"hits"}:
+    for name in COLUMNS:
         np.testing.assert_array_equal(first[name], second[name])
 
 
@@ -250,6 +250,16 @@ def test_random_hits_are_unlikely_tracks(tracker, event):
     xyz, labels = event
     mixed = tracker.fit(xyz, np.random.default_rng(0).permutation(labels), force=True)["probability"]
     assert np.nanmean(mixed) < 0.2 and tracker.fit(xyz, labels)["probability"].mean() > 0.97
+
+
+def test_more_noise_makes_short_tracks_less_likely_and_changes_no_parameter(tracker, event):
+    xyz, labels = event
+    noisy = np.concatenate([xyz, xyz[:, [1, 0, 2]]])
+    clean = tracker.fit(xyz, labels)
+    fits = tracker.fit(noisy, np.pad(labels, (0, len(xyz)), constant_values=-1), force=True)
+    np.testing.assert_allclose(fits["qop"], clean["qop"], rtol=1e-6)
+    loss = clean["probability"] - fits["probability"]
+    assert loss[clean["hits"] <= 4].mean() > 0.02 > abs(loss[clean["hits"] >= 10]).mean()
 
 
 def test_the_whole_table_loads_into_vector(tracker, event):

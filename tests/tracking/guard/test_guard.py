@@ -133,7 +133,7 @@ def test_cosmic_rays_are_found_or_refused_unless_they_are_a_small_part_of_the_ev
 def test_a_collision_far_along_the_beam_is_refused_only_if_it_loses_much(number):
     """The first round leaves most of its tracks to the later ones, which reach further in a slower model."""
     pytest.importorskip("acts")
-    event = simulate_event(Conditions(pileup=0, seed=9006, beam_length=200), number)
+    event = simulate_event(Conditions(pileup=0, seed=9006, beam_length_mm=200), number)
     assert abs(np.median(event["particles"]["vz"])) > 150
     xyz = np.stack([event["hits"][axis] for axis in "xyz"], 1)
     for model in MODELS:

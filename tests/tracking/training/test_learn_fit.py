@@ -68,7 +68,13 @@ def learned(make, monkeypatch):
     xyz = np.concatenate([event.hits.xyz for event in events])
     tracker.detector = Detector.aligned(learn_layers(np.hypot(*xyz.T[:2]), xyz[:, 2]))
     labels = cycle(event.truth.particle_id - 1 for event in events)
-    monkeypatch.setattr(tracker, "find", lambda *_, **__: next(labels))
+
+    def find(xyz, *_):
+        """Noise that training adds comes last."""
+        own = next(labels)
+        return np.pad(own, (0, len(xyz) - len(own)), constant_values=-1)
+
+    monkeypatch.setattr(tracker, "find", find)
     brief = Schedule(steps=2, batch=32)
     settings = structs.replace(tracker.card.settings.training, detector=brief, errors=brief)
     said = []

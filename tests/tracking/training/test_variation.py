@@ -11,7 +11,7 @@ from gyrotrack.tracking.settings import VariationSettings
 from gyrotrack.tracking.training.labelled import LabelledHits, sensor_gap_mm
 from gyrotrack.tracking.training.layered import layered_detector
 from gyrotrack.tracking.training.samples import given_training_events
-from gyrotrack.tracking.training.variation import with_beam_and_field, with_cropped
+from gyrotrack.tracking.training.variation import with_beam_and_field, with_cropped, with_more_noise
 
 PRESET = """
 [training]
@@ -50,6 +50,17 @@ def on_cylinders(k, phi0, z0, slope, beam):
         inside = np.hypot(points[..., 0], points[..., 1]) < RADII_MM
         low, high = np.where(inside, arc, low), np.where(inside, high, arc)
     return points.reshape(-1, 3)
+
+
+def test_added_noise_lies_on_the_layers_and_belongs_to_no_particle():
+    xyz = helix_points(np.array(RADII_MM), *helices(0, 50)).reshape(-1, 3)
+    particle = np.repeat(np.arange(1, 51), len(RADII_MM))
+    (event,) = given_training_events([xyz], [particle], None, None, [])
+    hits, truth, _ = with_more_noise(event, 0.5, np.random.default_rng(0))
+    np.testing.assert_array_equal(hits.xyz[:300], event.hits.xyz)
+    np.testing.assert_array_equal(truth.particle_id, np.pad(event.truth.particle_id, (0, 150)))
+    assert not truth.weight[300:].any() and len(np.unique(hits.xyz, axis=0)) == 450
+    assert abs(np.hypot(*hits.xyz[300:, :2].T)[:, None] - RADII_MM).min(1).max() < 1e-3
 
 
 @pytest.mark.parametrize(("beam", "factor"), [((0, 0), 1), ((1.5, -2), 1), ((0, 0), 1.4), ((-1, 1), 0.6)])
