@@ -1,5 +1,6 @@
 """The headline speeds in one table, each with its peer's in the same run. `docs/benchmarks.md` has the method."""
 
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -48,11 +49,14 @@ def small_events(bench: Bench) -> Rows:
 def many_events(bench: Bench) -> Rows:
     """`find_many` on all cores beside one."""
     trackers = bench.tracker("fast"), Tracker.load("fast", "cpu", threads=1)
+    finders = [
+        partial(each.find_many, force=True) for each in trackers
+    ]  # `fast` refuses a few lone collisions
     for work, events in (
         ("100 events without pile-up", positions(bench.sample(100, pileup=0))),
         ("10 events at pile-up 200", positions(bench.sample(10))),
     ):
-        turns = [[seconds(tracker.find_many, events) for tracker in trackers] for _ in range(REPEATS)]
+        turns = [[seconds(find, events) for find in finders] for _ in range(REPEATS)]
         ours, theirs = map(median, zip(*turns, strict=True))
         yield [
             f"`find_many` with `fast`, {work}",
