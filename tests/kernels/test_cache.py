@@ -39,6 +39,13 @@ def test_the_key_covers_every_import_of_every_module():
         assert set(imported_by(module)) & set(MODULES) <= cache.dependencies(module), module
 
 
+def test_no_kernel_seems_to_depend_on_the_whole_package():
+    """One bare name `gyrotrack` on its way does that, and each command then spends half a second on the key."""
+    for module in MODULES:
+        if "@kernel" in cache.source_file(module).read_text():
+            assert "gyrotrack" not in cache.dependencies(module), module
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[:-1] + b"?", lambda data: b""])
 def test_a_damaged_entry_is_a_missing_one(damage, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))

@@ -92,7 +92,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class _Sidecar(msgspec.Struct):
     table: str
-    gyrotrack: Provenance
+    provenance: Provenance = msgspec.field(name=KEY)
 
 
 def file_provenance(file: Path) -> Provenance | None:
@@ -106,7 +106,7 @@ def file_provenance(file: Path) -> Provenance | None:
                 raise GyrotrackError(
                     f"{sidecar(file).name} beside it is damaged or unreadable; restore it, or remove it"
                 )
-            return found.gyrotrack if found and found.table == content_id(file) else None
+            return found.provenance if found and found.table == content_id(file) else None
         text = _root_text(file) if file.suffix.lower() == ".root" else _parquet_text(file)
         return msgspec.json.decode(text, type=Provenance) if text else None
 
