@@ -64,4 +64,4 @@ def calls(sample, scratch):
         ("`Tagger.predict`, `jetclass`", lambda part: lambda: large.predict(part)),
     ):
         works = [prepare(ak.to_packed(jets[:size])) for size in CALL_SIZES]
-        yield name, *(f"{1e3 * median_seconds(work, cpu, 5, 2):.1f} ms" for work in works)
+        yield name, *(f"{1e3 * median_seconds(work, cpu, 25, 2):.3g} ms" for work in works)
