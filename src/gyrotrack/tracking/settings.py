@@ -64,6 +64,7 @@ class TrackerTrainingSettings(Settings, frozen=True):
     voxel_share: Share = 0.5
     worth_floor: Positive = 0.15  # keeps particles that the score ignores, such as secondaries, worth finding
     samples: Count = 4_000_000
+    priced_hits: Count = 150_000  # the most in a usual event for which the rounds' prices hold
     variation: VariationSettings = VariationSettings()
     filters: Schedule = Schedule(steps=2000, batch=4096, learning_rate=1e-2)
     gnn: Schedule = Schedule(steps=1500, batch=8192, learning_rate=6e-3)

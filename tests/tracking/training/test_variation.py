@@ -108,6 +108,21 @@ def test_a_model_of_varied_events_tracks_what_one_of_ideal_events_refuses(tmp_pa
     assert tally(particle, np.ones(len(xyz)), robust.find(xyz)).score > 0.97
 
 
+@pytest.mark.slow
+def test_prices_are_lowered_for_crowded_events_and_only_once(tmp_path):
+    """Events of 780 hits are four times as crowded as the preset expects, whose prices would cut true tracks."""
+    high = "voxel_price = 0.4\ndoublet_price = 2\ngate_price = 4\ntriplet_price = 8\n"
+    (tmp_path / "sparse.toml").write_text(PRESET.replace("samples =", "priced_hits = 195\nsamples =") + high)
+    events = list(zip(*map(toy_event, range(30)), strict=True))
+    tracker = Tracker.train(*events, preset=tmp_path / "sparse.toml")
+    (prices,) = tracker.card.settings.rounds
+    lowered = prices.voxel_price, prices.doublet_price, prices.gate_price, prices.triplet_price
+    assert lowered == pytest.approx((0.1, 0.5, 0.5, 1))
+    assert tracker.card.settings.training.priced_hits == 780  # so fine-tuning on such events leaves them
+    xyz, particle = toy_event(100)
+    assert tally(particle, (particle > 0) * 1.0, tracker.find(xyz)).score > 0.9
+
+
 def labelled_toys(events):
     made = given_training_events(*zip(*events, strict=True), None, None, ())
     detector = layered_detector(made, HOST)

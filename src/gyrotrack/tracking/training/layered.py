@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from msgspec import structs
 
 from gyrotrack.core.errors import GyrotrackError
+from gyrotrack.core.progress import Progress
 from gyrotrack.tracking.detector.description import Detector
 from gyrotrack.tracking.detector.layers import Layers, learn_layers
 from gyrotrack.tracking.detector.strips import StripHits, learn_strips
@@ -29,6 +31,7 @@ FIT_HITS = 3_000_000  # enough for every layer's material
 # What a later round, or the fit's cut on fakes, may cost in validation score. More is no longer chance.
 ROUND_TOLERANCE = 0.002
 FIT_CUT_TOLERANCE = 0.01
+TRIPLET_POWER = 1.5  # see `_lower_prices`
 
 
 class EventSplit(NamedTuple):
@@ -69,6 +72,7 @@ def train_layered(
     training = events[split.held_out.stop :]
     for_fit = first_events([event for event in training if event.particles] or training, FIT_HITS)
     _set_sensor_gap(tracker, first_events(training, LAYER_HITS))
+    _lower_prices(tracker, round(fmean(len(event.hits.xyz) for event in training)), progress)
     del training
     rng = np.random.default_rng(context.seed)
     labelled = []
@@ -95,6 +99,30 @@ def _set_sensor_gap(tracker: Tracker, events: Sequence[TrainingEvent]) -> None:
         for each in tracker.card.settings.rounds
     )
     change_settings(tracker, rounds=tuple(rounds))
+
+
+def _lower_prices(tracker: Tracker, usual_hits: int, progress: Progress) -> None:
+    """In a more crowded event every candidate is less likely to be true, so the same prices would drop true ones.
+
+    A pair's odds fall as the number of hits rises. A triplet's fall faster, since each of its pairs has more rivals.
+    """
+    settings = tracker.card.settings
+    crowding = usual_hits / settings.training.priced_hits
+    if crowding <= 1:
+        return
+    progress.say(f"events have {crowding:.2f} times the hits that the prices are for, so these are lowered")
+    rounds = (
+        structs.replace(
+            each,
+            voxel_price=each.voxel_price / crowding,
+            doublet_price=each.doublet_price / crowding,
+            gate_price=each.gate_price / crowding**TRIPLET_POWER,
+            triplet_price=each.triplet_price / crowding**TRIPLET_POWER,
+        )
+        for each in settings.rounds
+    )
+    training = structs.replace(settings.training, priced_hits=usual_hits)
+    change_settings(tracker, rounds=tuple(rounds), training=training)
 
 
 def _train_rounds(
