@@ -163,7 +163,7 @@ class Bench:
             yield [name, f"{own.mean():.3f}", f"{shared.mean():.3f}", mean_and_error(shared - own)]
 
     def transfer(self) -> Rows:
-        training = self.with_targets(clusters_tasks.NEW_TASK, max(clusters_tasks.CLOUDS), 1)
+        training = self.with_targets(clusters_tasks.NEW_TASK, clusters_tasks.CLOUDS, 1)
         return clusters_tasks.new_task_rows(
             training, self.test_events(clusters_tasks.NEW_TASK)[:TRANSFER_EVENTS]
         )
@@ -233,7 +233,7 @@ TABLES = {
     "speed": ("Figure", "Value"),
     "applications": ("Application", "gyrotrack", "Baseline", "Difference", "Baseline's parameters"),
     "tasks": ("Task", "Its own model", "`shared`", "Difference"),
-    "transfer": ("Clouds", "New weights", "From `shared`", "Difference"),
+    "transfer": ("Clouds", "Steps", "New weights", "From `shared`", "From `vertices`"),
     "showers": ("Energy", "Showers found", "Photons", "Hadrons"),
     "flow": ("Jet energy", "Median over the truth", "Core width", "Standard deviation"),
     "anomalies": ("Exotic events", "Events' AUC", "AUC of the number of hits", "Clusters' AUC"),

@@ -10,8 +10,9 @@ from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.clustering.settings import ClustererSettings
 
 NEW_TASK = "particle-flow"
-CLOUDS = (20, 100)
-STEPS = 200
+CLOUDS = 100
+RUNS = ((20, 200), (CLOUDS, 200), (CLOUDS, 1000))  # clouds and steps
+STARTS = (None, "shared", "vertices")  # `vertices` has never seen a calorimeter
 CELLS = 32  # so few that a handful of clouds fill the C-matrix
 
 
@@ -25,15 +26,15 @@ def mean_and_error(values: Sequence[float] | np.ndarray) -> str:
 
 def new_task_rows(training: Sequence[LabelledCloud], test: Sequence[LabelledCloud]) -> Iterator[list[str]]:
     """So few clouds cannot choose a step or a cut, so all runs keep their last step and the preset's cuts."""
-    preset = ClustererSettings.choose(NEW_TASK, steps=STEPS)
+    preset = ClustererSettings.choose(NEW_TASK)
     plan = replace(
         preset.training, records=1, validation_edges=20_000, tune_cuts=False, guard=False, graph_share=0.25
     )
     preset = replace(preset, graph=replace(preset.graph, cells=(CELLS,)), training=plan, targets={})
-    for count in CLOUDS:
+    for count, steps in RUNS:
         values, labels, weights, _ = zip(*training[:count], strict=True)
-        anew, tuned = (
-            scores(Clusterer.fit(values, labels, weights, preset=preset, start_from=start, force=True), test)
-            for start in (None, "shared")
+        models = (
+            Clusterer.fit(values, labels, weights, preset=preset, steps=steps, start_from=start, force=True)
+            for start in STARTS
         )
-        yield [str(count), f"{anew.mean():.3f}", f"{tuned.mean():.3f}", mean_and_error(tuned - anew)]
+        yield [str(count), str(steps), *(mean_and_error(scores(model, test)) for model in models)]

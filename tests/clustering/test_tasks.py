@@ -118,6 +118,22 @@ def test_fine_tuning_takes_the_task_with_its_columns_or_else_the_shared_layers(p
     torch.testing.assert_close(other.network.gnn.layers.state_dict(), parent.gnn.layers.state_dict())
 
 
+def test_a_known_task_under_other_names_and_units_is_solved_before_any_step(place):
+    """The shared layers do not move, so only the imitation of the right task's input layers can solve it."""
+
+    def disguised(seed):
+        values, label = lumps(seed)
+        return np.c_[1000 * values, np.random.default_rng([seed, 1]).normal(size=len(label))], label
+
+    plan = replace(SETTINGS.training, learning_rate=1e-9, records=1, guard=False)
+    preset = replace(SETTINGS, training=plan, graph=replace(SETTINGS.graph, estimator="full"))
+    preset = replace(preset, search=replace(preset.search, trials=0))
+    clouds, labels = zip(*map(disguised, range(20)), strict=True)
+    options = {"coordinates": "height", "features": "delay,hum", "steps": 1, "force": True, "device": "cpu"}
+    model = Clusterer.fit(clouds, labels, preset=preset, start_from=place / "both", **options)
+    assert score(model, map(disguised, range(100, 110))) > 0.9
+
+
 @pytest.mark.parametrize(
     ("presets", "message"),
     [

@@ -139,10 +139,9 @@ class Clusterer:
         if len(set(counts)) > 1 or not counts[0]:
             raise GyrotrackError(f"needs lists of clouds and labels of one length, not of {counts}")
         settings = ClustererSettings.choose(preset, roles, steps, minutes, targets)
-        parent = None
+        names: list[str | Path] = []
         if start_from is not None:
-            settings, start_from = starting_point(settings, start_from)
-            parent = load_parts(start_from)
+            settings, names = starting_point(settings, start_from)
         elif not settings.inputs.coordinates:
             settings = replace(settings, inputs=_with_coordinates(settings, clouds))
         settings.inputs.check()
@@ -155,8 +154,9 @@ class Clusterer:
                 examples.append(example._replace(targets=_targets(settings, cloud)))
         if str(noise) != str(NOISE) and not any(len(example.noise_rows) for example in examples):
             raise GyrotrackError(f"no point has the label {noise}, which is to be noise")
+        parents = [load_parts(name) for name in names]
         with use_threads(threads):
-            parts = train(examples, settings, seed, pick_device(device), None, force, progress, parent)
+            parts = train(examples, settings, seed, pick_device(device), None, force, progress, parents)
         return cls(parts, threads)
 
     @classmethod

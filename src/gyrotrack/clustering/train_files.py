@@ -85,8 +85,9 @@ def train_clusterer(
     """
     paths = as_paths(data)
     settings = ClustererSettings.choose(preset, roles, steps, minutes, targets)
+    parents: list[str | Path] = []
     if start_from is not None:
-        settings, start_from = starting_point(settings, start_from)
+        settings, parents = starting_point(settings, start_from)
     settings.inputs.check()
     pick_device(device)
     check_model_output(
@@ -100,7 +101,7 @@ def train_clusterer(
         "threads": None,
         "overwrite": overwrite,
         "force": force,
-        "start_from": start_from,
+        "start_from": parents,
     }
     one_rank = partial(_read_and_train, paths, Path(folder), settings, layout, **options)
     clusterer = run_distributed(one_rank, processes, device, threads, progress)
@@ -132,22 +133,22 @@ def train_into(
     overwrite: bool,
     progress: Progress,
     force: bool = False,
-    start_from: str | Path | None = None,
+    start_from: Sequence[str | Path] = (),
 ) -> Clusterer:
     """Train on clouds in memory, with checkpoints beside `folder`, and save the model there.
 
     The checkpoint of a model that is refused as useless stays, so `force` then needs no second training.
     """
     place = pick_device(device)
-    parent = None if start_from is None else load_parts(start_from)
-    first_weights = parent and [weight.numpy() for weight in parent.network.state_dict().values()]
+    parents = [load_parts(name) for name in start_from]
+    first_weights = [weight.numpy() for parent in parents for weight in parent.network.state_dict().values()]
     with (
         unfinished_work(folder, (settings, seed, place.type, clouds, first_weights)) as work,
         use_threads(threads),
     ):
         checkpoint = work.checkpoint("networks")
         clusterer = Clusterer(
-            train(clouds, settings, seed, place, checkpoint, force, progress, parent), threads
+            train(clouds, settings, seed, place, checkpoint, force, progress, parents), threads
         )
         clusterer.save(folder, overwrite)
         work.discard()

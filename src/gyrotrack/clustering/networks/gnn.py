@@ -108,13 +108,18 @@ class EdgeGNN(nn.Module):
         else:
             self.score = TwoPointMLP(settings.latent_width, width)
 
+    def inputs(self, graph: CloudGraph, edges: int) -> tuple[Tensor, Tensor]:
+        """What the input layers are told of every point, and of at most that many `edges`, evenly spread."""
+        frames = Frames(self.roles, graph.scaled)
+        stride = 1 + graph.edges.shape[1] // edges
+        i, j = graph.edges[:, ::stride]
+        return frames.points, _edge_features(frames, graph, i, j, graph.evidence[::stride]).contiguous()
+
     def standardise(self, graph: CloudGraph) -> None:
         """Scale the inputs to a typical graph's."""
-        frames = Frames(self.roles, graph.scaled)
-        stride = 1 + graph.edges.shape[1] // SAMPLE_EDGES
-        i, j = graph.edges[:, ::stride]
-        self.points.standardise(frames.points)
-        self.edges.standardise(_edge_features(frames, graph, i, j, graph.evidence[::stride]))
+        points, edges = self.inputs(graph, SAMPLE_EDGES)
+        self.points.standardise(points)
+        self.edges.standardise(edges)
 
     def standardised_pairs(self, pairs: Tensor) -> Tensor:
         """`Frames.pairs` (m, features), scaled as the edge encoder scales them."""

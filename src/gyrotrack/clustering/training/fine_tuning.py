@@ -2,7 +2,7 @@
 
 With the parent's columns, all its weights stay, and so does its scaling. Its starting graph stays too if it still
 holds the true pairs: it has usually seen many more clouds than there now are. With other columns, only the layers
-stay that tasks can share, and the input layers, the scaling and the graph are new.
+stay that tasks can share, the input layers imitate the parent's, and the scaling and the graph are new.
 """
 
 from collections.abc import Sequence
@@ -22,22 +22,25 @@ RATE_SHARE = 1 / 3  # of the preset's learning rate, so that the first steps do 
 EFFICIENCY_TOLERANCE = 0.03  # about how much a graph's efficiency varies between small samples
 
 
-def starting_point(settings: ClustererSettings, model: str | Path) -> tuple[ClustererSettings, str | Path]:
-    """The settings by which to train, and the parent's name: of a model's several tasks, one with the same columns."""
+def starting_point(
+    settings: ClustererSettings, model: str | Path
+) -> tuple[ClustererSettings, list[str | Path]]:
+    """The settings by which to train, and the parents' names: a task with the same columns, or else all tasks."""
     roles = settings.inputs
     tasks: list[str | Path] = [*task_models(model, JOB)] if roles.coordinates else []
-    for parent in tasks or [model]:
+    parents = tasks or [model]
+    for parent in parents:
         own = load_parts(parent).card.settings
         if not _differences(roles, own.inputs):
             rate = RATE_SHARE * settings.training.learning_rate
             plan = replace(settings.training, learning_rate=rate, shrink_gnn=False)
-            return replace(own, training=plan, loss=settings.loss, targets=settings.targets), parent
+            return replace(own, training=plan, loss=settings.loss, targets=settings.targets), [parent]
     if not roles.coordinates:
         raise GyrotrackError(
             f"the model to start from has {_differences(roles, own.inputs)[0]}; "
             "leave that out, or name the coordinates too, to train new input layers"
         )
-    return with_shared_sizes(settings, own), parent
+    return with_shared_sizes(settings, own), parents
 
 
 def _differences(given: ColumnRoles, own: ColumnRoles) -> list[str]:

@@ -21,6 +21,7 @@ from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
 from gyrotrack.clustering.training.choices import resolved
 from gyrotrack.clustering.training.fine_tuning import graph_still_holds
 from gyrotrack.clustering.training.guard import fit_guard
+from gyrotrack.clustering.training.imitation import LESSON_EDGES, imitate
 from gyrotrack.clustering.training.merging import fit_merger
 from gyrotrack.clustering.training.sieve.fit import fit_sieve
 from gyrotrack.clustering.training.symmetries import with_symmetries
@@ -70,14 +71,15 @@ def train(
     checkpoint: Path | None = None,
     force: bool = False,
     progress: Progress = SILENT,
-    parent: ClustererParts | None = None,
+    parents: Sequence[ClustererParts] = (),
 ) -> ClustererParts:
     """A run that finds its `checkpoint` fits the same starting graph again, and carries on with the networks.
 
-    A useless model is an error, unless `force` is set. To fine-tune a `parent`, whose network is changed in place,
-    `settings` must be those of `starting_point`.
+    A useless model is an error, unless `force` is set. To fine-tune, `settings` and `parents` must be those of
+    `starting_point`. The first parent's network is changed in place.
     """
     with seeded(seed):
+        parent = parents[0] if parents else None
         trained = parent.network if parent else None
         trunk = None
         if parent and parent.card.settings.inputs != settings.inputs:
@@ -88,6 +90,9 @@ def train(
             parent = trained = None
         task = prepare(clouds, settings, seed, progress, parent)
         trainer, edges = new_trainer(task.maker, task.splits, seed, device, progress, trained, trunk)
+        if trunk:
+            batch = gather(task.splits.networks.sample(), task.maker, LESSON_EDGES)
+            imitate(trainer.network.gnn, task.scaling, batch, parents, seed, progress)
         best_step = run_trainers([trainer], checkpoint, progress)
         model = tuned_model(trainer, task.splits, task.scaling, edges, best_step, force)
         return completed(model, task, seed, progress)
