@@ -38,15 +38,15 @@ class AssignmentFeatures(NamedTuple, Generic[T]):
 
 # From `python -m benchmarks vertices --calibrate`: pile-up 0 to 300, on beams with σz from 5.5 to 55 mm.
 WEIGHTS = AssignmentFeatures(
-    bias=1.34,
-    log_share=1.03,
-    log_other_shares=-0.44,
-    log_z_chi2=-1.14,
-    log_d0_chi2=-0.7,
-    log_crowd_per_mm=-0.04,
-    log_crowd_within_error=-0.37,
-    log_other_shares_in_crowd=0.3,
-    grouped=0.95,
+    bias=1.64,
+    log_share=0.88,
+    log_other_shares=-0.4,
+    log_z_chi2=-0.93,
+    log_d0_chi2=-0.59,
+    log_crowd_per_mm=-0.07,
+    log_crowd_within_error=-0.42,
+    log_other_shares_in_crowd=0.22,
+    grouped=1.03,
 )
 
 
