@@ -34,7 +34,7 @@ cells = 40
 trials = 1
 transformer = {width = 16, hidden = 16, blocks = 1}
 """
-SHIFTS_MM = np.random.default_rng(0).normal(0, 0.2, (len(RADII_MM), 3))
+SHIFTS_MM = np.random.default_rng(0).normal(0, 0.4, (len(RADII_MM), 3))
 
 
 def shifted(seed):
@@ -101,7 +101,7 @@ def test_shifted_layers_are_recovered_without_labels(model, tmp_path, command):
     # Shifts that grow smoothly with r turn helices into other helices, so no track can tell them.
     miss = (new.detector.shifts.numpy() - SHIFTS_MM)[:, :2]
     smooth = np.vander(RADII_MM, 3) @ np.polyfit(RADII_MM, miss, 2)
-    assert np.abs(miss - smooth).max() < 0.05
+    assert np.abs(miss - smooth).max() < 0.02
 
 
 @pytest.mark.slow

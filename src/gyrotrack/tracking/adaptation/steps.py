@@ -48,7 +48,7 @@ class Adaptation:
         """It changes no cut, and gains only where something is off. It may find many more tracks, fakes among them."""
         sharp_fitter = self.best.fitter
         # What the layers' shifts leave is no harder for the modules, so one pass is enough before them.
-        self.repeat("alignment", min(ALIGNMENTS, 1) if modules else ALIGNMENTS, realigned, hold_fakes=False)
+        self.repeat("alignment", min(ALIGNMENTS, 1) if modules else ALIGNMENTS, realigned, is_alignment=True)
         if modules:
             # The layers' alignment has taken the modules' shifts for coarser sensors.
             start = replace(self.best, fitter=sharp_fitter)
@@ -86,9 +86,13 @@ class Adaptation:
         name: str,
         most: int,
         step: Callable[[Tracker, Sequence[Hits], StageContext], Tracker],
-        hold_fakes: bool = True,
+        is_alignment: bool = False,
     ) -> None:
-        """Take the step for as long as it helps."""
+        """Take the step for as long as it helps.
+
+        An alignment may add fakes. One that follows another need only do no harm: all tracks are found well before
+        the shifts are right, so the check cannot see what it gains.
+        """
         say = self._context.progress.say
         for number in range(1, most + 1):
             try:
@@ -97,18 +101,22 @@ class Adaptation:
                 say(f"{name}: there are no tracks to learn from")
                 return
             figures = self._check(candidate)
-            if hold_fakes and self._gains(figures):
+            if not is_alignment and self._gains(figures):
                 held = self._with_fakes_held(candidate, figures)
                 if held is None and figures.explained < self.figures.explained + CHANGED_GAIN:
                     say(f"{name}: it makes more fakes, so it is dropped")
                     return
                 candidate, figures = held or (candidate, figures)
-            if not self._gains(figures):
+            gains = self._gains(figures)
+            refines = is_alignment and number > 1 and figures.explained > self.figures.explained - MIN_GAIN
+            if not (gains or refines):
                 say(f"{name}: the check is {figures.explained:.4f}, so it is dropped")
                 return
             say(f"{name}: the check is {figures.explained:.4f}, so it is kept")
             self.best, self.figures = candidate, figures
             self.kept.append(name)
+            if not gains:
+                return
 
     def _gains(self, figures: CheckFigures) -> bool:
         return figures.explained > self.figures.explained + MIN_GAIN
