@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.detectors import PURITY, milliseconds
+from benchmarks.detectors import PURITY, TimedFinder, milliseconds
 from benchmarks.measure import print_table
 from benchmarks.tracks_bench import simulated_files
 from gyrotrack import Conditions, ScoringRules, Tracker, find_tracks, score_tracks
@@ -62,7 +62,7 @@ def median_pt_ratio(tracker: Tracker, events: Path) -> float:
 def ours(tracker: Tracker, events: Path, result: Path) -> list[str]:
     find_tracks(tracker, events, result, shared_hits=True, threads=1, overwrite=True)
     positions = [(hits.xyz,) for file in find_files([events], "hits") for hits in read_hits(file)]
-    time_ms = milliseconds(tracker.find, positions)
+    (time_ms,) = milliseconds([TimedFinder(tracker.find, positions)])
     return [*scored(events, result), f"{median_pt_ratio(tracker, events):.4f}", f"{time_ms:,.0f} ms"]
 
 
