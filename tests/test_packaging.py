@@ -138,7 +138,7 @@ def lowest_versions(*extras):
 
 
 def test_every_requirement_has_a_lower_bound():
-    assert {"numba==0.61", "pyacts==48.1.*"} < set(lowest_versions("dask", "export", "simulate"))
+    assert {"numba==0.62", "pyacts==48.1.*"} < set(lowest_versions("dask", "export", "simulate"))
 
 
 READ_EVERY_FILE = """
