@@ -34,6 +34,11 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def draw_rows(count: int, size: int, generator: torch.Generator) -> Tensor:
+    """`size` random rows out of `count`, on the generator's device."""
+    return torch.randint(count, (size,), generator=generator, device=generator.device)
+
+
 def fit(
     model: nn.Module,
     loss: Callable[[int, torch.Generator], Tensor],

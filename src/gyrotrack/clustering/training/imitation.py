@@ -23,7 +23,7 @@ from gyrotrack.clustering.training.batches import CloudBatch
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.nn.mlp import MLP
-from gyrotrack.training.loop import fit
+from gyrotrack.training.loop import draw_rows, fit
 
 LESSON_EDGES = 200_000
 SCHEDULE = Schedule(steps=1000, batch=512, learning_rate=1e-2)  # leaves a tenth of the teacher's variance
@@ -101,7 +101,7 @@ def _matching_columns(wanted: ColumnRoles, given: ColumnRoles) -> list[int]:
 
 def _learn(layers: MLP, inputs: Tensor, outputs: Tensor, seed: int) -> None:
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        rows = torch.randint(len(inputs), (SCHEDULE.batch,), generator=generator, device=inputs.device)
+        rows = draw_rows(len(inputs), SCHEDULE.batch, generator)
         return (layers(inputs[rows]) - outputs[rows]).square().mean()
 
     fit(layers, loss, SCHEDULE, seed=seed, label="input layers")

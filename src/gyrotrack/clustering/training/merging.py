@@ -16,7 +16,7 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.nn.mlp import MLP
-from gyrotrack.training.loop import fit
+from gyrotrack.training.loop import draw_rows, fit
 
 MOST_POINTS = 500_000  # bounds time and memory
 LOOSER_CUTS = (0.8, 0.65, 0.5)  # these make pieces like those of the later rounds
@@ -43,7 +43,7 @@ def fit_merger(
     merger.standardise(features)
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        rows = torch.randint(len(features), (BATCH_PAIRS,), generator=generator)
+        rows = draw_rows(len(features), BATCH_PAIRS, generator)
         return binary_cross_entropy_with_logits(merger(features[rows])[:, 0], is_true[rows], weight[rows])
 
     fit(

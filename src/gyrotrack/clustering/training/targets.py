@@ -24,7 +24,7 @@ from gyrotrack.core.events import NOISE
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.training.hooks import KeepBest
-from gyrotrack.training.loop import fit
+from gyrotrack.training.loop import draw_rows, fit
 from gyrotrack.training.muon import Muon
 
 MAX_CLASSES = 64
@@ -229,7 +229,7 @@ def with_targets(
     network.standardise(typical.points, typical.shares)
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        drawn = torch.randint(len(examples), (math.ceil(BATCH_POINTS / mean_points),), generator=generator)
+        drawn = draw_rows(len(examples), math.ceil(BATCH_POINTS / mean_points), generator)
         return _loss(network, _Examples.join([examples[index] for index in drawn.tolist()]))
 
     @torch.no_grad()

@@ -15,7 +15,7 @@ from gyrotrack.clustering.labelled import LabelledCloud
 from gyrotrack.core.errors import GyrotrackError
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
-from gyrotrack.training.loop import fit
+from gyrotrack.training.loop import draw_rows, fit
 
 MAX_PAIRS = 2_000_000  # of which the features are kept: about 320 MB
 FALSE_PER_TRUE = 3  # most false pairs are easy, and would only crowd out the true ones
@@ -35,7 +35,7 @@ def fit_two_point(
     network.standardise(features)
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        rows = torch.randint(len(is_true), (BATCH_PAIRS,), generator=generator)
+        rows = draw_rows(len(is_true), BATCH_PAIRS, generator)
         return binary_cross_entropy_with_logits(network(features[rows])[:, 0], is_true[rows].float())
 
     schedule = Schedule(steps=maker.settings.neural_steps)

@@ -15,8 +15,9 @@ from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.fit.kalman import Surface
 from gyrotrack.tracking.fit.ordering import OrderedHits
 from gyrotrack.tracking.tracker import Tracker
-from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.likelihood import PaddedTracks, negative_log_likelihood, usable_tracks
+from gyrotrack.training.loop import draw_rows
 
 MIN_HITS = 5  # shorter tracks say little, and more of them are fakes
 ENOUGH_HITS = 1_000_000  # their tracks fill the batches of a usual schedule
@@ -34,7 +35,7 @@ def realigned(tracker: Tracker, events: Sequence[Hits], context: StageContext) -
     moves = nn.Parameter(torch.zeros(tracker.detector.shifts.shape))
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        batch = tracks.take(draw(len(tracks.xyz), schedule.batch, generator))
+        batch = tracks.take(draw_rows(len(tracks.xyz), schedule.batch, generator))
         shifts_mm = SHIFT_STEP_MM * moves
         moved = batch._replace(xyz=batch.xyz - shifts_mm[batch.layer_bin // BINS_PER_LAYER])
         blur_mm = BLUR_MM * max(1 - 2 * step / schedule.steps, 0) ** 2

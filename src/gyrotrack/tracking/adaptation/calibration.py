@@ -17,9 +17,10 @@ from gyrotrack.tracking.adaptation.alignment import BEAM_MM, found_tracks, long_
 from gyrotrack.tracking.fit.filtering import ERROR_FEATURES, FilteredTracks
 from gyrotrack.tracking.fit.fitter import Fitter
 from gyrotrack.tracking.tracker import Tracker
-from gyrotrack.tracking.training.context import StageContext, draw
+from gyrotrack.tracking.training.context import StageContext
 from gyrotrack.tracking.training.fit import QOP, coverage_loss
 from gyrotrack.tracking.training.likelihood import PaddedTracks, negative_log_likelihood, student
+from gyrotrack.training.loop import draw_rows
 
 PROMPT_PULL = 4.0  # a track whose d0 is further off does not come from the beam
 BEAM_STEP_MM = 0.1  # for a unit of its position's parameters, so that one learning rate suits all
@@ -56,7 +57,7 @@ def with_errors_relearned(tracker: Tracker, events: Sequence[Hits], context: Sta
 
 def _learn_detector(fitter: Fitter, beam: BeamSpot, tracks: PaddedTracks, context: StageContext) -> None:
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        batch = tracks.take(draw(len(tracks.xyz), schedule.batch, generator))
+        batch = tracks.take(draw_rows(len(tracks.xyz), schedule.batch, generator))
         of_hits, perigee, covariance = negative_log_likelihood(
             fitter, fitter.surfaces(hold_field=True), batch
         )
@@ -78,7 +79,7 @@ def _learn_scales(fitter: Fitter, beam: BeamSpot, filtered: FilteredTracks, cont
     is_scattered = torch.arange(before.shape[1]) != QOP
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        rows = prompt[draw(len(prompt), schedule.batch, generator)]
+        rows = prompt[draw_rows(len(prompt), schedule.batch, generator)]
         log_scale = fitter.errors(features[rows])
         chi2, _ = beam(filtered.parameters[rows], d0_variance[rows] * (2 * log_scale[:, 0]).exp())
         change = log_scale - before[rows]

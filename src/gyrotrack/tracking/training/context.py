@@ -114,11 +114,6 @@ def change_settings(tracker: Tracker, **changes: object) -> None:
     tracker.card = structs.replace(tracker.card, settings=structs.replace(tracker.card.settings, **changes))
 
 
-def draw(count: int, size: int, generator: torch.Generator) -> Tensor:
-    """`size` random rows out of `count`."""
-    return torch.randint(count, (size,), generator=generator, device=generator.device)
-
-
 def thin(probability: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Keep each row with its probability (m,). Returns the rows, and the weights that undo the thinning."""
     is_kept = torch.rand(len(probability), generator=generator, device=probability.device) < probability

@@ -25,7 +25,7 @@ from gyrotrack.tracking.fit.ordering import OrderedHits
 from gyrotrack.tracking.fit.perigee import PARAMETERS, perigee_of
 from gyrotrack.tracking.matching import match_tracks
 from gyrotrack.tracking.tracker import Tracker
-from gyrotrack.tracking.training.context import StageContext, draw
+from gyrotrack.tracking.training.context import StageContext
 from gyrotrack.tracking.training.likelihood import (
     PaddedTracks,
     negative_log_likelihood,
@@ -34,7 +34,7 @@ from gyrotrack.tracking.training.likelihood import (
 )
 from gyrotrack.tracking.training.samples import PARTICLE_COLUMNS, TrainingEvent
 from gyrotrack.tracking.training.variation import varied, with_more_noise
-from gyrotrack.training.loop import seeded
+from gyrotrack.training.loop import draw_rows, seeded
 
 PHI = PARAMETERS.index("phi")
 QOP = PARAMETERS.index("qop")
@@ -202,7 +202,7 @@ def _train_detector(fitter: Fitter, events: Sequence[MatchedTracks], context: St
     schedule = context.settings.detector
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        rows = draw(len(prompt), schedule.batch, generator)
+        rows = draw_rows(len(prompt), schedule.batch, generator)
         of_hits, parameters, covariance = negative_log_likelihood(
             fitter, fitter.surfaces(), tracks.take(rows)
         )
@@ -236,7 +236,7 @@ def _train_networks(fitter: Fitter, events: Sequence[MatchedTracks], context: St
     schedule = context.settings.errors
 
     def loss(step: int, generator: torch.Generator) -> Tensor:
-        rows = draw(len(features), schedule.batch, generator)
+        rows = draw_rows(len(features), schedule.batch, generator)
         log_scale, logit = fitter.networks(features.index_select(0, rows))
         of_errors = coverage_loss(log_pulls[rows] - log_scale).where(known[rows], 0)
         return of_errors.mean() + SCORER_WEIGHT * binary_cross_entropy_with_logits(logit, real[rows])

@@ -24,7 +24,7 @@ from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.kernels.segments import take_columns, where
 from gyrotrack.nn.mlp import MLP
-from gyrotrack.training.loop import fit
+from gyrotrack.training.loop import draw_rows, fit
 
 # These bound time and memory.
 FILTER_POINTS = 500_000  # from which the two filters and the tangents learn
@@ -107,12 +107,7 @@ class _SieveTrainer:
         self.drawn_shares.append(share)
         drawn = torch.cat(
             [
-                block[
-                    :,
-                    torch.randint(
-                        block.shape[1] or 1, (math.ceil(share * block.shape[1]),), generator=self.generator
-                    ),
-                ]
+                block[:, draw_rows(block.shape[1] or 1, math.ceil(share * block.shape[1]), self.generator)]
                 for block in self.maker.candidate_blocks(cloud.values)
             ],
             1,
@@ -225,7 +220,7 @@ class _SieveTrainer:
     def _minimise(self, network: MLP, loss: Callable[[Tensor], Tensor], rows: int, label: str) -> None:
         fit(
             network,
-            lambda _, generator: loss(torch.randint(rows, (BATCH_ROWS,), generator=generator)),
+            lambda _, generator: loss(draw_rows(rows, BATCH_ROWS, generator)),
             Schedule(steps=self.maker.settings.sieve_steps),
             seed=self.seed,
             label=label,

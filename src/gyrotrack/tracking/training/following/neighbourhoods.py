@@ -19,6 +19,7 @@ from gyrotrack.tracking.following.seeding.cells import VoxelTree, voxels_of
 from gyrotrack.tracking.following.settings import ForwardingSettings, SweepSettings
 from gyrotrack.tracking.training.following.paths import NO_HIT, TruePaths
 from gyrotrack.tracking.training.following.voxels import COPIES_AT_ONCE, varied, voxel_boxes
+from gyrotrack.training.loop import draw_rows
 
 # These were chosen on the VELO's training events.
 HEADING_WIDTH = 3.0  # of the middle heading, in a voxel's usual slopes from its axis
@@ -92,7 +93,7 @@ def _copies(hits: Tensor, paths: TruePaths, tree: VoxelTree, traits: Traits) -> 
     copies = min(COPIES_PER_VOXEL * len(tree.cut), COPIES_PER_HIT * len(middle))
     for done in range(0, copies, COPIES_AT_ONCE):
         count = min(copies - done, COPIES_AT_ONCE)
-        chosen = triplets[:, torch.randint(triplets.shape[1], (count,), generator=generator)]
+        chosen = triplets[:, draw_rows(triplets.shape[1], count, generator)]
         points = varied(hits[:3, chosen], sides[:, chosen[0]], traits, generator, DEFLECTED_SHARE)
         yield [each.contiguous() for each in points.unbind(1)]
 

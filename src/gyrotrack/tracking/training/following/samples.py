@@ -11,8 +11,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from gyrotrack.core.settings import Schedule
 from gyrotrack.nn.mlp import MLP
 from gyrotrack.tracking.following.general import VoxelledHits
-from gyrotrack.tracking.training.context import StageContext, draw
+from gyrotrack.tracking.training.context import StageContext
 from gyrotrack.tracking.training.following.paths import TruePaths
+from gyrotrack.training.loop import draw_rows
 
 
 class LabelledBatch(NamedTuple):
@@ -50,7 +51,7 @@ def classification_loss(
 ) -> Tensor:
     """`samples` are features and labels. `offset` is the logarithm of how much they overstate the true ones."""
     features, is_true = samples[:2]
-    rows = draw(len(is_true), batch, generator)
+    rows = draw_rows(len(is_true), batch, generator)
     logit = network(features.index_select(0, rows))[:, 0] + offset
     return binary_cross_entropy_with_logits(logit, is_true[rows].float())
 

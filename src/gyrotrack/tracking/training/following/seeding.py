@@ -23,12 +23,13 @@ from gyrotrack.tracking.following.seeding.seeds import (
     gated_triplets,
 )
 from gyrotrack.tracking.helix import X, Y
-from gyrotrack.tracking.training.context import NothingToLearn, draw
+from gyrotrack.tracking.training.context import NothingToLearn
 from gyrotrack.tracking.training.following.samples import (
     LabelledBatch,
     StageBatches,
     train_classifier,
 )
+from gyrotrack.training.loop import draw_rows
 
 FILTER_SAMPLES = 600_000  # true ones, and as many false
 FIRST_MISSES = 4  # times as many true triplets as the final gates may miss
@@ -131,10 +132,11 @@ def train_gates(follower: Follower, batches: StageBatches, is_first: bool) -> No
     def loss(samples: Sequence[Tensor], step: int, generator: torch.Generator) -> Tensor:
         """The pinball loss, in which the width is paid for by all doublets and not by the true ones alone."""
         of_doublets, kinks, usual = samples
-        rows = draw(len(kinks), schedule.batch, generator)
+        rows = draw_rows(len(kinks), schedule.batch, generator)
         allowed = log_gates(of_doublets[rows].flatten(0, 1)).view(len(rows), 2, 2).sum(1)
         width = (
-            allowed.mean() / 2 + log_gates(usual[draw(len(usual), schedule.batch // 2 + 1, generator)]).mean()
+            allowed.mean() / 2
+            + log_gates(usual[draw_rows(len(usual), schedule.batch // 2 + 1, generator)]).mean()
         )
         return (kinks[rows] - allowed).relu().mean() / missed + width
 
@@ -238,7 +240,7 @@ def train_gnn(follower: Follower, batches: StageBatches) -> None:
 
     def loss(samples: Sequence[Tensor], step: int, generator: torch.Generator) -> Tensor:
         features, is_true, ids = samples
-        first = int(draw(max(len(ids) - schedule.batch, 0) + 1, 1, generator))
+        first = int(draw_rows(max(len(ids) - schedule.batch, 0) + 1, 1, generator))
         rows = slice(first, first + schedule.batch)
         hits = _compact(ids[rows, :FIRST_END].T)
         doublets = _compact(ids[rows, FIRST_END:].T >> 1)

@@ -12,6 +12,7 @@ from torch import Tensor
 from gyrotrack.tracking.following.frame import Traits
 from gyrotrack.tracking.following.seeding.cells import VoxelRuns, VoxelTree, voxels_of
 from gyrotrack.tracking.following.settings import FollowerSettings
+from gyrotrack.training.loop import draw_rows
 
 MIN_VOXELS = 64
 MAX_VOXELS = 8192  # whose links take about a megabyte
@@ -76,7 +77,7 @@ def learn_links(
     generator = torch.Generator().manual_seed(0)
     keys = [_link_keys(voxel[steps[:, 0]], voxel[steps[:, 1]], voxels)]
     for _ in range(-(-COPIES_PER_VOXEL * voxels // COPIES_AT_ONCE)):
-        chosen = steps[torch.randint(len(steps), (COPIES_AT_ONCE,), generator=generator)].T
+        chosen = steps[draw_rows(len(steps), COPIES_AT_ONCE, generator)].T
         ends = varied(hits[:3, chosen], sides[:, voxel[chosen[0]]], traits, generator, DEFLECTED_SHARE)
         first, second = (voxels_of(end.contiguous(), tree) for end in ends.unbind(1))
         keys.append(_link_keys(first, second, voxels))

@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from gyrotrack.nn.mlp import MLP, Features
-from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw, thin
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext, thin
 from gyrotrack.tracking.training.labelled import LabelledHits
+from gyrotrack.training.loop import draw_rows
 
 TRUE_SHARE = 1 / 3  # of the samples, however rare true candidates are
 
@@ -45,7 +46,7 @@ def train_filter(
         return FilterSamples(features.table()[rows], is_true[rows].float(), weight)
 
     def loss(samples: FilterSamples, step: int, generator: torch.Generator) -> Tensor:
-        rows = draw(len(samples.weight), schedule.batch, generator)
+        rows = draw_rows(len(samples.weight), schedule.batch, generator)
         logit = network(samples.features.index_select(0, rows))[:, 0] - math.log(price)
         return binary_cross_entropy_with_logits(logit, samples.is_true[rows], samples.weight[rows])
 

@@ -21,8 +21,9 @@ from gyrotrack.tracking.finding.gates import (
     mismatch,
 )
 from gyrotrack.tracking.finding.rounds import Round
-from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw, thin, thin_to
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext, thin, thin_to
 from gyrotrack.tracking.training.labelled import LabelledHits
+from gyrotrack.training.loop import draw_rows
 
 # These were chosen on the validation score of simulated TrackML events.
 FIRST_SOFTNESS = 0.4  # of the gate's edge, in the logarithm of the distance
@@ -64,7 +65,7 @@ def train_gate(round_: Round, context: StageContext) -> None:
         return GateSamples(features[both], geometry[both], torch.cat([gain, -cost]))
 
     def loss(samples: GateSamples, step: int, generator: torch.Generator) -> Tensor:
-        rows = draw(len(samples.gain), schedule.batch, generator)
+        rows = draw_rows(len(samples.gain), schedule.batch, generator)
         gates = round_.gate(samples.features.index_select(0, rows).flatten(0, 1)).unflatten(0, (-1, 2))
         softness = FIRST_SOFTNESS + (LAST_SOFTNESS - FIRST_SOFTNESS) * step / schedule.steps
         log_inside = logsigmoid(-0.5 / softness * torch.log(_mismatch(samples.geometry[rows], gates) + 1e-6))
@@ -99,7 +100,7 @@ def _random_joins(pairs: Tensor, hits: int, most: int, generator: torch.Generato
     leaving = doublets_leaving(pairs, hits)
     ends = leaving.diff()[pairs[1]].cumsum(0)
     total = int(ends[-1]) if len(ends) else 0
-    number = draw(max(total, 1), min(total, most), generator)
+    number = draw_rows(max(total, 1), min(total, most), generator)
     first = torch.searchsorted(ends, number, right=True)
     second = leaving[pairs[1, first] + 1] + number - ends[first]
     return torch.stack([first, second], 1), total

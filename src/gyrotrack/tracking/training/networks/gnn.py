@@ -12,8 +12,9 @@ from gyrotrack.tracking.finding.gnn import TripletGraph, triplet_graph
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.finding.triplets import node_features
 from gyrotrack.tracking.helix import PHI, R, Z
-from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext
 from gyrotrack.tracking.training.labelled import LabelledHits
+from gyrotrack.training.loop import draw_rows
 
 MAX_WEDGES = 4  # narrower wedges in azimuth would cut most slow tracks
 TRUE_BONUS = 0.25  # on a true triplet's weight, so that particles which the score ignores are learned
@@ -32,7 +33,7 @@ class Tile(NamedTuple):
 
 def train_gnn(round_: Round, context: StageContext) -> None:
     def loss(tiles: Sequence[Tile], step: int, generator: torch.Generator) -> Tensor:
-        tile = tiles[int(draw(len(tiles), 1, generator))]
+        tile = tiles[int(draw_rows(len(tiles), 1, generator))]
         logit = round_.gnn(tile.features, tile.graph)
         return (
             binary_cross_entropy_with_logits(logit, tile.is_true, tile.weight, reduction="sum") / mean_nodes

@@ -21,8 +21,9 @@ from gyrotrack.tracking.finding.roads import (
 )
 from gyrotrack.tracking.finding.rounds import Round
 from gyrotrack.tracking.helix import rough_exp
-from gyrotrack.tracking.training.context import NothingToLearn, StageContext, draw, thin_to
+from gyrotrack.tracking.training.context import NothingToLearn, StageContext, thin_to
 from gyrotrack.tracking.training.labelled import LabelledHits
+from gyrotrack.training.loop import draw_rows
 
 DEGREES_OF_FREEDOM = 4.0  # of a Student distribution: scattering and bremsstrahlung have long tails
 BLUR_MM = 0.005  # added to residuals, so that a simulation with no smearing cannot make roads of no width
@@ -50,7 +51,7 @@ def train_road(round_: Round, context: StageContext) -> None:
         return RoadSamples(features, residual + blur, event.weight[pairs[1]])
 
     def loss(samples: RoadSamples, step: int, generator: torch.Generator) -> Tensor:
-        rows = draw(len(samples.weight), schedule.batch, generator)
+        rows = draw_rows(len(samples.weight), schedule.batch, generator)
         roads = round_.road(samples.features.index_select(0, rows))
         shift = roads[:, [U_SHIFT, V_SHIFT]]
         gain = roads[:, [U_GAIN, V_GAIN]]
