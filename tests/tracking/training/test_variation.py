@@ -109,7 +109,7 @@ def test_a_model_of_varied_events_tracks_what_one_of_ideal_events_refuses(tmp_pa
 
 
 @pytest.mark.slow
-def test_prices_are_lowered_for_crowded_events_and_only_once(tmp_path):
+def test_prices_are_lowered_for_crowded_events_and_the_model_records_it(tmp_path):
     """Events of 780 hits are four times as crowded as the preset expects, whose prices would cut true tracks."""
     high = "voxel_price = 0.4\ndoublet_price = 2\ngate_price = 4\ntriplet_price = 8\n"
     (tmp_path / "sparse.toml").write_text(PRESET.replace("samples =", "priced_hits = 195\nsamples =") + high)

@@ -145,9 +145,13 @@ class ColumnScaling(msgspec.Struct, frozen=True):
             scaled[np.isnan(scaled[:, column]), column] = 0
         return scaled
 
+    def undo(self, scaled: np.ndarray) -> np.ndarray:
+        """(n, columns) in the user's units again. A missing value comes back as 0."""
+        return scaled * self.unit + self.centre
+
     def refuse_far_outside(self, roles: ColumnRoles, scaled: np.ndarray) -> None:
         """Catch most swapped columns and larger units in (n, columns) points, from the ranges alone."""
-        values = scaled * self.unit + self.centre
+        values = self.undo(scaled)
         low, high = np.array(self.low), np.array(self.high)
         margin = FAR_MARGIN * (high - low)
         outside = ((values < low - margin) | (values > high + margin)).sum(0)

@@ -14,12 +14,12 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from gyrotrack.clustering.graph.graphs import CloudGraph
+from gyrotrack.clustering.graph.graphs import CloudGraph, GraphMaker
 from gyrotrack.clustering.graph.inputs import ColumnRoles, ColumnScaling
 from gyrotrack.clustering.model import ClustererParts
 from gyrotrack.clustering.networks.gnn import EdgeGNN
 from gyrotrack.clustering.roc import auc, logit_histograms, true_edges
-from gyrotrack.clustering.training.batches import CloudBatch
+from gyrotrack.clustering.training.batches import CloudSplit, gather
 from gyrotrack.core.progress import Progress
 from gyrotrack.core.settings import Schedule
 from gyrotrack.nn.mlp import MLP
@@ -39,35 +39,38 @@ class Lesson(NamedTuple):
 def imitate(
     pupil: EdgeGNN,
     scaling: ColumnScaling,
-    batch: CloudBatch,
+    maker: GraphMaker,
+    split: CloudSplit,
     teachers: Sequence[ClustererParts],
     seed: int,
     progress: Progress,
 ) -> None:
-    """Train the `pupil`'s input layers on the teacher that best tells the `batch`'s true edges from its false ones."""
+    """Train the `pupil`'s input layers on the teacher that best tells the `split`'s true edges from its false ones."""
     # One with fewer coordinates would teach the pupil to overlook the rest, which is worse than no lesson.
     dimensions = len(pupil.roles.coordinates)
     teachers = [each for each in teachers if len(each.card.settings.inputs.coordinates) >= dimensions]
     if not teachers:
         return
-    values = batch.graph.scaled.numpy() * np.array(scaling.unit) + scaling.centre
+    batch = gather(split.sample(), maker, LESSON_EDGES)
+    values = scaling.undo(batch.graph.scaled.numpy())
     lessons = [lesson for each in teachers for lesson in _lessons(each, pupil.roles, values, batch.graph)]
     device = pupil.points.shift.device
     lessons = [Lesson(teacher.to(device), graph.to(device)) for teacher, graph in lessons]
     batch = batch.to(device)
     is_true = true_edges(batch.graph.edges, batch.label)
     with torch.no_grad():
-        marks = [auc(logit_histograms(teacher(graph).logits, is_true)) for teacher, graph in lessons]
-        teacher, graph = lessons[int(np.argmax(marks))]
+        edge_aucs = [auc(logit_histograms(teacher(graph).logits, is_true)) for teacher, graph in lessons]
+        teacher, graph = lessons[int(np.argmax(edge_aucs))]
         points, edges = teacher.inputs(graph, LESSON_EDGES)
-        answers = teacher.points(points), teacher.edges(edges)
+        point_states = teacher.points(points)
+        edge_states = teacher.edges(edges)
     progress.say(
         f"the input layers imitate those for {', '.join(teacher.roles.columns)}, "
-        f"whose edge AUC on these clouds is {max(marks):.3f}"
+        f"whose edge AUC on these clouds is {max(edge_aucs):.3f}"
     )
-    questions = pupil.inputs(batch.graph, LESSON_EDGES)
-    for layers, asked, answered in zip((pupil.points, pupil.edges), questions, answers, strict=True):
-        _learn(layers, asked, answered, seed)
+    points, edges = pupil.inputs(batch.graph, LESSON_EDGES)
+    _learn(pupil.points, points, point_states, seed)
+    _learn(pupil.edges, edges, edge_states, seed)
 
 
 def _lessons(

@@ -21,7 +21,7 @@ from gyrotrack.clustering.training.batches import CloudBatch, CloudSplit, gather
 from gyrotrack.clustering.training.choices import resolved
 from gyrotrack.clustering.training.fine_tuning import graph_still_holds
 from gyrotrack.clustering.training.guard import fit_guard
-from gyrotrack.clustering.training.imitation import LESSON_EDGES, imitate
+from gyrotrack.clustering.training.imitation import imitate
 from gyrotrack.clustering.training.merging import fit_merger
 from gyrotrack.clustering.training.sieve.fit import fit_sieve
 from gyrotrack.clustering.training.symmetries import with_symmetries
@@ -91,8 +91,9 @@ def train(
         task = prepare(clouds, settings, seed, progress, parent)
         trainer, edges = new_trainer(task.maker, task.splits, seed, device, progress, trained, trunk)
         if trunk:
-            batch = gather(task.splits.networks.sample(), task.maker, LESSON_EDGES)
-            imitate(trainer.network.gnn, task.scaling, batch, parents, seed, progress)
+            imitate(
+                trainer.network.gnn, task.scaling, task.maker, task.splits.networks, parents, seed, progress
+            )
         best_step = run_trainers([trainer], checkpoint, progress)
         model = tuned_model(trainer, task.splits, task.scaling, edges, best_step, force)
         return completed(model, task, seed, progress)
